@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+export UV_SYSTEM_CERTS := 1
+
+.PHONY: setup run test test-install lint format bench docs lock
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements.txt scripts/llama_cpp_build.py
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rockling needs Python 3.11 or later: make PYTHON=python3.11")'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing Rockling and its pinned dependencies into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check $$(grep '^uv==' requirements.txt)
+	@wheel=$$($(BIN)/python scripts/llama_cpp_build.py) && \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirements requirements.txt "$$wheel" --editable .
+	@touch $@
+
+run: setup
+	@exec $(BIN)/python scripts/first_run.py
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+test-install: setup
+	$(BIN)/pytest -m install $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: setup
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+bench: setup
+	$(BIN)/python -m bench $(ARGS)
+
+docs: setup
+	$(BIN)/python -m scripts.settings_reference
+
+lock:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml --output-file requirements.txt $(ARGS)

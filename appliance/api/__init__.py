@@ -1,0 +1,1 @@
+"""HTTP alone: a wire shape in, a core request out, and back."""

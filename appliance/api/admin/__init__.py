@@ -1,0 +1,1 @@
+"""The owner's routes, under /admin/api."""

@@ -1,0 +1,1 @@
+"""Messages to a prompt, and tokens to events."""

@@ -1,0 +1,1 @@
+"""What runs a model. The daemon imports the protocol and the registry, never an engine."""

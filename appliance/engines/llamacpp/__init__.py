@@ -1,0 +1,1 @@
+"""GGUF models on the CPU, through llama.cpp's low-level bindings."""

@@ -1,0 +1,1 @@
+"""The library: names, file formats, sources, downloads and conversion."""
