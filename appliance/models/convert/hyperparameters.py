@@ -1,0 +1,115 @@
+"""A model's sizes, from config.json to GGUF metadata."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import gguf
+import msgspec
+from msgspec import Meta, field
+
+from appliance.errors import BadModelError
+from appliance.models.convert.architectures import PULL_A_GGUF, Architecture
+from appliance.models.convert.files import damaged
+from appliance.models.convert.rope import Count, Positive, Rope
+
+_MOST_LAYERS = 512  # llama.cpp's own limit
+
+
+class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
+    vocabulary: Count = field(name="vocab_size")
+    width: Count = field(name="hidden_size")
+    layers: Annotated[int, Meta(ge=1, le=_MOST_LAYERS)] = field(name="num_hidden_layers")
+    heads: Count = field(name="num_attention_heads")
+    max_position_embeddings: Count
+    intermediate_size: Count | None = None
+    num_key_value_heads: Count | None = None
+    head_dim: Count | None = None
+    norm_epsilon: Positive = field(name="rms_norm_eps", default=1e-6)
+    tie_word_embeddings: bool = False
+    sliding_window: Count | None = None
+    use_sliding_window: bool = True
+    rope: Rope
+
+    @property
+    def hidden(self) -> int:
+        return self.intermediate_size or 4 * self.width
+
+    @property
+    def head(self) -> int:
+        return self.head_dim or self.width // self.heads
+
+    @property
+    def kv_heads(self) -> int:
+        return self.num_key_value_heads or self.heads
+
+    @property
+    def queries(self) -> int:
+        return self.heads * self.head
+
+    @property
+    def keys(self) -> int:
+        return self.kv_heads * self.head
+
+    @property
+    def qkv(self) -> int:
+        return self.queries + 2 * self.keys
+
+    @property
+    def context(self) -> int:
+        context = self.rope.reach(self.max_position_embeddings)
+        # llama.cpp slides no window for these architectures, so it is right only inside one.
+        if self.use_sliding_window and self.sliding_window:
+            return min(context, self.sliding_window)
+        return context
+
+    def describe(self, writer: gguf.GGUFWriter, architecture: Architecture) -> None:
+        writer.add_vocab_size(self.vocabulary)
+        writer.add_context_length(self.context)
+        writer.add_embedding_length(self.width)
+        writer.add_feed_forward_length(self.hidden)
+        writer.add_block_count(self.layers)
+        writer.add_head_count(self.heads)
+        writer.add_head_count_kv(self.kv_heads)
+        writer.add_key_length(self.head)
+        writer.add_value_length(self.head)
+        if architecture.rms_norm:
+            writer.add_layer_norm_rms_eps(self.norm_epsilon)
+        else:
+            writer.add_layer_norm_eps(self.norm_epsilon)
+        if architecture.rotary:
+            self.rope.describe(writer, self.head)
+
+
+def read_hyperparameters(config: Mapping[str, Any], architecture: Architecture) -> Hyperparameters:
+    given = {architecture.config_keys.get(key, key): it for key, it in _stated(config).items()}
+    values = {**architecture.defaults, **given, "rope": _rope_values(given)}
+    try:
+        sizes = msgspec.convert(values, Hyperparameters)
+    except msgspec.ValidationError as error:
+        reason = str(error)
+        for own, common in architecture.config_keys.items():
+            reason = reason.replace(common, own)
+        raise damaged("config.json", reason) from error
+    if sizes.heads % sizes.kv_heads or not sizes.head or (architecture.rotary and sizes.head % 2):
+        raise damaged("config.json", "its attention heads do not divide the model evenly")
+    if feature := sizes.rope.unsupported(architecture.name):
+        raise BadModelError(
+            f"The checkpoint uses {feature}, which cannot be converted. {PULL_A_GGUF}"
+        )
+    return sizes
+
+
+def _stated(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _rope_values(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Newer configs keep these in `rope_parameters`; older ones spread them over two levels."""
+    nested = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if not isinstance(nested, dict):
+        raise damaged("config.json", "its rope settings are not an object")
+    fallbacks = {
+        "rope_type": nested.get("type"),
+        "original_max_position_embeddings": config.get("max_position_embeddings"),
+    }
+    return _stated(fallbacks) | dict(config) | _stated(nested)

@@ -1,0 +1,85 @@
+"""A checkpoint or an unquantised GGUF in, a GGUF out. Slow and native: run it in a child."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gguf
+
+from appliance.errors import DiskFullError, storage_error
+from appliance.models.convert import native
+from appliance.models.convert.architectures import architecture_of
+from appliance.models.convert.files import read_json
+from appliance.models.convert.hyperparameters import read_hyperparameters
+from appliance.models.convert.shards import stored_tensors
+from appliance.models.convert.tensors import Tensor, plan_tensors
+from appliance.models.convert.tokenizer_match import match_tokenizer
+from appliance.models.convert.vocabulary import read_vocabulary
+from appliance.models.convert.writing import PRECISIONS, stored_size, write_model
+from appliance.models.quants import QUANTS, parse_quant
+from appliance.units import format_size
+
+Progress = Callable[[str, float], None]  # the stage, and the fraction of it that is done
+
+
+def convert(checkpoint: Path, target: Path, quant: str, progress: Progress) -> None:
+    """Convert a folder of safetensors. All that can be checked is, before the slow part."""
+    quant = parse_quant(quant)
+    with _scratch_beside(target) as scratch:
+        progress("checking", 0)
+        config = read_json(checkpoint / "config.json", dict[str, Any])
+        architecture = architecture_of(config)
+        sizes = read_hyperparameters(config, architecture)
+        stored = stored_tensors(checkpoint)
+        tensors = plan_tensors(architecture, sizes, config, stored)
+        # The quantiser reads a file. bf16 stays bf16 there, since f16 has less range.
+        interim = "bf16" if any(it.dtype == "BF16" for it in stored.values()) else "f16"
+        precision = quant if quant in PRECISIONS else interim
+        _require_room(scratch, tensors, precision, quant)
+        vocabulary = read_vocabulary(checkpoint, sizes.vocabulary)
+        vocabulary = match_tokenizer(vocabulary, checkpoint, scratch)
+
+        writer = gguf.GGUFWriter(None, architecture.name)
+        writer.add_type(gguf.GGUFType.MODEL)
+        writer.add_file_type(QUANTS[precision].file_type)
+        sizes.describe(writer, architecture)
+        vocabulary.describe(writer)
+        converted = scratch / f"{precision}.gguf"
+        write_model(writer, converted, tensors, precision, partial(progress, "converting"))
+        if quant == precision:
+            converted.replace(target)
+        else:
+            quantize(converted, target, quant, progress)
+
+
+def quantize(source: Path, target: Path, quant: str, progress: Progress) -> None:
+    """Quantise an f32, f16 or bf16 GGUF. A split one is named by its first file, and is joined."""
+    quant = parse_quant(quant)
+    with _scratch_beside(target) as scratch:
+        quantised = scratch / f"{quant}.gguf"
+        native.quantize(source, quantised, quant, partial(progress, "quantising"))
+        quantised.replace(target)
+
+
+@contextmanager
+def _scratch_beside(target: Path) -> Iterator[Path]:
+    try:
+        with TemporaryDirectory(prefix=".converting-", dir=target.parent) as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise storage_error(error) from error
+
+
+def _require_room(folder: Path, tensors: list[Tensor], precision: str, quant: str) -> None:
+    needed: float = sum(stored_size(tensor, precision) for tensor in tensors)
+    if quant != precision:
+        needed *= 1 + QUANTS[quant].bits / QUANTS[precision].bits
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise DiskFullError(
+            f"Converting needs {format_size(needed)} of disk, and {format_size(free)} is free. "
+            "Remove a model with `rockling rm`, or point ROCKLING_MODELS at a larger disk."
+        )

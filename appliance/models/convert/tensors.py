@@ -1,0 +1,109 @@
+"""Which stored tensor becomes which GGUF tensor, settled before any weight is read."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from appliance.errors import BadModelError
+from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, Layout
+from appliance.models.convert.files import FETCH_AGAIN
+from appliance.models.convert.hyperparameters import Hyperparameters
+from appliance.models.convert.shards import FLOAT_TYPES, Floats, StoredTensor
+
+_BLOCK_VALUES = 1 << 20
+_EMBEDDING, _OUTPUT = "token_embd.weight", "output.weight"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    blocks: Callable[[], Iterator[Floats]]  # its values in order, a few megabytes at a time
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    source: str
+    shape: tuple[int, ...]
+    layout: Layout
+
+
+def plan_tensors(
+    architecture: Architecture,
+    sizes: Hyperparameters,
+    config: Mapping[str, Any],
+    stored: Mapping[str, StoredTensor],
+) -> list[Tensor]:
+    wanted = dict(_wanted(architecture, sizes, config))
+    unclaimed = {
+        name.removeprefix(architecture.prefix): tensor
+        for name, tensor in stored.items()
+        if not name.endswith(architecture.ignored)
+    }
+    if sizes.tie_word_embeddings:
+        # The shared matrix may be stored under either name, or both.
+        output = unclaimed.pop(wanted.pop(_OUTPUT).source, None)
+        if output:
+            unclaimed.setdefault(wanted[_EMBEDDING].source, output)
+
+    tensors = []
+    for name, want in wanted.items():
+        source = _checked(unclaimed.pop(want.source, None), want)
+        tensors.append(Tensor(name, want.shape, partial(_blocks, source, want.layout, sizes.head)))
+    if unclaimed:
+        raise BadModelError(
+            f"The checkpoint holds {min(it.name for it in unclaimed.values()):.200}, which the "
+            f"{architecture.name} model in its config.json has no place for. {PULL_A_GGUF}"
+        )
+    if sizes.rope.kind == "llama3":
+        divisors = sizes.rope.llama3_divisors(sizes.head)
+        tensors.append(Tensor("rope_freqs.weight", divisors.shape, lambda: iter([divisors])))
+    return tensors
+
+
+def _wanted(
+    architecture: Architecture, sizes: Hyperparameters, config: Mapping[str, Any]
+) -> Iterator[tuple[str, _Wanted]]:
+    for layer in range(sizes.layers):
+        for module in architecture.modules:
+            if layer and "{}" not in module.source:
+                continue
+            source, target = module.source.format(layer), module.target.format(layer)
+            shape = tuple(getattr(sizes, size) for size in module.shape)
+            yield f"{target}.weight", _Wanted(f"{source}.weight", shape, module.layout)
+            if config.get(module.bias) if isinstance(module.bias, str) else module.bias:
+                yield f"{target}.bias", _Wanted(f"{source}.bias", shape[:1], module.layout)
+
+
+def _checked(source: StoredTensor | None, want: _Wanted) -> StoredTensor:
+    if source is None:
+        raise BadModelError(
+            f"The checkpoint lacks the tensor {want.source}; a shard may be missing. {FETCH_AGAIN}"
+        )
+    if source.dtype not in FLOAT_TYPES:
+        raise BadModelError(
+            f"{source.name} is stored as {source.dtype}, and only f32, f16 and bf16 weights "
+            f"can be converted. {PULL_A_GGUF}"
+        )
+    shape = want.shape[::-1] if want.layout is Layout.TRANSPOSED else want.shape
+    if source.shape != shape:
+        raise BadModelError(
+            f"{source.name} has the shape {list(source.shape)}, but config.json implies "
+            f"{list(shape)}. Check that the weights and config.json are from the same model."
+        )
+    return source
+
+
+def _blocks(source: StoredTensor, layout: Layout, head: int) -> Iterator[Floats]:
+    rows = source.shape[0]
+    if layout is Layout.TRANSPOSED:
+        yield source.read(0, rows).T
+    elif layout is Layout.ROTARY_HALVES:
+        for first in range(0, rows, head):
+            yield source.read(first, head).reshape(2, head // 2, -1).swapaxes(0, 1)
+    else:
+        step = max(1, _BLOCK_VALUES // math.prod(source.shape[1:]))
+        for first in range(0, rows, step):
+            yield source.read(first, min(step, rows - first))
