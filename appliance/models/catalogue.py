@@ -1,0 +1,93 @@
+"""The models that Rockling suggests, and which of them suit this machine."""
+
+import functools
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+
+from appliance.models.sources.offer import Machine
+
+Kind = Literal["chat", "vision", "embedding", "reranking"]
+
+
+class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    # As installed: a checkpoint that is converted on arrival counts as "gguf".
+    format: Literal["gguf", "rkllm"]
+    repository: str
+    quant: str
+    size: int
+    soc: str | None = None
+    # Where the tokenizer of an NPU build comes from.
+    base_model: str | None = None
+
+    def runs_on(self, machine: Machine) -> bool:
+        return self.format in machine.formats and self.soc in (None, machine.soc)
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    kind: Kind
+    good_for: str
+    licence: str
+    builds: tuple[Build, ...]
+
+    def build_for(self, machine: Machine, quant: str | None = None) -> Build | None:
+        """The first build that fits; failing that, the smallest that could run."""
+        runnable = [build for build in self.builds if build.runs_on(machine)]
+        if quant:
+            # A GGUF repository holds more quantisations than the one that is listed.
+            listed = [build for build in runnable if build.quant == quant]
+            runnable = listed or [build for build in runnable if build.format == "gguf"]
+        smallest = min(runnable, key=lambda build: build.size, default=None)
+        return next((build for build in runnable if machine.fits(build.size)), smallest)
+
+
+class Listed(Entry, frozen=True):
+    # Of the build that a pull would choose here.
+    size: int
+    fits: bool
+    recommended: bool
+
+
+@functools.cache
+def _by_name() -> dict[str, Entry]:
+    text = files("appliance.models").joinpath("catalogue.toml").read_bytes()
+    models = msgspec.toml.decode(text, type=dict[str, list[Entry]])["models"]
+    return {entry.name: entry for entry in models}
+
+
+def entries() -> list[Entry]:
+    return list(_by_name().values())
+
+
+def find(name: str) -> Entry | None:
+    return _by_name().get(name)
+
+
+def listing(machine: Machine) -> list[Listed]:
+    recommended = _recommendation(machine)
+    return [
+        Listed(
+            **msgspec.structs.asdict(entry),
+            size=(entry.build_for(machine) or entry.builds[-1]).size,
+            fits=_fits(entry, machine),
+            recommended=entry is recommended,
+        )
+        for entry in entries()
+    ]
+
+
+def _fits(entry: Entry, machine: Machine) -> bool:
+    build = entry.build_for(machine)
+    return build is not None and machine.fits(build.size)
+
+
+def _recommendation(machine: Machine) -> Entry | None:
+    """The best chat model that leaves room for a long context or a second model."""
+    chat = [entry for entry in entries() if entry.kind == "chat" and _fits(entry, machine)]
+    for entry in chat:
+        build = entry.build_for(machine)
+        if build and machine.fits(build.size * 4 // 3):
+            return entry
+    return chat[-1] if chat else None

@@ -1,0 +1,1 @@
+"""Where models come from: what an address means, and which files it stands for."""

@@ -1,0 +1,230 @@
+"""What the text after `rockling pull` means. Nothing here touches the network."""
+
+import re
+
+import httpx
+import msgspec
+
+from appliance.errors import InvalidRequestError
+from appliance.models import catalogue
+from appliance.models.sources import urls
+from appliance.models.sources.filenames import (
+    MODEL_SUFFIXES,
+    all_parts,
+    as_quant,
+    base_name,
+    quant_in,
+    whole_name,
+)
+
+_OLLAMA_REGISTRY = "https://registry.ollama.ai"
+
+_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co", "www.hf.co")
+_OLLAMA_HOSTS = ("ollama.com", "www.ollama.com", "ollama.ai", "registry.ollama.ai")
+_HUB_VIEWS = ("tree", "blob", "resolve", "raw")
+_WORD = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_LONGEST_SOURCE = 8192
+
+
+class Source(msgspec.Struct, frozen=True):
+    # Equal for all spellings of one thing, and free of credentials.
+    key: str
+    # What the model is called unless the owner says otherwise.
+    name: str
+    quant: str | None
+
+
+class CatalogueSource(Source, frozen=True):
+    entry: catalogue.Entry
+
+
+class HubSource(Source, frozen=True):
+    repository: str
+    revision: str = "main"
+    # A file or a folder in the repository.
+    path: str = ""
+
+
+class RegistrySource(Source, frozen=True):
+    registry: str
+    repository: str
+    tag: str
+
+
+class WebSource(Source, frozen=True):
+    # As typed, secrets included.
+    url: httpx.URL
+
+
+def parse_source(text: str, quant: str | None = None) -> Source:
+    text = text.strip().strip("\"'`<>“”„\u2018\u2019").strip()
+    if len(text) > _LONGEST_SOURCE or not text.isprintable():
+        raise _unrecognised()
+    quant = _checked_quant(quant) if quant else None
+    if re.match(r"https?://", text, re.IGNORECASE):
+        return _from_url(text, quant)
+    if re.match(r"[/~.]|file:|[a-z]:\\", text, re.IGNORECASE):
+        raise _local_path()
+    text = re.sub(r"\s*([/:])\s*", r"\1", text).rstrip("/")
+    if hub_uri := re.match(r"hf:(//)?", text, re.IGNORECASE):
+        return _from_hub_path(text[hub_uri.end() :].split("/"), quant)
+    first, slash, _ = text.partition("/")
+    if slash and (re.search(r"[.:]", first) or first.lower() == "localhost"):
+        return _from_host(text, quant)
+    return _from_name(text, quant)
+
+
+def _from_name(text: str, quant: str | None) -> Source:
+    path, tag = _split_tag(text)
+    if path.lower().endswith(MODEL_SUFFIXES):
+        raise _local_path()
+    if "/" in path:
+        # Both hubs write user/model, but only Ollama has tags such as 1.7b.
+        if not tag or as_quant(tag) or tag.lower().endswith(MODEL_SUFFIXES):
+            return _from_hub_path(text.split("/"), quant)
+    elif entry := catalogue.find(path.lower()):
+        if tag:
+            quant = _agreed(_checked_quant(tag), quant)
+        return CatalogueSource(_tagged(entry.name, quant), _name(path, tag), quant, entry)
+    return _from_registry(_OLLAMA_REGISTRY, text, quant)
+
+
+def _from_host(text: str, quant: str | None) -> Source:
+    """An address that starts with a host and has no scheme."""
+    if not (url := urls.parse_url(f"https://{text}")):
+        raise _unrecognised()
+    text = f"{'http' if urls.is_loopback(url.host) else 'https'}://{text}"
+    path = url.path.strip("/")
+    if url.host in _HUB_HOSTS + _OLLAMA_HOSTS or path.lower().endswith(MODEL_SUFFIXES):
+        return _from_url(text, quant)
+    if url.userinfo or url.query:
+        raise _unrecognised()
+    return _from_registry(urls.origin(httpx.URL(text)), path, quant)
+
+
+def _from_url(text: str, quant: str | None) -> Source:
+    if not (url := urls.parse_url(text)):
+        raise _unrecognised()
+    segments = urls.segments(url)
+    if url.host in _HUB_HOSTS:
+        if file := url.params.get("show_file_info"):
+            segments = [*segments[:2], "blob", "main", file]
+        return _from_hub_path(segments, quant)
+    if url.host in _OLLAMA_HOSTS:
+        return _from_registry(_OLLAMA_REGISTRY, "/".join(segments[:2]), quant)
+    if _is_on_own_hub(url, segments):
+        return _from_hub_path(segments, quant)
+    public = urls.without_secrets(url)
+    if public.params.get("download") in ("true", "1"):
+        public = public.copy_remove_param("download")
+    file = whole_name(base_name(url.path.rstrip("/")))
+    _require_quant_in(file, quant)
+    return WebSource(str(public), _name(file or url.host), None, url)
+
+
+def _is_on_own_hub(url: httpx.URL, segments: list[str]) -> bool:
+    """Whether this is a repository's page or file at HF_ENDPOINT."""
+    if urls.origin(url) != urls.hub_address():
+        return False
+    if len(segments) == 2:
+        return not url.path.lower().endswith(MODEL_SUFFIXES)
+    return len(segments) > 3 and segments[2] in _HUB_VIEWS
+
+
+def _from_hub_path(segments: list[str], quant: str | None) -> HubSource:
+    if len(segments) < 2 or segments[0].lower() in ("datasets", "spaces", "collections"):
+        raise InvalidRequestError(
+            "That is not a model on Hugging Face. Give its address as user/repository."
+        )
+    user, (model, tag), rest = segments[0], _split_tag(segments[1]), segments[2:]
+    model = model.removesuffix(".git")
+    revision, path = "main", ""
+    if len(rest) > 1 and rest[0] in _HUB_VIEWS:
+        revision, path = rest[1], "/".join(rest[2:])
+    elif rest and rest[-1].lower().endswith(MODEL_SUFFIXES):
+        path = "/".join(rest)
+    if not all(_WORD.fullmatch(word) for word in (user, model, *revision.split("/"))):
+        raise _unrecognised()
+    if label := as_quant(tag):
+        tag = quant = _agreed(label, quant)
+    elif tag:
+        path, tag = tag, quant_in(tag) or ""
+    if path.lower().endswith((".gguf", ".rkllm")):
+        _require_quant_in(path, quant)
+        path, quant = all_parts(path)[0], None
+    elif path.lower().endswith((".safetensors", ".json", ".md")):
+        path = path.rpartition("/")[0]
+    key = f"hf.co/{user}/{model}".lower()
+    key += f"@{revision}" * (revision != "main") + f"/{path.lower()}" * bool(path)
+    name = _name(model, tag)
+    return HubSource(_tagged(key, quant), name, quant, f"{user}/{model}", revision, path)
+
+
+def _from_registry(registry: str, text: str, quant: str | None) -> RegistrySource:
+    path, tag = _split_tag(text)
+    words = path.lower().split("/")
+    if len(words) > 2 or not all(_WORD.fullmatch(word) for word in (*words, tag or "latest")):
+        raise _unrecognised()
+    _require_quant_in(tag, quant)
+    repository = "/".join(["library", *words][-2:])
+    key = _tagged(f"{registry.partition('://')[2]}/{repository}", tag.lower())
+    return RegistrySource(key, _name(words[-1], tag), None, registry, repository, tag or "latest")
+
+
+def _split_tag(text: str) -> tuple[str, str]:
+    path, _, tag = text.partition(":")
+    return path, "" if tag.lower() == "latest" else tag
+
+
+def _tagged(text: str, tag: str | None) -> str:
+    return f"{text}:{tag}" if tag else text
+
+
+def _name(title: str, tag: str = "") -> str:
+    stem = re.sub(r"[-_.](gguf|rkllm)$", "", title.lower())
+    return _tagged(_slug(stem) or "model", _slug(tag.lower()))
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9._-]+", "-", text)[:80].strip("-._")
+
+
+def _checked_quant(text: str) -> str:
+    if label := as_quant(text):
+        return label
+    raise InvalidRequestError(
+        f"{text[:40]!r} is not a quantisation. Use one such as q4_0, q4_k_m, q8_0 or f16.",
+        param="quant",
+    )
+
+
+def _agreed(label: str, quant: str | None) -> str:
+    if quant not in (None, label):
+        raise InvalidRequestError(
+            f"The source asks for {label} and --quant for {quant}. Leave one out.", param="quant"
+        )
+    return label
+
+
+def _require_quant_in(name: str, quant: str | None) -> None:
+    if quant and quant != quant_in(name):
+        raise InvalidRequestError(
+            f"That source is one finished file, so it cannot be had as {quant}. "
+            f"Leave out --quant, or name the file or tag that holds {quant}.",
+            param="quant",
+        )
+
+
+def _local_path() -> InvalidRequestError:
+    return InvalidRequestError(
+        "That looks like a path on disk. Use `rockling import PATH` for a local file or folder."
+    )
+
+
+def _unrecognised() -> InvalidRequestError:
+    # The text is not repeated, since a mistyped URL may hold a password.
+    return InvalidRequestError(
+        "That is not a model's address. Give a catalogue name, a Hugging Face repository "
+        "(user/repository), an Ollama name (qwen3:1.7b) or an http(s) URL; "
+        "for a local file or folder use `rockling import PATH`."
+    )

@@ -1,0 +1,199 @@
+"""One GET request, with everything that can go wrong put into the owner's words."""
+
+import re
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from email.utils import parsedate_to_datetime
+from typing import TypeVar
+
+import httpx
+import msgspec
+
+from appliance.errors import ModelNotFoundError, RocklingError, SourceError
+from appliance.models.sources import urls
+from appliance.models.sources.retry import PassingError, Retrier, RetryPolicy
+from appliance.units import MB, format_duration, format_size
+
+T = TypeVar("T")
+
+_MOST_REDIRECTS = 10
+_LARGEST_DOCUMENT = 16 * MB
+_CHECK_NETWORK = "Check the network, the address and any proxy, then try again."
+
+
+@asynccontextmanager
+async def request(
+    client: httpx.AsyncClient,
+    url: str,
+    subject: str,
+    policy: RetryPolicy,
+    headers: Mapping[str, str] | None = None,
+) -> AsyncIterator[httpx.Response]:
+    """A successful response with its body unread. `subject` is what errors call the thing."""
+    timeout = httpx.Timeout(policy.stall, connect=policy.connect)
+    hop = client.build_request("GET", url, headers=headers, timeout=timeout)
+    try:
+        # Redirects are followed here so that each hop passes the keyring by itself.
+        for _ in range(_MOST_REDIRECTS):
+            response = await client.send(hop, stream=True, follow_redirects=False)
+            async with aclosing(response):
+                if not response.next_request:
+                    _check(response, subject)
+                    yield response
+                    return
+            _checked_onward(hop.url, response.next_request.url)
+            hop = response.next_request
+    except (httpx.RequestError, httpx.InvalidURL, UnicodeError, ssl.SSLError) as error:
+        raise _network_failure(error, _host(hop.url)) from None
+    raise SourceError(f"{_host(hop.url)} redirects in circles for {subject}. Check the address.")
+
+
+class Reader:
+    """Reads the small things that describe a model, with retries."""
+
+    def __init__(self, client: httpx.AsyncClient, policy: RetryPolicy) -> None:
+        self._client = client
+        self._policy = policy
+
+    async def peek(self, url: str, subject: str) -> httpx.Response:
+        """The status and headers of a download, without its body."""
+
+        async def attempt() -> httpx.Response:
+            async with request(self._client, url, subject, self._policy) as response:
+                return response
+
+        return await Retrier(self._policy).run(attempt)
+
+    async def document(
+        self, url: str, subject: str, shape: type[T], accept: str = "application/json"
+    ) -> T:
+        return (await self.page(url, subject, shape, accept))[0]
+
+    async def page(
+        self, url: str, subject: str, shape: type[T], accept: str = "application/json"
+    ) -> tuple[T, str | None]:
+        """A JSON document, and the address of the next page if there is one."""
+
+        async def attempt() -> tuple[T, str | None]:
+            headers = {"Accept": accept}
+            async with request(self._client, url, subject, self._policy, headers) as response:
+                return await _decode(response, subject, shape), _next_page(response)
+
+        return await Retrier(self._policy).run(attempt)
+
+
+def content_length(response: httpx.Response) -> int | None:
+    length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else None
+
+
+async def _decode(response: httpx.Response, subject: str, shape: type[T]) -> T:
+    body = bytearray()
+    try:
+        async for chunk in response.aiter_raw():
+            body += chunk
+            if len(body) > _LARGEST_DOCUMENT:
+                raise ValueError(f"over {format_size(_LARGEST_DOCUMENT)}")
+        return msgspec.json.decode(body, type=shape)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise SourceError(
+            f"{_host(response.url)} sent something unreadable for {subject} ({error}). "
+            "Check the address, and that no proxy or sign-in page is in the way."
+        ) from None
+
+
+def _next_page(response: httpx.Response) -> str | None:
+    link = response.links.get("next", {}).get("url")
+    return str(_checked_onward(response.url, response.url.join(link))) if link else None
+
+
+def _host(url: httpx.URL) -> str:
+    return url.netloc.decode()
+
+
+def _checked_onward(here: httpx.URL, onward: httpx.URL) -> httpx.URL:
+    if not urls.parse_url(str(onward)) or onward.scheme not in ("https", here.scheme):
+        raise SourceError(
+            f"{_host(here)} points to an address that is broken or not secure. "
+            "Use another source for this model."
+        )
+    return onward
+
+
+def _check(response: httpx.Response, subject: str) -> None:
+    status, host = response.status_code, _host(response.url)
+    if status == 429:
+        wait = _requested_wait(response.headers)
+        remedy = f"Try again in {format_duration(wait)}." if wait else "Try again later."
+        raise PassingError(f"{host} is limiting requests (429)", remedy, wait)
+    if status == 408 or status >= 500:
+        wait = _requested_wait(response.headers)
+        raise PassingError(f"{host} has a fault of its own ({status})", wait=wait)
+    # The transfer answers a refused range by starting over.
+    if status == 416 and "Range" in response.request.headers:
+        return
+    if status not in (200, 206):
+        raise _refusal(response, subject)
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        raise SourceError(
+            f"{host} insists on compressing {subject}. "
+            "Download it some other way and use `rockling import`."
+        )
+
+
+def _refusal(response: httpx.Response, subject: str) -> RocklingError:
+    status, host = response.status_code, _host(response.url)
+    from_hub = urls.origin(response.url) == urls.origin(urls.hub_endpoint())
+    if response.headers.get("X-Error-Code") == "GatedRepo":
+        return SourceError(
+            f"{subject} is gated. Accept the model's terms on its Hugging Face page, "
+            "then start the daemon with HF_TOKEN set to a token of that account."
+        )
+    if status in (404, 410):
+        return ModelNotFoundError(f"{host} does not have {subject}. Check the spelling.")
+    if status == 401 and from_hub:
+        # The Hub does not tell strangers whether a repository is private or absent.
+        return ModelNotFoundError(
+            f"{host} does not have {subject}, or keeps it private. Check the spelling; "
+            "for a private model, start the daemon with a valid HF_TOKEN."
+        )
+    if status == 403 and from_hub:
+        remedy = "Check that HF_TOKEN may read it, and that no proxy or mirror forbids it."
+    elif status in (401, 403):
+        remedy = (
+            "If its address needs a password or has expired, pull again with a fresh one; "
+            "or download it some other way and use `rockling import`."
+        )
+    else:
+        remedy = "Check the address."
+    return SourceError(f"{host} refused to send {subject} ({status}). {remedy}")
+
+
+def _requested_wait(headers: httpx.Headers) -> float:
+    """Seconds from Retry-After, in either of its forms, or from the Hub's RateLimit."""
+    value = headers.get("Retry-After", "")
+    if seconds := re.fullmatch(r"(\d{1,9})", value) or re.search(
+        r"\bt=(\d{1,9})", headers.get("RateLimit", "")
+    ):
+        return int(seconds[1])
+    try:
+        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return 0
+
+
+def _network_failure(error: Exception, host: str) -> Exception:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return SourceError(
+            f"The certificate of {host} is not trusted. Check this machine's clock; "
+            "for an authority of your own, set SSL_CERT_FILE."
+        )
+    if isinstance(error, httpx.InvalidURL | UnicodeError | httpx.UnsupportedProtocol):
+        return SourceError(f"{host} pointed to a broken address. Use another source.")
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        return PassingError(f"Cannot reach {host} ({str(error) or 'no answer'})", _CHECK_NETWORK)
+    if isinstance(error, httpx.TimeoutException):
+        return PassingError(f"{host} stopped sending", _CHECK_NETWORK)
+    return PassingError(f"The connection to {host} was cut", _CHECK_NETWORK)

@@ -1,0 +1,137 @@
+"""From a Hugging Face repository to the files that suit this machine."""
+
+from appliance.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
+from appliance.models.sources import variants
+from appliance.models.sources.address import HubSource
+from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, offer_checkpoint
+from appliance.models.sources.exchange import Reader
+from appliance.models.sources.filenames import soc_in
+from appliance.models.sources.offer import Machine, Offer, RemoteFile
+from appliance.models.sources.repository import Repository
+from appliance.models.sources.variants import Variant
+from appliance.units import format_size
+
+
+async def offer_from_hub(
+    source: HubSource, reader: Reader, machine: Machine, base_model: str | None = None
+) -> Offer:
+    """`base_model` has the tokenizer of an NPU build, should the repository not say."""
+    repository = await Repository.open(reader, source.repository, source.revision)
+    path = repository.locate(source.path) if source.path else ""
+    choice = _Choice(repository, reader, machine, base_model or repository.base_model)
+    if path in repository.sizes:
+        offer = await choice.of_file(path)
+    else:
+        offer = await choice.in_folder(path and f"{path}/", source.quant)
+    await repository.require_access(offer.files[0])
+    return offer
+
+
+class _Choice:
+    def __init__(
+        self, repository: Repository, reader: Reader, machine: Machine, base_model: str | None
+    ) -> None:
+        self._repository = repository
+        self._reader = reader
+        self._machine = machine
+        self._base_model = base_model
+
+    async def of_file(self, path: str) -> Offer:
+        build = variants.variant_of(self._repository.sizes, path)
+        if path.lower().endswith(".gguf"):
+            return self._gguf(build, "it was asked for", asked_for=True)
+        if not path.lower().endswith(".rkllm"):
+            raise BadModelError(
+                f"{build.title} is not a GGUF or RKLLM file. Name one, or only the repository."
+            )
+        if not self._runs_on_npu(build):
+            raise self._wrong_npu([build])
+        return await self._rkllm(build, "it was asked for", asked_for=True)
+
+    async def in_folder(self, folder: str, quant: str | None) -> Offer:
+        """The NPU's build if there is one, else a GGUF file, else a checkpoint to convert."""
+        sizes = {p: size for p, size in self._repository.sizes.items() if p.startswith(folder)}
+        rkllms, ggufs = variants.variants(sizes, ".rkllm"), variants.variants(sizes, ".gguf")
+        for_npu = [build for build in rkllms if self._runs_on_npu(build)]
+        for_cpu = ggufs
+        if quant:
+            for_npu, for_cpu = (variants.with_quant(each, quant) for each in (for_npu, for_cpu))
+        fitting = [build for build in for_npu if self._machine.fits(build.size)]
+        if fitting or (for_npu and not for_cpu):
+            why = f"it is built for the NPU of the {self._machine.soc}"
+            build = variants.best_rkllm(fitting) if fitting else min(for_npu, key=lambda b: b.size)
+            return await self._rkllm(build, why, asked_for=bool(quant))
+        if for_cpu and quant:
+            return self._gguf(for_cpu[0], f"it is the {quant} build", asked_for=True)
+        if for_cpu:
+            return self._gguf(*variants.best_gguf(for_cpu, self._machine), asked_for=False)
+        if has_checkpoint(self._repository, folder):
+            return await offer_checkpoint(self._repository, folder, quant, self._machine)
+        raise self._nothing_suits(ggufs, rkllms, quant)
+
+    def _gguf(self, build: Variant, why: str, *, asked_for: bool) -> Offer:
+        projector = variants.projector_for(self._repository.sizes, build.paths[0])
+        return self._offer(build, why, projector, [], asked_for)
+
+    async def _rkllm(self, build: Variant, why: str, *, asked_for: bool) -> Offer:
+        encoder = variants.encoder_for(self._repository.sizes, build.paths[0], self._machine.soc)
+        folder = build.paths[0].removesuffix(build.title)
+        return self._offer(build, why, encoder, await self._tokenizer(folder), asked_for)
+
+    def _offer(
+        self, build: Variant, why: str, vision: str | None, extras: list[RemoteFile], asked: bool
+    ) -> Offer:
+        files = [self._repository.file(path) for path in build.paths]
+        reason = f"Chose {build.title} ({format_size(build.size)}) because {why}."
+        if vision:
+            files.append(self._repository.file(vision))
+            reason += f" {files[-1].name} comes along for images."
+        reason += variants.memory_note(build.title, build.size, self._machine, asked_for=asked)
+        return Offer(files + extras, reason)
+
+    async def _tokenizer(self, folder: str) -> list[RemoteFile]:
+        """An RKLLM file's own tokenizer and template cannot be read, so they are fetched."""
+        names = ("config.json", *TOKENIZER_FILES)
+        for place in (folder, ""):
+            if f"{place}tokenizer.json" in self._repository.sizes:
+                return self._repository.those_present(place, names)
+        if self._base_model:
+            base = await Repository.open(self._reader, self._base_model)
+            if "tokenizer.json" in base.sizes:
+                await base.require_access(base.file("tokenizer.json"))
+                return base.those_present("", names)
+        raise BadModelError(
+            f"Neither {self._repository.name} nor a base model that it names has a tokenizer.json. "
+            "Download the file and use `rockling import FILE --tokenizer DIR`."
+        )
+
+    def _soc_of(self, build: Variant) -> str | None:
+        return soc_in(f"{self._repository.name}/{build.paths[0]}")
+
+    def _runs_on_npu(self, build: Variant) -> bool:
+        return "rkllm" in self._machine.formats and self._soc_of(build) in (self._machine.soc, None)
+
+    def _wrong_npu(self, builds: list[Variant]) -> RocklingError:
+        if "rkllm" not in self._machine.formats:
+            problem = "no engine here runs RKLLM files"
+        else:
+            problem = f"this machine has {self._machine.soc or 'no Rockchip chip'}"
+        socs = " and ".join(sorted({self._soc_of(build) or "a Rockchip chip" for build in builds}))
+        return UnsupportedError(
+            f"That model is built for the NPU of {socs}, and {problem}. "
+            "Pull a GGUF build of it instead."
+        )
+
+    def _nothing_suits(
+        self, ggufs: list[Variant], rkllms: list[Variant], quant: str | None
+    ) -> RocklingError:
+        name = self._repository.name
+        if usable := ggufs + [build for build in rkllms if self._runs_on_npu(build)]:
+            offered = ", ".join(sorted({build.quant or build.title for build in usable}))
+            return ModelNotFoundError(f"{name} has no {quant} build. Choose one of: {offered}.")
+        if rkllms:
+            return self._wrong_npu(rkllms)
+        return BadModelError(
+            f"{name} holds no GGUF file, RKLLM file or safetensors checkpoint there. "
+            "Look for a build of this model with GGUF in its name."
+        )

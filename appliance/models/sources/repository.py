@@ -1,0 +1,113 @@
+"""A repository's files at one commit, through the Hub's API."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from appliance.errors import ModelNotFoundError, SourceError
+from appliance.models.sources import urls
+from appliance.models.sources.exchange import Reader
+from appliance.models.sources.filenames import base_name
+from appliance.models.sources.offer import RemoteFile, safe_name
+
+_MOST_PAGES = 100
+_BASE_MODEL_TAG = re.compile(r"base_model:(?:\w+:)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)
+
+
+class _Weights(msgspec.Struct):
+    total: int | None = None
+
+
+class _Info(msgspec.Struct):
+    sha: str | None = None
+    gated: bool | str | None = False
+    tags: list[str] = []
+    safetensors: _Weights | None = None
+
+
+class _LargeFile(msgspec.Struct):
+    oid: str
+
+
+class _TreeEntry(msgspec.Struct):
+    type: str
+    path: str
+    size: int = 0
+    oid: str = ""
+    lfs: _LargeFile | None = None
+
+
+class Repository:
+    def __init__(
+        self, reader: Reader, name: str, revision: str, info: _Info, tree: list[_TreeEntry]
+    ) -> None:
+        self.name = name
+        self.sizes = {entry.path: entry.size for entry in tree}
+        self.parameters = info.safetensors.total if info.safetensors else None
+        bases = (match[1] for tag in info.tags if (match := _BASE_MODEL_TAG.fullmatch(tag)))
+        self.base_model: str | None = next(bases, None)
+        self._reader = reader
+        self._revision = revision
+        self._gated = bool(info.gated)
+        self._entries = {entry.path: entry for entry in tree}
+
+    @classmethod
+    async def open(cls, reader: Reader, name: str, revision: str = "main") -> "Repository":
+        api, revision = f"{urls.hub_address()}/api/models/{name}", quote(revision, safe="")
+        subject = name if revision == "main" else f"{name} at {revision}"
+        info = await reader.document(f"{api}/revision/{revision}", subject, _Info)
+        # Pinned, so that a download resumed next week continues the same files.
+        revision = _hex(info.sha, 40) or revision
+        tree: list[_TreeEntry] = []
+        url = f"{api}/tree/{revision}?recursive=true"
+        for _ in range(_MOST_PAGES):
+            page, onward = await reader.page(url, subject, list[_TreeEntry])
+            tree += [entry for entry in page if entry.type == "file"]
+            if not onward:
+                return cls(reader, name, revision, info, tree)
+            url = onward
+        raise SourceError(f"The list of files in {name} does not end. Use another repository.")
+
+    def locate(self, wanted: str) -> str:
+        """The file or folder that a person means, whatever its case; a file needs no folder."""
+        if wanted in self.sizes:
+            return wanted
+        typed = wanted.lower()
+        for path in sorted(self.sizes, key=len):
+            if f"{path.lower()}/".startswith(f"{typed}/"):
+                return path[: len(wanted)]
+            if base_name(path).lower() in (typed, f"{typed}.gguf", f"{typed}.rkllm"):
+                return path
+        raise ModelNotFoundError(
+            f"{self.name} has no file, folder or tag called {wanted}. "
+            "Check the spelling, or name only the repository."
+        )
+
+    def file(self, path: str) -> RemoteFile:
+        if not (entry := self._entries.get(path)):
+            raise SourceError(
+                f"{self.name} is incomplete: it lacks {path[:200]!r}. Use another repository."
+            )
+        *_, name = steps = [safe_name(step) for step in path.split("/")]
+        url = f"{urls.hub_address()}/{self.name}/resolve/{self._revision}/{quote('/'.join(steps))}"
+        if entry.lfs:
+            return RemoteFile(name, url, entry.size, _hex(entry.lfs.oid, 64))
+        return RemoteFile(name, url, entry.size, None, _hex(entry.oid, 40))
+
+    def those_present(self, folder: str, names: tuple[str, ...]) -> list[RemoteFile]:
+        return [self.file(folder + name) for name in names if folder + name in self.sizes]
+
+    async def read_json(self, path: str) -> dict[str, Any]:
+        subject = f"{path} of {self.name}"
+        return await self._reader.document(self.file(path).url, subject, dict[str, Any])
+
+    async def require_access(self, file: RemoteFile) -> None:
+        """A gated repository lists its files to anyone, and refuses only their download."""
+        if self._gated:
+            await self._reader.peek(file.url, self.name)
+
+
+def _hex(text: str | None, length: int) -> str | None:
+    return text if text and re.fullmatch(f"[0-9a-f]{{{length}}}", text) else None

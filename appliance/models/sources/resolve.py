@@ -1,0 +1,50 @@
+"""From a source to the files to download. No weights move here."""
+
+import httpx
+from msgspec.structs import replace
+
+from appliance.errors import UnsupportedError
+from appliance.models.sources.address import (
+    CatalogueSource,
+    HubSource,
+    RegistrySource,
+    Source,
+    WebSource,
+)
+from appliance.models.sources.client import Keyring
+from appliance.models.sources.exchange import Reader
+from appliance.models.sources.hub import offer_from_hub
+from appliance.models.sources.offer import Machine, Offer
+from appliance.models.sources.registry import offer_from_registry
+from appliance.models.sources.retry import BRISK, RetryPolicy
+from appliance.models.sources.variants import memory_note
+from appliance.models.sources.web import offer_from_web
+
+
+async def resolve(
+    source: Source, client: httpx.AsyncClient, machine: Machine, policy: RetryPolicy = BRISK
+) -> Offer:
+    """`client` comes from `make_client`, and the same one should fetch the files."""
+    reader = Reader(client, policy)
+    if isinstance(source, CatalogueSource):
+        return await _offer_from_catalogue(source, reader, machine)
+    if isinstance(source, HubSource):
+        return await offer_from_hub(source, reader, machine)
+    if isinstance(source, RegistrySource):
+        return await offer_from_registry(source, reader, machine)
+    assert isinstance(source, WebSource) and isinstance(client.auth, Keyring)
+    return await offer_from_web(source, reader, client.auth, machine)
+
+
+async def _offer_from_catalogue(source: CatalogueSource, reader: Reader, machine: Machine) -> Offer:
+    if not (build := source.entry.build_for(machine, source.quant)):
+        raise UnsupportedError(
+            f"No engine here can run {source.entry.name}. `rockling engine list` says why."
+        )
+    # Refuses a model that is hopelessly large, before the network is asked.
+    memory_note(source.entry.name, build.size, machine, asked_for=bool(source.quant))
+    # Publishers differ in how they name NPU files, so those are chosen by SoC alone.
+    quant = source.quant or (build.quant if build.format == "gguf" else None)
+    origin = HubSource(source.key, source.name, quant, build.repository)
+    offer = await offer_from_hub(origin, reader, machine, build.base_model)
+    return replace(offer, reason=f"The catalogue points to {build.repository}. {offer.reason}")

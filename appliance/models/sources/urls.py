@@ -1,0 +1,68 @@
+"""Origins, the Hub's address, and the secrets that a URL can carry."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from urllib.parse import unquote
+
+import httpx
+
+from appliance.errors import InvalidRequestError
+from appliance.models.sources.filenames import MODEL_SUFFIXES
+
+_SECRET_PARAMETER = re.compile(
+    r"token|key|secret|passw|auth|credential|signature|^sig$|^expires$|^policy$|^x-(amz|goog)-",
+    re.IGNORECASE,
+)
+
+
+def origin(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def segments(url: httpx.URL) -> list[str]:
+    # Split before decoding: a revision such as refs%2Fpr%2F1 is one segment.
+    path = url.raw_path.decode().partition("?")[0]
+    return [unquote(segment) for segment in path.split("/") if segment]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def parse_url(text: str) -> httpx.URL | None:
+    """The HTTP or HTTPS URL in `text`, if that is what it is."""
+    try:
+        url = httpx.URL(text)
+        usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16
+        # Copying drops a default port that followed a scheme in capitals.
+        return url.copy_with(fragment=None) if usable else None
+    except (httpx.InvalidURL, ValueError):
+        return None
+
+
+def without_secrets(url: httpx.URL) -> httpx.URL:
+    """`url` as it may be stored and shown: no password, token or signature."""
+    pairs = url.query.decode().split("&")
+    query = "&".join(pair for pair in pairs if not _SECRET_PARAMETER.search(pair.split("=")[0]))
+    public = url.copy_with(userinfo=b"", query=query.encode() or None)
+    if public.query == url.query or url.path.lower().endswith(MODEL_SUFFIXES):
+        return public
+    # In a share link the secret also says which file is meant, so two must stay distinct.
+    return public.copy_with(fragment=hashlib.sha256(url.query).hexdigest()[:12])
+
+
+def hub_endpoint() -> httpx.URL:
+    if url := parse_url(os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co"):
+        return url
+    raise InvalidRequestError(
+        "HF_ENDPOINT is not a web address. Unset it, or give one such as https://huggingface.co."
+    )
+
+
+def hub_address() -> str:
+    return str(without_secrets(hub_endpoint())).rstrip("/")
