@@ -1,0 +1,1 @@
+"""The household benchmark: Rockling beside its peers, over the OpenAI streaming API."""

@@ -1,0 +1,95 @@
+"""A whole run: of servers started on this machine, or of one that is running elsewhere."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from bench.client import Endpoint
+from bench.errors import BenchError, UnavailableError
+from bench.footprint import FOOTPRINTS, measure_footprints, missing_footprints
+from bench.report import Report, this_machine
+from bench.results import Results
+from bench.rounds import Comparison
+from bench.scenarios import SCENARIOS, Scenario
+from bench.servers.base import CONTEXT, LocalServer, RemoteServer, Server
+from bench.servers.rockling import Rockling, default_model
+from scripts.llama_cpp_build import CACHE
+
+
+@dataclass(frozen=True)
+class Plan:
+    names: Sequence[str]
+    rounds: int
+    seed: int
+
+    @property
+    def scenarios(self) -> list[Scenario]:
+        return [scenario for scenario in SCENARIOS if scenario.figure.scenario in self.names]
+
+    @property
+    def footprints(self) -> list[str]:
+        return [name for name in FOOTPRINTS if name in self.names]
+
+    def compare(self, servers: Sequence[Server]) -> Results:
+        return Comparison(servers, self.scenarios).run(self.rounds, self.seed)
+
+    def __str__(self) -> str:
+        fewer = [
+            f"`{scenario.figure.scenario}` {scenario.max_rounds}"
+            for scenario in self.scenarios
+            if not scenario.runs_in(self.rounds - 1)
+        ]
+        exceptions = f" ({', '.join(fewer)})" if fewer else ""
+        return f"{self.rounds}{exceptions}, seed {self.seed}"
+
+
+def measure_remote(plan: Plan, endpoint: Endpoint) -> Report:
+    setup = {"Server": endpoint.url, "Model": endpoint.model, "Client": this_machine()}
+    return Report(
+        setup | {"Rounds": str(plan)},
+        plan.compare([RemoteServer(endpoint.model, endpoint)]),
+        missing_footprints(plan.footprints, UnavailableError("it needs a daemon of its own")),
+    )
+
+
+def measure_local(
+    plan: Plan, kinds: Sequence[type[LocalServer]], model: Path | None, threads: int
+) -> Report:
+    # Not in /tmp, which may be held in memory: Rockling's cache and a 2 GB download land here.
+    folder = CACHE / "bench"
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=folder) as temporary:
+        scratch = Path(temporary)
+        model = model or default_model(scratch)
+        report = Report(
+            {
+                "Machine": this_machine(),
+                "Model": f"{model.name}, {threads} threads, context {CONTEXT:,}, temperature 0",
+                "Rounds": str(plan),
+            }
+        )
+        servers = [kind(scratch) for kind in kinds if plan.scenarios or kind is Rockling]
+        ready = [server for server in servers if _install(server, model, threads, report)]
+        if not ready:
+            raise BenchError("There is no server to run these scenarios on.")
+        report.compared = plan.compare(ready)
+        if Rockling in kinds:
+            report.footprints = measure_footprints(plan.footprints, model, scratch)
+    return report
+
+
+def _install(server: LocalServer, model: Path, threads: int, report: Report) -> bool:
+    """A run can do without a peer, but not without Rockling."""
+    try:
+        server.install(model, threads)
+    except BenchError as error:
+        if isinstance(server, Rockling):
+            raise
+        click.echo(f"Leaving out {server.name}: {error}", err=True)
+        report.setup[server.name] = f"left out: {error}"
+        return False
+    report.setup[server.name] = server.version()
+    return True

@@ -1,0 +1,172 @@
+"""The household's work. A scenario takes one or more samples from a running, warm server."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from bench import prompts
+from bench.client import Chat, Reply
+from bench.errors import BenchError, UnavailableError
+from bench.processes import pss
+from bench.results import Figure
+from bench.servers.base import LocalServer, Server
+
+_ESSAY_TOKENS = 96
+_REWRITE_TOKENS = 64
+_ANSWER_TOKENS = 8
+
+
+class Visit:
+    """One server's turn in one round. It remembers which apps the server has heard from."""
+
+    def __init__(self, server: Server, seed: str) -> None:
+        self.server = server
+        self.apps = [prompts.App(f"{seed}/app {number}") for number in range(5)]
+        self.document = prompts.document(f"{seed}/document")
+        self._turns = Counter[prompts.App]()
+
+    def local_server(self) -> LocalServer:
+        if not isinstance(self.server, LocalServer):
+            raise UnavailableError("it needs control of the server's process")
+        return self.server
+
+    def ask(self, chat: Chat) -> Reply:
+        return self.server.endpoint.ask(chat, _ANSWER_TOKENS)
+
+    def ask_as(self, app: prompts.App) -> Reply:
+        """Sends the app's prompt with a new question."""
+        self._turns[app] += 1
+        return self.ask(app.chat(self._turns[app]))
+
+    def introduce(self, app: prompts.App) -> None:
+        if app not in self._turns:
+            self.ask_as(app)
+
+    def write(self, chat: Chat, tokens: int) -> Reply:
+        reply = self.server.endpoint.ask(chat, tokens)
+        if reply.tokens != tokens:
+            raise BenchError(
+                f"the reply has {reply.tokens} tokens, not {tokens}, so rates would not "
+                f"compare: {reply.text!r}"
+            )
+        return reply
+
+
+def tokens_per_second(replies: Sequence[Reply]) -> float:
+    """Timed from the request: from the first chunk, tokens held back for it would come free."""
+    seconds = max(reply.ended for reply in replies) - min(reply.sent for reply in replies)
+    return sum(reply.tokens for reply in replies) / seconds
+
+
+def _wait_ms(reply: Reply) -> float:
+    return 1000 * (reply.first_token - reply.sent)
+
+
+def _in_background(work: Callable[[Chat], Reply], chats: Sequence[Chat]) -> list[Future[Reply]]:
+    pool = ThreadPoolExecutor(len(chats))
+    replies = [pool.submit(work, chat) for chat in chats]
+    pool.shutdown(wait=False)  # Or Ctrl-C would have to wait for the replies.
+    return replies
+
+
+def _together(work: Callable[[Chat], Reply], chats: Sequence[Chat]) -> list[Reply]:
+    return [reply.result() for reply in _in_background(work, chats)]
+
+
+def _writing_speed(visit: Visit, chats: Sequence[Chat], tokens: int, samples: int) -> list[float]:
+    _together(visit.ask, chats)  # With the prompts cached, the time is that of writing alone.
+    write = partial(visit.write, tokens=tokens)
+    return [tokens_per_second(_together(write, chats)) for _ in range(samples)]
+
+
+def decode(visit: Visit) -> list[float]:
+    return _writing_speed(visit, prompts.ESSAYS[:1], _ESSAY_TOKENS, samples=5)
+
+
+def memory(visit: Visit) -> list[float]:
+    server = visit.local_server()
+    visit.write(prompts.ESSAYS[0], _ESSAY_TOKENS)
+    return [pss(server.process)]
+
+
+def four(visit: Visit) -> list[float]:
+    return _writing_speed(visit, prompts.ESSAYS, _ESSAY_TOKENS, samples=2)
+
+
+def rewrite(visit: Visit) -> list[float]:
+    return _writing_speed(visit, [prompts.REWRITE], _REWRITE_TOKENS, samples=2)
+
+
+def schema(visit: Visit) -> list[float]:
+    form = {"name": "command", "strict": True, "schema": prompts.FORM_SCHEMA}
+    visit.ask(prompts.FORM)
+    reply = visit.server.endpoint.ask(
+        prompts.FORM, 256, response_format={"type": "json_schema", "json_schema": form}
+    )
+    try:
+        msgspec.json.decode(reply.text, type=prompts.Form)
+    except msgspec.DecodeError as error:
+        raise BenchError(f"the reply does not fit the schema ({error}): {reply.text!r}") from error
+    return [1000 * (reply.ended - reply.sent)]
+
+
+def cold(visit: Visit) -> list[float]:
+    return [_wait_ms(visit.ask_as(visit.apps[0]))]
+
+
+def apps(visit: Visit) -> list[float]:
+    for app in visit.apps:
+        visit.introduce(app)
+    return [_wait_ms(visit.ask_as(app)) for app in visit.apps]
+
+
+def busy(visit: Visit) -> list[float]:
+    voice = visit.apps[0]
+    visit.introduce(voice)
+    (filing,) = _in_background(visit.ask, [visit.document])
+    time.sleep(0.5)
+    command = visit.ask_as(voice)
+    filing.result()
+    return [_wait_ms(command)]
+
+
+def restart(visit: Visit) -> list[float]:
+    server, voice = visit.local_server(), visit.apps[0]
+    visit.introduce(voice)
+    started = server.restart()
+    return [1000 * (visit.ask_as(voice).first_token - started)]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    measure: Callable[[Visit], list[float]]
+    unit: str
+    meaning: str = ""
+    # The slowest scenarios sit out the later rounds, or a run would take half an hour.
+    max_rounds: int | None = None
+
+    @property
+    def figure(self) -> Figure:
+        return Figure(self.measure.__name__, self.unit, self.meaning)
+
+    def runs_in(self, round_number: int) -> bool:
+        return self.max_rounds is None or round_number < self.max_rounds
+
+
+# The order matters: `memory` runs before any cache fills, and `cold` before any app is known.
+SCENARIOS = [
+    Scenario(decode, "tokens/s"),
+    Scenario(memory, "MB", "(PSS)"),
+    Scenario(four, "tokens/s", "in all"),
+    Scenario(rewrite, "tokens/s"),
+    Scenario(schema, "ms", "in all"),
+    Scenario(cold, "ms", "to first token"),
+    Scenario(apps, "ms", "to first token", max_rounds=1),
+    Scenario(busy, "ms", "to first token", max_rounds=2),
+    Scenario(restart, "ms", "from start to first token", max_rounds=2),
+]

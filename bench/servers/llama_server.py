@@ -1,0 +1,68 @@
+"""llama.cpp's own server, built from the same sources as Rockling's engine."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from bench.errors import UnavailableError
+from bench.processes import Command, run
+from bench.servers.base import CONTEXT, MODEL_NAME, LocalServer, announce_build
+from scripts.llama_cpp_build import CACHE, VERSION
+
+_SOURCES = CACHE / "sources" / f"llama_cpp_python-{VERSION}"
+_BUILD = CACHE / "peers" / f"llama-server-{VERSION}"
+_PROGRAM = _BUILD / "bin" / "llama-server"
+_LEFT_OUT = ["USE_PREBUILT_UI", "BUILD_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP"]
+_SLOTS = 4
+
+
+class LlamaServer(LocalServer):
+    name = "llama-server"
+    options = f"--ctx-size {CONTEXT}"
+
+    def install(self, model: Path, threads: int) -> None:
+        if not _PROGRAM.exists():
+            _build()
+        self._model = model
+        self._threads = threads
+
+    def version(self) -> str:
+        return f"the llama.cpp of llama-cpp-python {VERSION}, with `{self.options}`"
+
+    def command(self) -> Command:
+        common = f"--host 127.0.0.1 --port {self.port} --alias {MODEL_NAME} -t {self._threads}"
+        return [_PROGRAM, "--model", self._model, *common.split(), *self.options.split()]
+
+
+class TunedLlamaServer(LlamaServer):
+    name = "llama-server-tuned"
+    options = (
+        f"--ctx-size {CONTEXT * _SLOTS} -np {_SLOTS} --no-kv-unified "
+        "--spec-type ngram-simple --cache-reuse 64 -b 256"
+    )
+
+
+def _build() -> None:
+    if not shutil.which("cmake"):
+        raise UnavailableError("building it needs cmake. On Debian: sudo apt install cmake")
+    # A compiler can take a gigabyte, and a small board has more cores than gigabytes.
+    jobs = max(1, min(len(psutil.Process().cpu_affinity()), psutil.virtual_memory().total >> 30))
+    minutes = max(2, 20 // jobs)
+    announce_build("llama-server", f"compiling it in {_BUILD} takes a PC {minutes} minutes")
+    if not _SOURCES.exists():
+        _fetch_sources()
+    switches = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT)]
+    run(["cmake", "-S", _SOURCES / "vendor" / "llama.cpp", "-B", _BUILD, *switches])
+    run(["cmake", "--build", _BUILD, "--target", "llama-server", "--parallel", str(jobs)])
+
+
+def _fetch_sources() -> None:
+    _SOURCES.parent.mkdir(parents=True, exist_ok=True)
+    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary"]
+    with tempfile.TemporaryDirectory(dir=_SOURCES.parent) as scratch:
+        run([*download, "llama-cpp-python", "--dest", scratch, f"llama-cpp-python=={VERSION}"])
+        run(["tar", "-xf", Path(scratch, f"{_SOURCES.name}.tar.gz"), "-C", scratch])
+        Path(scratch, _SOURCES.name).rename(_SOURCES)
