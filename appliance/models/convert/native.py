@@ -40,7 +40,7 @@ def _tokenize(model: llama_cpp.llama_model_p, text: bytes) -> list[int]:
     assert vocab is not None
     tokens = (llama_cpp.llama_token * (3 * len(text) + 8))()  # A space may be spelt in three bytes.
     count = llama_cpp.llama_tokenize(vocab, text, len(text), tokens, len(tokens), True, True)
-    return tokens[:count]
+    return list(tokens[:count])
 
 
 def quantize(source: Path, target: Path, quant: str, progress: Callable[[float], None]) -> None:
