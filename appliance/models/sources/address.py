@@ -182,7 +182,7 @@ def _tagged(text: str, tag: str | None) -> str:
 
 def _name(title: str, tag: str = "") -> str:
     stem = re.sub(r"[-_.](gguf|rkllm)$", "", title.lower())
-    return _tagged(_slug(stem) or "model", _slug(tag.lower()))
+    return _tagged(_slug(stem) or "model", _slug(tag.lower())).removesuffix(":latest")
 
 
 def _slug(text: str) -> str:

@@ -1,0 +1,36 @@
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from appliance.models import catalogue
+from appliance.models.sources.address import parse_source
+from appliance.models.sources.filenames import as_quant
+from tests.sources.pulling import BOARD, GB, NPU_BOARD, PC
+
+
+@pytest.mark.parametrize("entry", catalogue.entries(), ids=lambda entry: entry.name)
+def test_an_entry_is_well_formed(entry):
+    assert parse_source(entry.name).name == entry.name
+    assert entry.build_for(PC)
+    for build in entry.builds:
+        assert parse_source(build.repository).repository == build.repository
+        assert as_quant(build.quant) == build.quant
+        assert (build.format == "rkllm") == bool(build.soc) == bool(build.base_model)
+
+
+@pytest.mark.parametrize("machine", [PC, BOARD, NPU_BOARD])
+def test_one_fitting_chat_model_is_recommended_whenever_any_fits(machine):
+    for memory in range(0, 10 * GB, GB // 20):
+        listed = catalogue.listing(replace(machine, memory=memory))
+        fitting = [entry for entry in listed if entry.kind == "chat" and entry.fits]
+        recommended = [entry for entry in listed if entry.recommended]
+        assert len(recommended) == min(len(fitting), 1)
+        assert all(entry in fitting for entry in recommended)
+
+
+@pytest.mark.parametrize(
+    ("memory", "name"), [(1.5, "qwen3-0.6b"), (3, "qwen3-1.7b"), (7, "qwen3-4b-instruct")]
+)
+def test_the_recommendation_grows_with_memory(memory, name):
+    listed = msgspec.to_builtins(catalogue.listing(replace(BOARD, memory=int(memory * GB))))
+    assert [entry["name"] for entry in listed if entry["recommended"]] == [name]
