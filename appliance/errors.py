@@ -94,6 +94,13 @@ class DiskFullError(RocklingError):
     status, code = 507, "disk_full"
 
 
+def prompt_too_long(tokens: str, context: int) -> ContextLengthError:
+    return ContextLengthError(
+        f"The prompt has {tokens} tokens, but the model's context is {context} tokens, reply "
+        "included. Shorten the prompt, or raise the setting: rockling set MODEL context=N"
+    )
+
+
 def storage_error(error: OSError) -> RocklingError:
     """Put a failed read or write into the owner's words."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

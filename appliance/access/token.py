@@ -1,0 +1,32 @@
+"""`admin.token`: whoever can read the file is the owner."""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+_SHORTEST = 16
+
+
+class AdminToken:
+    def __init__(self, path: Path) -> None:
+        self._token = read_token(path) if path.exists() else ""
+        if len(self._token) < _SHORTEST:
+            self._token = secrets.token_urlsafe(32)
+            draft = path.with_suffix(".new")
+            draft.unlink(missing_ok=True)
+            with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                print(self._token, file=file, flush=True)
+                os.fsync(file.fileno())
+            draft.replace(path)
+
+    def matches(self, authorization: str) -> bool:
+        scheme, _, given = authorization.strip().partition(" ")
+        same = hmac.compare_digest(given.strip().encode(), self._token.encode())
+        return same and scheme.lower() == "bearer"
+
+
+def read_token(path: Path) -> str:
+    """Empty if the file holds nothing that a header could carry."""
+    text = path.read_text("utf-8-sig", errors="replace").strip()
+    return text if text.isascii() and text.isprintable() else ""

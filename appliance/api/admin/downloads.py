@@ -1,0 +1,133 @@
+"""Getting models in: pulls, imports and adapters are all downloads."""
+
+from typing import Annotated
+
+from litestar import delete, get, post, put
+from msgspec import Meta, Struct
+
+from appliance.api.admin.views import DownloadView
+from appliance.api.call import Call
+from appliance.models import catalogue
+from appliance.models.downloads.download import Download
+from appliance.models.downloads.orders import (
+    LocalFile,
+    wish_for_adapter,
+    wish_to_import,
+    wish_to_pull,
+)
+
+
+class PullBody(Struct):
+    source: str
+    name: str | None = None
+    quant: str | None = None
+
+
+class ImportBody(Struct):
+    files: list[LocalFile]
+    name: str | None = None
+    origin: str | None = None
+    quant: str | None = None
+    engine: str | None = None
+
+
+class AdapterBody(Struct):
+    model: str
+    files: list[LocalFile]
+    name: str | None = None
+    scale: Annotated[float, Meta(gt=-100, lt=100)] = 1.0
+
+
+def _view(download: Download) -> DownloadView:
+    meter, total = download.meter, download.total
+    speed = meter.speed if download.state == "downloading" else 0
+    return DownloadView(
+        id=download.id,
+        name=download.name,
+        adapter=download.order.adapter,
+        source=download.order.key,
+        state=download.state,
+        reason=download.offer.reason if download.offer else None,
+        note=download.note,
+        completed=meter.completed,
+        total=total,
+        speed=speed,
+        seconds_left=(total - meter.completed) / speed if total and speed else None,
+        converted=download.converted,
+        error=download.failure,
+    )
+
+
+@get("/catalogue")
+async def list_catalogue(request: Call) -> list[catalogue.Listed]:
+    return catalogue.listing(request.parts.machine())
+
+
+@get("/downloads")
+async def list_downloads(request: Call) -> list[DownloadView]:
+    return [_view(download) for download in request.parts.downloads.all.values()]
+
+
+@post("/downloads", status_code=200)
+async def pull(request: Call) -> DownloadView:
+    body = await request.decode(PullBody)
+    wish = wish_to_pull(request.parts.library, body.source, body.name, body.quant)
+    return _view(await request.parts.downloads.add(wish))
+
+
+@post("/imports", status_code=200)
+async def announce_import(request: Call) -> DownloadView:
+    body = await request.decode(ImportBody)
+    wish = wish_to_import(
+        request.parts.library,
+        body.files,
+        name=body.name,
+        origin=body.origin,
+        quant=body.quant,
+        engine=body.engine,
+    )
+    return _view(await request.parts.downloads.add(wish))
+
+
+@post("/adapters", status_code=200)
+async def announce_adapter(request: Call) -> DownloadView:
+    body = await request.decode(AdapterBody)
+    wish = wish_for_adapter(request.parts.library, body.files, body.model, body.name, body.scale)
+    return _view(await request.parts.downloads.add(wish))
+
+
+@put("/downloads/{download_id:str}/content")
+async def send_content(request: Call, download_id: str) -> DownloadView:
+    download = request.parts.downloads.get(download_id)
+    await request.parts.downloads.send(download, request.chunks())
+    return _view(download)
+
+
+@get("/downloads/{download_id:str}")
+async def show_download(request: Call, download_id: str) -> DownloadView:
+    return _view(request.parts.downloads.get(download_id))
+
+
+@post("/downloads/{download_id:str}/pause", status_code=200)
+async def pause(request: Call, download_id: str) -> DownloadView:
+    download = request.parts.downloads.get(download_id)
+    await request.parts.downloads.pause(download)
+    return _view(download)
+
+
+@post("/downloads/{download_id:str}/resume", status_code=200)
+async def resume(request: Call, download_id: str) -> DownloadView:
+    download = request.parts.downloads.get(download_id)
+    request.parts.downloads.resume(download)
+    return _view(download)
+
+
+@delete("/downloads/{download_id:str}")
+async def cancel(request: Call, download_id: str) -> None:
+    await request.parts.downloads.cancel(request.parts.downloads.get(download_id))
+
+
+ROUTES = [
+    *(list_catalogue, list_downloads, pull, announce_import, announce_adapter),
+    *(send_content, show_download, pause, resume, cancel),
+]

@@ -1,0 +1,147 @@
+"""The installed models: their details, settings, aliases and adapters."""
+
+from typing import Any
+
+import msgspec
+from litestar import delete, get, patch, put
+from msgspec import Struct
+
+from appliance.api.admin.views import AdapterView, FileView, ModelDetails, ModelSummary
+from appliance.api.call import Call
+from appliance.api.parts import Parts
+from appliance.chat.renderer import Render
+from appliance.chat.rewriting import check_pattern
+from appliance.errors import InvalidRequestError
+from appliance.models.model import Model
+from appliance.models.names import DEFAULT, normalise, parse_reference
+from appliance.settings.declarations import apply_changes, with_defaults
+from appliance.settings.model import GROUPS
+
+
+class ModelChoice(Struct):
+    model: str
+
+
+class SettingsChange(Struct):
+    settings: dict[str, Any]
+
+
+def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
+    findings, problem = model.main_file.findings, parts.residency.problem(model)
+    resident = parts.residency.pool.scheduler.residents.get(model.name)
+    plans = [resident.plan] if resident else parts.residency.plans(model)
+    if model.main_file.missing:
+        state = "missing"
+    else:
+        state = "failing" if problem else "loaded" if resident else "ready"
+    return ModelSummary(
+        name=model.name,
+        aliases=model.aliases,
+        active=model is active,
+        kind=findings.kind,
+        architecture=findings.architecture,
+        parameters=findings.parameters,
+        quant=findings.quant,
+        size=sum(file.size for file in model.files),
+        engine=plans[0].engine if plans else None,
+        state=state,
+        problem=problem,
+        added=model.added,
+    )
+
+
+def _details(parts: Parts, name: str) -> ModelDetails:
+    model = parts.library.resolve(name)
+    plans = parts.residency.plans(model)
+    return ModelDetails(
+        **msgspec.structs.asdict(_summary(parts, model, parts.library.active)),
+        context=model.context(model.main_file),
+        context_limit=model.main_file.findings.context_limit,
+        memory=plans[0].memory if plans else None,
+        files=[
+            FileView(
+                str(file.path),
+                file.findings.format,
+                file.size,
+                file.source,
+                file.problem,
+                [companion.name for companion in file.companions],
+            )
+            for file in model.files
+        ],
+        adapters=[
+            AdapterView(label, file.scale, file.size, file.problem)
+            for label, file in model.adapters.items()
+        ],
+        settings=with_defaults(GROUPS, model.changed_settings),
+        changed_settings=sorted(model.changed_settings),
+    )
+
+
+@get("/models")
+async def list_models(request: Call) -> list[ModelSummary]:
+    library = request.parts.library
+    active = library.active
+    return [_summary(request.parts, model, active) for model in library.listed()]
+
+
+@get("/models/{name:path}")
+async def show_model(request: Call, name: str) -> ModelDetails:
+    return _details(request.parts, name[1:])
+
+
+@patch("/models/{name:path}")
+async def change_settings(request: Call, name: str) -> ModelDetails:
+    parts, changes = request.parts, (await request.decode(SettingsChange)).settings
+    model = parts.library.resolve(name[1:])
+    checked = apply_changes(GROUPS, {}, changes)
+    if pattern := checked.get("cut"):
+        check_pattern(str(pattern))
+    if template := checked.get("template"):
+        await parts.inference.templates.render(Render.trial(str(template)))
+    await parts.library.change_settings(model, changes)
+    return _details(parts, model.name)
+
+
+@delete("/models/{name:path}")
+async def remove_model(request: Call, name: str) -> None:
+    model, given = request.parts.library.resolve(name[1:]), normalise(name[1:])
+    if given in (DEFAULT, *model.aliases):
+        drop = "" if given == DEFAULT else f" To drop the alias: rockling alias rm {given}."
+        raise InvalidRequestError(
+            f"{given} only stands for {model.name}.{drop} "
+            f"To delete the model: rockling rm {model.name}"
+        )
+    await request.parts.library.remove(model)
+    await request.parts.residency.pool.unload(model.name)
+
+
+@put("/active")
+async def activate(request: Call) -> ModelDetails:
+    model = request.parts.library.resolve((await request.decode(ModelChoice)).model)
+    await request.parts.library.activate(model)
+    return _details(request.parts, model.name)
+
+
+@put("/aliases/{alias:path}")
+async def add_alias(request: Call, alias: str) -> ModelDetails:
+    model = request.parts.library.resolve((await request.decode(ModelChoice)).model)
+    await request.parts.library.add_alias(alias[1:], model)
+    return _details(request.parts, model.name)
+
+
+@delete("/aliases/{alias:path}")
+async def remove_alias(request: Call, alias: str) -> None:
+    await request.parts.library.remove_alias(alias[1:])
+
+
+@delete("/adapters/{name:path}")
+async def remove_adapter(request: Call, name: str) -> None:
+    reference, library = parse_reference(name[1:]), request.parts.library
+    await library.remove_adapter(library.resolve(reference.model), reference.adapter or "")
+
+
+ROUTES = [
+    *(list_models, show_model, change_settings, remove_model),
+    *(activate, add_alias, remove_alias, remove_adapter),
+]

@@ -1,0 +1,69 @@
+"""What is loaded and what is being answered, and stopping either."""
+
+import math
+
+from litestar import delete, get, put
+
+from appliance.api.admin.views import LoadedView, RequestView
+from appliance.api.call import Call
+from appliance.errors import NotFoundError, RequestCancelledError
+
+
+@get("/loaded")
+async def list_loaded(request: Call) -> list[LoadedView]:
+    pool, views = request.parts.residency.pool, []
+    for resident, worker in pool.workers.items():
+        plan, left = resident.plan, pool.scheduler.seconds_left(resident)
+        views.append(
+            LoadedView(
+                name=plan.model,
+                engine=plan.engine,
+                state="stopping" if resident.retiring else resident.state,
+                pid=worker.pid,
+                memory=plan.memory,
+                context=plan.load.options.context,
+                requests=len(resident.tickets),
+                pinned=plan.model in pool.scheduler.pinned,
+                unloads_in=None if left == math.inf else max(0, left),
+            )
+        )
+    return views
+
+
+@put("/loaded/{name:path}", status_code=204)
+async def load(request: Call, name: str) -> None:
+    model = request.parts.library.resolve(name[1:])
+    async with request.tracked(), request.parts.residency.lease(model):
+        pass
+
+
+@delete("/loaded/{name:path}")
+async def unload(request: Call, name: str) -> None:
+    await request.parts.residency.unload(request.parts.library.resolve(name[1:]))
+
+
+@get("/requests")
+async def list_requests(request: Call) -> list[RequestView]:
+    return [
+        RequestView(
+            id=record.id,
+            model=record.model,
+            state="writing" if record.first_token else "reading" if record.started else "waiting",
+            seconds=record.age,
+            prompt_tokens=record.usage.prompt_tokens,
+            completion_tokens=record.usage.completion_tokens,
+        )
+        for record in request.parts.activity.records.values()
+    ]
+
+
+@delete("/requests/{request_id:str}")
+async def cancel_request(request: Call, request_id: str) -> None:
+    bare_id = request_id.strip().lower()[-24:]  # A dialect puts its prefix before the id.
+    if not request.parts.activity.interrupt(
+        bare_id, RequestCancelledError("The owner stopped it.")
+    ):
+        raise NotFoundError(f"No request {request_id[:60]!r} is under way; it may have finished.")
+
+
+ROUTES = [list_loaded, load, unload, list_requests, cancel_request]

@@ -1,0 +1,32 @@
+"""The appliance itself: its settings and its engines."""
+
+import msgspec
+from litestar import get, patch
+
+from appliance.api.admin.models import SettingsChange
+from appliance.api.admin.views import EngineView
+from appliance.api.call import Call
+from appliance.engines import registry
+
+
+@get("/config")
+async def show_config(request: Call) -> dict[str, object]:
+    return msgspec.structs.asdict(request.parts.config.current)
+
+
+@patch("/config")
+async def change_config(request: Call) -> dict[str, object]:
+    await request.parts.config.change((await request.decode(SettingsChange)).settings)
+    return msgspec.structs.asdict(request.parts.config.current)
+
+
+@get("/engines")
+async def list_engines() -> list[EngineView]:
+    obstacles = {spec: spec.obstacle() for spec in registry.ENGINES}
+    return [
+        EngineView(spec.name, sorted(spec.formats), obstacle is None, obstacle)
+        for spec, obstacle in obstacles.items()
+    ]
+
+
+ROUTES = [show_config, change_config, list_engines]

@@ -1,0 +1,93 @@
+"""What the owner's routes answer with, and what the command line reads."""
+
+from msgspec import Struct
+
+from appliance.errors import Failure
+
+
+class FileView(Struct):
+    path: str
+    format: str
+    size: int
+    source: str | None
+    problem: str | None
+    companions: list[str]
+
+
+class AdapterView(Struct):
+    name: str
+    scale: float
+    size: int
+    problem: str | None
+
+
+class ModelSummary(Struct):
+    name: str
+    aliases: list[str]
+    active: bool
+    kind: str | None
+    architecture: str | None
+    parameters: int | None
+    quant: str | None
+    size: int
+    # The one that it is loaded on, or would be tried first.
+    engine: str | None
+    state: str
+    problem: str | None
+    added: float
+
+
+class ModelDetails(ModelSummary):
+    context: int
+    context_limit: int | None
+    memory: int | None
+    files: list[FileView]
+    adapters: list[AdapterView]
+    settings: dict[str, object]
+    changed_settings: list[str]
+
+
+class LoadedView(Struct):
+    name: str
+    engine: str
+    state: str
+    pid: int | None
+    memory: int
+    context: int
+    requests: int
+    pinned: bool
+    # None if it stays.
+    unloads_in: float | None
+
+
+class RequestView(Struct):
+    id: str
+    model: str | None
+    state: str
+    seconds: float
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class DownloadView(Struct):
+    id: str
+    name: str
+    adapter: str | None
+    source: str
+    state: str
+    # Which files were chosen, and why.
+    reason: str | None
+    note: str | None
+    completed: int
+    total: int | None
+    speed: float
+    seconds_left: float | None
+    converted: float
+    error: Failure | None
+
+
+class EngineView(Struct):
+    name: str
+    formats: list[str]
+    available: bool
+    obstacle: str | None

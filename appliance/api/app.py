@@ -1,0 +1,53 @@
+"""The route table."""
+
+from litestar import Litestar, Router, get
+from litestar.config.cors import CORSConfig
+from litestar.datastructures import State
+from litestar.types import ASGIApp
+
+from appliance import __version__
+from appliance.api import guards, tokens
+from appliance.api.admin import downloads as admin_downloads
+from appliance.api.admin import models as admin_models
+from appliance.api.admin import running as admin_running
+from appliance.api.admin import system as admin_system
+from appliance.api.call import Call
+from appliance.api.failures import respond_to_failure
+from appliance.api.openai import chat, completions, models
+from appliance.api.parts import Parts
+from appliance.api.request_log import with_request_log
+
+
+@get("/health")
+async def health() -> dict[str, str]:
+    return {"status": "ok", "version": __version__}
+
+
+def routes() -> list[Router]:
+    for_apps = [*chat.ROUTES, *completions.ROUTES, *models.ROUTES, *tokens.ROUTES]
+    for_owner = [
+        *admin_models.ROUTES,
+        *admin_downloads.ROUTES,
+        *admin_running.ROUTES,
+        *admin_system.ROUTES,
+    ]
+    return [
+        Router("/", route_handlers=[health]),
+        Router("/", route_handlers=for_apps, guards=[guards.apps]),
+        Router("/admin/api", route_handlers=for_owner, guards=[guards.owner]),
+    ]
+
+
+def create_app(parts: Parts) -> ASGIApp:
+    app = Litestar(
+        routes(),
+        state=State({"parts": parts}),
+        request_class=Call,
+        exception_handlers={Exception: respond_to_failure},
+        # Any page may ask; the guards then turn away those without a key or a listed origin.
+        cors_config=CORSConfig(expose_headers=["x-request-id", "retry-after"]),
+        openapi_config=None,
+        logging_config=None,
+        debug=False,
+    )
+    return with_request_log(app)

@@ -1,0 +1,52 @@
+"""Every failure leaves as a named error, and no traceback leaves at all."""
+
+import logging
+import traceback
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+
+from appliance.api.call import Call
+from appliance.api.openai.errors import error_body
+from appliance.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    RocklingError,
+    WrongMethodError,
+)
+
+log = logging.getLogger(__name__)
+
+
+def named(call: Call, error: Exception) -> RocklingError:
+    """`error` as the caller may hear it. The request's record notes it as the outcome."""
+    route = f"{call.method} {call.scope['path'][:100]}"
+    if isinstance(error, RocklingError):
+        result = error
+    elif isinstance(error, HTTPException) and error.status_code == 404:
+        result = NotFoundError(f"There is no route {route}. An OpenAI base URL ends in /v1.")
+    elif isinstance(error, HTTPException) and error.status_code == 405:
+        other = "POST" if call.method == "GET" else "another method"
+        result = WrongMethodError(f"There is no {route}. Try {other}.")
+    elif isinstance(error, HTTPException) and error.status_code < 500:
+        result = InvalidRequestError(f"{route}: {error.detail}.")
+    else:
+        # Without the exception's own text, which could quote a prompt.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.error("Request %s met a bug: %s\n%s", call.record.id, type(error).__name__, frames)
+        result = RocklingError(f"Rockling met a bug. Please report its log for {call.record.id}.")
+    call.record.outcome = result.code
+    return result
+
+
+def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Response[object]:
+    error = named(Call(request.scope), cause)
+    headers = {}
+    if error.retry_after:
+        headers["Retry-After"] = str(error.retry_after)
+    elif error.status in (409, 502, 507):  # OpenAI's clients would try these twice more.
+        headers["x-should-retry"] = "false"
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return Response(error_body(error), status_code=error.status, headers=headers)

@@ -1,0 +1,88 @@
+"""/v1/completions."""
+
+from collections import Counter
+from typing import Any
+
+from litestar import post
+from litestar.types import ASGIApp
+
+from appliance.api.bodies import convert
+from appliance.api.call import Call
+from appliance.api.openai.common import Alternatives, ChoicesEncoder, CommonBody, Json
+from appliance.api.replies import reply_to
+from appliance.errors import InvalidRequestError, UnsupportedError
+from appliance.events import Text, Token
+from appliance.request import Prompt, Request, TokenId
+
+
+class CompletionBody(CommonBody, kw_only=True):
+    prompt: str | list[Any]
+    echo: bool = False
+    logprobs: bool | Alternatives = False
+    suffix: str = ""
+
+
+class CompletionEncoder(ChoicesEncoder):
+    id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
+
+    def __init__(self, request_id: str, request: Request, body: CommonBody) -> None:
+        super().__init__(request_id, request, body)
+        self._offsets: Counter[int] = Counter()
+
+    def content(self, text: Text, *, streamed: bool) -> Json:
+        if self.request.logprobs is None or (streamed and not text.tokens):
+            return {"text": text.text}
+        offsets = []
+        for token in text.tokens:
+            offsets.append(self._offsets[text.choice])
+            self._offsets[text.choice] += _characters_begun(token.piece)
+        logprobs = {
+            "tokens": [_spelling(token.piece) for token in text.tokens],
+            "token_logprobs": [token.logprob for token in text.tokens],
+            "top_logprobs": [_alternatives(token) for token in text.tokens],
+            "text_offset": offsets,
+        }
+        return {"text": text.text, "logprobs": logprobs}
+
+
+def _characters_begun(piece: bytes) -> int:
+    return sum(byte & 0xC0 != 0x80 for byte in piece)
+
+
+def _spelling(piece: bytes) -> str:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:  # OpenAI's way to write part of a character.
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
+
+
+def _alternatives(token: Token) -> dict[str, float] | None:
+    if token.logprob is None:
+        return None
+    scores = (*token.alternatives, (token.piece, token.logprob))
+    return {_spelling(piece): logprob for piece, logprob in scores}
+
+
+def _prompts(prompt: str | list[Any]) -> list[Prompt]:
+    if isinstance(prompt, str):
+        return [prompt]
+    if not prompt:
+        raise InvalidRequestError("`prompt` is an empty list. Send at least one.", param="prompt")
+    if isinstance(prompt[0], int):
+        return [convert(prompt, list[TokenId], "prompt")]
+    return list(convert(prompt, list[str | list[TokenId]], "prompt"))
+
+
+@post("/v1/completions", status_code=200)
+async def completions(request: Call) -> ASGIApp:
+    document = await request.document()
+    body = convert(document, CompletionBody)
+    if body.suffix:
+        raise UnsupportedError("Rockling does not fill in the middle.", param="suffix")
+    logprobs = None if body.logprobs is False else int(body.logprobs)
+    core = body.request(document, _prompts(body.prompt), logprobs, echo=body.echo)
+    encoder = CompletionEncoder(request.record.id, core, body)
+    return await reply_to(request, core, encoder, stream=body.stream)
+
+
+ROUTES = [completions]

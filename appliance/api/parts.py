@@ -1,0 +1,25 @@
+"""What the routes work with. The daemon builds these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from appliance.access.token import AdminToken
+from appliance.models.downloads.manager import Downloads
+from appliance.models.library import Library
+from appliance.models.sources.offer import Machine
+from appliance.serving.activity import Activity
+from appliance.serving.inference import Inference
+from appliance.serving.residency import Residency
+from appliance.store.config import Configuration
+
+
+@dataclass(frozen=True)
+class Parts:
+    token: AdminToken
+    config: Configuration
+    library: Library
+    downloads: Downloads
+    residency: Residency
+    inference: Inference
+    activity: Activity
+    machine: Callable[[], Machine]

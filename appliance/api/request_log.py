@@ -1,0 +1,48 @@
+"""An id and one log line for each request. Reads that succeed are too many to log."""
+
+import logging
+import secrets
+from typing import Any, cast
+from urllib.parse import quote
+
+from litestar.types import ASGIApp, Message, Receive, Scope, Send
+
+from appliance.api.call import RECORD
+from appliance.serving.activity import Record
+
+log = logging.getLogger(__name__)
+
+
+def with_request_log(app: ASGIApp) -> ASGIApp:
+    async def logged(scope: Scope, receive: Receive, send: Send) -> None:
+        facts = cast(dict[str, Any], scope)
+        record = facts[RECORD] = Record(secrets.token_hex(12))
+        method, path, status = facts["method"], facts["path"], 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", record.id.encode())]
+            await send(message)
+
+        try:
+            await app(scope, receive, send_with_id)
+        finally:
+            if method not in ("GET", "HEAD", "OPTIONS") or status >= 400:
+                log.info("%s %s %d %s", method, quote(path[:200], "/:+"), status, _summary(record))
+
+    return logged
+
+
+def _summary(record: Record) -> str:
+    usage, fields = (
+        record.usage,
+        {"id": record.id, "model": record.model, "outcome": record.outcome},
+    )
+    if usage.prompt_tokens:
+        fields["tokens"] = f"{usage.prompt_tokens}+{usage.completion_tokens}"
+        fields["cached"] = str(usage.cached_tokens)
+    times = {"wait": record.started, "first_token": record.first_token, "total": record.age}
+    fields |= {name: f"{seconds * 1000:.0f}ms" for name, seconds in times.items() if seconds}
+    return " ".join(f"{name}={value}" for name, value in fields.items() if value)

@@ -1,0 +1,55 @@
+"""/tokenize and /detokenize, in llama-server's shape."""
+
+from litestar import post
+from msgspec import Struct
+
+from appliance.api.call import Call
+from appliance.errors import InvalidRequestError
+from appliance.models.names import DEFAULT
+from appliance.request import TokenId
+
+
+class TokenizeBody(Struct):
+    model: str = DEFAULT
+    content: str | None = None
+    prompt: str | None = None  # vLLM's name for `content`.
+    add_special: bool = False
+    with_pieces: bool = False
+
+
+class DetokenizeBody(Struct):
+    tokens: list[TokenId]
+    model: str = DEFAULT
+
+
+@post("/tokenize", status_code=200)
+async def tokenize(request: Call) -> dict[str, object]:
+    body = await request.decode(TokenizeBody)
+    text = body.prompt if body.content is None else body.content
+    if text is None:
+        raise InvalidRequestError("`content` is required.", param="content")
+    async with request.tracked():
+        inference = request.parts.inference
+        result = await inference.tokenize(body.model, text, body.add_special, request.record)
+    pairs = zip(result.tokens, result.pieces, strict=True)
+    described = ({"id": token, "piece": _text_or_bytes(piece)} for token, piece in pairs)
+    tokens = list(described) if body.with_pieces else result.tokens
+    return {"tokens": tokens, "count": len(tokens)}
+
+
+@post("/detokenize", status_code=200)
+async def detokenize(request: Call) -> dict[str, str]:
+    body = await request.decode(DetokenizeBody)
+    async with request.tracked():
+        inference = request.parts.inference
+        return {"content": await inference.detokenize(body.model, body.tokens, request.record)}
+
+
+def _text_or_bytes(piece: bytes) -> str | list[int]:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)
+
+
+ROUTES = [tokenize, detokenize]

@@ -1,0 +1,81 @@
+"""`rockling run`."""
+
+import sys
+from contextlib import suppress
+
+import click
+
+from appliance.cli.client import Client, segment
+from appliance.cli.output import plain, say
+from appliance.errors import InvalidRequestError, RocklingError
+
+
+class Conversation:
+    def __init__(self, client: Client, model: str) -> None:
+        self.messages: list[dict[str, str]] = []
+        self._client = client
+        self._model = model
+        # A base model, which has no chat template, is better at continuing the text as it is.
+        entry = client.ask("GET", f"/v1/models/{segment(model)}", dict[str, object])
+        self._chats = entry["kind"] != "completion"
+
+    def answer(self, prompt: str) -> None:
+        messages, reply = [*self.messages, {"role": "user", "content": prompt}], ""
+        path = "/v1/chat/completions" if self._chats else "/v1/completions"
+        content = {"messages": messages} if self._chats else {"prompt": prompt}
+        try:
+            for event in self._client.events(
+                path, {"model": self._model, "stream": True, **content}
+            ):
+                choice = event["choices"][0]
+                text = choice["delta"].get("content", "") if self._chats else choice["text"]
+                click.echo(plain(text), nl=False)
+                reply += text
+        finally:
+            if reply:
+                click.echo()
+                self.messages = [*messages, {"role": "assistant", "content": reply}]
+
+
+@click.command()
+@click.argument("name")
+@click.argument("words", metavar="[PROMPT]", nargs=-1)
+def run(name: str, words: tuple[str, ...]) -> None:
+    """Get one answer, or chat. Without PROMPT, piped text is the prompt."""
+    conversation = Conversation(Client(), name)
+    if not words and sys.stdin.isatty():
+        _chat(conversation)
+        return
+    prompt = " ".join(words) if words else _piped_text()
+    if not prompt.strip():
+        raise InvalidRequestError(f'The prompt is empty. Try: rockling run {name} "Hello"')
+    conversation.answer(prompt)
+
+
+def _piped_text() -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
+
+
+def _chat(conversation: Conversation) -> None:
+    with suppress(ImportError):
+        import readline  # noqa: F401 - gives input() its line editing
+    say("Ctrl-C stops an answer, /clear forgets the conversation, and /bye or Ctrl-D ends it.")
+    while True:
+        try:
+            line = input(">>> ").strip()
+            if line.lower() == "/bye":
+                return
+            if line.lower() == "/clear":
+                conversation.messages = []
+            elif line:
+                conversation.answer(line)
+        except EOFError:
+            click.echo()
+            return
+        except KeyboardInterrupt:
+            click.echo()
+        except RocklingError as error:
+            say(f"Error: {error.message}", err=True)
+
+
+COMMANDS = [run]

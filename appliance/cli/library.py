@@ -1,0 +1,145 @@
+"""Commands for the installed and the loaded models."""
+
+import click
+
+from appliance.api.admin.views import LoadedView, ModelDetails, ModelSummary
+from appliance.cli.client import Client, segment
+from appliance.cli.output import json_option, print_json, print_table, say, setting_text
+from appliance.units import format_duration, format_size
+
+
+@click.command("list")
+@json_option
+def list_models(as_json: bool) -> None:
+    """List the installed models."""
+    models = Client().admin("GET", "/models", list[ModelSummary])
+    if as_json:
+        print_json(models)
+    elif models:
+        _print_models(models)
+    else:
+        say("No models yet. `rockling catalogue` suggests one to pull.")
+
+
+def _print_models(models: list[ModelSummary]) -> None:
+    print_table(
+        ["name", "kind", "quant", "size", "engine", "state", "also called"],
+        (
+            [m.name, m.kind, m.quant, format_size(m.size), m.engine, m.state, _other_names(m)]
+            for m in models
+        ),
+    )
+    for model in models:
+        if model.problem:
+            say(f"\n{model.name}: {model.problem}")
+
+
+def _other_names(model: ModelSummary) -> str:
+    return ", ".join(["default", *model.aliases] if model.active else model.aliases)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Show a model's details and settings."""
+    model = Client().admin("GET", f"/models/{segment(name)}", ModelDetails)
+    if as_json:
+        print_json(model)
+        return
+    limit = f" of {model.context_limit}" if model.context_limit else ""
+    facts = [
+        ("name", model.name),
+        ("also called", _other_names(model)),
+        ("state", model.state),
+        ("problem", model.problem),
+        ("kind", model.kind),
+        ("architecture", model.architecture),
+        ("parameters", model.parameters and f"{model.parameters / 1e6:,.0f} million"),
+        ("quantisation", model.quant),
+        ("context", f"{model.context}{limit} tokens"),
+        ("engine", model.engine),
+        ("memory", model.memory and f"up to {format_size(model.memory)}"),
+        *(("file", f"{file.path} ({format_size(file.size)})") for file in model.files),
+        *(("source", file.source) for file in model.files),
+        *(("adapter", f"{a.name} at scale {a.scale} {a.problem or ''}") for a in model.adapters),
+    ]
+    print_table([], [fact for fact in facts if fact[1]])
+    if model.changed_settings:
+        say("\nSettings that differ from the defaults (`rockling set NAME` lists all):")
+        print_table(
+            [], [(f"  {k}", setting_text(model.settings[k])) for k in model.changed_settings]
+        )
+
+
+@click.command()
+@json_option
+def ps(as_json: bool) -> None:
+    """List the loaded models."""
+    loaded = Client().admin("GET", "/loaded", list[LoadedView])
+    if as_json:
+        print_json(loaded)
+        return
+    print_table(
+        ["name", "engine", "state", "memory", "context", "requests", "unloads"],
+        (
+            [m.name, m.engine, m.state, format_size(m.memory), m.context, m.requests, _unloads(m)]
+            for m in loaded
+        ),
+    )
+
+
+def _unloads(model: LoadedView) -> str:
+    if model.unloads_in is None:
+        return "pinned" if model.pinned else "when room is needed"
+    return f"in {format_duration(model.unloads_in)}"
+
+
+@click.command()
+@click.argument("name")
+def stop(name: str) -> None:
+    """Unload a model, once its replies under way have finished."""
+    Client().admin("DELETE", f"/loaded/{segment(name)}")
+
+
+@click.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+def rm(names: tuple[str, ...]) -> None:
+    """Delete a model with its files and settings."""
+    client = Client()
+    for name in names:
+        client.admin("DELETE", f"/models/{segment(name)}")
+        say(f"Deleted {name}.")
+
+
+@click.command()
+@click.argument("name")
+def use(name: str) -> None:
+    """Make a model the one that answers to `default`."""
+    model = Client().admin("PUT", "/active", ModelDetails, body={"model": name})
+    say(f"{model.name} now answers to `default`.")
+
+
+@click.group()
+def alias() -> None:
+    """Give models more names, for apps that insist on one."""
+
+
+@alias.command("add")
+@click.argument("alias_name", metavar="ALIAS")
+@click.argument("name")
+def add_alias(alias_name: str, name: str) -> None:
+    """Let ALIAS stand for the model NAME."""
+    path = f"/aliases/{segment(alias_name)}"
+    model = Client().admin("PUT", path, ModelDetails, body={"model": name})
+    say(f"{model.name} now answers to {alias_name}.")
+
+
+@alias.command("rm")
+@click.argument("alias_name", metavar="ALIAS")
+def remove_alias(alias_name: str) -> None:
+    """Drop an alias, and keep its model."""
+    Client().admin("DELETE", f"/aliases/{segment(alias_name)}")
+
+
+COMMANDS = [list_models, show, ps, stop, rm, use, alias]

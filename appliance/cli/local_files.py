@@ -1,0 +1,56 @@
+"""Which of the owner's files make up the model at a path."""
+
+from pathlib import Path
+
+from appliance.errors import BadModelError, InvalidRequestError, NotFoundError
+from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
+from appliance.models.sources.checkpoint import TOKENIZER_FILES
+
+_INDEX = "model.safetensors.index.json"
+
+
+def files_at(path: Path, tokenizer: Path | None = None) -> list[Path]:
+    if not path.exists():
+        raise NotFoundError(
+            f"There is no file or folder {path}. For a model on the internet, use `rockling pull`."
+        )
+    if path.is_dir() or path.name in ("config.json", _INDEX) or sniff(path) == "safetensors":
+        files = _in_folder(path if path.is_dir() else path.parent)
+    else:
+        files = _whole(path)
+    if tokenizer:
+        if not (tokenizer / "tokenizer.json").is_file():
+            raise NotFoundError(f"{tokenizer} has no tokenizer.json. Name the folder that has it.")
+        files += _present(tokenizer, TOKENIZER_FILES)
+    return list({file.name: file for file in files}.values())
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    # Mistral ships its weights twice, and the second copy is not in Hugging Face's layout.
+    shards = [p for p in files if p.suffix == ".safetensors" and "consolidated" not in p.name]
+    if shards:
+        return [*_present(folder, ("config.json", _INDEX, *TOKENIZER_FILES)), *shards]
+    accessories = [p for p in files if "mmproj" in p.name.lower() or p.suffix == ".rknn"]
+    others = [path for path in files if path not in accessories]
+    models = [path for path in others if sniff(path) in WEIGHT_FORMATS]
+    # The daemon says what is wrong with a file that only looks like a model.
+    models = models or [path for path in others if path.suffix in MODEL_SUFFIXES][:1]
+    firsts = sorted({parts_of(path)[0] for path in models})
+    if not firsts:
+        raise BadModelError(f"{folder} holds no GGUF, RKLLM or safetensors file. Check the path.")
+    if len(firsts) > 1:
+        names = ", ".join(path.name for path in firsts)
+        raise InvalidRequestError(f"{folder} holds several models: {names}. Name one of them.")
+    return [*_whole(firsts[0]), *accessories, *_present(folder, TOKENIZER_FILES)]
+
+
+def _whole(path: Path) -> list[Path]:
+    parts = parts_of(path)
+    if absent := [part.name for part in parts if not part.exists()]:
+        raise BadModelError(f"The model is split, and {absent[0]} is missing. Get all its parts.")
+    return parts
+
+
+def _present(folder: Path, names: tuple[str, ...]) -> list[Path]:
+    return [folder / name for name in names if (folder / name).is_file()]

@@ -1,0 +1,40 @@
+"""Printing for people and for programs."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Models and their files are strangers, who must not steer the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def say(text: str, *, err: bool = False) -> None:
+    click.echo(plain(text), err=err)
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never wrapped or cut, so that grep and awk work on them."""
+    lines = [["-" if cell in (None, "") else str(cell) for cell in row] for row in rows]
+    if headings:
+        lines.insert(0, [heading.upper() for heading in headings])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def setting_text(value: object) -> str:
+    if isinstance(value, str) and value.isprintable() and value == value.strip():
+        return value if len(value) <= 70 else f"{value[:67]}..."
+    return setting_text(msgspec.json.encode(value).decode())

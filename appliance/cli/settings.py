@@ -1,0 +1,82 @@
+"""`rockling set` and `rockling config`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from appliance.api.admin.views import ModelDetails
+from appliance.cli.client import Client, segment
+from appliance.cli.output import json_option, print_json, print_table, setting_text
+from appliance.errors import InvalidRequestError
+from appliance.settings import appliance, model
+from appliance.settings.declarations import Groups, declarations, setting_name
+
+_FROM_FILE = ("template", "system")
+
+pairs_argument = click.argument("pairs", metavar="[KEY=VALUE]...", nargs=-1)
+
+
+@click.command("set")
+@click.argument("name")
+@pairs_argument
+@json_option
+def set_model(name: str, pairs: tuple[str, ...], as_json: bool) -> None:
+    """Change a model's settings, or list them.
+
+    KEY= goes back to the default. `template` and `system` also take @FILE.
+    """
+    changes, path = _changes(pairs), f"/models/{segment(name)}"
+    method, body = ("PATCH", {"settings": changes}) if changes else ("GET", None)
+    details = Client().admin(method, path, ModelDetails, body=body)
+    _report(model.GROUPS, details.settings, changes, as_json)
+
+
+@click.command()
+@pairs_argument
+@json_option
+def config(pairs: tuple[str, ...], as_json: bool) -> None:
+    """Change the appliance's settings, or list them.
+
+    KEY= goes back to the default.
+    """
+    changes = _changes(pairs)
+    method, body = ("PATCH", {"settings": changes}) if changes else ("GET", None)
+    values = Client().admin(method, "/config", dict[str, object], body=body)
+    _report(appliance.GROUPS, values, changes, as_json)
+
+
+def _changes(pairs: tuple[str, ...]) -> dict[str, str]:
+    changes = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or not key:
+            raise InvalidRequestError(
+                f"Write each setting as KEY=VALUE, with no spaces around the `=`, not {pair!r}."
+            )
+        key = setting_name(key)
+        changes[key] = _read(value[1:]) if key in _FROM_FILE and value.startswith("@") else value
+    return changes
+
+
+def _read(name: str) -> str:
+    data = Path(name).expanduser().read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    except UnicodeError:
+        raise InvalidRequestError(f"{name} is not Unicode text. Save it as UTF-8.") from None
+
+
+def _report(
+    groups: Groups, values: dict[str, object], changes: dict[str, str], as_json: bool
+) -> None:
+    if as_json:
+        print_json(values)
+    elif changes:
+        print_table([], [(name, setting_text(values[name])) for name in changes])
+    else:
+        rows = [(n, setting_text(values.get(n)), d.help) for n, d in declarations(groups).items()]
+        print_table(["setting", "value", "meaning"], rows)
+
+
+COMMANDS = [set_model, config]

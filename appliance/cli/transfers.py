@@ -1,0 +1,169 @@
+"""Commands that bring models and adapters in."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from appliance.api.admin.views import DownloadView
+from appliance.cli.client import Client, segment
+from appliance.cli.local_files import files_at
+from appliance.cli.output import json_option, print_json, print_table, say
+from appliance.cli.progress import Follower, amounts
+from appliance.models.catalogue import Listed
+from appliance.units import format_size
+
+name_option = click.option("--name", help="What to call it.")
+quant_option = click.option("--quant", help="Such as f16, q8_0, q4_0 or q4_k_m.")
+path_argument = click.argument("path", type=lambda text: Path(text.strip()).expanduser())
+id_argument = click.argument("download_id", metavar="ID")
+
+
+@click.command()
+@json_option
+def catalogue(as_json: bool) -> None:
+    """List good models, and say which fit this machine."""
+    entries = Client().admin("GET", "/catalogue", list[Listed])
+    if as_json:
+        print_json(entries)
+        return
+    rows = [(e.name, e.kind, format_size(e.size), _fit(e), e.licence, e.good_for) for e in entries]
+    print_table(["name", "kind", "size", "fits", "licence", "good for"], rows)
+
+
+def _fit(entry: Listed) -> str:
+    return "recommended" if entry.recommended else "yes" if entry.fits else "no"
+
+
+@click.command()
+@click.argument("source")
+@name_option
+@quant_option
+@json_option
+def pull(source: str, name: str | None, quant: str | None, as_json: bool) -> None:
+    """Download a model, and convert it if needed.
+
+    SOURCE is a catalogue name, a Hugging Face repository or address, an Ollama name or a URL.
+    """
+    client, body = Client(), {"source": source, "name": name, "quant": quant}
+    download = client.admin("POST", "/downloads", DownloadView, body=body)
+    try:
+        _announce(Follower(client, download).follow(), as_json)
+    except KeyboardInterrupt:
+        say(f"It carries on. To stop it: rockling downloads cancel {download.id}", err=True)
+        raise
+
+
+@click.command("import")
+@path_argument
+@name_option
+@quant_option
+@click.option("--engine", help="Hold the model to this engine.")
+@click.option("--tokenizer", type=Path, metavar="DIR", help="A folder with its tokenizer.json.")
+@json_option
+def import_model(
+    path: Path,
+    name: str | None,
+    quant: str | None,
+    engine: str | None,
+    tokenizer: Path | None,
+    as_json: bool,
+) -> None:
+    """Copy in a model file or a safetensors folder. The original stays untouched."""
+    files = files_at(path, tokenizer)
+    body = {"name": name, "origin": _origin(path), "quant": quant, "engine": engine}
+    _announce(_send("/imports", files, body), as_json)
+
+
+def _origin(path: Path) -> str:
+    """The most telling name in the path, also within Hugging Face's download cache."""
+    path = path.absolute() if path.is_file() else path.resolve()
+    if path.is_file() and (path.suffix in (".safetensors", ".json") or path.stem == "model"):
+        path = path.parent
+    if path.parent.name == "snapshots":
+        return path.parent.parent.name.rpartition("--")[2]
+    return path.name
+
+
+def _send(route: str, files: list[Path], body: Mapping[str, object]) -> DownloadView:
+    listed = []
+    for path in files:
+        path.open("rb").close()  # An unreadable file is reported before anything is sent.
+        status = path.stat()
+        listed.append({"name": path.name, "size": status.st_size, "modified": status.st_mtime})
+    client = Client()
+    download = client.admin("POST", route, DownloadView, body={**body, "files": listed})
+    return Follower(client, download).follow(files)
+
+
+def _announce(download: DownloadView, as_json: bool) -> None:
+    if as_json:
+        print_json(download)
+    else:
+        say(f"{download.name} is ready. Try: rockling run {download.name}")
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def downloads(context: click.Context, as_json: bool) -> None:
+    """List downloads, or pause, resume or cancel one."""
+    if context.invoked_subcommand:
+        return
+    views = Client().admin("GET", "/downloads", list[DownloadView])
+    if as_json:
+        print_json(views)
+        return
+    rows = [
+        (d.id, d.name, d.state, amounts(d), d.error.message if d.error else d.note) for d in views
+    ]
+    print_table(["id", "name", "state", "progress", "note"], rows)
+
+
+@downloads.command()
+@id_argument
+def pause(download_id: str) -> None:
+    """Stop a download, and keep what has arrived."""
+    Client().admin("POST", f"/downloads/{segment(download_id)}/pause")
+
+
+@downloads.command()
+@id_argument
+def resume(download_id: str) -> None:
+    """Go on with a paused or failed download."""
+    Client().admin("POST", f"/downloads/{segment(download_id)}/resume")
+
+
+@downloads.command()
+@id_argument
+def cancel(download_id: str) -> None:
+    """Stop a download, and delete what has arrived."""
+    Client().admin("DELETE", f"/downloads/{segment(download_id)}")
+
+
+@click.group()
+def adapter() -> None:
+    """LoRA adapters. A request chooses one as MODEL+ADAPTER or MODEL+ADAPTER@SCALE."""
+
+
+@adapter.command("add")
+@click.argument("model")
+@path_argument
+@name_option
+@click.option("--scale", type=float, default=1.0, help="Its strength, unless a request says.")
+def add_adapter(model: str, path: Path, name: str | None, scale: float) -> None:
+    """Copy in an adapter file for MODEL."""
+    body = {"model": model, "name": name, "scale": scale}
+    download = _send("/adapters", files_at(path), body)
+    say(f"{download.name}+{download.adapter} is ready.")
+
+
+@adapter.command("rm")
+@click.argument("model")
+@click.argument("name", metavar="ADAPTER")
+def remove_adapter(model: str, name: str) -> None:
+    """Delete one of MODEL's adapters."""
+    Client().admin("DELETE", f"/adapters/{segment(f'{model}+{name}')}")
+
+
+COMMANDS = [catalogue, pull, import_model, downloads, adapter]

@@ -1,0 +1,137 @@
+"""A loaded GGUF model and its context: feed a batch, read logits."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
+
+from appliance.engines.llamacpp import native
+from appliance.engines.protocol import Adapter
+from appliance.errors import BadModelError, RocklingError
+from appliance.settings.model import Loading
+
+_KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+_LOAD_MODES = {
+    (False, False): llama.LLAMA_LOAD_MODE_NONE,
+    (True, False): llama.LLAMA_LOAD_MODE_MMAP,
+    (False, True): llama.LLAMA_LOAD_MODE_MLOCK,
+    (True, True): llama.LLAMA_LOAD_MODE_MMAP_MLOCK,
+}
+
+
+class Chunk(NamedTuple):
+    """Consecutive tokens of one sequence. The last `outputs` of them get logits."""
+
+    sequence: int
+    position: int
+    tokens: Sequence[int]
+    outputs: int
+
+
+class Model:
+    def __init__(self, path: str, options: Loading) -> None:
+        threads = native.start(options.threads, options.numa)
+        self.handle = _load_weights(path, options)
+        self.context = _create_context(self.handle, options, threads)
+        native.attach_thread_pool(self.context, threads)
+        vocab = llama.llama_model_get_vocab(self.handle)
+        assert vocab
+        self.vocab = vocab
+        self._vocabulary_size = llama.llama_vocab_n_tokens(vocab)
+        self.batch_size: int = llama.llama_n_batch(self.context)
+        self._batch = llama.llama_batch_init(self.batch_size, 0, 1)
+        self._loras: dict[tuple[str, str], llama.llama_adapter_lora_p] = {}
+        self._adapter: Adapter | None = None
+
+    def decode(self, chunks: list[Chunk]) -> None:
+        batch, row = self._batch, 0
+        tokens, positions, wanted = batch.token, batch.pos, batch.logits
+        for chunk in chunks:
+            first_output = len(chunk.tokens) - chunk.outputs
+            for offset, token in enumerate(chunk.tokens):
+                tokens[row] = token
+                positions[row] = chunk.position + offset
+                wanted[row] = offset >= first_output
+                batch.n_seq_id[row] = 1
+                batch.seq_id[row][0] = chunk.sequence
+                row += 1
+        batch.n_tokens = row
+        if llama.llama_decode(self.context, batch):
+            raise RocklingError(
+                f"llama.cpp could not compute this request: {native.take_error()}. "
+                "Try again; if it persists, lower the model's `batch_size` or `context`."
+            )
+
+    def logits(self, row: int) -> NDArray[np.float32]:
+        """A view that lasts until the next batch."""
+        pointer = llama.llama_get_logits_ith(self.context, row)
+        return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
+
+    def load_adapter(self, adapter: Adapter) -> llama.llama_adapter_lora_p:
+        key = adapter.path, adapter.stamp
+        if key not in self._loras:
+            lora = llama.llama_adapter_lora_init(self.handle, adapter.path.encode())
+            if not lora:
+                raise BadModelError(
+                    f"The adapter does not fit this model: {native.take_error()}. "
+                    "Use one that was trained on the same base model."
+                )
+            self._loras[key] = lora
+        return self._loras[key]
+
+    def use_adapter(self, adapter: Adapter | None) -> None:
+        """An adapter applies to whole batches."""
+        if adapter == self._adapter:
+            return
+        self._adapter = adapter
+        if adapter is None:
+            llama.llama_set_adapters_lora(self.context, None, 0, None)
+        else:
+            loras = (llama.llama_adapter_lora_p_ctypes * 1)(self.load_adapter(adapter))
+            scales = (ctypes.c_float * 1)(adapter.scale)
+            llama.llama_set_adapters_lora(self.context, loras, 1, scales)
+
+
+def _load_weights(path: str, options: Loading) -> llama.llama_model_p:
+    params = llama.llama_model_default_params()
+    params.load_mode = _LOAD_MODES[options.mmap, options.mlock]
+    params.n_gpu_layers = options.gpu_layers
+    params.main_gpu = options.main_gpu
+    if options.tensor_split:
+        params.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*options.tensor_split)
+    params.progress_callback = llama.llama_progress_callback(lambda _done, _user_data: True)
+    model = llama.llama_model_load_from_file(path.encode(), params)
+    if not model:
+        raise BadModelError(
+            f"llama.cpp cannot load the file: {native.take_error()}. "
+            "Pull another GGUF build of this model."
+        )
+    return model
+
+
+def _create_context(
+    model: llama.llama_model_p, options: Loading, threads: int
+) -> llama.llama_context_p:
+    params = llama.llama_context_default_params()
+    params.n_ctx = options.context
+    params.n_batch = params.n_ubatch = options.batch_size
+    params.n_seq_max = options.parallel
+    params.n_threads = params.n_threads_batch = threads
+    params.type_k = params.type_v = _KV_TYPES[options.kv_type]
+    params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
+    params.kv_unified = True  # Any one request may use the whole context.
+    params.swa_full = True  # Lets a sliding-window model go back to any shared prefix.
+    params.no_perf = True
+    context = llama.llama_init_from_model(model, params)
+    if not context:
+        raise BadModelError(
+            f"llama.cpp cannot run the model with these settings: {native.take_error()}. "
+            "Check `context`, `kv_type` and `flash_attention` with `rockling show`."
+        )
+    return context

@@ -1,0 +1,70 @@
+"""The llama.cpp library itself: starting it, hearing its complaints, and its thread pool."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+import llama_cpp as llama
+
+from appliance.board import soc
+
+_WARNING, _ERROR = 3, 4
+_NUMA = {"distribute": 1, "isolate": 2, "numactl": 3}
+_LIBRARIES = Path(llama.__file__).parent / "lib"
+
+# A failed call returns only NULL; the reason is in what was logged on the way.
+_errors: list[str] = []
+
+
+def _log(level: int, text: bytes, _user_data: object) -> None:
+    if level in (_WARNING, _ERROR):
+        line = text.decode(errors="replace").strip()
+        print(line, file=sys.stderr, flush=True)
+        if level == _ERROR:
+            _errors.append(line.partition(": ")[2] or line)
+
+
+_log_callback = llama.llama_log_callback(_log)
+
+
+def take_error() -> str:
+    """The first, and so the deepest, reason that llama.cpp has given since the last call."""
+    reason = _errors[0][:300] if _errors else "no reason given"
+    _errors.clear()
+    return reason
+
+
+def start(threads: int, numa: str) -> int:
+    """Start the library on the right cores, and return how many threads to compute with."""
+    cores = soc.big_cores(os.sched_getaffinity(0))
+    if threads <= len(cores) and numa == "off":
+        os.sched_setaffinity(0, cores)
+    llama.llama_log_set(_log_callback, ctypes.c_void_p())
+    llama.llama_backend_init()
+    if numa != "off":
+        llama.llama_numa_init(_NUMA[numa])
+    return threads or soc.physical_count(cores)
+
+
+class _PoolParams(ctypes.Structure):
+    _fields_ = (
+        ("cpumask", ctypes.c_bool * 512),
+        ("n_threads", ctypes.c_int),
+        ("prio", ctypes.c_int),
+        ("poll", ctypes.c_uint32),
+        ("strict_cpu", ctypes.c_bool),
+        ("paused", ctypes.c_bool),
+    )
+
+
+def attach_thread_pool(context: llama.llama_context_p, threads: int) -> None:
+    """Without one, ggml sets up its threads anew for every step. The bindings lack these calls."""
+    library = ctypes.CDLL(str(_LIBRARIES / "libllama.so"))
+    params = _PoolParams()
+    library.ggml_threadpool_params_init(ctypes.byref(params), threads)
+    library.ggml_threadpool_new.restype = ctypes.c_void_p
+    pool = ctypes.c_void_p(library.ggml_threadpool_new(ctypes.byref(params)))
+    library.llama_attach_threadpool(ctypes.c_void_p(context), pool, pool)

@@ -1,0 +1,100 @@
+"""Text to tokens and back, with a loaded model's own vocabulary."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Iterable, Iterator
+
+import llama_cpp as llama
+
+from appliance.engines.protocol import ESCAPE
+from appliance.errors import InvalidRequestError
+
+_CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
+_SPACE = " \t\n\r\v\f"
+
+
+class Vocabulary:
+    def __init__(self, vocab: llama.llama_vocab_p) -> None:
+        self._vocab = vocab
+        self.size: int = llama.llama_vocab_n_tokens(vocab)
+        self.bos: int = llama.llama_vocab_bos(vocab)
+        self._adds_bos = llama.llama_vocab_get_add_bos(vocab)
+        self._buffer = ctypes.create_string_buffer(256)
+        attributes = (llama.llama_vocab_get_attr(vocab, token) for token in range(self.size))
+        self.controls = {token: flags for token, flags in enumerate(attributes) if flags & _CONTROL}
+        ends = {*self.controls, llama.llama_vocab_eos(vocab), llama.llama_vocab_eot(vocab)}
+        self.ends = frozenset(token for token in ends if llama.llama_vocab_is_eog(vocab, token))
+        count = ctypes.c_int32()
+        suppressed = llama.llama_vocab_get_suppress_tokens(vocab, ctypes.pointer(count))
+        self.suppressed = [suppressed[index] for index in range(count.value)] if suppressed else []
+        self._by_text = {self.piece(t).decode(errors="replace"): t for t in self.controls}
+        texts = sorted(filter(None, self._by_text), key=len, reverse=True)
+        self._markup = re.compile("|".join([f"{ESCAPE}.", *map(re.escape, texts)]), re.DOTALL)
+
+    def check(self, tokens: Iterable[int], field: str) -> None:
+        """An id outside the vocabulary would abort llama.cpp."""
+        for token in tokens:
+            if not 0 <= token < self.size:
+                raise InvalidRequestError(
+                    f"`{field}` holds token id {token}, but this model's ids run from 0 to "
+                    f"{self.size - 1}. Get ids from /tokenize.",
+                    param=field,
+                )
+
+    def encode(self, text: str, *, add_special: bool) -> list[int]:
+        tokens: list[int] = []
+        strip_start = False
+        for plain, control in self._split(text):
+            flags = 0 if control is None else self.controls[control]
+            plain = plain.lstrip(_SPACE) if strip_start else plain
+            plain = plain.rstrip(_SPACE) if flags & llama.LLAMA_TOKEN_ATTR_LSTRIP else plain
+            strip_start = bool(flags & llama.LLAMA_TOKEN_ATTR_RSTRIP)
+            tokens += self._encode_plain(_ESCAPED.sub(r"\1", plain))
+            if control is not None:
+                tokens.append(control)
+        # Many templates print the BOS token themselves, and a second one harms the model.
+        if add_special and self._adds_bos and tokens[:1] != [self.bos]:
+            tokens.insert(0, self.bos)
+        return tokens
+
+    def decode(self, tokens: list[int]) -> str:
+        # Not llama_detokenize, which also tidies the spaces around punctuation.
+        data = b"".join(map(self.piece, tokens))
+        if self._encodes_a_leading_space():
+            data = data.removeprefix(b" ")
+        return data.decode(errors="replace")
+
+    def piece(self, token: int) -> bytes:
+        size = llama.llama_token_to_piece(
+            self._vocab, token, self._buffer, len(self._buffer), 0, True
+        )
+        if size < 0:
+            self._buffer = ctypes.create_string_buffer(-size)
+            return self.piece(token)
+        return ctypes.string_at(self._buffer, size)
+
+    def _encodes_a_leading_space(self) -> bool:
+        return b"".join(map(self.piece, self._encode_plain("a"))).startswith(b" ")
+
+    def _split(self, text: str) -> Iterator[tuple[str, int | None]]:
+        """Each stretch of plain text, with the control token that follows it."""
+        start = 0
+        for match in self._markup.finditer(text):
+            if not match[0].startswith(ESCAPE):
+                yield text[start : match.start()], self._by_text[match[0]]
+                start = match.end()
+        yield text[start:], None
+
+    def _encode_plain(self, text: str) -> list[int]:
+        data = text.encode()
+        room = len(data) + 1
+        while data:
+            out = (llama.llama_token * room)()
+            count = llama.llama_tokenize(self._vocab, data, len(data), out, room, False, False)
+            if count >= 0:
+                return list(out[:count])
+            room = -count
+        return []

@@ -1,0 +1,34 @@
+"""The engines that Rockling has, best first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from appliance.engines import llamacpp
+from appliance.errors import InvalidRequestError
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    name: str
+    formats: frozenset[str]
+    # Imported by a worker, never by the daemon.
+    module: str
+    # Why it cannot run on this machine, or None if it can.
+    obstacle: Callable[[], str | None]
+
+
+ENGINES = [
+    EngineSpec("llamacpp", frozenset({"gguf"}), f"{llamacpp.__name__}.engine", llamacpp.obstacle),
+]
+
+
+def runnable_formats() -> frozenset[str]:
+    return frozenset().union(*(spec.formats for spec in ENGINES if not spec.obstacle()))
+
+
+def check_engine(name: str) -> None:
+    names = ["auto", *(spec.name for spec in ENGINES)]
+    if name not in names:
+        raise InvalidRequestError(
+            f"There is no engine {name[:80]!r}. Choose from: {', '.join(names)}.", param="engine"
+        )

@@ -1,0 +1,101 @@
+"""The process that holds one loaded model, whichever engine runs it."""
+
+import importlib
+import time
+
+from appliance.channel import Channel
+from appliance.engines.protocol import (
+    Cancel,
+    Detokenize,
+    Detokenized,
+    Engine,
+    Failed,
+    Generate,
+    Load,
+    Loaded,
+    Order,
+    Report,
+    Sampled,
+    Started,
+    Tokenize,
+    Tokenized,
+)
+from appliance.errors import Failure, RocklingError
+
+# Each delivery wakes the daemon and a client, which take a core from the inference threads.
+# Twenty a second read as a steady stream.
+SLICE_SECONDS = 0.05
+
+
+class Outbox:
+    """Gathers tokens into time slices. A reply's first token and all other news leave at once."""
+
+    def __init__(self, channel: Channel[Order]) -> None:
+        self._channel = channel
+        self._reports: list[Report] = []
+        self._awaiting_first_token: set[int] = set()
+        self._due = 0.0
+
+    def add(self, report: Report) -> None:
+        self._reports.append(report)
+        if isinstance(report, Started):
+            self._awaiting_first_token.add(report.job)
+        elif not isinstance(report, Sampled) or report.job in self._awaiting_first_token:
+            self.forget(report.job)
+            self._due = 0.0
+
+    def forget(self, job: int) -> None:
+        self._awaiting_first_token.discard(job)
+
+    def deliver_if_due(self) -> None:
+        """Even an empty slice is sent: it tells the daemon that the engine is not stuck."""
+        if (now := time.monotonic()) >= self._due:
+            self._channel.send(self._reports)
+            self._reports = []
+            self._due = now + SLICE_SECONDS
+
+
+def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
+    assert not isinstance(order, Load)
+    try:
+        match order:
+            case Generate():
+                outbox.add(engine.submit(order))
+            case Cancel(job):
+                engine.cancel(job)
+                outbox.forget(job)
+            case Tokenize(job, text, add_special):
+                tokens = engine.tokenize(text, add_special=add_special)
+                outbox.add(Tokenized(job, tokens, [engine.piece(token) for token in tokens]))
+            case Detokenize(job, tokens):
+                outbox.add(Detokenized(job, engine.detokenize(tokens)))
+    except RocklingError as error:
+        outbox.add(Failed(order.job, Failure.of(error)))
+
+
+def serve(engine: Engine, channel: Channel[Order]) -> None:
+    outbox = Outbox(channel)
+    while True:
+        while not engine.busy or channel.has_message():
+            obey(engine, channel.receive(), outbox)
+            outbox.deliver_if_due()
+        for report in engine.step():
+            outbox.add(report)
+        outbox.deliver_if_due()
+
+
+def main() -> None:
+    channel: Channel[Order] = Channel(Order)
+    order = channel.receive()
+    assert isinstance(order, Load)
+    try:
+        engine = importlib.import_module(order.engine_module).load(order)
+    except RocklingError as error:
+        channel.send([Failed(0, Failure.of(error))])
+    else:
+        channel.send([Loaded()])
+        serve(engine, channel)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Where Rockling keeps its state, and where it listens."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 11434
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def local_url(host: str, port: int | str) -> str:
+    """The address at which this machine reaches a daemon that listens on `host`."""
+    host = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+    models: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        data = Path(variable("XDG_DATA_HOME") or "~/.local/share")
+        root = Path(variable("ROCKLING_HOME") or data / "rockling").expanduser().absolute()
+        models = Path(variable("ROCKLING_MODELS") or root / "models").expanduser().absolute()
+        return cls(root, models)
+
+    @property
+    def database(self) -> Path:
+        return self.root / "rockling.db"
+
+    @property
+    def token(self) -> Path:
+        return self.root / "admin.token"
+
+    @property
+    def lock(self) -> Path:
+        """Held by the running daemon, which writes its address into it."""
+        return self.root / "daemon.lock"

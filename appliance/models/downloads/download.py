@@ -1,0 +1,115 @@
+"""One download: what was asked for, and how far it has got."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from appliance.errors import Failure
+from appliance.models.sources.offer import Offer
+from appliance.store.tables import DownloadRow
+
+State = Literal["queued", "downloading", "converting", "paused", "done", "failed", "cancelled"]
+
+_SPEED_WINDOW_SECONDS = 10
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    # Equal for all spellings of one source, and free of credentials.
+    key: str
+    # As typed, until the download has ended. None for an import, whose bytes the owner sends.
+    source: str | None = None
+    quant: str | None = None
+    engine: str | None = None
+    # Set when the file is to become this adapter of the model.
+    adapter: str | None = None
+    scale: float = 1.0
+
+
+class Meter:
+    """Bytes so far, and their recent speed."""
+
+    def __init__(self) -> None:
+        self.completed = 0
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def update(self, completed: int) -> None:
+        now = time.monotonic()
+        if completed < self.completed:
+            self._samples.clear()
+        self.completed = completed
+        if not self._samples or now - self._samples[-1][0] > 0.2:
+            self._samples.append((now, completed))
+        while now - self._samples[0][0] > _SPEED_WINDOW_SECONDS:
+            self._samples.popleft()
+
+    def skip_to(self, completed: int) -> None:
+        """Bytes that were on disk already say nothing about speed."""
+        self._samples.clear()
+        self.update(completed)
+
+    @property
+    def speed(self) -> float:
+        if not self._samples:
+            return 0
+        since, then = self._samples[0]
+        return (self.completed - then) / max(time.monotonic() - since, 0.2)
+
+
+@dataclass(eq=False)
+class Download:
+    id: str
+    name: str
+    order: Order
+    added: float = field(default_factory=time.time)
+    state: State = "queued"
+    offer: Offer | None = None
+    failure: Failure | None = None
+
+    meter: Meter = field(default_factory=Meter)
+    # Why it is waiting to retry, or which stage of conversion it is in.
+    note: str | None = None
+    converted: float = 0
+    task: asyncio.Task[None] | None = None
+
+    @property
+    def is_import(self) -> bool:
+        return self.order.source is None
+
+    @property
+    def under_way(self) -> bool:
+        return self.state in ("queued", "downloading", "converting")
+
+    @property
+    def total(self) -> int | None:
+        sizes = [file.size for file in self.offer.files] if self.offer else [None]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    @classmethod
+    def of(cls, row: DownloadRow) -> "Download":
+        return cls(
+            row.id,
+            row.name,
+            msgspec.convert(row.order, Order),
+            row.added,
+            msgspec.convert(row.state, State),
+            msgspec.convert(row.offer, Offer | None),
+            msgspec.convert(row.failure, Failure | None),
+        )
+
+    def row(self) -> DownloadRow:
+        order = self.order
+        if self.state in ("done", "cancelled") and order.source:
+            order = msgspec.structs.replace(order, source=order.key)  # A URL may hold a password.
+        parts = {"order": order, "offer": self.offer, "failure": self.failure}
+        return DownloadRow(
+            id=self.id,
+            added=self.added,
+            state=self.state,
+            name=self.name,
+            **msgspec.to_builtins(parts),
+        )

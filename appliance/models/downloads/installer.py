@@ -1,0 +1,160 @@
+"""A download's way from its source into the library: gather the files, prepare them, install."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+import msgspec
+
+from appliance.errors import BadModelError, InvalidRequestError
+from appliance.models import disk, workshop
+from appliance.models.downloads.download import Download, State
+from appliance.models.downloads.staging import Staging, receive_files
+from appliance.models.formats.findings import Findings
+from appliance.models.formats.sniffing import parts_of
+from appliance.models.library import Library
+from appliance.models.model import ModelFile
+from appliance.models.names import name_from
+from appliance.models.records import name_taken
+from appliance.models.sources.address import WebSource, parse_source
+from appliance.models.sources.client import make_client
+from appliance.models.sources.offer import Machine, Offer
+from appliance.models.sources.resolve import resolve
+from appliance.models.sources.retry import BRISK, PATIENT
+from appliance.models.transfer import fetch
+from appliance.store.tables import FileRow
+
+_TRANSFERS_AT_ONCE = 2
+
+
+class Installer:
+    def __init__(
+        self,
+        library: Library,
+        staging: Staging,
+        machine: Callable[[], Machine],
+        record: Callable[[Download, State], Awaitable[None]],
+    ) -> None:
+        self._library = library
+        self._staging = staging
+        self._machine = machine
+        self._record = record
+        self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
+        self._converter = asyncio.Lock()
+        self._filling: set[Download] = set()
+
+    async def pull(self, download: Download) -> None:
+        twins = (file for _, file in self._library.pulled_from(download.order.key))
+        if twin := next((file for file in twins if not file.problem), None):
+            await self._share(download, twin)
+        else:
+            async with self._transfers:
+                await self._fetch(download)
+
+    async def receive(self, download: Download, content: AsyncIterator[bytes]) -> None:
+        assert download.offer
+        folder = self._staging.folder(download.id)
+        await self._record(download, "downloading")
+        await receive_files(content, download.offer, folder, download.meter.update)
+
+    async def make_room(self, download: Download) -> None:
+        """Refuse, before any weights move, what the name or the disk has no room for."""
+        assert download.offer
+        self._check_name(download, download.offer)
+        self._filling = {other for other in self._filling if other.under_way} - {download}
+        promised = sum((other.total or 0) - other.meter.completed for other in self._filling)
+        self._filling.add(download)
+        await asyncio.to_thread(self._staging.open, download.id, download.offer, max(0, promised))
+
+    async def prepare(self, download: Download) -> FileRow:
+        offer, order, folder = download.offer, download.order, self._staging.folder(download.id)
+        assert offer
+
+        def on_progress(progress: workshop.Progress) -> None:
+            download.note, download.converted = progress.stage, progress.fraction
+
+        await self._record(download, "converting")
+        async with self._converter:
+            task = workshop.Prepare(str(folder), name_from(download.name), offer.quant)
+            prepared = await workshop.prepare(task, on_progress)
+        self._check_purpose(download, prepared.findings)
+        mark = await asyncio.to_thread(disk.footprint, parts_of(folder / prepared.weights))
+        return FileRow(
+            path=prepared.weights,
+            model=download.name,
+            companions=prepared.companions,
+            size=mark.size,
+            stamp=mark.stamp,
+            findings=msgspec.to_builtins(prepared.findings),
+            source=order.key,
+            load_advice=offer.load_advice,
+            adapter=order.adapter,
+            scale=order.scale,
+        )
+
+    async def _share(self, download: Download, twin: ModelFile) -> None:
+        """A second name for what is installed takes no network and, with hard links, no disk."""
+        download.offer = Offer(
+            [], "Sharing the files of an installed model.", None, twin.load_advice
+        )
+        await asyncio.to_thread(self._staging.clear, download.id)
+        await self.make_room(download)
+        await asyncio.to_thread(
+            disk.link_or_copy, twin.all_paths, self._staging.folder(download.id)
+        )
+
+    async def _fetch(self, download: Download) -> None:
+        assert download.order.source
+        source = parse_source(download.order.source, download.order.quant)
+        async with await asyncio.to_thread(make_client) as client:
+            resuming = bool(download.offer and download.offer.files)
+            # A stored offer holds no secrets, so the client has to learn a URL's again.
+            if not resuming or isinstance(source, WebSource):
+                policy = PATIENT if resuming else BRISK
+                download.offer = await resolve(source, client, self._machine(), policy)
+            assert download.offer
+            await self.make_room(download)
+            await self._record(download, "downloading")
+            folder, earlier = self._staging.folder(download.id), 0
+            for file in download.offer.files:
+                progress = _FileProgress(download, earlier)
+                await fetch(client, file, folder, progress, partial(setattr, download, "note"))
+                earlier = download.meter.completed
+
+    def _check_name(self, download: Download, offer: Offer) -> None:
+        model = self._library.models.get(download.name)
+        if model is None or download.order.adapter or not offer.files:
+            return
+        for_npu = any(file.name.lower().endswith(".rkllm") for file in offer.files)
+        if any(not f.problem and (f.findings.format == "rkllm") == for_npu for f in model.files):
+            raise name_taken(model.name, "another model")
+
+    def _check_purpose(self, download: Download, findings: Findings) -> None:
+        if findings.kind == "projector":
+            raise BadModelError("This is a vision projector. Add the model that it belongs to.")
+        if not download.order.adapter:
+            if findings.kind == "adapter":
+                raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
+        elif findings.kind != "adapter":
+            raise InvalidRequestError(
+                "This is a whole model, not an adapter. Use `rockling import`."
+            )
+        else:
+            base = self._library.resolve(download.name).main_file.findings
+            if findings.architecture != base.architecture:
+                raise BadModelError(
+                    f"The adapter is for a {findings.architecture} model, and {download.name} is "
+                    f"{base.architecture}. Use one that was trained on the same base model."
+                )
+
+
+class _FileProgress:
+    def __init__(self, download: Download, earlier: int) -> None:
+        self._download = download
+        self._earlier = earlier
+        self._report = download.meter.skip_to  # The first figure is what was on disk already.
+
+    def __call__(self, held: int) -> None:
+        self._report(self._earlier + held)
+        self._report = self._download.meter.update
+        self._download.note = None

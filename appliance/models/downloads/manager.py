@@ -1,0 +1,223 @@
+"""The list of downloads: adding to it, pausing, resuming, cancelling, and surviving restarts."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from weakref import WeakValueDictionary
+
+from sqlmodel import Session, col, delete, select
+
+from appliance.errors import (
+    ConflictError,
+    DiskFullError,
+    Failure,
+    InvalidRequestError,
+    NotFoundError,
+    RocklingError,
+    SourceError,
+    storage_error,
+)
+from appliance.models.downloads.download import Download, Order, State
+from appliance.models.downloads.installer import Installer
+from appliance.models.downloads.orders import Wish, is_installed
+from appliance.models.downloads.staging import Staging
+from appliance.models.library import Library
+from appliance.models.sources.offer import Machine
+from appliance.store.database import Database
+from appliance.store.tables import DownloadRow
+
+log = logging.getLogger(__name__)
+
+_HISTORY = 50
+_SECONDS_TO_BEGIN_SENDING = 60
+
+Upload = asyncio.Future[AsyncIterator[bytes]]
+
+
+class Downloads:
+    def __init__(self, database: Database, library: Library, machine: Callable[[], Machine]):
+        self.all: dict[str, Download] = {}  # The oldest comes first.
+        self._database = database
+        self._library = library
+        self._staging = Staging(library.folder)
+        self._installer = Installer(library, self._staging, machine, self._record)
+        self._uploads: dict[str, Upload] = {}
+        # Downloads of one source take turns, so that the later ones find it installed.
+        self._sources: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def start(self) -> None:
+        statement = select(DownloadRow).order_by(col(DownloadRow.added))
+        rows = await self._database.run(lambda session: session.exec(statement).all())
+        self.all = {row.id: Download.of(row) for row in rows}
+        for download in self.all.values():
+            if download.under_way and download.is_import:
+                await self._fail(download, ConflictError("Rockling stopped. Import it again."))
+            held = await asyncio.to_thread(self._staging.held, download.id)
+            download.meter.skip_to((download.total or 0) if download.state == "done" else held)
+            if download.under_way:
+                self._launch(download)
+        resumable = {d.id for d in self.all.values() if d.state not in ("done", "cancelled")}
+        await asyncio.to_thread(self._staging.clear_all_but, resumable)
+
+    async def close(self) -> None:
+        """Their rows stay as they are, so the next start carries on."""
+        await asyncio.gather(*map(self._halt, self.all.values()))
+
+    def get(self, download_id: str) -> Download:
+        if download := self.all.get(download_id.strip().lower()):
+            return download
+        raise NotFoundError(f"There is no download {download_id[:40]!r}. See `rockling downloads`.")
+
+    async def add(self, wish: Wish) -> Download:
+        download = Download(secrets.token_hex(4), wish.name, wish.order, offer=wish.offer)
+        if is_installed(self._library, wish.name, wish.order):
+            download.state = "done"
+            return download
+        if same := self._unfinished(wish.name, wish.order):
+            self.resume(same)
+            return same
+        self.all[download.id] = download
+        self._launch(download)
+        return download
+
+    async def send(self, download: Download, content: AsyncIterator[bytes]) -> None:
+        """Hand an import its bytes, and wait until it needs no more."""
+        upload = self._uploads.pop(download.id, None)
+        if upload is None or upload.done() or download.task is None:
+            raise download.failure.error() if download.failure else _cannot("receive", download)
+        sent = asyncio.get_running_loop().create_future()
+
+        async def until_the_end() -> AsyncIterator[bytes]:
+            async for chunk in content:
+                if chunk:
+                    yield chunk
+            sent.set_result(None)
+
+        upload.set_result(until_the_end())
+        await asyncio.wait([sent, download.task], return_when=asyncio.FIRST_COMPLETED)
+        if download.failure:
+            raise download.failure.error()
+
+    async def pause(self, download: Download) -> None:
+        if download.is_import:
+            raise ConflictError("An import cannot be paused. Cancel it, and import again later.")
+        await self._halt(download)
+        if not download.under_way and download.state != "paused":
+            raise _cannot("pause", download)
+        await self._record(download, "paused")
+
+    def resume(self, download: Download) -> None:
+        if download.under_way:
+            return
+        if download.is_import or download.state not in ("paused", "failed"):
+            raise _cannot("resume", download)
+        self._launch(download)
+
+    async def cancel(self, download: Download) -> None:
+        await self._halt(download)
+        if download.state == "done":
+            raise _cannot("cancel", download)
+        await asyncio.to_thread(self._staging.clear, download.id)
+        download.failure = None
+        await self._record(download, "cancelled")
+
+    def _unfinished(self, name: str, order: Order) -> Download | None:
+        for other in reversed(self.all.values()):
+            same = (other.name, other.order.key) == (name, order.key)
+            if same and not other.is_import and other.state not in ("done", "cancelled"):
+                other.order = order  # The credentials in a URL may be fresher.
+                return other
+        return None
+
+    def _launch(self, download: Download) -> None:
+        download.state, download.failure = "queued", None
+        if download.is_import:
+            self._uploads[download.id] = asyncio.get_running_loop().create_future()
+        download.task = asyncio.create_task(self._run(download, self._uploads.get(download.id)))
+
+    async def _halt(self, download: Download) -> None:
+        if download.task:
+            download.task.cancel()
+            await asyncio.wait([download.task])
+
+    async def _run(self, download: Download, upload: Upload | None) -> None:
+        try:
+            await self._record(download, "queued")
+            if upload:
+                await self._installer.make_room(download)
+                await self._installer.receive(download, await _once_sending(upload))
+                await self._finish(download)
+            else:
+                async with self._sources.setdefault(download.order.key, asyncio.Lock()):
+                    await self._installer.pull(download)
+                    await self._finish(download)
+        except RocklingError as error:
+            await _to_the_end(self._fail(download, error))
+        except OSError as error:
+            await _to_the_end(self._fail(download, storage_error(error)))
+        except Exception:
+            log.exception("Download %s met a bug", download.id)
+            await self._fail(download, RocklingError("Rockling met a bug; its log has details."))
+        finally:
+            self._uploads.pop(download.id, None)
+
+    async def _finish(self, download: Download) -> None:
+        file = await self._installer.prepare(download)
+
+        async def install() -> None:
+            settings = {"engine": download.order.engine} if download.order.engine else {}
+            await self._library.install(self._staging.folder(download.id), file, settings)
+            await self._record(download, "done")
+
+        await _to_the_end(install())
+
+    async def _fail(self, download: Download, error: RocklingError) -> None:
+        """What a bad network or a full disk interrupted is kept, for the next try."""
+        if download.is_import or not isinstance(error, SourceError | DiskFullError):
+            await asyncio.to_thread(self._staging.clear, download.id)
+        if not await asyncio.to_thread(self._staging.held, download.id):
+            download.offer = download.offer if download.is_import else None
+        download.failure = Failure.of(error)
+        await self._record(download, "failed")
+
+    async def _record(self, download: Download, state: State) -> None:
+        download.state, download.note = state, None
+        ended = [d.id for d in self.all.values() if d.state in ("done", "failed", "cancelled")]
+        forgotten = [old for old in ended[:-_HISTORY] if old != download.id]
+        for old in forgotten:
+            del self.all[old]
+        row = download.row()
+
+        def write(session: Session) -> None:
+            session.merge(row)
+            session.exec(delete(DownloadRow).where(col(DownloadRow.id).in_(forgotten)))
+
+        try:
+            await self._database.run(write)
+        except RocklingError as error:  # Cancelling has to work on a full disk above all.
+            log.warning("Cannot record download %s as %s: %s", download.id, state, error.message)
+        if not download.under_way:
+            log.info("download id=%s model=%s state=%s", download.id, download.name, state)
+
+
+async def _once_sending(upload: Upload) -> AsyncIterator[bytes]:
+    try:
+        return await asyncio.wait_for(upload, _SECONDS_TO_BEGIN_SENDING)
+    except TimeoutError:
+        raise InvalidRequestError("The import's files never arrived. Import again.") from None
+
+
+async def _to_the_end(work: Awaitable[None]) -> None:
+    """Finish `work` even if a pause or a cancel comes meanwhile, which then finds it ended."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            continue
+    task.result()
+
+
+def _cannot(action: str, download: Download) -> ConflictError:
+    return ConflictError(f"Download {download.id} cannot {action}: its state is {download.state}.")

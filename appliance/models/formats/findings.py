@@ -1,0 +1,32 @@
+"""What inspecting a file found. Stored, so that nothing has to open the file again."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["chat", "completion", "embedding", "adapter", "projector"]
+
+
+class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    format: str
+    # Why the file cannot be used, and what to do about it.
+    problem: str | None = None
+    kind: Kind | None = None
+    architecture: str | None = None
+    quant: str | None = None
+    parameters: int | None = None
+    context_limit: int | None = None
+
+    # The sizes that memory use depends on, in numbers held.
+    kv_per_token: int = 0
+    state_per_sequence: int = 0
+    activations_per_token: int = 0
+    heads: int = 0
+    vocabulary: int = 0
+
+    template: str | None = None
+    bos: str = ""
+    eos: str = ""
+    control_tokens: tuple[str, ...] = ()
+    # In characters. It tells that a text cannot fit without tokenising it.
+    longest_token: int = 256

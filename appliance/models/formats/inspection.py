@@ -1,0 +1,159 @@
+"""From a file to its findings. Runs in a child process, since model files are untrusted."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from appliance.errors import BadModelError
+from appliance.models.formats.findings import Findings, Kind
+from appliance.models.formats.gguf_header import (
+    Header,
+    MalformedError,
+    TruncatedError,
+    read_header,
+)
+from appliance.models.formats.sniffing import explain, parts_of, sniff
+from appliance.models.quants import quant_name
+from appliance.units import MB, format_size
+
+_AGAIN = "Copy or download it again."
+_UNKNOWN, _CONTROL = 2, 3
+# llama.cpp treats tokens of these shapes as control tokens even where the file does not.
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>|<(eos|EOT|turn\|)>")
+
+
+def inspect(path: Path) -> Findings:
+    format_name = "unknown"
+    try:
+        format_name = sniff(path)
+        if format_name == "gguf":
+            return _gguf(path)
+        if format_name == "rkllm":
+            return _rkllm(path)
+        problem = explain(path, format_name)
+    except BadModelError as error:
+        problem = error.message
+    except OSError as error:
+        problem = f"{path.name} cannot be read: {error.strerror}. Let the daemon's user read it."
+    return Findings(format=format_name, problem=problem)
+
+
+def _rkllm(path: Path) -> Findings:
+    # Its metadata is obfuscated, so only the NPU runtime can say more.
+    if path.stat().st_size < MB:
+        raise BadModelError(f"{path.name} is truncated: too small for an RKLLM model. {_AGAIN}")
+    return Findings(format="rkllm", kind="chat")
+
+
+def _whole_header(path: Path) -> Header:
+    if not path.exists():
+        raise BadModelError(f"The model is split, and {path.name} is missing. Add all its parts.")
+    if (found := sniff(path)) != "gguf":
+        raise BadModelError(explain(path, found if found != "rkllm" else "unknown"))
+    try:
+        header = read_header(path)
+    except TruncatedError:
+        raise BadModelError(f"{path.name} is truncated within its header. {_AGAIN}") from None
+    except MalformedError as error:
+        raise BadModelError(f"{path.name} is a damaged GGUF file: {error}. {_AGAIN}") from None
+    if (lacking := header.length - path.stat().st_size) > 0:
+        raise BadModelError(f"{path.name} is truncated: {format_size(lacking)} short. {_AGAIN}")
+    return header
+
+
+class _Metadata:
+    """Typed access to values that may be of any type."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+        self.architecture = self.text("general.architecture")[:64]
+
+    def text(self, key: str) -> str:
+        value = self.values.get(key)
+        return value if isinstance(value, str) else ""
+
+    def items(self, key: str, kind: type) -> list[Any]:
+        value = self.values.get(key, [])
+        listed = value if isinstance(value, list) else [value]
+        return listed if all(type(item) is kind for item in listed) else []
+
+    def sizes(self, key: str) -> list[int]:
+        """One number, or one for each layer."""
+        return [n for n in self.items(f"{self.architecture}.{key}", int) if 0 <= n < 2**24]
+
+    def size(self, key: str) -> int:
+        return max(self.sizes(key), default=0)
+
+
+def _gguf(path: Path) -> Findings:
+    headers = [_whole_header(part) for part in parts_of(path)]
+    data = _Metadata(headers[0].metadata)
+    parameters = sum(header.parameters for header in headers)
+    if not parameters:
+        raise BadModelError(f"{path.name} holds no weights. Pull the model's own GGUF file.")
+    if max(data.items("split.count", int), default=0) > len(headers):
+        raise BadModelError(
+            f"{path.name} is one part of a split model. "
+            "Add all parts under their own names, such as model-00001-of-00003.gguf."
+        )
+    tokens: list[str] = data.items("tokenizer.ggml.tokens", str)
+    kinds = data.items("tokenizer.ggml.token_type", int)
+    bos, eos = (_token(data, tokens, name) for name in ("bos", "eos"))
+    controls = {t for t, kind in zip(tokens, kinds, strict=False) if kind in (_UNKNOWN, _CONTROL)}
+    controls |= {bos, eos, *filter(_LOOKS_LIKE_CONTROL.fullmatch, tokens)}
+    template = data.text("tokenizer.chat_template") or None
+    return Findings(
+        format="gguf",
+        kind=_kind(data, is_chat=bool(template) or "<|im_start|>" in controls),
+        architecture=data.architecture,
+        quant=next(map(quant_name, data.items("general.file_type", int)), None),
+        parameters=parameters,
+        context_limit=data.size("context_length") or None,
+        kv_per_token=_kv_per_token(data),
+        state_per_sequence=_state_per_sequence(data),
+        activations_per_token=4
+        * (data.size("embedding_length") + data.size("feed_forward_length")),
+        heads=data.size("attention.head_count"),
+        vocabulary=len(tokens),
+        template=template,
+        bos=bos,
+        eos=eos,
+        control_tokens=tuple(sorted(controls - {""})),
+        longest_token=max(map(len, tokens), default=1),
+    )
+
+
+def _token(data: _Metadata, tokens: list[str], name: str) -> str:
+    ids = data.items(f"tokenizer.ggml.{name}_token_id", int)
+    return next((tokens[index] for index in ids if 0 <= index < len(tokens)), "")
+
+
+def _kind(data: _Metadata, *, is_chat: bool) -> Kind:
+    if data.text("general.type") == "adapter":
+        return "adapter"
+    if data.architecture == "clip":
+        return "projector"
+    if data.size("pooling_type") or "bert" in data.architecture:
+        return "embedding"
+    return "chat" if is_chat else "completion"
+
+
+def _kv_per_token(data: _Metadata) -> int:
+    heads = data.size("attention.head_count")
+    if not heads:
+        return 0
+    per_layer = data.sizes("attention.head_count_kv") or [heads]
+    layers = data.size("block_count") // (data.size("full_attention_interval") or 1)
+    kv_heads = sum(per_layer) if len(per_layer) > 1 else per_layer[0] * layers
+    usual = data.size("embedding_length") // heads
+    widths = (data.size(f"attention.{side}_length") or usual for side in ("key", "value"))
+    return min(kv_heads * sum(widths), 2**48)
+
+
+def _state_per_sequence(data: _Metadata) -> int:
+    """What a recurrent model keeps in place of a KV cache."""
+    mamba = data.size("ssm.inner_size") * (
+        data.size("ssm.state_size") + data.size("ssm.conv_kernel")
+    )
+    rwkv = data.size("embedding_length") * data.size("wkv.head_size")
+    return min(data.size("block_count") * (mamba + rwkv), 2**48)

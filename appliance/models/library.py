@@ -1,0 +1,197 @@
+"""The installed models: one resolver for every route, and every change that the owner can make."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from sqlmodel import Session, col, delete, update
+
+from appliance.engines.registry import check_engine
+from appliance.errors import (
+    InvalidRequestError,
+    ModelNotFoundError,
+    NotFoundError,
+    RocklingError,
+    storage_error,
+)
+from appliance.models import disk, records
+from appliance.models.model import Model, ModelFile
+from appliance.models.names import DEFAULT, check_name, name_from, normalise
+from appliance.models.sources.address import parse_source
+from appliance.settings.declarations import apply_changes, setting_name
+from appliance.settings.model import GROUPS, ModelSettings
+from appliance.store.database import Database
+from appliance.store.tables import AliasRow, FileRow, ModelRow
+
+_MOST_NAMES_IN_AN_ERROR = 30
+
+
+class Library:
+    """Reads come from memory, so they answer at once whatever the disk is doing."""
+
+    def __init__(self, database: Database, folder: Path) -> None:
+        self.folder = folder
+        self.models: dict[str, Model] = {}
+        # Held while the folder and the database disagree.
+        self.folder_lock = asyncio.Lock()
+        self.on_change: Callable[[], None] = lambda: None
+        self._database = database
+
+    @property
+    def active(self) -> Model | None:
+        """The owner's choice, or else the first chat model."""
+        candidates = [
+            model
+            for model in self.models.values()
+            if model.chosen or (model.main_file.findings.kind == "chat" and not model.problem)
+        ]
+        return min(candidates, key=lambda model: (not model.chosen, model.added), default=None)
+
+    def listed(self) -> list[Model]:
+        """The active model comes first, because apps preselect the first."""
+        active = self.active
+        return sorted(self.models.values(), key=lambda model: model is not active)
+
+    def usable_names(self) -> list[tuple[str, Model]]:
+        """Every name that an app can ask for."""
+        return [
+            (name, model)
+            for model in self.listed()
+            if not model.problem
+            for name in (model.name, *model.aliases, *(f"{model.name}+{a}" for a in model.adapters))
+        ]
+
+    def find(self, name: str) -> Model | None:
+        """By name, by alias, as `default`, or by the source that it was pulled from."""
+        key = normalise(name)
+        if key == DEFAULT:
+            return self.active
+        if key in self.models:
+            return self.models[key]
+        if aliased := next((m for m in self.models.values() if key in m.aliases), None):
+            return aliased
+        with suppress(RocklingError):
+            return next((model for model, _ in self.pulled_from(parse_source(name).key)), None)
+        return None
+
+    def resolve(self, name: str) -> Model:
+        if model := self.find(name):
+            return model
+        if not self.models:
+            remedy = "None is installed: `rockling catalogue` suggests one for `rockling pull`."
+        else:
+            names = [model.name for model in self.listed()]
+            more = ", ..." if len(names) > _MOST_NAMES_IN_AN_ERROR else ""
+            remedy = f"Installed: {', '.join(names[:_MOST_NAMES_IN_AN_ERROR])}{more}."
+            if normalise(name) == DEFAULT:
+                remedy += " Make one the default with: rockling use NAME"
+        raise ModelNotFoundError(f"There is no model {name[:128]!r}. {remedy}", param="model")
+
+    def pulled_from(self, source: str) -> list[tuple[Model, ModelFile]]:
+        files = ((model, file) for model in self.models.values() for file in model.files)
+        return [(model, file) for model, file in files if file.source == source]
+
+    async def change(self, work: Callable[[Session], object] = lambda _: None) -> None:
+        """Run `work` as one transaction, then read the library again."""
+
+        def write_and_read(session: Session) -> dict[str, Model]:
+            work(session)
+            return records.read_models(session, self.folder)
+
+        async def commit() -> None:
+            self.models = await self._database.run(write_and_read)
+            self.on_change()
+
+        await asyncio.shield(commit())  # The thread cannot be cancelled, so memory has to follow.
+
+    async def activate(self, model: Model) -> None:
+        statement = update(ModelRow).values(active=col(ModelRow.name) == model.name)
+        await self.change(lambda session: session.exec(statement))
+
+    async def change_settings(self, model: Model, changes: Mapping[str, object]) -> None:
+        def write(session: Session) -> None:
+            row = records.model_row(session, model.name)
+            row.settings = apply_changes(GROUPS, row.settings, changes)
+            settings = ModelSettings.of(row.settings)
+            check_engine(settings.residency.engine)
+            limits = [file.findings.context_limit or 2**31 for file in model.files]
+            context = settings.loading.context
+            if context > max(limits) and context != model.settings.loading.context:
+                raise InvalidRequestError(
+                    f"{model.name} was trained for {max(limits)} tokens, so `context` cannot be "
+                    f"{context}. Use that many or fewer.",
+                    param="context",
+                )
+            if "engine" in map(setting_name, changes):
+                row.working_engine = None
+
+        await self.change(write)
+
+    async def remember_engine(self, model: Model, engine: str) -> None:
+        statement = update(ModelRow).where(col(ModelRow.name) == model.name)
+        await self.change(lambda session: session.exec(statement.values(working_engine=engine)))
+
+    async def add_alias(self, alias: str, model: Model) -> None:
+        name = check_name(alias)
+
+        def write(session: Session) -> None:
+            if session.get(ModelRow, name):
+                raise records.name_taken(name, "a model")
+            session.merge(AliasRow(name=name, model=model.name))
+
+        await self.change(write)
+
+    async def remove_alias(self, alias: str) -> None:
+        name = normalise(alias)
+        if not any(name in model.aliases for model in self.models.values()):
+            raise NotFoundError(f"There is no alias {alias[:128]!r}. See `rockling list`.")
+        statement = delete(AliasRow).where(col(AliasRow.name) == name)
+        await self.change(lambda session: session.exec(statement))
+
+    async def install(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
+        """Move a finished folder in and record `file`, whose paths start there. All or nothing."""
+        async with self.folder_lock:
+            target = await asyncio.to_thread(self._vacant_folder, name_from(file.model))
+            file.path = f"{target.name}/{file.path}"
+            file.companions = [f"{target.name}/{name}" for name in file.companions]
+
+            def write(session: Session) -> None:
+                model = records.add_file(session, file)
+                model.settings = {**model.settings, **settings}
+                staged.rename(target)
+                disk.sync(self.folder)
+
+            try:
+                await self.change(write)
+            except (RocklingError, OSError):
+                with suppress(OSError):
+                    await asyncio.to_thread(target.rename, staged)
+                raise
+
+    async def remove(self, model: Model) -> None:
+        statement = delete(ModelRow).where(col(ModelRow.name) == model.name)
+        await self._delete([*model.files, *model.adapters.values()], lambda s: s.exec(statement))
+
+    async def remove_adapter(self, model: Model, name: str) -> None:
+        adapter = model.adapter(normalise(name))
+        statement = delete(FileRow).where(col(FileRow.path) == self.relative(adapter.path))
+        await self._delete([adapter], lambda session: session.exec(statement))
+
+    def relative(self, path: Path) -> str:
+        return str(path).removeprefix(f"{self.folder}/")
+
+    async def _delete(self, files: list[ModelFile], forget: Callable[[Session], object]) -> None:
+        # Files go first: on a full disk, that is what makes room to record it.
+        paths = [path for file in files for path in file.all_paths]
+        async with self.folder_lock:
+            try:
+                await asyncio.to_thread(disk.remove, paths, self.folder)
+            except OSError as error:
+                raise storage_error(error) from None
+            await self.change(forget)
+
+    def _vacant_folder(self, name: str) -> Path:
+        with suppress(OSError):  # An empty one is left when the owner deletes a model's file.
+            (self.folder / name).rmdir()
+        return disk.unused_path(self.folder, name)

@@ -1,0 +1,85 @@
+"""The library's queries and changes, each within one transaction."""
+
+from collections import defaultdict
+from itertools import count
+from pathlib import Path
+
+from sqlmodel import Session, select
+
+from appliance.errors import ConflictError, ModelNotFoundError
+from appliance.models.model import Model
+from appliance.store.tables import AliasRow, FileRow, ModelRow
+
+
+def read_models(session: Session, folder: Path) -> dict[str, Model]:
+    files, aliases = defaultdict(list), defaultdict(list)
+    for file in session.exec(select(FileRow).order_by(FileRow.path)):
+        files[file.model].append(file)
+    for alias in session.exec(select(AliasRow).order_by(AliasRow.name)):
+        aliases[alias.model].append(alias.name)
+    rows = session.exec(select(ModelRow).order_by(ModelRow.name))
+    return {row.name: Model.of(row, files[row.name], aliases[row.name], folder) for row in rows}
+
+
+def model_row(session: Session, name: str) -> ModelRow:
+    row = session.get(ModelRow, name)
+    if row is None:
+        raise ModelNotFoundError(f"{name} has just been removed. See `rockling list`.")
+    return row
+
+
+def name_taken(name: str, what: str) -> ConflictError:
+    return ConflictError(
+        f"The name {name} belongs to {what}. Choose another name, or remove that first.",
+        param="name",
+    )
+
+
+def add_file(session: Session, file: FileRow) -> ModelRow:
+    """Put `file` into the model that it names, in place of one that is missing."""
+    if session.get(AliasRow, file.model):
+        raise name_taken(file.model, "an alias")
+    if file.adapter:
+        model = model_row(session, file.model)
+    else:
+        model = session.get(ModelRow, file.model) or ModelRow(name=file.model)
+        model.working_engine = None
+    for rival in _rivals(session, file):
+        if not _replaceable(rival):
+            raise name_taken(file.adapter or file.model, "a different file")
+        session.delete(rival)
+    session.add(model)
+    session.flush()
+    session.add(file)
+    session.flush()
+    return model
+
+
+def add_found_file(session: Session, file: FileRow) -> None:
+    """Add a file that the owner copied in, numbering its name if that is taken."""
+    wanted = file.model
+    for number in count(2):
+        in_use = any(not rival.missing or _problem(file) for rival in _rivals(session, file))
+        if not in_use and not session.get(AliasRow, file.model):
+            break
+        file.model = f"{wanted}-{number}"
+    add_file(session, file)
+
+
+def _rivals(session: Session, file: FileRow) -> list[FileRow]:
+    """The files that cannot share a model with `file`."""
+    siblings = session.exec(select(FileRow).where(FileRow.model == file.model))
+    return [
+        other
+        for other in siblings
+        if other.adapter == file.adapter
+        and (other.findings["format"] == file.findings["format"] or _problem(other))
+    ]
+
+
+def _replaceable(file: FileRow) -> bool:
+    return file.missing or _problem(file)
+
+
+def _problem(file: FileRow) -> bool:
+    return bool(file.findings.get("problem"))

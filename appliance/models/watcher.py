@@ -1,0 +1,97 @@
+"""Keeping the library true to the models folder, where the owner may add and remove files."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import msgspec
+from sqlmodel import Session
+
+from appliance.errors import RocklingError
+from appliance.models import disk, records, workshop
+from appliance.models.formats.findings import Findings
+from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, stem_of
+from appliance.models.library import Library
+from appliance.models.names import name_from
+from appliance.store.tables import FileRow
+
+log = logging.getLogger(__name__)
+
+
+class FolderWatcher:
+    """Polls, since inotify misses network shares and disks that are mounted late."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._last_survey: dict[str, disk.Footprint] = {}
+        self._not_models: dict[str, disk.Footprint] = {}
+        self._in_step = False
+
+    async def look(self) -> None:
+        library = self._library
+        async with library.folder_lock:
+            survey = await asyncio.to_thread(disk.survey, library.folder)
+            if self._in_step and survey == self._last_survey:
+                return
+            steady = dict(survey.items() & self._last_survey.items())
+            self._last_survey, self._in_step = survey, False
+            try:
+                await self._catch_up(survey, steady)
+            except RocklingError as error:
+                log.warning("Cannot record a change in the models folder: %s", error.message)
+            else:
+                self._in_step = steady == survey
+
+    async def _catch_up(
+        self, survey: dict[str, disk.Footprint], steady: dict[str, disk.Footprint]
+    ) -> None:
+        """Only files that are `steady`, having stopped growing, are opened."""
+        library = self._library
+        known = {
+            library.relative(file.path): file
+            for model in library.models.values()
+            for file in (*model.files, *model.adapters.values())
+        }
+        companions = {library.relative(p) for file in known.values() for p in file.companions}
+        flipped = {path for path, file in known.items() if file.missing == (path in survey)}
+        changed = [
+            path
+            for path, mark in sorted(steady.items())
+            if path not in companions
+            and self._not_models.get(path) != mark
+            and (path not in known or known[path].stamp != mark.stamp)
+        ]
+        inspected = await workshop.inspect([library.folder / path for path in changed])
+        found = {}
+        for path, findings in zip(changed, inspected, strict=True):
+            if path in known or _is_meant_as_a_model(path, findings):
+                found[path] = findings
+            else:
+                self._not_models[path] = steady[path]
+
+        def write(session: Session) -> None:
+            for path in flipped:
+                session.get_one(FileRow, path).missing = path not in survey
+            for path, findings in found.items():
+                _record(session, path, steady[path], findings)
+
+        if flipped or found:
+            await library.change(write)
+
+
+def _is_meant_as_a_model(path: str, findings: Findings) -> bool:
+    """A broken model is listed with its problem. A README, or a model's accessory, is not."""
+    if findings.kind in ("adapter", "projector"):
+        log.info("%r is a model's %s, so it is not listed by itself", path, findings.kind)
+        return False
+    return findings.format in WEIGHT_FORMATS or path.lower().endswith(MODEL_SUFFIXES)
+
+
+def _record(session: Session, path: str, mark: disk.Footprint, findings: Findings) -> None:
+    facts = {**mark._asdict(), "findings": msgspec.to_builtins(findings)}
+    if row := session.get(FileRow, path):
+        row.sqlmodel_update(facts)
+        return
+    stem = stem_of(Path(path))
+    name = (Path(path).parent.name or stem) if stem.lower() == "model" else stem
+    records.add_found_file(session, FileRow(path=path, model=name_from(name), **facts))

@@ -1,0 +1,92 @@
+"""Carries out the scheduler's decisions with real processes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from appliance.board.memory import memory, private_memory
+from appliance.errors import RocklingError, UnavailableError
+from appliance.serving.scheduler import Resident, Scheduler, Ticket
+from appliance.serving.worker import Worker
+from appliance.store.config import Configuration
+from appliance.units import MB
+
+log = logging.getLogger(__name__)
+
+# Left to the machine's other services, to grow into.
+_RESERVE = 200 * MB
+
+
+class Pool:
+    def __init__(self, config: Configuration) -> None:
+        self.scheduler = Scheduler(self, time.monotonic)
+        self.workers: dict[Resident, Worker] = {}
+        self._config = config
+        self._tasks: dict[Resident, asyncio.Task[None]] = {}
+        self._answers: dict[Ticket, asyncio.Future[Worker | RocklingError]] = {}
+
+    @asynccontextmanager
+    async def lease(self, ticket: Ticket) -> AsyncIterator[Worker]:
+        """A worker with the ticket's model, which stays loaded until the block ends."""
+        answer = self._answers[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            self.scheduler.submit(ticket, self._config.current.max_waiting)
+            if isinstance(worker := await answer, RocklingError):
+                raise worker
+            yield worker
+        finally:
+            del self._answers[ticket]
+            self.scheduler.release(ticket)
+
+    async def unload(self, model: str) -> None:
+        """Returns when the memory is free, or at once if replies have to finish first."""
+        resident = self.scheduler.residents.get(model)
+        self.scheduler.retire(model)
+        if resident and resident.state == "stopping":
+            await asyncio.wait([self._tasks[resident]])
+
+    def tend(self) -> None:
+        limit = self._config.current.stall_seconds
+        for worker in self.workers.values():
+            if worker.silence > limit:
+                worker.die(f"was silent for over {limit} s (`stall_seconds`) and was killed")
+        self.scheduler.settle()
+
+    async def close(self) -> None:
+        for resident in self.workers:
+            resident.state = "stopping"
+            self.stop(resident)
+        await asyncio.gather(*self._tasks.values())
+
+    def budget(self) -> int:
+        ours = sum(private_memory(worker.pid) for worker in self.workers.values() if worker.pid)
+        budget = memory().available + ours - _RESERVE
+        return min(budget, self._config.current.memory_limit_mb * MB or budget)
+
+    def start(self, resident: Resident) -> None:
+        self.workers[resident] = Worker(resident.plan)
+        self._tasks[resident] = asyncio.create_task(self._supervise(resident))
+
+    def stop(self, resident: Resident) -> None:
+        self.workers[resident].kill(UnavailableError(f"{resident.plan.model} was unloaded."))
+
+    def grant(self, ticket: Ticket, resident: Resident) -> None:
+        self._answer(ticket, self.workers[resident])
+
+    def refuse(self, ticket: Ticket, error: RocklingError) -> None:
+        self._answer(ticket, error)
+
+    def _answer(self, ticket: Ticket, answer: Worker | RocklingError) -> None:
+        if not self._answers[ticket].cancelled():
+            self._answers[ticket].set_result(answer)
+
+    async def _supervise(self, resident: Resident) -> None:
+        plan = resident.plan
+        log.info("Loading %s on %s", plan.model, plan.engine)
+        death = await self.workers[resident].run(partial(self.scheduler.loaded, resident))
+        log.log(logging.INFO if resident.state == "stopping" else logging.ERROR, "%s", death)
+        del self.workers[resident], self._tasks[resident]
+        self.scheduler.exited(resident, death)

@@ -1,0 +1,95 @@
+"""A worker's reports on one request, turned into its events and its usage."""
+
+from collections.abc import AsyncIterator, Iterator
+
+from appliance.chat.decoding import Decoder
+from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Sampled, Started
+from appliance.events import Event, Finish, FinishReason, Text
+from appliance.request import Request
+from appliance.serving.activity import Record
+from appliance.serving.worker import Jobs
+from appliance.settings.model import Replying
+
+
+class Reply:
+    def __init__(self, request: Request, settings: Replying, jobs: Jobs, record: Record) -> None:
+        self.usage = record.usage
+        self._request = request
+        self._jobs = jobs
+        self._record = record
+        self._unaccepted = len(jobs.ids)
+        self._events: list[Event] = []
+        self._decoders = {
+            choice: Decoder(choice, settings, skip_special_tokens=request.skip_special_tokens)
+            for choice in range(len(jobs.ids))
+        }
+
+    @property
+    def complete(self) -> bool:
+        return not self._decoders
+
+    async def accepted(self) -> None:
+        """Wait until the worker has taken every prompt, so that a refusal precedes any stream."""
+        while self._unaccepted:
+            await self._receive()
+
+    async def __aiter__(self) -> AsyncIterator[list[Event]]:
+        """Events in the worker's time slices."""
+        while self._events or self._decoders:
+            if not self._events:
+                await self._receive()
+            events, self._events = joined(self._events), []
+            if events:
+                yield events
+
+    async def _receive(self) -> None:
+        for report in await self._jobs.receive():
+            choice = report.job - self._jobs.ids[0]
+            if choice in self._decoders:  # Or a stop string has ended it, and the worker ran on.
+                self._events += self._handle(choice, report)
+
+    def _handle(self, choice: int, report: Report) -> Iterator[Event]:
+        request, record = self._request, self._record
+        counts_prompt = choice % request.n == 0  # A prompt counts once, however many choices.
+        match report:
+            case Accepted(_, prompt_tokens):
+                self._unaccepted -= 1
+                self.usage.prompt_tokens += prompt_tokens if counts_prompt else 0
+            case Started(_, cached_tokens):
+                record.started = record.started or record.age
+                self.usage.cached_tokens += cached_tokens if counts_prompt else 0
+            case Echoed(_, text, tokens):
+                prompt = request.prompts[choice // request.n]
+                yield Text(choice, prompt if isinstance(prompt, str) else text, tokens)
+            case Sampled(_, token):
+                self._count_token()
+                yield self._decoders[choice].feed(token)
+                if self._decoders[choice].stopped:
+                    self._jobs.cancel(report.job)
+                    yield from self._finish(choice, "stop")
+            case Finished(_, reason):
+                if reason == "stop":  # The model wrote its end token.
+                    self._count_token()
+                yield from self._finish(choice, reason)
+
+    def _count_token(self) -> None:
+        self._record.first_token = self._record.first_token or self._record.age
+        self.usage.completion_tokens += 1
+
+    def _finish(self, choice: int, reason: FinishReason) -> Iterator[Event]:
+        self._record.outcome = reason
+        yield self._decoders.pop(choice).finish()
+        yield Finish(choice, reason)
+
+
+def joined(events: list[Event]) -> list[Event]:
+    """Each choice's text as one event, and then the finishes."""
+    texts: dict[int, list[Text]] = {}
+    for event in events:
+        if isinstance(event, Text) and (event.text or event.tokens):
+            texts.setdefault(event.choice, []).append(event)
+    whole = [
+        Text(choice, "".join(p.text for p in parts), [token for p in parts for token in p.tokens])
+        for choice, parts in texts.items()
+    ]
+    return [*whole, *(event for event in events if isinstance(event, Finish))]

@@ -1,0 +1,134 @@
+"""The daemon's side of one worker process: it starts it, routes its reports and watches it."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from appliance.children import Child, ChildGoneError, running_child
+from appliance.engines.protocol import Cancel, Failed, Job, LastReport, Loaded, Report
+from appliance.errors import RocklingError, WorkerDiedError
+from appliance.serving.plans import Plan
+
+_MODULE = "appliance.engines.worker"
+
+
+class Jobs:
+    """One request's jobs in a worker, and their reports in order."""
+
+    def __init__(
+        self, ids: list[int], send: Callable[[Job], None], cancel: Callable[[int], None]
+    ) -> None:
+        self.ids = ids
+        self.send = send
+        self.cancel = cancel
+        self._reports: list[Report] = []
+        self._death: RocklingError | None = None
+        self._news = asyncio.Event()
+
+    def put(self, report: Report) -> None:
+        self._reports.append(report)
+        self._news.set()
+
+    def end(self, death: RocklingError) -> None:
+        self._death = death
+        self._news.set()
+
+    async def receive(self) -> list[Report]:
+        """All that has arrived, so that a slow reader catches up in one go."""
+        while not self._reports:
+            if self._death:
+                raise self._death
+            self._news.clear()
+            await self._news.wait()
+        reports, self._reports = self._reports, []
+        for report in reports:
+            if isinstance(report, Failed):
+                raise report.failure.error()
+        return reports
+
+
+class Worker:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._child: Child[list[Report | Loaded]] | None = None
+        self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
+        self._ids = itertools.count(1)
+        self._loading = True
+        self._last_heard = time.monotonic()
+        self._death: RocklingError | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child else None
+
+    @property
+    def silence(self) -> float:
+        """For how long it has owed an answer without a sign of life."""
+        return time.monotonic() - self._last_heard if self._loading or self._routes else 0
+
+    async def run(self, on_loaded: Callable[[], None]) -> RocklingError:
+        """Returns why the process ended, once it is gone."""
+        try:
+            async with running_child(_MODULE, list[Report | Loaded], self.plan.model) as child:
+                self._child = child
+                child.send(self.plan.load)
+                while self._death is None:
+                    self._route(await child.receive(), on_loaded)
+        except ChildGoneError as gone:
+            self.die(str(gone))
+        except RocklingError as error:
+            self.kill(error)
+        assert self._death
+        return self._death
+
+    def die(self, how: str) -> None:
+        self.kill(
+            WorkerDiedError(
+                f"The process that runs {self.plan.model} {how}. The next request starts a new "
+                "one; if this happens again, lower the model's `context` or use another build."
+            )
+        )
+
+    def kill(self, reason: RocklingError) -> None:
+        self._death = self._death or reason
+        for jobs in self._routes.values():
+            jobs.end(self._death)
+        if self._child:
+            self._child.kill()
+
+    @contextmanager
+    def jobs(self, count: int) -> Iterator[Jobs]:
+        """Whatever is still running when the block ends is cancelled."""
+        if self._death:
+            raise self._death
+        assert self._child
+        if not self._routes:
+            self._last_heard = time.monotonic()
+        jobs = Jobs([next(self._ids) for _ in range(count)], self._child.send, self._cancel)
+        self._routes |= dict.fromkeys(jobs.ids, jobs)
+        try:
+            yield jobs
+        finally:
+            for job in jobs.ids:
+                self._cancel(job)
+
+    def _cancel(self, job: int) -> None:
+        if jobs := self._routes.pop(job, None):
+            jobs.send(Cancel(job))
+
+    def _route(self, reports: list[Report | Loaded], on_loaded: Callable[[], None]) -> None:
+        self._last_heard = time.monotonic()
+        for report in reports:
+            if isinstance(report, Loaded):
+                self._loading = False
+                on_loaded()
+            elif self._loading and isinstance(report, Failed):
+                error = report.failure.error()
+                advice = self.plan.file.load_advice
+                raise type(error)(f"{error.message} {advice}") if advice else error
+            elif jobs := self._routes.get(report.job):
+                jobs.put(report)
+                if isinstance(report, LastReport):
+                    del self._routes[report.job]

@@ -1,0 +1,44 @@
+"""The appliance's own settings."""
+
+import ipaddress
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class Config(Struct, frozen=True):
+    """The appliance: each applies at once."""
+
+    memory_limit_mb: Annotated[
+        int, Meta(ge=0, description="Memory for all loaded models. 0 is whatever is free.")
+    ] = 0
+    stall_seconds: Annotated[
+        int,
+        Meta(ge=1, le=86400, description="A busy worker that is silent for this long is killed."),
+    ] = 600
+    max_body_mb: Annotated[int, Meta(ge=1, le=1024, description="Size of a request body.")] = 32
+    max_json_depth: Annotated[
+        int, Meta(ge=8, le=512, description="Nesting of a request's JSON.")
+    ] = 64
+    max_choices: Annotated[int, Meta(ge=1, le=128, description="The largest `n`.")] = 8
+    max_waiting: Annotated[
+        int, Meta(ge=1, le=10000, description="Replies that may wait for their turn.")
+    ] = 128
+    allowed_hosts: Annotated[
+        tuple[str, ...], Meta(description="Public host names under which apps may reach Rockling.")
+    ] = ()
+    allowed_origins: Annotated[
+        tuple[str, ...],
+        Meta(description="Web pages that may call it, such as https://chat.example.org."),
+    ] = ()
+    trusted_proxies: Annotated[
+        tuple[str, ...],
+        Meta(description="Addresses or networks of proxies whose X-Forwarded-For is believed."),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        for proxy in self.trusted_proxies:
+            ipaddress.ip_network(proxy, strict=False)
+
+
+GROUPS = (Config,)

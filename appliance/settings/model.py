@@ -1,0 +1,167 @@
+"""A model's settings. The owner sees one flat list; each group goes to the part that needs it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from appliance.units import parse_duration
+
+DEFAULT_CONTEXT = 8192
+
+StopStrings = Annotated[tuple[Annotated[str, Meta(max_length=1000)], ...], Meta(max_length=64)]
+
+
+class Loading(Struct, frozen=True):
+    """Loading: a change reloads the model, once the replies under way have finished."""
+
+    context: Annotated[
+        int,
+        Meta(
+            ge=0,
+            le=2**21,
+            description="Tokens that one request may use, prompt and reply together. "
+            f"0 is the lesser of {DEFAULT_CONTEXT} and the model's limit.",
+        ),
+    ] = 0
+    threads: Annotated[
+        int, Meta(ge=0, le=256, description="Threads that compute. 0 is one for each big core.")
+    ] = 0
+    batch_size: Annotated[
+        int,
+        Meta(
+            ge=16,
+            le=4096,
+            description="Prompt tokens read in one step. Cancelling waits for the step to end.",
+        ),
+    ] = 128
+    parallel: Annotated[int, Meta(ge=1, le=16, description="Replies written at once.")] = 4
+    mmap: Annotated[bool, Meta(description="Map the file instead of reading it in.")] = True
+    mlock: Annotated[bool, Meta(description="Keep the weights from being paged out.")] = False
+    kv_type: Annotated[
+        Literal["f16", "q8_0", "q4_0"],
+        Meta(description="Precision of the KV cache. Smaller types save memory and cost speed."),
+    ] = "f16"
+    flash_attention: Annotated[
+        Literal["auto", "on", "off"], Meta(description="Flash attention; it reads prompts faster.")
+    ] = "auto"
+    gpu_layers: Annotated[
+        int,
+        Meta(ge=-1, le=1000, description="Layers on a GPU, in builds that have one. -1 is all."),
+    ] = -1
+    main_gpu: Annotated[int, Meta(ge=0, le=15, description="Which GPU comes first.")] = 0
+    tensor_split: Annotated[
+        tuple[Annotated[float, Meta(ge=0, le=1e6)], ...],
+        Meta(max_length=16, description="Each GPU's share of the model, such as 3,1."),
+    ] = ()
+    numa: Annotated[
+        Literal["off", "distribute", "isolate", "numactl"],
+        Meta(description="How threads are placed on a machine with several memory nodes."),
+    ] = "off"
+
+
+class Sampling(Struct, frozen=True):
+    """Sampling: a request overrides each of these under the same name."""
+
+    temperature: Annotated[
+        float, Meta(ge=0, le=100, description="Randomness. 0 always takes the likeliest token.")
+    ] = 0.8
+    top_k: Annotated[
+        int, Meta(ge=-1, le=2**24, description="Choose among this many tokens. 0 or -1 is all.")
+    ] = 40
+    top_p: Annotated[
+        float, Meta(ge=0, le=1, description="Choose among tokens that add up to this probability.")
+    ] = 0.95
+    min_p: Annotated[
+        float, Meta(ge=0, le=1, description="Drop tokens below this share of the likeliest one.")
+    ] = 0.05
+    typical_p: Annotated[
+        float, Meta(ge=0, le=1, description="Locally typical sampling. 1 is off.")
+    ] = 1.0
+    repeat_penalty: Annotated[
+        float, Meta(ge=0.01, le=10, description="Penalty on tokens in the window. 1 is off.")
+    ] = 1.0
+    repeat_last_n: Annotated[
+        int,
+        Meta(ge=-1, le=2**21, description="That window, prompt included. -1 is the whole context."),
+    ] = 64
+    frequency_penalty: Annotated[
+        float, Meta(ge=-2, le=2, description="Penalty for each use of a token in the reply.")
+    ] = 0.0
+    presence_penalty: Annotated[
+        float, Meta(ge=-2, le=2, description="Penalty on a token that the reply has used at all.")
+    ] = 0.0
+    mirostat: Annotated[
+        int,
+        Meta(ge=0, le=2, description="Mirostat version, in place of the four cut-offs. 0 is off."),
+    ] = 0
+    mirostat_tau: Annotated[
+        float, Meta(ge=0, le=100, description="The surprise that Mirostat aims for.")
+    ] = 5.0
+    mirostat_eta: Annotated[float, Meta(ge=0, le=10, description="How fast Mirostat adjusts.")] = (
+        0.1
+    )
+    seed: Annotated[
+        int,
+        Meta(
+            ge=-(2**63), le=2**63 - 1, description="Makes sampling repeatable. -1 is a fresh seed."
+        ),
+    ] = -1
+
+
+class Replying(Struct, frozen=True):
+    """Prompts and replies."""
+
+    max_tokens: Annotated[
+        int, Meta(ge=1, le=2**21, description="Bounds a reply whose request names no limit.")
+    ] = 4096
+    stop: Annotated[
+        StopStrings, Meta(description="Strings that end a reply, beside the request's own.")
+    ] = ()
+    system: Annotated[str, Meta(description="System prompt for a chat that brings none.")] = ""
+    template: Annotated[
+        str, Meta(max_length=200_000, description="Jinja chat template, in place of the file's.")
+    ] = ""
+    cut: Annotated[
+        str,
+        Meta(max_length=500, description="Regular expression whose matches are cut from replies."),
+    ] = ""
+    trim_prefix: Annotated[
+        str, Meta(max_length=1000, description="Text removed from the start of a reply.")
+    ] = ""
+    trim_whitespace: Annotated[
+        bool, Meta(description="Remove white space from both ends of a reply.")
+    ] = False
+
+
+class Residency(Struct, frozen=True):
+    """Where a model runs, and how long it stays."""
+
+    engine: Annotated[
+        str, Meta(description="An engine from `rockling engine list`, or auto to try each in turn.")
+    ] = "auto"
+    keep_alive: Annotated[
+        str,
+        Meta(description="Idle time before unloading, unless the request says. -1 is forever."),
+    ] = "30m"
+    pinned: Annotated[
+        bool, Meta(description="Load at start and never unload, whatever apps ask for.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        parse_duration(self.keep_alive)
+
+
+class ModelSettings(Struct, frozen=True):
+    loading: Loading
+    sampling: Sampling
+    replying: Replying
+    residency: Residency
+
+    @classmethod
+    def of(cls, changed: Mapping[str, object]) -> "ModelSettings":
+        return msgspec.convert(dict.fromkeys(cls.__struct_fields__, changed), cls)
+
+
+GROUPS = (Loading, Sampling, Replying, Residency)

@@ -1,0 +1,62 @@
+"""The tables. A change here needs a migration; see CONTRIBUTING.md."""
+
+import time
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger
+from sqlmodel import Field, SQLModel
+
+
+class ModelRow(SQLModel, table=True):
+    __tablename__ = "model"
+
+    name: str = Field(primary_key=True)
+    added: float = Field(default_factory=time.time)
+    # Only those that differ from the defaults.
+    settings: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    working_engine: str | None = None
+    active: bool = False
+
+
+class FileRow(SQLModel, table=True):
+    __tablename__ = "file"
+
+    # Relative to the models folder, like its companions, so that the folder can move.
+    path: str = Field(primary_key=True)
+    model: str = Field(foreign_key="model.name", ondelete="CASCADE", index=True)
+    companions: list[str] = Field(default_factory=list, sa_type=JSON)
+    size: int = Field(sa_type=BigInteger)
+    stamp: str
+    missing: bool = False
+    findings: dict[str, Any] = Field(sa_type=JSON)
+    source: str | None = None
+    load_advice: str | None = None
+    # Set when the file is a LoRA adapter.
+    adapter: str | None = None
+    scale: float = 1.0
+
+
+class AliasRow(SQLModel, table=True):
+    __tablename__ = "alias"
+
+    name: str = Field(primary_key=True)
+    model: str = Field(foreign_key="model.name", ondelete="CASCADE", index=True)
+
+
+class ConfigRow(SQLModel, table=True):
+    __tablename__ = "config"
+
+    name: str = Field(primary_key=True)
+    value: Any = Field(sa_type=JSON)
+
+
+class DownloadRow(SQLModel, table=True):
+    __tablename__ = "download"
+
+    id: str = Field(primary_key=True)
+    added: float
+    state: str
+    name: str
+    order: dict[str, Any] = Field(sa_type=JSON)
+    offer: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    failure: dict[str, Any] | None = Field(default=None, sa_type=JSON)

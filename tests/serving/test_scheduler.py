@@ -1,0 +1,181 @@
+"""The scheduler alone, with events in exact orders and no processes."""
+
+import math
+import random
+
+import pytest
+
+from appliance.engines.protocol import Load
+from appliance.errors import BusyError, NoMemoryError, UnavailableError, WorkerDiedError
+from appliance.serving.plans import Plan
+from appliance.serving.scheduler import Scheduler, Ticket
+from appliance.settings.model import Loading
+
+
+def plan(model, memory=40, version=0):
+    return Plan(
+        model, "engine", Load("", model, str(version), Loading(parallel=2), 0), memory, None
+    )
+
+
+class World:
+    """Stands where the processes would be, and checks each decision as it is made."""
+
+    def __init__(self):
+        self.now, self.room = 0.0, 100
+        self.scheduler = Scheduler(self, lambda: self.now)
+        self.processes, self.told_to_stop = [], []
+        self.open, self.granted, self.refused = [], {}, {}
+
+    def budget(self):
+        return self.room
+
+    def start(self, resident):
+        assert all(other.plan.model != resident.plan.model for other in self.processes)
+        self.processes.append(resident)
+        assert sum(other.plan.memory for other in self.processes) <= self.room
+
+    def stop(self, resident):
+        assert resident not in self.told_to_stop
+        assert all(self.granted.get(ticket) is not resident for ticket in self.open)
+        self.told_to_stop.append(resident)
+
+    def grant(self, ticket, resident):
+        assert ticket in self.open and ticket not in self.granted | self.refused
+        assert resident.plan == ticket.plan and resident not in self.told_to_stop
+        self.granted[ticket] = resident
+
+    def refuse(self, ticket, error):
+        assert ticket in self.open and ticket not in self.granted | self.refused
+        self.refused[ticket] = error
+
+    def ask(self, wanted, keep_alive=math.inf, max_waiting=128):
+        self.open.append(ticket := Ticket(wanted, keep_alive))
+        self.scheduler.submit(ticket, max_waiting)
+        return ticket
+
+    def release(self, ticket):
+        self.now += 0.001
+        self.open.remove(ticket)
+        self.scheduler.release(ticket)
+
+    def end(self, resident):
+        self.processes.remove(resident)
+        self.scheduler.exited(resident, WorkerDiedError("It crashed."))
+
+    def let_processes_act(self):
+        while busy := [resident for resident in self.processes if resident.state != "ready"]:
+            (self.end if busy[0] in self.told_to_stop else self.scheduler.loaded)(busy[0])
+
+    def use(self, wanted, **options):
+        ticket = self.ask(wanted, **options)
+        self.let_processes_act()
+        self.release(ticket)
+        self.let_processes_act()
+        return ticket
+
+    @property
+    def loaded(self):
+        return sorted(resident.plan.model for resident in self.processes)
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_the_least_recently_used_idle_model_makes_room(world):
+    for model in "abac":
+        world.use(plan(model))
+    assert world.loaded == ["a", "c"]
+
+
+def test_a_model_that_is_answering_stays_and_cannot_starve_the_next(world):
+    answering = world.ask(plan("a", 60))
+    world.let_processes_act()
+    waiting, latecomer = world.ask(plan("b", 60)), world.ask(plan("a", 60))
+    assert list(world.granted) == [answering]
+    world.release(answering)
+    world.let_processes_act()
+    assert waiting in world.granted and latecomer not in world.granted
+
+
+def test_a_model_that_cannot_fit_beside_a_pinned_one_is_refused(world):
+    world.scheduler.pinned = {"a"}
+    world.use(plan("a", 60), keep_alive=0)
+    error = world.refused[world.use(plan("b", 60))]
+    assert isinstance(error, NoMemoryError)
+    assert "needs 60 B" in error.message and "40 B can be had beside the pinned a" in error.message
+    assert world.loaded == ["a"]
+
+
+def test_keep_alive_counts_from_the_last_reply(world):
+    ticket = world.ask(plan("a"), keep_alive=10)
+    world.let_processes_act()
+    world.now += 100
+    world.release(ticket)
+    for seconds, loaded in ((9, ["a"]), (2, [])):
+        world.now += seconds
+        world.scheduler.settle()
+        world.let_processes_act()
+        assert world.loaded == loaded
+
+
+def test_only_requests_without_a_seat_count_as_waiting(world):
+    tickets = [world.ask(plan("a"), max_waiting=3) for _ in range(6)]
+    assert list(world.refused) == tickets[5:]
+    assert isinstance(world.refused[tickets[5]], BusyError)
+
+
+def test_a_crash_loop_rests_longer_each_time_until_the_plan_changes(world):
+    def crash():
+        world.use(plan("a"))
+        world.end(world.processes[0])
+
+    crash(), crash()
+    for pause in (5, 10, 20):
+        crash()
+        error = world.refused[world.use(plan("a"))]
+        assert isinstance(error, UnavailableError) and error.retry_after == pause
+        world.now += pause
+    crash()
+    assert world.use(plan("a", version=1)) in world.granted
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_whatever_happens_every_request_ends_within_the_budget_and_no_worker_leaks(world, seed):
+    choose, scheduler = random.Random(seed), world.scheduler
+    sizes = {"a": 10, "b": 30, "c": 45, "d": 70, "e": 120}
+    for _ in range(200):
+        model, event = choose.choice(list(sizes)), choose.random()
+        if event < 0.3:
+            wanted = plan(model, sizes[model], version=choose.random() < 0.1)
+            world.ask(wanted, choose.choice([0, 5, math.inf]), max_waiting=12)
+        elif event < 0.55 and world.open:
+            world.release(choose.choice(world.open))
+        elif event < 0.85 and world.processes:
+            resident = choose.choice(world.processes)
+            if resident in world.told_to_stop or choose.random() < 0.15:
+                world.end(resident)
+            elif resident.state == "loading":
+                scheduler.loaded(resident)
+        elif event < 0.88:
+            scheduler.retire(model)
+        elif event < 0.91:
+            scheduler.pinned ^= {model}
+        elif event < 0.94:
+            world.room = choose.choice([50, 100, 130])
+        else:
+            world.now += 4
+            scheduler.settle()
+
+    scheduler.settle()
+    while world.open:
+        world.let_processes_act()
+        answered = [ticket for ticket in world.open if ticket in world.granted | world.refused]
+        assert answered, "requests are waiting for nothing"
+        world.release(answered[0])
+    for model in sizes:
+        scheduler.retire(model)
+    world.let_processes_act()
+    assert (world.processes, scheduler.residents, scheduler.waiting) == ([], {}, 0)
