@@ -48,6 +48,14 @@ class Job:
     def scores_prompt(self) -> bool:
         return self.order.echo and self.order.logprobs is not None and not self.written
 
+    def unread(self, position: int) -> list[int]:
+        """What the next step may take, given that `position` tokens have been read."""
+        sampling, tokens = self.order.sampling, self.tokens[position:]
+        # Rounding depends on the batch. Asked again, a prompt is cached up to its last token, so
+        # a reply that is meant to be repeatable reads that token alone the first time too.
+        repeatable = sampling.seed != -1 or not sampling.temperature
+        return tokens[:-1] if repeatable and len(tokens) > 1 else tokens
+
 
 class LlamaCppEngine:
     def __init__(self, order: Load) -> None:
@@ -166,7 +174,7 @@ class LlamaCppEngine:
         for job in sorted(jobs, key=lambda job: not job.written):  # Replies before prompts.
             sequence = self._running[job]
             position = len(sequence.tokens)
-            if tokens := job.tokens[position : position + room]:
+            if tokens := job.unread(position)[:room]:
                 reaches_end = position + len(tokens) == len(job.tokens)
                 outputs = len(tokens) if job.scores_prompt else int(reaches_end)
                 batch[job] = Chunk(sequence.id, position, tokens, outputs)
