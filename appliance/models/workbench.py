@@ -54,8 +54,10 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
 def _weights_among(files: list[Path]) -> Path:
     """The model among its accessories; failing that, the file that was meant to be it."""
     candidates = [path for path in files if sniff(path) in WEIGHT_FORMATS]
-    firsts = sorted({parts_of(path)[0] for path in candidates})
-    models = [path for path in firsts if inspect(path).kind != "projector"]
+    found = {first: inspect(first) for first in sorted({parts_of(path)[0] for path in candidates})}
+    if problem := next(filter(None, (findings.problem for findings in found.values())), None):
+        raise BadModelError(problem)
+    models = [path for path, findings in found.items() if findings.kind != "projector"]
     if len(models) > 1:
         names = ", ".join(path.name for path in models)
         raise InvalidRequestError(f"These are several models: {names}. Import one at a time.")

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 
 class Config(Struct, frozen=True):
-    """The appliance: each applies at once."""
+    """The appliance's own settings. Each applies at once."""
 
     memory_limit_mb: Annotated[
         int, Meta(ge=0, description="Memory for all loaded models. 0 is whatever is free.")

@@ -14,7 +14,7 @@ StopStrings = Annotated[tuple[Annotated[str, Meta(max_length=1000)], ...], Meta(
 
 
 class Loading(Struct, frozen=True):
-    """Loading: a change reloads the model, once the replies under way have finished."""
+    """A change reloads the model, once the replies under way have finished."""
 
     context: Annotated[
         int,
@@ -35,7 +35,7 @@ class Loading(Struct, frozen=True):
             le=4096,
             description="Prompt tokens read in one step. Cancelling waits for the step to end.",
         ),
-    ] = 128
+    ] = 512
     parallel: Annotated[int, Meta(ge=1, le=16, description="Replies written at once.")] = 4
     mmap: Annotated[bool, Meta(description="Map the file instead of reading it in.")] = True
     mlock: Annotated[bool, Meta(description="Keep the weights from being paged out.")] = False
@@ -62,7 +62,7 @@ class Loading(Struct, frozen=True):
 
 
 class Sampling(Struct, frozen=True):
-    """Sampling: a request overrides each of these under the same name."""
+    """A request overrides each of these under the same name."""
 
     temperature: Annotated[
         float, Meta(ge=0, le=100, description="Randomness. 0 always takes the likeliest token.")
@@ -111,7 +111,7 @@ class Sampling(Struct, frozen=True):
 
 
 class Replying(Struct, frozen=True):
-    """Prompts and replies."""
+    """What goes into a prompt, and what comes out of a reply."""
 
     max_tokens: Annotated[
         int, Meta(ge=1, le=2**21, description="Bounds a reply whose request names no limit.")

@@ -1,5 +1,3 @@
-import os
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,7 +21,7 @@ def test_with_room_it_finds_the_longest_prefix_ever_saved(prefixes, variant, tok
     cache = PrefixCache(10**6)
     fill(cache, prefixes)
     shared = [
-        (len(os.path.commonprefix([prefix.tokens, tokens])), prefix.floor)
+        (sum(prefix.tokens[: n + 1] == tokens[: n + 1] for n in range(len(tokens))), prefix.floor)
         for prefix in prefixes
         if prefix.variant == variant
     ]

@@ -1,7 +1,7 @@
 """A download's way from its source into the library: gather the files, prepare them, install."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -9,7 +9,8 @@ import msgspec
 from appliance.errors import BadModelError, InvalidRequestError
 from appliance.models import disk, workshop
 from appliance.models.downloads.download import Download, State
-from appliance.models.downloads.staging import Staging, receive_files
+from appliance.models.downloads.staging import Staging
+from appliance.models.downloads.upload import Upload
 from appliance.models.formats.findings import Findings
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.library import Library
@@ -51,11 +52,11 @@ class Installer:
             async with self._transfers:
                 await self._fetch(download)
 
-    async def receive(self, download: Download, content: AsyncIterator[bytes]) -> None:
+    async def receive(self, download: Download, upload: Upload) -> None:
         assert download.offer
         folder = self._staging.folder(download.id)
         await self._record(download, "downloading")
-        await receive_files(content, download.offer, folder, download.meter.update)
+        await upload.save(download.offer, folder, download.meter.update)
 
     async def make_room(self, download: Download) -> None:
         """Refuse, before any weights move, what the name or the disk has no room for."""

@@ -9,19 +9,19 @@ from weakref import WeakValueDictionary
 from sqlmodel import Session, col, delete, select
 
 from appliance.errors import (
+    BadModelError,
     ConflictError,
-    DiskFullError,
     Failure,
-    InvalidRequestError,
+    ModelNotFoundError,
     NotFoundError,
     RocklingError,
-    SourceError,
     storage_error,
 )
 from appliance.models.downloads.download import Download, Order, State
 from appliance.models.downloads.installer import Installer
 from appliance.models.downloads.orders import Wish, is_installed
 from appliance.models.downloads.staging import Staging
+from appliance.models.downloads.upload import Upload
 from appliance.models.library import Library
 from appliance.models.sources.offer import Machine
 from appliance.store.database import Database
@@ -30,9 +30,6 @@ from appliance.store.tables import DownloadRow
 log = logging.getLogger(__name__)
 
 _HISTORY = 50
-_SECONDS_TO_BEGIN_SENDING = 60
-
-Upload = asyncio.Future[AsyncIterator[bytes]]
 
 
 class Downloads:
@@ -84,18 +81,10 @@ class Downloads:
     async def send(self, download: Download, content: AsyncIterator[bytes]) -> None:
         """Hand an import its bytes, and wait until it needs no more."""
         upload = self._uploads.pop(download.id, None)
-        if upload is None or upload.done() or download.task is None:
+        if upload is None or download.task is None:
             raise download.failure.error() if download.failure else _cannot("receive", download)
-        sent = asyncio.get_running_loop().create_future()
-
-        async def until_the_end() -> AsyncIterator[bytes]:
-            async for chunk in content:
-                if chunk:
-                    yield chunk
-            sent.set_result(None)
-
-        upload.set_result(until_the_end())
-        await asyncio.wait([sent, download.task], return_when=asyncio.FIRST_COMPLETED)
+        upload.content.set_result(content)
+        await asyncio.wait([upload.received, download.task], return_when=asyncio.FIRST_COMPLETED)
         if download.failure:
             raise download.failure.error()
 
@@ -133,7 +122,7 @@ class Downloads:
     def _launch(self, download: Download) -> None:
         download.state, download.failure = "queued", None
         if download.is_import:
-            self._uploads[download.id] = asyncio.get_running_loop().create_future()
+            self._uploads[download.id] = Upload()
         download.task = asyncio.create_task(self._run(download, self._uploads.get(download.id)))
 
     async def _halt(self, download: Download) -> None:
@@ -146,7 +135,7 @@ class Downloads:
             await self._record(download, "queued")
             if upload:
                 await self._installer.make_room(download)
-                await self._installer.receive(download, await _once_sending(upload))
+                await self._installer.receive(download, upload)
                 await self._finish(download)
             else:
                 async with self._sources.setdefault(download.order.key, asyncio.Lock()):
@@ -173,8 +162,8 @@ class Downloads:
         await _to_the_end(install())
 
     async def _fail(self, download: Download, error: RocklingError) -> None:
-        """What a bad network or a full disk interrupted is kept, for the next try."""
-        if download.is_import or not isinstance(error, SourceError | DiskFullError):
+        """Unless the model itself is at fault, what has arrived is kept for the next try."""
+        if download.is_import or isinstance(error, BadModelError | ModelNotFoundError):
             await asyncio.to_thread(self._staging.clear, download.id)
         if not await asyncio.to_thread(self._staging.held, download.id):
             download.offer = download.offer if download.is_import else None
@@ -199,13 +188,6 @@ class Downloads:
             log.warning("Cannot record download %s as %s: %s", download.id, state, error.message)
         if not download.under_way:
             log.info("download id=%s model=%s state=%s", download.id, download.name, state)
-
-
-async def _once_sending(upload: Upload) -> AsyncIterator[bytes]:
-    try:
-        return await asyncio.wait_for(upload, _SECONDS_TO_BEGIN_SENDING)
-    except TimeoutError:
-        raise InvalidRequestError("The import's files never arrived. Import again.") from None
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:

@@ -1,19 +1,16 @@
 """The hidden folder in which a download's files gather, on the same disk as the models."""
 
-import asyncio
 import shutil
-from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.errors import DiskFullError, InvalidRequestError
+from appliance.errors import DiskFullError
 from appliance.models.quants import QUANTS
 from appliance.models.sources.offer import Offer
 from appliance.units import MB, format_size
 
 # The database and the system log need room to go on working.
 _RESERVE = 64 * MB
-_WRITE_SIZE = 2**20
 
 
 class Staging:
@@ -52,32 +49,3 @@ class Staging:
         for folder in self._root.glob("*/"):
             if folder.name not in download_ids:
                 self.clear(folder.name)
-
-
-async def receive_files(
-    content: AsyncIterator[bytes], offer: Offer, folder: Path, progress: Callable[[int], None]
-) -> None:
-    """Split `content` into the offer's files, which it holds one after another."""
-    buffer, received = bytearray(), 0
-    for file in offer.files:
-        remaining = file.size or 0
-        with await asyncio.to_thread((folder / file.name).open, "wb") as target:
-            while remaining:
-                size = min(remaining, _WRITE_SIZE)
-                while len(buffer) < size:
-                    buffer += await _next_chunk(content, file.name)
-                await asyncio.to_thread(target.write, buffer[:size])
-                del buffer[:size]
-                remaining, received = remaining - size, received + size
-                progress(received)
-    if buffer or await anext(content, None) is not None:
-        raise InvalidRequestError(
-            "More was sent than announced. Import again once the file is whole."
-        )
-
-
-async def _next_chunk(content: AsyncIterator[bytes], name: str) -> bytes:
-    chunk = await anext(content, None)
-    if chunk is None:
-        raise InvalidRequestError(f"The copy of {name} was cut short. Import it again.")
-    return chunk

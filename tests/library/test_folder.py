@@ -1,0 +1,76 @@
+"""The models folder as plain files."""
+
+import asyncio
+import shutil
+
+from appliance.models.library import Library
+from appliance.models.watcher import FolderWatcher
+from appliance.store.database import Database
+from tests.support.daemon import Daemon, error_of, eventually
+from tests.support.tiny_models import write_gguf, write_lora
+
+
+def state(daemon, name):
+    return daemon.listed().get(name, {}).get("state")
+
+
+def test_a_file_appears_vanishes_and_returns_with_its_settings(daemon, tiny_file):
+    shutil.copy(tiny_file, copy := daemon.models / "My Model (v2).GGUF")
+    eventually(lambda: state(daemon, "my-model-v2") == "ready")
+    daemon.set("default", max_tokens=3)
+    copy.unlink()
+    eventually(lambda: state(daemon, "my-model-v2") == "missing")
+    assert "missing" in error_of(daemon.complete("my-model-v2"), 422)["message"]
+    assert daemon.http.get("/v1/models").json()["data"] == []
+    (daemon.models / "moved").mkdir()
+    shutil.copy(tiny_file, daemon.models / "moved/my-model-v2")
+    eventually(lambda: state(daemon, "my-model-v2") == "ready")
+    assert daemon.complete("my-model-v2", max_tokens=None).json()["usage"]["completion_tokens"] == 3
+
+
+def test_what_is_no_model_is_named_for_what_it_is(daemon, tiny_file):
+    whole = tiny_file.read_bytes()
+    files = {
+        "cut": (whole[:-9000], "truncated: 9 kB short"),
+        "stub": (whole[:100], "truncated"),
+        "pointer": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        "page": (b"\xef\xbb\xbf\n<html>", "HTML page"),
+        "old": (b"tjgg\3\0\0\0", "old ggml format"),
+        "nothing": (b"", "empty"),
+    }
+    for name, (content, _) in files.items():
+        (daemon.models / f"{name}.gguf").write_bytes(content)
+    (daemon.models / "README.txt").write_text("My models.")
+    write_lora(daemon.models / "lora.gguf", seed=0)
+    eventually(lambda: len(daemon.listed()) >= len(files))
+    assert {
+        name: files[name][1] in m["problem"] for name, m in daemon.listed().items()
+    } == dict.fromkeys(files, True)
+    (daemon.models / "cut.gguf").write_bytes(whole)
+    eventually(lambda: state(daemon, "cut") == "ready")
+
+
+def test_a_file_is_left_alone_while_it_grows(tmp_path, tiny_file):
+    async def watch():
+        library = Library(Database(tmp_path / "db"), tmp_path / "models")
+        library.folder.mkdir()
+        watcher, whole = FolderWatcher(library), tiny_file.read_bytes()
+        for size in (1000, 2000, len(whole)):
+            (library.folder / "m.gguf").write_bytes(whole[:size])
+            await watcher.look()
+            assert library.models == {}
+        await watcher.look()
+        assert library.models["m"].problem is None
+
+    asyncio.run(watch())
+
+
+def test_the_folder_can_move_and_a_split_model_counts_once(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        write_gguf(daemon.models / "big.gguf", shards=3)
+        eventually(lambda: state(daemon, "big") == "ready")
+    daemon.models.rename(tmp_path / "ssd")
+    with Daemon(tmp_path, ROCKLING_MODELS=tmp_path / "ssd") as daemon:
+        assert list(daemon.listed()) == ["big"] and daemon.text("big")
+        daemon.run("rm", "big")
+        assert list((tmp_path / "ssd").iterdir()) == []
