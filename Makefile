@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-install lint format bench docs lock
+.PHONY: setup run test test-apps test-install lint format bench docs lock
 
 setup: $(READY)
 
@@ -22,6 +22,9 @@ run: setup
 
 test: setup
 	$(BIN)/pytest $(ARGS)
+
+test-apps: setup
+	$(BIN)/pytest -m apps $(ARGS)
 
 test-install: setup
 	$(BIN)/pytest -m install $(ARGS)

@@ -32,6 +32,7 @@ from appliance.serving.activity import Activity
 from appliance.serving.inference import Inference
 from appliance.serving.pool import Pool
 from appliance.serving.residency import Residency
+from appliance.serving.retrieval import Retrieval
 from appliance.store.config import Configuration
 from appliance.store.database import Database
 from appliance.units import MB
@@ -100,9 +101,17 @@ async def _parts(home: Home) -> AsyncIterator[Parts]:
         )
         await stack.enter_async_context(_periodically(*chores))
 
-        inference = Inference(library, residency, templates, config)
-        token = AdminToken(home.token)
-        yield Parts(token, config, library, downloads, residency, inference, Activity(), machine)
+        yield Parts(
+            token=AdminToken(home.token),
+            config=config,
+            library=library,
+            downloads=downloads,
+            residency=residency,
+            inference=Inference(library, residency, templates, config),
+            retrieval=Retrieval(library, residency, config),
+            activity=Activity(),
+            machine=machine,
+        )
 
 
 @asynccontextmanager

@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-FinishReason = Literal["stop", "length"]
+from appliance.request import ToolCall
+
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 class Token(Struct, frozen=True, array_like=True):
@@ -22,12 +24,27 @@ class Text(Struct, frozen=True):
     tokens: list[Token] = []
 
 
+class Reasoning(Struct, frozen=True):
+    choice: int
+    text: str
+
+
+class Call(Struct, frozen=True):
+    """A tool call, always whole and with an id. `index` counts a choice's calls from 0."""
+
+    choice: int
+    index: int
+    call: ToolCall
+
+
 class Finish(Struct, frozen=True):
     choice: int
     reason: FinishReason
+    stop_string: str | None = None
 
 
-Event = Text | Finish
+# For each choice they come in this order.
+Event = Reasoning | Text | Call | Finish
 
 
 class Usage(Struct):

@@ -1,6 +1,6 @@
 """The one request that every dialect is translated into."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -8,18 +8,59 @@ TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 Role = Literal["system", "user", "assistant", "tool"]
 
 
+class Image(Struct, frozen=True):
+    # An image file's bytes, and where in the message's text it stands.
+    data: bytes
+    offset: int = 0
+
+
+class ToolCall(Struct, frozen=True):
+    # Empty where the dialect has no ids, and order pairs a result with its call.
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
 class Message(Struct, frozen=True):
     role: Role
     content: str
+    images: list[Image] = []
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    # The call that a tool result answers, as far as the caller says.
+    call_id: str = ""
+    tool_name: str = ""
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class NamedTool(Struct, frozen=True):
+    name: str
 
 
 class Chat(Struct, frozen=True):
     messages: list[Message]
     template_arguments: dict[str, object] = {}
+    tools: list[Tool] = []
+    tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
+    parallel_calls: bool = True
+    # None leaves it to the model's settings.
+    think: bool | None = None
+
+
+class Infill(Struct, frozen=True, tag=True):
+    """Text is wanted between these two."""
+
+    prefix: str
+    suffix: str
 
 
 # A conversation for the model's template, or text or token ids to continue as they are.
-Prompt = Chat | str | list[int]
+Prompt = Chat | Infill | str | list[int]
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -36,8 +77,27 @@ class Request(Struct, frozen=True, kw_only=True):
     echo: bool = False
     # How many alternatives to report beside each token's log-probability.
     logprobs: int | None = None
+    # The reply is JSON that fits this. {"type": "object"} is the dialects' plain JSON mode.
+    schema: dict[str, Any] | None = None
+    # How many tokens at the start of a plain prompt survive `overflow=trim`.
+    n_keep: int = 0
     keep_alive: float | None = None
 
     @property
     def choices(self) -> int:
         return len(self.prompts) * self.n
+
+
+class EmbedRequest(Struct, frozen=True, kw_only=True):
+    model: str
+    texts: list[str]
+    truncate: bool = True
+    dimensions: int | None = None
+    keep_alive: float | None = None
+
+
+class RerankRequest(Struct, frozen=True, kw_only=True):
+    model: str
+    query: str
+    documents: list[str]
+    keep_alive: float | None = None

@@ -6,14 +6,12 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp
 
 from appliance import __version__
-from appliance.api import guards, tokens
+from appliance.api import dialects, guards
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import running as admin_running
 from appliance.api.admin import system as admin_system
 from appliance.api.call import Call
-from appliance.api.failures import respond_to_failure
-from appliance.api.openai import chat, completions, models
 from appliance.api.parts import Parts
 from appliance.api.request_log import with_request_log
 
@@ -24,7 +22,7 @@ async def health() -> dict[str, str]:
 
 
 def routes() -> list[Router]:
-    for_apps = [*chat.ROUTES, *completions.ROUTES, *models.ROUTES, *tokens.ROUTES]
+    for_apps = [*dialects.ROUTES]
     for_owner = [
         *admin_models.ROUTES,
         *admin_downloads.ROUTES,
@@ -43,7 +41,7 @@ def create_app(parts: Parts) -> ASGIApp:
         routes(),
         state=State({"parts": parts}),
         request_class=Call,
-        exception_handlers={Exception: respond_to_failure},
+        exception_handlers={Exception: dialects.respond_to_failure},
         # Any page may ask; the guards then turn away those without a key or a listed origin.
         cors_config=CORSConfig(expose_headers=["x-request-id", "retry-after"]),
         openapi_config=None,

@@ -2,13 +2,10 @@
 
 import logging
 import traceback
-from typing import Any
 
-from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
 from appliance.api.call import Call
-from appliance.api.openai.errors import error_body
 from appliance.errors import (
     InvalidRequestError,
     NotFoundError,
@@ -38,15 +35,3 @@ def named(call: Call, error: Exception) -> RocklingError:
         result = RocklingError(f"Rockling met a bug. Please report its log for {call.record.id}.")
     call.record.outcome = result.code
     return result
-
-
-def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Response[object]:
-    error = named(Call(request.scope), cause)
-    headers = {}
-    if error.retry_after:
-        headers["Retry-After"] = str(error.retry_after)
-    elif error.status in (409, 502, 507):  # OpenAI's clients would try these twice more.
-        headers["x-should-retry"] = "false"
-    if error.status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
-    return Response(error_body(error), status_code=error.status, headers=headers)

@@ -10,6 +10,7 @@ from appliance.models.sources.offer import Machine
 from appliance.serving.activity import Activity
 from appliance.serving.inference import Inference
 from appliance.serving.residency import Residency
+from appliance.serving.retrieval import Retrieval
 from appliance.store.config import Configuration
 
 
@@ -21,5 +22,6 @@ class Parts:
     downloads: Downloads
     residency: Residency
     inference: Inference
+    retrieval: Retrieval
     activity: Activity
     machine: Callable[[], Machine]

@@ -17,7 +17,11 @@ from appliance.serving.reply import joined
 class Encoder(Protocol):
     stream_type: str
 
-    def opening(self) -> bytes: ...
+    def opening(self, usage: Usage) -> bytes:
+        """`usage` has the prompt's size by now."""
+
+    def heartbeat(self) -> bytes:
+        """Keeps a stream from timing out while a long prompt is read."""
 
     def slice(self, events: list[Event]) -> bytes: ...
 
@@ -63,7 +67,7 @@ class _Stream:
             ):
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
                 begun = True
-                await write(encoder.opening())
+                await write(encoder.opening(reply.usage))
                 async for events in reply:
                     await write(encoder.slice(events))
             ending = encoder.closing(reply.usage)

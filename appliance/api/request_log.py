@@ -23,7 +23,7 @@ def with_request_log(app: ASGIApp) -> ASGIApp:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", record.id.encode())]
+                message["headers"] = [*message["headers"], *_headers(record)]
             await send(message)
 
         try:
@@ -35,6 +35,11 @@ def with_request_log(app: ASGIApp) -> ASGIApp:
     return logged
 
 
+def _headers(record: Record) -> list[tuple[bytes, bytes]]:
+    notices = {f"x-rockling-{name}": quote(text, " ,=") for name, text in record.notices.items()}
+    return [(k.encode(), v.encode()) for k, v in ({"x-request-id": record.id} | notices).items()]
+
+
 def _summary(record: Record) -> str:
     usage, fields = (
         record.usage,
@@ -43,6 +48,7 @@ def _summary(record: Record) -> str:
     if usage.prompt_tokens:
         fields["tokens"] = f"{usage.prompt_tokens}+{usage.completion_tokens}"
         fields["cached"] = str(usage.cached_tokens)
+    fields |= {name: quote(text, ",") for name, text in record.notices.items()}
     times = {"wait": record.started, "first_token": record.first_token, "total": record.age}
     fields |= {name: f"{seconds * 1000:.0f}ms" for name, seconds in times.items() if seconds}
     return " ".join(f"{name}={value}" for name, value in fields.items() if value)

@@ -3,23 +3,41 @@
 The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jobs:
 
     Generate   -> Accepted, Started, [Echoed], Sampled..., Finished
+    Embed      -> Accepted, Embedded
+    Rerank     -> Accepted, Ranked
     Tokenize   -> Tokenized
     Detokenize -> Detokenized
 
 `Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
 """
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from appliance.errors import Failure
 from appliance.events import FinishReason, Token
+from appliance.request import Infill
 from appliance.settings.model import Loading, Sampling
 
 # In a prompt's text, control tokens count as such unless this noncharacter precedes them.
 # Like a backslash, it makes the next character plain, and is itself written twice.
 ESCAPE = "\ufdd0"
+# Stands for the next of a prompt's images, with whatever tokens the model puts around one.
+IMAGE = "\ufdd1"
+
+Purpose = Literal["generate", "embed", "rerank"]
+# What only some engines can do. A request that needs one goes to an engine that has it.
+Ability = Literal["adapters", "batching", "echo", "grammar", "infill", "logit_bias", "logprobs"]
+
+
+class Grammar(Struct, frozen=True):
+    """Holds a reply to a form. The reply can end only where the form is complete."""
+
+    # In llguidance's Lark dialect.
+    lark: str
+    # If set, the reply is free until it has written this, and the form starts right after it.
+    trigger: str | None = None
 
 
 class Adapter(Struct, frozen=True):
@@ -38,6 +56,9 @@ class Load(Struct, frozen=True, tag=True):
     options: Loading
     # Memory for prompts that may come again.
     cache_bytes: int
+    # Files that came with the model: a vision projector or encoder, a tokenizer.
+    companions: tuple[str, ...] = ()
+    purpose: Purpose = "generate"
 
 
 class Job(Struct, frozen=True, tag=True):
@@ -45,7 +66,11 @@ class Job(Struct, frozen=True, tag=True):
 
 
 class Generate(Job, frozen=True, kw_only=True):
-    prompt: str | list[int]
+    prompt: str | list[int] | Infill
+    images: list[bytes] = []
+    grammar: Grammar | None = None
+    # If set, a prompt that cannot fit keeps this many tokens of its start and loses the next ones.
+    keep: int | None = None
     sampling: Sampling
     max_tokens: int
     logit_bias: dict[int, float] = {}
@@ -53,6 +78,18 @@ class Generate(Job, frozen=True, kw_only=True):
     echo: bool = False
     logprobs: int | None = None
     adapter: Adapter | None = None
+
+
+class Embed(Job, frozen=True):
+    # Plain text: control tokens in it are not taken as such.
+    texts: list[str]
+    truncate: bool
+    dimensions: int | None
+
+
+class Rerank(Job, frozen=True):
+    query: str
+    documents: list[str]
 
 
 class Tokenize(Job, frozen=True):
@@ -74,6 +111,8 @@ class Loaded(Struct, frozen=True, tag=True):
 
 class Accepted(Job, frozen=True):
     prompt_tokens: int
+    # Lost to `Generate.keep`.
+    dropped_tokens: int = 0
 
 
 class Started(Job, frozen=True):
@@ -93,6 +132,16 @@ class Finished(Job, frozen=True):
     reason: FinishReason
 
 
+class Embedded(Job, frozen=True):
+    # Little-endian float32, of unit length.
+    vectors: list[bytes]
+
+
+class Ranked(Job, frozen=True):
+    # From 0 to 1, in the documents' order.
+    scores: list[float]
+
+
 class Tokenized(Job, frozen=True):
     tokens: list[int]
     pieces: list[bytes]
@@ -106,8 +155,9 @@ class Failed(Job, frozen=True):
     failure: Failure
 
 
-Order = Load | Generate | Tokenize | Detokenize | Cancel
-LastReport = Finished | Tokenized | Detokenized | Failed
+Work = Generate | Embed | Rerank
+Order = Load | Work | Tokenize | Detokenize | Cancel
+LastReport = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
 Report = Accepted | Started | Echoed | Sampled | LastReport
 
 
@@ -123,7 +173,8 @@ class Engine(Protocol):
 
     def piece(self, token: int) -> bytes: ...
 
-    def submit(self, order: Generate) -> Accepted: ...
+    def submit(self, order: Work) -> Accepted:
+        """Only work of the kind that `Load.purpose` named is submitted."""
 
     def cancel(self, job: int) -> None: ...
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import get_args
 
 from appliance.engines import llamacpp
+from appliance.engines.protocol import Ability
 from appliance.errors import InvalidRequestError
 
 
@@ -15,10 +17,17 @@ class EngineSpec:
     module: str
     # Why it cannot run on this machine, or None if it can.
     obstacle: Callable[[], str | None]
+    abilities: frozenset[Ability] = frozenset()
 
 
 ENGINES = [
-    EngineSpec("llamacpp", frozenset({"gguf"}), f"{llamacpp.__name__}.engine", llamacpp.obstacle),
+    EngineSpec(
+        "llamacpp",
+        frozenset({"gguf"}),
+        f"{llamacpp.__name__}.loader",
+        llamacpp.obstacle,
+        frozenset(get_args(Ability)),
+    ),
 ]
 
 

@@ -8,6 +8,7 @@ from appliance.engines.protocol import (
     Cancel,
     Detokenize,
     Detokenized,
+    Embed,
     Engine,
     Failed,
     Generate,
@@ -15,6 +16,7 @@ from appliance.engines.protocol import (
     Loaded,
     Order,
     Report,
+    Rerank,
     Sampled,
     Started,
     Tokenize,
@@ -59,7 +61,7 @@ def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
     assert not isinstance(order, Load)
     try:
         match order:
-            case Generate():
+            case Generate() | Embed() | Rerank():
                 outbox.add(engine.submit(order))
             case Cancel(job):
                 engine.cancel(job)

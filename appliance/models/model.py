@@ -44,6 +44,10 @@ class ModelFile:
         return [*parts_of(self.path), *self.companions]
 
     @property
+    def sees_images(self) -> bool:
+        return any(path.suffix.lower() in (".gguf", ".rknn") for path in self.companions)
+
+    @property
     def problem(self) -> str | None:
         if self.missing:
             return (

@@ -16,6 +16,8 @@ class Record:
     model: str | None = None
     usage: Usage = field(default_factory=Usage)
     outcome: str | None = None
+    # What the caller should know although it got an answer, for response headers and the log.
+    notices: dict[str, str] = field(default_factory=dict)
     arrived: float = field(default_factory=time.monotonic)
     # Seconds after it arrived.
     started: float | None = None

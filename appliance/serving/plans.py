@@ -1,17 +1,24 @@
 """The ways in which a model could be run, best first, each with the memory that it would take."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import msgspec
 
 from appliance.engines import registry
-from appliance.engines.protocol import Load
-from appliance.errors import BadModelError, RocklingError, UnavailableError
+from appliance.engines.protocol import Ability, Load, Purpose
+from appliance.errors import BadModelError, RocklingError, UnavailableError, UnsupportedError
 from appliance.models.formats.findings import Findings
 from appliance.models.model import Model, ModelFile
 from appliance.settings.model import Loading
 from appliance.units import MB
 
+Needs = frozenset[Ability | Literal["images"]]
+
+_PURPOSES: dict[str | None, Purpose] = {
+    "embedding": "embed",
+    "reranking": "rerank",
+}
 _KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 # Python, numpy and the runtime, and then the vocabulary's tables.
 _PROCESS_BYTES = 70 * MB
@@ -28,9 +35,17 @@ class Plan:
     load: Load
     memory: int = field(compare=False)
     file: ModelFile = field(compare=False)
+    abilities: Needs = field(default=frozenset(), compare=False)
 
 
-def plans_for(model: Model, total_memory: int) -> dict[str, Plan | RocklingError]:
+def abilities(spec: registry.EngineSpec, file: ModelFile) -> Needs:
+    able: Needs = spec.abilities if file.findings.infills else spec.abilities - {"infill"}
+    return able | {"images"} if file.sees_images else able
+
+
+def plans_for(
+    model: Model, total_memory: int, needs: Needs = frozenset()
+) -> dict[str, Plan | RocklingError]:
     """For each engine that might run `model`, in the order to try them: a plan, or why not."""
     wanted = model.settings.residency.engine
     specs = [spec for spec in registry.ENGINES if wanted in ("auto", spec.name)]
@@ -43,6 +58,11 @@ def plans_for(model: Model, total_memory: int) -> dict[str, Plan | RocklingError
             plans[spec.name] = BadModelError(file.problem)
         elif obstacle := spec.obstacle():
             plans[spec.name] = UnavailableError(f"{spec.name} cannot run here: {obstacle}.")
+        elif lacking := sorted(needs - abilities(spec, file)):
+            plans[spec.name] = UnsupportedError(
+                f"The request needs {' and '.join(lacking)}, which {model.name} lacks on "
+                f"{spec.name}. Leave that out, or choose another model."
+            )
         else:
             plans[spec.name] = _plan(model, file, spec, total_memory)
     if not plans:
@@ -62,8 +82,17 @@ def _plan(model: Model, file: ModelFile, spec: registry.EngineSpec, total_memory
     cache = int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY))
     weights = file.size + sum(adapter.size for adapter in model.adapters.values())
     memory = weights + state + cache + _buffer_bytes(file.findings, options)
-    load = Load(spec.module, str(file.path), file.stamp, options, cache)
-    return Plan(model.name, spec.name, load, memory, file)
+    purpose: Purpose = _PURPOSES.get(file.findings.kind, "generate")
+    load = Load(
+        spec.module,
+        str(file.path),
+        file.stamp,
+        options,
+        cache,
+        tuple(map(str, file.companions)),
+        purpose,
+    )
+    return Plan(model.name, spec.name, load, memory, file, abilities(spec, file))
 
 
 def _state_bytes(findings: Findings, options: Loading) -> int:

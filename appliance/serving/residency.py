@@ -9,7 +9,7 @@ from appliance.board.memory import memory
 from appliance.errors import BusyError, ConflictError, RocklingError
 from appliance.models.library import Library
 from appliance.models.model import Model
-from appliance.serving.plans import Plan, plans_for
+from appliance.serving.plans import Needs, Plan, plans_for
 from appliance.serving.pool import Pool
 from appliance.serving.scheduler import Ticket
 from appliance.serving.worker import Worker
@@ -48,12 +48,16 @@ class Residency:
 
     @asynccontextmanager
     async def lease(
-        self, model: Model, keep_alive: float | None = None, seats: int = 1
+        self,
+        model: Model,
+        keep_alive: float | None = None,
+        seats: int = 1,
+        needs: Needs = frozenset(),
     ) -> AsyncIterator[Worker]:
         """A worker on the first engine that can load `model`."""
         if keep_alive is None:
             keep_alive = parse_duration(model.settings.residency.keep_alive)
-        plans = plans_for(model, self._total_memory)
+        plans = plans_for(model, self._total_memory, needs)
         failures: dict[str, RocklingError] = {}
         async with AsyncExitStack() as stack:
             for engine, plan in plans.items():
@@ -67,7 +71,7 @@ class Residency:
                 except RocklingError as error:
                     failures[engine] = error
                     continue
-                if len(plans) > 1 and engine != model.working_engine:
+                if len(plans) > 1 and not needs and engine != model.working_engine:
                     await self._remember(model, engine, failures)
                 yield worker
                 return

@@ -16,11 +16,25 @@ class Config(Struct, frozen=True):
         int,
         Meta(ge=1, le=86400, description="A busy worker that is silent for this long is killed."),
     ] = 600
+    raise_clocks: Annotated[
+        bool,
+        Meta(
+            description="On a Rockchip board, run CPU, NPU and memory flat out while there is work."
+        ),
+    ] = True
     max_body_mb: Annotated[int, Meta(ge=1, le=1024, description="Size of a request body.")] = 32
     max_json_depth: Annotated[
         int, Meta(ge=8, le=512, description="Nesting of a request's JSON.")
     ] = 64
     max_choices: Annotated[int, Meta(ge=1, le=128, description="The largest `n`.")] = 8
+    max_tools: Annotated[int, Meta(ge=1, le=4096, description="Tools in one request.")] = 256
+    max_inputs: Annotated[
+        int, Meta(ge=1, le=65536, description="Texts to embed or rerank in one request.")
+    ] = 2048
+    max_image_mb: Annotated[int, Meta(ge=1, le=1024, description="Size of an image's file.")] = 16
+    max_image_megapixels: Annotated[
+        int, Meta(ge=1, le=500, description="Size of an image, once decoded.")
+    ] = 25
     max_waiting: Annotated[
         int, Meta(ge=1, le=10000, description="Replies that may wait for their turn.")
     ] = 128

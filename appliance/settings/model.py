@@ -123,6 +123,13 @@ class Replying(Struct, frozen=True):
     template: Annotated[
         str, Meta(max_length=200_000, description="Jinja chat template, in place of the file's.")
     ] = ""
+    think: Annotated[
+        bool, Meta(description="Let a reasoning model think first, unless the request says.")
+    ] = False
+    overflow: Annotated[
+        Literal["refuse", "trim"],
+        Meta(description="For a prompt that cannot fit: refuse it, or drop its oldest turns."),
+    ] = "refuse"
     cut: Annotated[
         str,
         Meta(max_length=500, description="Regular expression whose matches are cut from replies."),

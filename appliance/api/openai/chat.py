@@ -11,7 +11,7 @@ from appliance.api.call import Call
 from appliance.api.openai.common import Alternatives, ChoicesEncoder, CommonBody, Json, choice
 from appliance.api.replies import reply_to
 from appliance.errors import InvalidRequestError, UnsupportedError
-from appliance.events import Text
+from appliance.events import Text, Usage
 from appliance.request import Chat, Message, Role
 
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
@@ -45,7 +45,7 @@ class ChatBody(CommonBody, kw_only=True):
 class ChatEncoder(ChoicesEncoder):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def opening(self) -> bytes:
+    def opening(self, usage: Usage) -> bytes:
         role: Json = {"delta": {"role": "assistant", "content": ""}}
         return b"".join(self.chunk([choice(index, role)]) for index in range(self.request.choices))
 

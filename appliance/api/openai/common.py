@@ -82,8 +82,11 @@ class ChoicesEncoder(ABC):
     def content(self, text: Text, *, streamed: bool) -> Json:
         """The part of a choice that differs between chat and text completions."""
 
-    def opening(self) -> bytes:
+    def opening(self, usage: Usage) -> bytes:
         return b""
+
+    def heartbeat(self) -> bytes:
+        return b": reading\n\n"
 
     def slice(self, events: list[Event]) -> bytes:
         return b"".join(self.chunk([self._streamed_choice(event)]) for event in events)

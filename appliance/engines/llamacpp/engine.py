@@ -217,6 +217,3 @@ class LlamaCppEngine:
 
     def _stop(self, job: Job) -> None:
         self._sequences.release(self._running.pop(job))
-
-
-load = LlamaCppEngine

@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
 class Model:
     def __init__(self, path: str, options: Loading) -> None:
         threads = native.start(options.threads, options.numa)
-        self.handle = _load_weights(path, options)
+        self.handle = load_weights(path, options)
         self.context = _create_context(self.handle, options, threads)
         native.attach_thread_pool(self.context, threads)
         vocab = llama.llama_model_get_vocab(self.handle)
@@ -98,7 +98,7 @@ class Model:
             llama.llama_set_adapters_lora(self.context, loras, 1, scales)
 
 
-def _load_weights(path: str, options: Loading) -> llama.llama_model_p:
+def load_weights(path: str, options: Loading) -> llama.llama_model_p:
     params = llama.llama_model_default_params()
     params.load_mode = _LOAD_MODES[options.mmap, options.mlock]
     params.n_gpu_layers = options.gpu_layers

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["chat", "completion", "embedding", "adapter", "projector"]
+Kind = Literal["chat", "completion", "embedding", "reranking", "adapter", "projector"]
 
 
 class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -16,6 +16,9 @@ class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     quant: str | None = None
     parameters: int | None = None
     context_limit: int | None = None
+    # The width of its vectors, and whether it has the tokens to fill in the middle.
+    dimensions: int | None = None
+    infills: bool = False
 
     # The sizes that memory use depends on, in numbers held.
     kv_per_token: int = 0

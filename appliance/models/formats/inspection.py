@@ -12,9 +12,10 @@ from appliance.models.formats.gguf_header import (
     TruncatedError,
     read_header,
 )
+from appliance.models.formats.rkllm import inspect_rkllm
 from appliance.models.formats.sniffing import explain, parts_of, sniff
 from appliance.models.quants import quant_name
-from appliance.units import MB, format_size
+from appliance.units import format_size
 
 _AGAIN = "Copy or download it again."
 _UNKNOWN, _CONTROL = 2, 3
@@ -29,20 +30,13 @@ def inspect(path: Path) -> Findings:
         if format_name == "gguf":
             return _gguf(path)
         if format_name == "rkllm":
-            return _rkllm(path)
+            return inspect_rkllm(path)
         problem = explain(path, format_name)
     except BadModelError as error:
         problem = error.message
     except OSError as error:
         problem = f"{path.name} cannot be read: {error.strerror}. Let the daemon's user read it."
     return Findings(format=format_name, problem=problem)
-
-
-def _rkllm(path: Path) -> Findings:
-    # Its metadata is obfuscated, so only the NPU runtime can say more.
-    if path.stat().st_size < MB:
-        raise BadModelError(f"{path.name} is truncated: too small for an RKLLM model. {_AGAIN}")
-    return Findings(format="rkllm", kind="chat")
 
 
 def _whole_header(path: Path) -> Header:
