@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from appliance.engines.llamacpp.grammar import Form, Forms
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.sampler import Sampler, scored
 from appliance.engines.llamacpp.sequences import Sequence, Sequences
@@ -19,6 +21,7 @@ from appliance.engines.protocol import (
     Report,
     Sampled,
     Started,
+    Work,
 )
 from appliance.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
 from appliance.events import Token
@@ -33,6 +36,7 @@ _HEADROOM = 64
 class Job:
     order: Generate
     sampler: Sampler
+    form: Form | None
     # The prompt and the reply so far.
     tokens: list[int]
     prompt_length: int
@@ -82,7 +86,8 @@ class LlamaCppEngine:
     def piece(self, token: int) -> bytes:
         return self._vocabulary.piece(token)
 
-    def submit(self, order: Generate) -> Accepted:
+    def submit(self, order: Work) -> Accepted:
+        assert isinstance(order, Generate)
         prompt = self._prompt_tokens(order.prompt)
         if len(prompt) >= self._context:
             raise prompt_too_long(str(len(prompt)), self._context)
@@ -91,7 +96,8 @@ class LlamaCppEngine:
             self._model.load_adapter(order.adapter)
         limit = min(order.max_tokens, self._context - len(prompt))
         sampler = Sampler(order, prompt, limit, self._vocabulary)
-        self._waiting.append(Job(order, sampler, prompt, len(prompt), limit))
+        form = self._forms.compile(order.grammar) if order.grammar else None
+        self._waiting.append(Job(order, sampler, form, prompt, len(prompt), limit))
         return Accepted(order.job, len(prompt))
 
     def cancel(self, job: int) -> None:
@@ -112,9 +118,17 @@ class LlamaCppEngine:
             return reports
         first_row = 0
         for job, chunk in batch.items():
-            reports += self._advance(job, chunk, first_row)
+            try:
+                reports += self._advance(job, chunk, first_row)
+            except RocklingError as error:
+                self._stop(job)
+                reports.append(Failed(job.order.job, Failure.of(error)))
             first_row += len(chunk.tokens)
         return reports
+
+    @cached_property
+    def _forms(self) -> Forms:
+        return Forms(self._vocabulary)
 
     def _prompt_tokens(self, prompt: str | list[int]) -> list[int]:
         tokens = self.tokenize(prompt, add_special=True) if isinstance(prompt, str) else prompt
@@ -192,13 +206,22 @@ class LlamaCppEngine:
             yield Echoed(order.job, self._vocabulary.decode(job.tokens), job.echoed)
         if job.limit:
             row = first_row + len(chunk.tokens) - 1
-            token = job.sampler.sample(self._model.context, row)
-            if token in self._vocabulary.ends:
+            if form := job.form:
+                token = job.sampler.sample_within(form, self._model.logits(row))
+            else:
+                token = job.sampler.sample(self._model, row)
+            if token in self._vocabulary.ends and (not form or form.may_end):
                 self._stop(job)
                 yield Finished(order.job, "stop")
                 return
             job.tokens.append(token)
             yield Sampled(order.job, self._describe(token, row, order.logprobs))
+            if form:
+                form.advance(token)
+                if form.complete:
+                    self._stop(job)
+                    yield Finished(order.job, "stop")
+                    return
         if job.written == job.limit:
             self._stop(job)
             yield Finished(order.job, "length")

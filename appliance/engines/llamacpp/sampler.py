@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import weakref
 from collections.abc import Iterator
@@ -10,11 +11,14 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
+from appliance.engines.llamacpp.grammar import Form
+from appliance.engines.llamacpp.model import Model
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Generate
 from appliance.events import Token
 from appliance.settings.model import Sampling
 
+_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _MIROSTAT_CANDIDATES = 100
 # Any colder, and dividing the logits by the temperature would overflow.
 _GREEDY_BELOW = 1e-6
@@ -24,22 +28,49 @@ _IMPOSSIBLE = -9999.0
 
 class Sampler:
     def __init__(self, order: Generate, prompt: list[int], limit: int, vocabulary: Vocabulary):
+        sampling = order.sampling
+        self._banned = [*vocabulary.suppressed, *(vocabulary.ends if order.ignore_eos else ())]
+        adjustments = list(_penalties(sampling, prompt, limit, vocabulary.size))
+        self._takes_the_likeliest = (
+            sampling.temperature < _GREEDY_BELOW and not adjustments and not order.logit_bias
+        )
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
         weakref.finalize(self, llama.llama_sampler_free, self._chain)
-        for stage in (
-            _biases(order, vocabulary),
-            *_penalties(order.sampling, prompt, limit, vocabulary.size),
-            *_choice(order.sampling, vocabulary.size),
-        ):
+        biases = _biases(order.logit_bias | dict.fromkeys(self._banned, -math.inf), vocabulary)
+        for stage in (biases, *adjustments, *_choice(sampling, vocabulary.size)):
             llama.llama_sampler_chain_add(self._chain, stage)
 
-    def sample(self, context: llama.llama_context_p, row: int) -> int:
-        return int(llama.llama_sampler_sample(self._chain, context, row))
+    def sample(self, model: Model, row: int) -> int:
+        if self._takes_the_likeliest:  # Spares the chain its copy of all the logits.
+            token = int(model.logits(row).argmax())
+            if token not in self._banned:
+                return token
+        return int(llama.llama_sampler_sample(self._chain, model.context, row))
+
+    def sample_within(self, form: Form, logits: NDArray[np.float32]) -> int:
+        allowed = form.allowed()
+        while not form.fits(token := self._choose(allowed, logits)):
+            allowed[token] = False
+        llama.llama_sampler_accept(self._chain, token)
+        return token
+
+    def _choose(self, allowed: NDArray[np.bool_], logits: NDArray[np.float32]) -> int:
+        wanted = allowed.copy()
+        wanted[self._banned] = False
+        ids = np.flatnonzero(wanted)
+        if not ids.size:  # The form outranks a ban.
+            return int(np.where(allowed, logits, -np.inf).argmax())
+        if self._takes_the_likeliest or ids.size == 1:
+            return int(ids[logits[ids].argmax()])
+        candidates = np.zeros(ids.size, _CANDIDATE)
+        candidates["id"], candidates["logit"] = ids, logits[ids]
+        data = candidates.ctypes.data_as(llama.llama_token_data_p)
+        array = llama.llama_token_data_array(data, ids.size, -1, False)
+        llama.llama_sampler_apply(self._chain, ctypes.byref(array))
+        return int(array.data[array.selected].id)
 
 
-def _biases(order: Generate, vocabulary: Vocabulary) -> llama.llama_sampler_p:
-    banned = [*vocabulary.suppressed, *(vocabulary.ends if order.ignore_eos else ())]
-    biases = order.logit_bias | dict.fromkeys(banned, -math.inf)
+def _biases(biases: dict[int, float], vocabulary: Vocabulary) -> llama.llama_sampler_p:
     array = (llama.llama_logit_bias * len(biases))(*biases.items())
     return llama.llama_sampler_init_logit_bias(vocabulary.size, len(biases), array)
 
@@ -55,9 +86,10 @@ def _penalties(
         for token in prompt[-window:]:
             llama.llama_sampler_accept(repeats, token)
         yield repeats
-    yield llama.llama_sampler_init_penalties(
-        size, limit, 1, sampling.frequency_penalty, sampling.presence_penalty
-    )
+    if sampling.frequency_penalty or sampling.presence_penalty:
+        yield llama.llama_sampler_init_penalties(
+            size, limit, 1, sampling.frequency_penalty, sampling.presence_penalty
+        )
 
 
 def _choice(sampling: Sampling, size: int) -> Iterator[llama.llama_sampler_p]:

@@ -52,7 +52,7 @@ class Vocabulary:
             plain = plain.lstrip(_SPACE) if strip_start else plain
             plain = plain.rstrip(_SPACE) if flags & llama.LLAMA_TOKEN_ATTR_LSTRIP else plain
             strip_start = bool(flags & llama.LLAMA_TOKEN_ATTR_RSTRIP)
-            tokens += self._encode_plain(_ESCAPED.sub(r"\1", plain))
+            tokens += self.encode_plain(_ESCAPED.sub(r"\1", plain))
             if control is not None:
                 tokens.append(control)
         # Many templates print the BOS token themselves, and a second one harms the model.
@@ -77,7 +77,7 @@ class Vocabulary:
         return ctypes.string_at(self._buffer, size)
 
     def _encodes_a_leading_space(self) -> bool:
-        return b"".join(map(self.piece, self._encode_plain("a"))).startswith(b" ")
+        return b"".join(map(self.piece, self.encode_plain("a"))).startswith(b" ")
 
     def _split(self, text: str) -> Iterator[tuple[str, int | None]]:
         """Each stretch of plain text, with the control token that follows it."""
@@ -88,7 +88,7 @@ class Vocabulary:
                 start = match.end()
         yield text[start:], None
 
-    def _encode_plain(self, text: str) -> list[int]:
+    def encode_plain(self, text: str) -> list[int]:
         data = text.encode()
         room = len(data) + 1
         while data:

@@ -1,0 +1,122 @@
+"""Holding a reply to a form, with llguidance."""
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from numpy.typing import NDArray
+
+from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.protocol import Grammar
+from appliance.errors import InvalidRequestError
+
+# A verbose error quotes the reply, and errors are logged.
+_LIMITS = LLParserLimits(verbose_errors=False)
+# Merges with nothing, so text after it is tokenized as in the middle of a reply.
+_SEPARATOR = "\x02"
+
+
+class _Spelling:
+    """A vocabulary in the shape that llguidance reads.
+
+    Its own adapter for llama.cpp takes user-defined tokens such as <tool_call> for control tokens,
+    and a model could then not use them where a grammar spells them as text.
+    """
+
+    bos_token_id = None
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        if not vocabulary.ends:
+            raise InvalidRequestError(
+                "This model has no end token, so it cannot be held to a schema or a tool. "
+                "Use another model."
+            )
+        self._vocabulary = vocabulary
+        self.tokens = [vocabulary.piece(token) for token in range(vocabulary.size)]
+        self.eos_token_id = min(vocabulary.ends)
+        self.special_token_ids = [*vocabulary.ends.union(vocabulary.controls)]
+        for token in self.special_token_ids:  # Lark can only name <this>, so [ARGS] is <ARGS>.
+            if self.tokens[token].startswith(b"["):
+                self.tokens[token] = b"<%s>" % self.tokens[token].strip(b"[]")
+        self._bytes = {piece[0]: i for i, piece in enumerate(self.tokens) if len(piece) == 1}
+        self._lead = len(vocabulary.encode_plain(_SEPARATOR))
+
+    def __call__(self, data: bytes) -> list[int]:
+        """The model's usual tokens for `data`, unless they add or change something."""
+        text = _SEPARATOR + data.decode(errors="replace")
+        usual = self._vocabulary.encode_plain(text)[self._lead :]
+        if b"".join(self.tokens[token] for token in usual) == data:
+            return usual
+        return [self._bytes[byte] for byte in data if byte in self._bytes]
+
+
+class Forms:
+    """Compiles grammars for one vocabulary. Making it takes up to a second."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        spelling = TokenizerWrapper(_Spelling(vocabulary))
+        self._tokenizer = LLTokenizer(spelling, eos_token=sorted(vocabulary.ends))
+
+    def compile(self, grammar: Grammar) -> "Form":
+        source = LLMatcher.grammar_from_lark(grammar.lark)
+        matcher = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
+        _check(matcher)
+        return Form(matcher, (grammar.trigger or "").encode(), self._tokenizer, self._vocabulary)
+
+
+class Form:
+    """How far one reply has come in its grammar."""
+
+    def __init__(
+        self, matcher: LLMatcher, trigger: bytes, tokenizer: LLTokenizer, vocabulary: Vocabulary
+    ) -> None:
+        self._matcher = matcher
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._awaited = trigger  # Empty once the form has begun.
+        self._recent = b""
+
+    @property
+    def may_end(self) -> bool:
+        return bool(self._awaited) or self._matcher.is_accepting()
+
+    @property
+    def complete(self) -> bool:
+        """Nothing may follow."""
+        return not self._awaited and self._matcher.is_stopped()
+
+    def allowed(self) -> NDArray[np.bool_]:
+        size = self._vocabulary.size
+        if self._awaited:
+            return np.ones(size, np.bool_)
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        _check(self._matcher)
+        return np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
+
+    def fits(self, token: int) -> bool:
+        """False for a token that ends the trigger and goes on in a way that the form forbids."""
+        if not self._awaited or not (overshoot := self._overshoot(token)):
+            return True
+        return self._matcher.validate_tokens(overshoot) == len(overshoot)
+
+    def advance(self, token: int) -> None:
+        tokens = self._overshoot(token) if self._awaited else [token]
+        if tokens is None:
+            self._recent = (self._recent + self._vocabulary.piece(token))[-len(self._awaited) :]
+            return
+        self._awaited = b""
+        self._matcher.consume_tokens(tokens)
+        _check(self._matcher)
+
+    def _overshoot(self, token: int) -> list[int] | None:
+        """What `token` writes beyond the trigger, or None if it does not end the trigger."""
+        _, found, rest = (self._recent + self._vocabulary.piece(token)).partition(self._awaited)
+        return self._tokenizer.tokenize_bytes(rest) if found else None
+
+
+def _check(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        reason = matcher.get_error().strip().partition("\n")[0][:300].rstrip(".")
+        raise InvalidRequestError(
+            f"The reply cannot be held to the schema or tools of this request: {reason}. "
+            "Correct the schema, or make it simpler."
+        )
