@@ -82,6 +82,12 @@ class SourceError(RocklingError):
     status, code = 502, "source_failed"
 
 
+class BadReplyError(RocklingError):
+    """The model did not write what the request requires, and could not be made to."""
+
+    status, code = 502, "invalid_model_output"
+
+
 class UnavailableError(RocklingError):
     status, code = 503, "unavailable"
 

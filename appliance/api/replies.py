@@ -1,5 +1,7 @@
 """Sending a reply, streamed or whole. A dialect supplies only the encoding."""
 
+import asyncio
+import time
 from typing import Protocol
 
 import msgspec
@@ -13,12 +15,16 @@ from appliance.events import Event, Usage
 from appliance.request import Request
 from appliance.serving.reply import joined
 
+_SECONDS_BEFORE_BEGINNING = 20
+_SECONDS_BETWEEN_BEATS = 5
+_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
 
 class Encoder(Protocol):
     stream_type: str
 
     def opening(self, usage: Usage) -> bytes:
-        """`usage` has the prompt's size by now."""
+        """`usage` has the prompt's size, unless the request is still waiting for its model."""
 
     def heartbeat(self) -> bytes:
         """Keeps a stream from timing out while a long prompt is read."""
@@ -37,42 +43,58 @@ async def reply_to(call: Call, request: Request, encoder: Encoder, *, stream: bo
         return _Stream(call, request, encoder)
     async with call.tracked(), call.parts.inference.generate(request, call.record) as reply:
         events = joined([event async for part in reply for event in part])
-    body = msgspec.json.encode(encoder.whole(events, reply.usage))
+    body = msgspec.json.encode(encoder.whole(events, call.record.usage))
     return ASGIResponse(body=body, media_type="application/json")
 
 
 class _Stream:
-    """Its status waits until the request is accepted, so that a refusal is a plain error."""
+    """Its status waits until the request is accepted, so that a refusal is a plain error.
+
+    Only when loading or queueing takes so long that a proxy might give up does it begin sooner.
+    """
 
     def __init__(self, call: Call, request: Request, encoder: Encoder) -> None:
         self._call = call
         self._request = request
         self._encoder = encoder
+        self._begun = False
+        self._due = time.monotonic() + _SECONDS_BEFORE_BEGINNING
+        self._turn = asyncio.Lock()
 
     async def __call__(self, _scope: Scope, _receive: Receive, send: Send) -> None:
-        call, encoder, begun = self._call, self._encoder, False
-
-        async def write(body: bytes, *, more: bool = True) -> None:
-            await send({"type": "http.response.body", "body": body, "more_body": more})
-
-        headers = [
-            (b"content-type", encoder.stream_type.encode()),
-            (b"cache-control", b"no-cache"),
-            (b"x-accel-buffering", b"no"),  # Or nginx holds the tokens back.
-        ]
+        call, encoder = self._call, self._encoder
+        heart = asyncio.create_task(self._beat(send))
         try:
             async with (
                 call.tracked(),
                 call.parts.inference.generate(self._request, call.record) as reply,
             ):
-                await send({"type": "http.response.start", "status": 200, "headers": headers})
-                begun = True
-                await write(encoder.opening(reply.usage))
+                await self._write(send, b"")
                 async for events in reply:
-                    await write(encoder.slice(events))
-            ending = encoder.closing(reply.usage)
+                    await self._write(send, encoder.slice(events))
+            ending = encoder.closing(call.record.usage)
         except Exception as error:
-            if not begun:
+            if not self._begun:
                 raise
             ending = encoder.failure(named(call, error))
-        await write(ending, more=False)
+        finally:
+            heart.cancel()
+        await send({"type": "http.response.body", "body": ending, "more_body": False})
+
+    async def _beat(self, send: Send) -> None:
+        while True:
+            await asyncio.sleep(min(_SECONDS_BETWEEN_BEATS, self._due - time.monotonic()))
+            if time.monotonic() >= self._due:
+                await self._write(send, b"")
+                await self._write(send, self._encoder.heartbeat())
+
+    async def _write(self, send: Send, body: bytes) -> None:
+        async with self._turn:
+            if not self._begun:
+                self._begun = True
+                headers = [(b"content-type", self._encoder.stream_type.encode()), *_UNBUFFERED]
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                body = self._encoder.opening(self._call.record.usage) + body
+            self._due = time.monotonic() + _SECONDS_BETWEEN_BEATS
+            if body:
+                await send({"type": "http.response.body", "body": body, "more_body": True})

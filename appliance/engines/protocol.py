@@ -68,6 +68,7 @@ class Job(Struct, frozen=True, tag=True):
 class Generate(Job, frozen=True, kw_only=True):
     prompt: str | list[int] | Infill
     images: list[bytes] = []
+    max_pixels: int = 25_000_000
     grammar: Grammar | None = None
     # If set, a prompt that cannot fit keeps this many tokens of its start and loses the next ones.
     keep: int | None = None

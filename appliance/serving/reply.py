@@ -1,10 +1,11 @@
 """A worker's reports on one request, turned into its events and its usage."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
 from appliance.chat.decoding import Decoder
 from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Sampled, Started
-from appliance.events import Event, Finish, FinishReason, Text
+from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text
 from appliance.request import Request
 from appliance.serving.activity import Record
 from appliance.serving.worker import Jobs
@@ -83,13 +84,19 @@ class Reply:
 
 
 def joined(events: list[Event]) -> list[Event]:
-    """Each choice's text as one event, and then the finishes."""
-    texts: dict[int, list[Text]] = {}
+    """Each choice's reasoning as one event and its text as one, then its calls and its finish."""
+    thoughts: dict[int, str] = defaultdict(str)
+    texts: dict[int, list[Text]] = defaultdict(list)
     for event in events:
-        if isinstance(event, Text) and (event.text or event.tokens):
-            texts.setdefault(event.choice, []).append(event)
-    whole = [
-        Text(choice, "".join(p.text for p in parts), [token for p in parts for token in p.tokens])
-        for choice, parts in texts.items()
+        if isinstance(event, Reasoning) and event.text:
+            thoughts[event.choice] += event.text
+        elif isinstance(event, Text) and (event.text or event.tokens):
+            texts[event.choice].append(event)
+    return [
+        *(Reasoning(choice, text) for choice, text in thoughts.items()),
+        *(
+            Text(choice, "".join(p.text for p in parts), [t for p in parts for t in p.tokens])
+            for choice, parts in texts.items()
+        ),
+        *(event for event in events if isinstance(event, Call | Finish)),
     ]
-    return [*whole, *(event for event in events if isinstance(event, Finish))]
