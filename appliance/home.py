@@ -39,6 +39,18 @@ class Home:
         return self.root / "admin.token"
 
     @property
+    def runtimes(self) -> Path:
+        return self.root / "runtimes"
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def npu_lock(self) -> Path:
+        return self.root / "npu.lock"
+
+    @property
     def lock(self) -> Path:
         """Held by the running daemon, which writes its address into it."""
         return self.root / "daemon.lock"

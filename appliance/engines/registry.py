@@ -18,6 +18,8 @@ class EngineSpec:
     # Why it cannot run on this machine, or None if it can.
     obstacle: Callable[[], str | None]
     abilities: frozenset[Ability] = frozenset()
+    # The libraries that `rockling engine install` has brought for it.
+    libraries: Callable[[], list[str]] = list
 
 
 ENGINES = [

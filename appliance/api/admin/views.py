@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from appliance.engines.registry import EngineSpec
 from appliance.errors import Failure
 
 
@@ -91,3 +92,9 @@ class EngineView(Struct):
     formats: list[str]
     available: bool
     obstacle: str | None
+    libraries: list[str] = []
+
+    @classmethod
+    def of(cls, spec: EngineSpec) -> "EngineView":
+        obstacle = spec.obstacle()
+        return cls(spec.name, sorted(spec.formats), obstacle is None, obstacle, spec.libraries())

@@ -1,0 +1,1 @@
+"""RKLLM files on the Rockchip NPU, through the vendor's runtime."""

@@ -1,0 +1,112 @@
+"""Which of Rockchip's libraries are installed. Nothing here loads one, so any process may ask."""
+
+import functools
+import mmap
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.board.soc import soc
+from appliance.errors import UnavailableError
+from appliance.home import Home, variable
+
+# The releases whose struct layouts are known, oldest first.
+VERSIONS = ("1.2.1", "1.2.2", "1.2.3", "1.3.0", "1.3.1")
+SOCS = ("rk3588", "rk3576", "rk3562", "rv1126b")
+
+_BANNER = re.compile(rb"RKLLM SDK \(version: (\d+\.\d+\.\d+\w*)")
+_ELF_MACHINES = {"aarch64": 183, "x86_64": 62}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    path: Path
+    version: str | None
+    # Why it cannot be used, as a clause without a full stop.
+    problem: str | None = None
+
+
+def rkllm_path(version: str) -> Path:
+    return Home.from_environment().runtimes / "rkllm" / version / "librkllmrt.so"
+
+
+def rknn_path() -> Path:
+    return Home.from_environment().runtimes / "rknn" / "librknnrt.so"
+
+
+def installed() -> list[Runtime]:
+    """The RKLLM libraries, newest first. One that the environment names stands for them all."""
+    if named := variable("ROCKLING_RKLLM_LIB"):
+        return [examine(Path(named).expanduser().absolute())]
+    return [examine(path) for path in map(rkllm_path, reversed(VERSIONS)) if path.exists()]
+
+
+def choose(held: str = "") -> Runtime:
+    """The library for a model: the version that it is held to, or else the newest."""
+    runtimes = [runtime for runtime in installed() if not runtime.problem]
+    if not runtimes:
+        raise UnavailableError(f"rkllm cannot run here: {obstacle()}.")
+    if chosen := next((each for each in runtimes if held in ("", each.version)), None):
+        return chosen
+    remedy = (
+        "Point ROCKLING_RKLLM_LIB at that version, or unset it"
+        if variable("ROCKLING_RKLLM_LIB")
+        else f"Run `rockling engine install rkllm --version {held}`"
+    )
+    raise UnavailableError(
+        f"The model is held to RKLLM {held}, which is not installed. {remedy}, or let it go: "
+        "rockling set MODEL rkllm_version=auto"
+    )
+
+
+def obstacle() -> str | None:
+    chip, runtimes = soc(), installed()
+    if chip and chip not in SOCS:
+        return f"RKLLM does not support the NPU of the {chip}; use GGUF models"
+    if runtimes:
+        return runtimes[0].problem if all(runtime.problem for runtime in runtimes) else None
+    if chip is None:  # A container may hide the chip, so an installed library gets its chance.
+        return "this machine has no Rockchip NPU"
+    return "Rockchip's runtime is not installed; run `rockling engine install rkllm`"
+
+
+def examine(path: Path) -> Runtime:
+    """One file name covers incompatible ABIs, and only a banner in the bytes tells them apart."""
+    try:
+        status = path.stat()
+        return _examine(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+    except OSError as error:
+        return Runtime(path, None, f"{path} cannot be read ({error.strerror}); check the path")
+
+
+def foreign(path: Path) -> str | None:
+    """Why `path` is no library for this machine's processor, if it is not."""
+    with path.open("rb") as file:
+        header = file.read(20)
+    if not header.startswith(b"\x7fELF"):
+        return f"{path} is not a shared library; download the file itself, not its web page"
+    built_for = int.from_bytes(header[18:], "little")
+    if built_for != _ELF_MACHINES.get(platform.machine(), built_for):
+        return f"{path} is not built for this {platform.machine()} machine; use it on the board"
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _examine(path: Path, _stamp: tuple[int, ...]) -> Runtime:
+    version = _banner(path)
+    remedy = "run `rockling engine install rkllm`"
+    if version and version not in VERSIONS:
+        known = ", ".join(VERSIONS)
+        return Runtime(path, version, f"{path} is RKLLM {version}, not one of {known}; {remedy}")
+    if problem := foreign(path):
+        return Runtime(path, version, problem)
+    return Runtime(path, version, None if version else f"{path} has no RKLLM version; {remedy}")
+
+
+def _banner(path: Path) -> str | None:
+    if not path.stat().st_size:
+        return None
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        versions = _BANNER.findall(content)
+    return versions[0][:32].decode() if versions else None
