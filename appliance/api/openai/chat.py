@@ -1,45 +1,95 @@
 """/v1/chat/completions."""
 
-from typing import Annotated, Any, get_args
+import asyncio
+from typing import Annotated, Any
 
+import msgspec
 from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
+from appliance.api.blocks import arguments_text
 from appliance.api.bodies import convert
 from appliance.api.call import Call
-from appliance.api.openai.common import Alternatives, ChoicesEncoder, CommonBody, Json, choice
+from appliance.api.openai import fields
+from appliance.api.openai.choices import (
+    Alternatives,
+    ChoicesBody,
+    ChoicesEncoder,
+    choice,
+    text_among,
+)
 from appliance.api.replies import reply_to
-from appliance.errors import InvalidRequestError, UnsupportedError
-from appliance.events import Text, Usage
-from appliance.request import Chat, Message, Role
+from appliance.api.sse import Json
+from appliance.events import Call as CallEvent
+from appliance.events import Event, Reasoning, Usage
+from appliance.request import Chat, Message, ToolCall
 
-_ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
+_REFUSED = {
+    "functions": "Send them as `tools`.",
+    "audio": "Rockling answers in text; leave it out.",
+}
 
 
-class Part(Struct):
-    type: str
-    text: str | None = None
+class CalledFunction(Struct):
+    name: str
+    arguments: fields.Arguments = None
+
+
+class WireCall(Struct):
+    function: CalledFunction
+    id: str | None = None
+
+    def call(self, field: str) -> ToolCall:
+        arguments = fields.arguments_of(self.function.arguments, f"{field}.function.arguments")
+        return ToolCall(self.id or "", self.function.name, arguments)
 
 
 class WireMessage(Struct):
     role: str
-    content: str | list[Part] | None = None
-    tool_calls: list[Any] | None = None
+    content: fields.Content = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None  # vLLM's and Ollama's name for it.
+    tool_calls: list[WireCall] | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+
+    def message(self, field: str) -> Message:
+        role = fields.role_of(self.role, f"{field}.role")
+        calls = enumerate(self.tool_calls or [])
+        return msgspec.structs.replace(
+            fields.said(role, self.content, f"{field}.content"),
+            reasoning=self.reasoning_content or self.reasoning or "",
+            tool_calls=[wire.call(f"{field}.tool_calls[{index}]") for index, wire in calls],
+            call_id=self.tool_call_id or "",
+            tool_name=(self.name or "") if role == "tool" else "",
+        )
 
 
-class ResponseFormat(Struct):
-    type: str = "text"
-
-
-class ChatBody(CommonBody, kw_only=True):
+class ChatBody(ChoicesBody, kw_only=True):
     messages: Annotated[list[WireMessage], Meta(min_length=1)]
     logprobs: bool = False
     top_logprobs: Alternatives = 0
     chat_template_kwargs: dict[str, Any] = {}
-    tools: list[Any] = []
-    tool_choice: Any = "auto"
-    response_format: ResponseFormat | None = None
+    tools: list[fields.WireTool] = []
+    tool_choice: fields.ToolMode | fields.WireTool = "auto"
+    parallel_tool_calls: bool = True
+    reasoning_effort: fields.Effort | None = None
+
+    def chat(self) -> Chat:
+        arguments = {k: v for k, v in self.chat_template_kwargs.items() if v is not None}
+        think = fields.thinks(self.reasoning_effort)
+        if "enable_thinking" in arguments:
+            switch = arguments.pop("enable_thinking")
+            think = convert(switch, bool, "chat_template_kwargs.enable_thinking")
+        return Chat(
+            [wire.message(f"messages[{index}]") for index, wire in enumerate(self.messages)],
+            arguments,
+            tools=fields.tools_of(self.tools),
+            tool_choice=fields.tool_choice_of(self.tool_choice),
+            parallel_calls=self.parallel_tool_calls,
+            think=think,
+        )
 
 
 class ChatEncoder(ChoicesEncoder):
@@ -49,56 +99,42 @@ class ChatEncoder(ChoicesEncoder):
         role: Json = {"delta": {"role": "assistant", "content": ""}}
         return b"".join(self.chunk([choice(index, role)]) for index in range(self.request.choices))
 
-    def content(self, text: Text, *, streamed: bool) -> Json:
-        fields: Json
-        if streamed:
-            fields = {"delta": {"content": text.text} if text.text else {}}
-        else:
-            fields = {"message": {"role": "assistant", "content": text.text}}
+    def content(self, events: list[Event], *, streamed: bool) -> Json:
+        text = text_among(events)
+        calls = [_call(e, streamed=streamed) for e in events if isinstance(e, CallEvent)]
+        reasoning = "".join(e.text for e in events if isinstance(e, Reasoning))
+        parts = {"content": text.text, "reasoning_content": reasoning, "tool_calls": calls}
+        said = {name: part for name, part in parts.items() if part}
+        content: Json = {"delta": said}
+        if not streamed:
+            content = {"message": {"role": "assistant", "content": None if calls else "", **said}}
         if text.tokens or (self.request.logprobs is not None and not streamed):
             entries = [
                 _scored(token.piece, token.logprob)
                 | {"top_logprobs": [_scored(*other) for other in token.alternatives]}
                 for token in text.tokens
             ]
-            fields["logprobs"] = {"content": entries}
-        return fields
+            content["logprobs"] = {"content": entries}
+        return content
+
+
+def _call(event: CallEvent, *, streamed: bool) -> Json:
+    function = {"name": event.call.name, "arguments": arguments_text(event.call)}
+    call: Json = {"id": event.call.id, "type": "function", "function": function}
+    return {"index": event.index, **call} if streamed else call
 
 
 def _scored(piece: bytes, logprob: float | None) -> Json:
     return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
 
 
-def _message(wire: WireMessage, field: str) -> Message:
-    role = _ROLES.get(wire.role.strip().lower())
-    if role is None:
-        raise InvalidRequestError(
-            f"`{field}.role` has to be one of: {', '.join(_ROLES)}.", param=f"{field}.role"
-        )
-    if wire.tool_calls:
-        raise _lacks("tool calls", f"{field}.tool_calls")
-    if not isinstance(wire.content, list):
-        return Message(role, wire.content or "")
-    if any(part.type != "text" for part in wire.content):
-        raise _lacks("images, sound or files", f"{field}.content")
-    return Message(role, "\n".join(part.text or "" for part in wire.content))
-
-
-def _lacks(ability: str, field: str) -> UnsupportedError:
-    return UnsupportedError(f"Rockling does not handle {ability}, as `{field}` asks.", param=field)
-
-
 @post("/v1/chat/completions", status_code=200)
 async def chat_completions(request: Call) -> ASGIApp:
     document = await request.document()
+    fields.refuse_fields(document, _REFUSED)
     body = convert(document, ChatBody)
-    if body.tools and body.tool_choice != "none":
-        raise _lacks("tool calls", "tools")
-    if body.response_format and body.response_format.type != "text":
-        raise _lacks("structured output", "response_format")
-    messages = [_message(wire, f"messages[{index}]") for index, wire in enumerate(body.messages)]
     logprobs = body.top_logprobs if body.logprobs or body.top_logprobs else None
-    core = body.request(document, [Chat(messages, body.chat_template_kwargs)], logprobs)
+    core = body.request(document, [await asyncio.to_thread(body.chat)], logprobs)
     encoder = ChatEncoder(request.record.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
 

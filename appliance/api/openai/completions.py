@@ -1,35 +1,40 @@
 """/v1/completions."""
 
 from collections import Counter
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from litestar import post
 from litestar.types import ASGIApp
+from msgspec import Meta
 
 from appliance.api.bodies import convert
 from appliance.api.call import Call
-from appliance.api.openai.common import Alternatives, ChoicesEncoder, CommonBody, Json
+from appliance.api.openai.choices import Alternatives, ChoicesBody, ChoicesEncoder, text_among
 from appliance.api.replies import reply_to
-from appliance.errors import InvalidRequestError, UnsupportedError
-from appliance.events import Text, Token
-from appliance.request import Prompt, Request, TokenId
+from appliance.api.sse import Json
+from appliance.errors import InvalidRequestError
+from appliance.events import Event, Token
+from appliance.request import Infill, Prompt, Request, TokenId
 
 
-class CompletionBody(CommonBody, kw_only=True):
+class CompletionBody(ChoicesBody, kw_only=True):
     prompt: str | list[Any]
     echo: bool = False
     logprobs: bool | Alternatives = False
     suffix: str = ""
+    n_keep: Annotated[int, Meta(ge=0, le=2**21)] = 0
 
 
 class CompletionEncoder(ChoicesEncoder):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def __init__(self, request_id: str, request: Request, body: CommonBody) -> None:
+    def __init__(self, request_id: str, request: Request, body: ChoicesBody) -> None:
         super().__init__(request_id, request, body)
         self._offsets: Counter[int] = Counter()
 
-    def content(self, text: Text, *, streamed: bool) -> Json:
+    def content(self, events: list[Event], *, streamed: bool) -> Json:
+        text = text_among(events)
         if self.request.logprobs is None or (streamed and not text.tokens):
             return {"text": text.text}
         offsets = []
@@ -73,14 +78,22 @@ def _prompts(prompt: str | list[Any]) -> list[Prompt]:
     return list(convert(prompt, list[str | list[TokenId]], "prompt"))
 
 
+def _infill(prompt: Prompt, suffix: str) -> Infill:
+    if not isinstance(prompt, str):
+        raise InvalidRequestError("With `suffix`, send `prompt` as text.", param="prompt")
+    return Infill(prompt, suffix)
+
+
 @post("/v1/completions", status_code=200)
 async def completions(request: Call) -> ASGIApp:
     document = await request.document()
     body = convert(document, CompletionBody)
+    prompts = _prompts(body.prompt)
     if body.suffix:
-        raise UnsupportedError("Rockling does not fill in the middle.", param="suffix")
+        prompts = [_infill(prompt, body.suffix) for prompt in prompts]
     logprobs = None if body.logprobs is False else int(body.logprobs)
-    core = body.request(document, _prompts(body.prompt), logprobs, echo=body.echo)
+    core = body.request(document, prompts, logprobs)
+    core = msgspec.structs.replace(core, echo=body.echo, n_keep=body.n_keep)
     encoder = CompletionEncoder(request.record.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
 

@@ -9,6 +9,7 @@ from appliance.models.names import parse_reference
 
 def _entry(name: str, model: Model) -> dict[str, object]:
     context = model.context(model.main_file)
+    sees_images = any(file.sees_images for file in model.files)
     return {
         "id": name,
         "object": "model",
@@ -19,6 +20,7 @@ def _entry(name: str, model: Model) -> dict[str, object]:
         "max_model_len": context,
         "meta": {"n_ctx": context},
         "aliases": model.aliases,
+        "architecture": {"input_modalities": ["text", "image"] if sees_images else ["text"]},
     }
 
 

@@ -2,21 +2,22 @@
 
 import time
 from abc import ABC, abstractmethod
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
+from appliance.api import sse
 from appliance.api.openai.errors import error_body
+from appliance.api.openai.fields import Format, TokenLimit, schema_of
 from appliance.api.options import keep_alive_seconds, sampling_overrides, stop_strings
+from appliance.api.sse import Json
 from appliance.errors import RocklingError
 from appliance.events import Event, Finish, FinishReason, Text, Usage
 from appliance.models.names import DEFAULT
 from appliance.request import Prompt, Request, TokenId
 
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
-TokenLimit = Annotated[int, Meta(ge=-1, le=2**63 - 1)]
-Json = dict[str, object]
 
 _DONE = b"data: [DONE]\n\n"
 
@@ -25,7 +26,7 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class CommonBody(Struct, kw_only=True):
+class ChoicesBody(Struct, kw_only=True):
     """The fields of `Sampling` are read too. Any other field is a hint, and is ignored."""
 
     model: str = DEFAULT
@@ -38,11 +39,10 @@ class CommonBody(Struct, kw_only=True):
     logit_bias: dict[TokenId, Annotated[float, Meta(ge=-100, le=100)]] = {}
     ignore_eos: bool = False
     skip_special_tokens: bool = True
+    response_format: Format | None = None
     keep_alive: str | float | None = None
 
-    def request(
-        self, document: Json, prompts: list[Prompt], logprobs: int | None, *, echo: bool = False
-    ) -> Request:
+    def request(self, document: Json, prompts: list[Prompt], logprobs: int | None) -> Request:
         limit = (
             self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
         )
@@ -56,53 +56,47 @@ class CommonBody(Struct, kw_only=True):
             logit_bias=self.logit_bias,
             ignore_eos=self.ignore_eos,
             skip_special_tokens=self.skip_special_tokens,
-            echo=echo,
             logprobs=logprobs,
+            schema=schema_of(self.response_format, "response_format.json_schema"),
             keep_alive=keep_alive_seconds(self.keep_alive),
         )
 
 
-def server_event(payload: Any) -> bytes:
-    return b"data: " + msgspec.json.encode(payload) + b"\n\n"
-
-
 class ChoicesEncoder(ABC):
-    stream_type = "text/event-stream"
+    stream_type = sse.MEDIA_TYPE
     id_prefix: str
     whole_object: str
     chunk_object: str
 
-    def __init__(self, request_id: str, request: Request, body: CommonBody) -> None:
+    def __init__(self, request_id: str, request: Request, body: ChoicesBody) -> None:
         self.request = request
         self._include_usage = body.stream_options.include_usage
         identity = f"{self.id_prefix}-{request_id}"
         self._frame = {"id": identity, "created": int(time.time()), "model": request.model}
 
     @abstractmethod
-    def content(self, text: Text, *, streamed: bool) -> Json:
+    def content(self, events: list[Event], *, streamed: bool) -> Json:
         """The part of a choice that differs between chat and text completions."""
 
     def opening(self, usage: Usage) -> bytes:
         return b""
 
     def heartbeat(self) -> bytes:
-        return b": reading\n\n"
+        return sse.HEARTBEAT
 
     def slice(self, events: list[Event]) -> bytes:
-        return b"".join(self.chunk([self._streamed_choice(event)]) for event in events)
+        return b"".join(self.chunk([self._choice([event], streamed=True)]) for event in events)
 
     def closing(self, usage: Usage) -> bytes:
         return (self.chunk([], _usage(usage)) if self._include_usage else b"") + _DONE
 
     def failure(self, error: RocklingError) -> bytes:
-        return server_event(error_body(error)) + _DONE
+        return sse.data_event(error_body(error)) + _DONE
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
-        texts = {event.choice: event for event in events if isinstance(event, Text)}
-        reasons = {event.choice: event.reason for event in events if isinstance(event, Finish)}
         choices = [
-            choice(index, self.content(texts.get(index, Text(index, "")), streamed=False), reason)
-            for index, reason in sorted(reasons.items())
+            self._choice([event for event in events if event.choice == index], streamed=False)
+            for index in range(self.request.choices)
         ]
         return {
             **self._frame,
@@ -113,14 +107,17 @@ class ChoicesEncoder(ABC):
 
     def chunk(self, choices: list[Json], usage: Json | None = None) -> bytes:
         chunk = {**self._frame, "object": self.chunk_object, "choices": choices}
-        return server_event({**chunk, "usage": usage} if self._include_usage else chunk)
+        return sse.data_event({**chunk, "usage": usage} if self._include_usage else chunk)
 
-    def _streamed_choice(self, event: Event) -> Json:
-        if isinstance(event, Finish):
-            return choice(
-                event.choice, self.content(Text(event.choice, ""), streamed=True), event.reason
-            )
-        return choice(event.choice, self.content(event, streamed=True))
+    def _choice(self, events: list[Event], *, streamed: bool) -> Json:
+        last = events[-1]
+        reason = last.reason if isinstance(last, Finish) else None
+        return choice(last.choice, self.content(events, streamed=streamed), reason)
+
+
+def text_among(events: list[Event]) -> Text:
+    """A choice's events come joined, so there is one at most."""
+    return next((event for event in events if isinstance(event, Text)), Text(events[0].choice, ""))
 
 
 def choice(index: int, content: Json, reason: FinishReason | None = None) -> Json:

@@ -1,0 +1,169 @@
+"""A request to /v1/messages, and its translation. Any optional field may be null."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from appliance.api import options
+from appliance.api.content import message_of, required
+from appliance.errors import UnsupportedError
+from appliance.models.names import DEFAULT
+from appliance.request import Chat, Image, Message, NamedTool, Request, Tool, ToolCall
+
+
+class Source(Struct):
+    type: str | None = None
+    data: str | None = None
+    url: str | None = None
+
+
+class WireBlock(Struct):
+    """Each type of block uses a few of these."""
+
+    type: str
+    text: str | None = None
+    source: Source | None = None
+    thinking: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: dict[str, Any] | None = None
+    tool_use_id: str | None = None
+    content: "str | list[WireBlock] | None" = None
+    is_error: bool | None = None
+
+    def part(self, field: str) -> str | Image:
+        if self.type == "text":
+            return self.text or ""
+        if self.type == "image":
+            source = required(self.source, f"{field}.source")
+            field += ".source.url" if source.url else ".source.data"
+            return options.image(required(source.url or source.data, field), field)
+        if self.type == "document" and self.source and self.source.type == "text":
+            return self.source.data or ""
+        raise UnsupportedError(
+            f"`{field}.type` is {self.type[:40]!r}. Rockling reads text, images and plain-text "
+            "documents there; send those.",
+            param=f"{field}.type",
+        )
+
+    def result(self, field: str) -> Message:
+        parts = _parts(self.content, f"{field}.content")
+        # Chat templates have no place for the flag, and the model has to learn of a failure.
+        result = message_of("tool", ["Error:", *parts] if self.is_error else parts)
+        return msgspec.structs.replace(result, call_id=self.tool_use_id or "")
+
+
+def _blocks(content: str | list[WireBlock] | None, field: str) -> list[tuple[WireBlock, str]]:
+    blocks = content if isinstance(content, list) else [WireBlock("text", content)]
+    return [(block, f"{field}[{index}]") for index, block in enumerate(blocks)]
+
+
+def _parts(content: str | list[WireBlock] | None, field: str) -> list[str | Image]:
+    return [block.part(place) for block, place in _blocks(content, field)]
+
+
+class WireMessage(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[WireBlock] | None = None
+
+    def messages(self, field: str) -> Iterator[Message]:
+        """Tool results travel inside a user's turn, and become turns of their own."""
+        parts: list[str | Image] = []
+        thoughts, calls, results = [], [], []
+        for block, place in _blocks(self.content, f"{field}.content"):
+            match block.type:
+                case "thinking" | "redacted_thinking":
+                    thoughts.append(block.thinking)
+                case "tool_use":
+                    name = required(block.name, f"{place}.name")
+                    calls.append(ToolCall(block.id or "", name, block.input or {}))
+                case "tool_result":
+                    results.append(block.result(place))
+                case _:
+                    parts.append(block.part(place))
+        yield from results
+        if any(parts) or calls or not results:
+            reasoning = "\n".join(filter(None, thoughts))
+            said = message_of(self.role, parts)
+            yield msgspec.structs.replace(said, reasoning=reasoning, tool_calls=calls)
+
+
+class WireTool(Struct):
+    name: str | None = None
+    type: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+
+    def tool(self, field: str) -> Tool:
+        if self.type not in (None, "custom"):
+            raise UnsupportedError(
+                f"`{field}.type` is {self.type[:40]!r}, and Rockling has no built-in tools. "
+                "Turn that off in the app, or send a tool with an `input_schema`.",
+                param=f"{field}.type",
+            )
+        name = required(self.name, f"{field}.name")
+        return options.tool(name, self.description, self.input_schema)
+
+
+class ToolChoice(Struct):
+    type: Literal["auto", "any", "tool", "none"] | None = None
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+    def choice(self) -> Literal["none", "auto", "required"] | NamedTool:
+        if self.type == "tool":
+            return NamedTool(required(self.name, "tool_choice.name"))
+        return "required" if self.type == "any" else self.type or "auto"
+
+
+class Thinking(Struct):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"] | None = None
+
+
+class Format(Struct):
+    schema: dict[str, Any]
+
+
+class OutputConfig(Struct):
+    format: Format | None = None
+
+
+class MessagesBody(Struct):
+    """The fields of `Sampling` are read too. Any other field is a hint, and is ignored."""
+
+    messages: Annotated[list[WireMessage], Meta(min_length=1)]
+    model: str = DEFAULT
+    system: str | list[WireBlock] = ""
+    max_tokens: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    stream: bool = False
+    stop_sequences: str | list[str] = []
+    tools: list[WireTool] = []
+    tool_choice: ToolChoice = msgspec.field(default_factory=ToolChoice)
+    thinking: Thinking = msgspec.field(default_factory=Thinking)
+    output_config: OutputConfig = msgspec.field(default_factory=OutputConfig)
+    output_format: Format | None = None  # The older place for `output_config.format`.
+
+    def request(self, document: dict[str, Any]) -> Request:
+        wanted = self.output_config.format or self.output_format
+        return Request(
+            model=self.model.strip() or DEFAULT,
+            prompts=[self._chat()],
+            sampling=options.sampling_overrides(document),
+            max_tokens=self.max_tokens,
+            stop=options.stop_strings(self.stop_sequences, "stop_sequences"),
+            schema=wanted.schema if wanted else None,
+        )
+
+    def _chat(self) -> Chat:
+        messages = [message_of("system", _parts(self.system, "system"))] if self.system else []
+        for index, wire in enumerate(self.messages):
+            messages += wire.messages(f"messages[{index}]")
+        return Chat(
+            messages,
+            tools=[wire.tool(f"tools[{index}]") for index, wire in enumerate(self.tools)],
+            tool_choice=self.tool_choice.choice(),
+            parallel_calls=not self.tool_choice.disable_parallel_tool_use,
+            think=self.thinking.type != "disabled" if self.thinking.type else None,
+        )

@@ -1,0 +1,32 @@
+"""Messages that arrive as a list of parts, as in OpenAI's and Anthropic's dialects."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+
+from appliance.errors import InvalidRequestError
+from appliance.request import Image, Message, Role
+
+Value = TypeVar("Value")
+
+
+def message_of(role: Role, parts: Iterable[str | Image]) -> Message:
+    """Texts are joined by line breaks, and each image keeps its place among them."""
+    texts: list[str] = []
+    images: list[Image] = []
+    length = 0
+    for part in parts:
+        if isinstance(part, Image):
+            images.append(msgspec.structs.replace(part, offset=length))
+        elif part:
+            texts.append(f"\n{part}" if texts else part)
+            length += len(texts[-1])
+    return Message(role, "".join(texts), images)
+
+
+def required(value: Value | None, field: str) -> Value:
+    """For a field that only some types of part have to have."""
+    if value is None:
+        raise InvalidRequestError(f"`{field}` is required.", param=field)
+    return value

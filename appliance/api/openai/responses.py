@@ -1,0 +1,168 @@
+"""/v1/responses, without state: each request brings its whole conversation."""
+
+import asyncio
+from itertools import groupby
+from typing import Annotated, Any
+
+import msgspec
+from litestar import post
+from litestar.types import ASGIApp
+from msgspec import Meta, Struct
+
+from appliance.api.bodies import convert
+from appliance.api.call import Call
+from appliance.api.content import message_of, required
+from appliance.api.openai import fields
+from appliance.api.openai.response_encoder import ResponseEncoder
+from appliance.api.options import keep_alive_seconds, sampling_overrides
+from appliance.api.replies import reply_to
+from appliance.api.sse import Json
+from appliance.errors import UnsupportedError
+from appliance.models.names import DEFAULT
+from appliance.request import Chat, Message, NamedTool, Request, ToolCall
+
+_STATELESS = "Rockling stores no conversations, so send every earlier turn whole in `input`."
+_REFUSED = {
+    "previous_response_id": _STATELESS,
+    "conversation": _STATELESS,
+    "prompt": "Rockling stores no prompts, so send its text in `instructions`.",
+    "background": "Rockling stores no responses, so wait for this one or stream it.",
+}
+
+
+class Item(Struct):
+    """Each type of item uses a few of these."""
+
+    type: str | None = None
+    role: str | None = None
+    content: fields.Content = None
+    summary: fields.Content = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: fields.Arguments = None
+    output: fields.Content = None
+
+    def message(self, field: str) -> Message:
+        match self.type:
+            case None | "message":
+                role = fields.role_of(required(self.role, f"{field}.role"), f"{field}.role")
+                return fields.said(role, self.content, f"{field}.content")
+            case "reasoning":
+                name = "content" if self.content else "summary"
+                thought = fields.said("assistant", self.content or self.summary, f"{field}.{name}")
+                return Message("assistant", "", reasoning=thought.content)
+            case "function_call":
+                arguments = fields.arguments_of(self.arguments, f"{field}.arguments")
+                call = ToolCall(self.call_id or "", required(self.name, f"{field}.name"), arguments)
+                return Message("assistant", "", tool_calls=[call])
+            case "function_call_output":
+                result = fields.said("tool", self.output, f"{field}.output")
+                return msgspec.structs.replace(result, call_id=self.call_id or "")
+        remedy = "Send messages, reasoning, function calls and their output."
+        raise UnsupportedError(
+            f"`{field}.type` is {self.type[:40]!r}, which is not supported. "
+            + (_STATELESS if self.type == "item_reference" else remedy),
+            param=f"{field}.type",
+        )
+
+
+class TextOptions(Struct):
+    format: fields.Format | None = None
+
+
+class ReasoningOptions(Struct):
+    effort: fields.Effort | None = None
+
+
+class ResponsesBody(Struct):
+    """The fields of `Sampling` are read too. Any other field is a hint, and is ignored."""
+
+    input: str | Annotated[list[Item], Meta(min_length=1)]
+    model: str = DEFAULT
+    instructions: str | None = None
+    stream: bool = False
+    max_output_tokens: fields.TokenLimit | None = None
+    tools: list[fields.WireTool] = []
+    tool_choice: fields.ToolMode | fields.WireTool = "auto"
+    parallel_tool_calls: bool = True
+    text: TextOptions = msgspec.field(default_factory=TextOptions)
+    reasoning: ReasoningOptions = msgspec.field(default_factory=ReasoningOptions)
+    metadata: dict[str, Any] = {}
+    keep_alive: str | float | None = None
+
+    def chat(self) -> Chat:
+        items = (
+            [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
+        )
+        turns = _turns([item.message(f"input[{index}]") for index, item in enumerate(items)])
+        return Chat(
+            [Message("system", self.instructions), *turns] if self.instructions else turns,
+            tools=fields.tools_of(self.tools),
+            tool_choice=fields.tool_choice_of(self.tool_choice),
+            parallel_calls=self.parallel_tool_calls,
+            think=fields.thinks(self.reasoning.effort),
+        )
+
+
+def _turns(items: list[Message]) -> list[Message]:
+    """One assistant turn travels as several items: its reasoning, its text and each call."""
+    turns: list[Message] = []
+    for role, run in groupby(items, key=lambda item: item.role):
+        parts = list(run)
+        if role != "assistant":
+            turns += parts
+            continue
+        turn = message_of(role, (piece for p in parts for piece in (p.content, *p.images)))
+        reasoning = "\n".join(part.reasoning for part in parts if part.reasoning)
+        calls = [call for part in parts for call in part.tool_calls]
+        turns.append(msgspec.structs.replace(turn, reasoning=reasoning, tool_calls=calls))
+    return turns
+
+
+def _echoed(body: ResponsesBody, chat: Chat, core: Request) -> Json:
+    """A response repeats what was asked, and typed clients insist on it."""
+    choice = chat.tool_choice
+    return {
+        "model": core.model,
+        "instructions": body.instructions,
+        "max_output_tokens": core.max_tokens,
+        "temperature": core.sampling.get("temperature"),
+        "top_p": core.sampling.get("top_p"),
+        "tools": [{"type": "function", **msgspec.structs.asdict(tool)} for tool in chat.tools],
+        "tool_choice": (
+            {"type": "function", "name": choice.name} if isinstance(choice, NamedTool) else choice
+        ),
+        "parallel_tool_calls": chat.parallel_calls,
+        "text": {"format": _format(body.text.format, core)},
+        "reasoning": body.reasoning,
+        "metadata": body.metadata,
+    }
+
+
+def _format(wire: fields.Format | None, core: Request) -> Json:
+    if wire is None or core.schema is None:
+        return {"type": "text"}
+    if wire.type == "json_object":
+        return {"type": wire.type}
+    return {"type": "json_schema", "name": wire.name or "response", "schema": core.schema}
+
+
+@post("/v1/responses", status_code=200)
+async def responses(request: Call) -> ASGIApp:
+    document = await request.document()
+    fields.refuse_fields(document, _REFUSED)
+    body = convert(document, ResponsesBody)
+    chat = await asyncio.to_thread(body.chat)
+    core = Request(
+        model=body.model.strip() or DEFAULT,
+        prompts=[chat],
+        sampling=sampling_overrides(document),
+        max_tokens=None if body.max_output_tokens == -1 else body.max_output_tokens,
+        schema=fields.schema_of(body.text.format, "text.format.schema"),
+        keep_alive=keep_alive_seconds(body.keep_alive),
+    )
+    encoder = ResponseEncoder(request.record.id, _echoed(body, chat, core))
+    return await reply_to(request, core, encoder, stream=body.stream)
+
+
+ROUTES = [responses]
