@@ -19,7 +19,7 @@ from appliance.api.replies import reply_to
 from appliance.api.sse import Json
 from appliance.errors import UnsupportedError
 from appliance.models.names import DEFAULT
-from appliance.request import Chat, Message, NamedTool, Request, ToolCall
+from appliance.request import Chat, Image, Message, NamedTool, Request, ToolCall
 
 _STATELESS = "Rockling stores no conversations, so send every earlier turn whole in `input`."
 _REFUSED = {
@@ -108,15 +108,19 @@ def _turns(items: list[Message]) -> list[Message]:
     """One assistant turn travels as several items: its reasoning, its text and each call."""
     turns: list[Message] = []
     for role, run in groupby(items, key=lambda item: item.role):
-        parts = list(run)
-        if role != "assistant":
-            turns += parts
-            continue
-        turn = message_of(role, (piece for p in parts for piece in (p.content, *p.images)))
-        reasoning = "\n".join(part.reasoning for part in parts if part.reasoning)
-        calls = [call for part in parts for call in part.tool_calls]
-        turns.append(msgspec.structs.replace(turn, reasoning=reasoning, tool_calls=calls))
+        turns += [_merged(list(run))] if role == "assistant" else run
     return turns
+
+
+def _merged(items: list[Message]) -> Message:
+    parts: list[str | Image] = []
+    for item in items:
+        parts += [item.content, *item.images]
+    return msgspec.structs.replace(
+        message_of("assistant", parts),
+        reasoning="\n".join(item.reasoning for item in items if item.reasoning),
+        tool_calls=[call for item in items for call in item.tool_calls],
+    )
 
 
 def _echoed(body: ResponsesBody, chat: Chat, core: Request) -> Json:
