@@ -1,6 +1,7 @@
 """Tiny GGUF models with seeded random weights. They talk nonsense, but quickly and repeatably."""
 
 import math
+import string
 from pathlib import Path
 
 import gguf
@@ -32,6 +33,19 @@ MERGES = [
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TOKENS = BYTE_TOKENS + [merge.replace(" ", "") for merge in MERGES] + CONTROL_TOKENS
 
+# WordPiece, as GGUF spells it. Every ASCII word has tokens, and anything else is [UNK].
+WORDS = ["hello", "world", "the", "lamp", "kitchen"]
+WORD_PIECES = [
+    *("[PAD]", "[UNK]", "[CLS]", "[SEP]"),
+    *(
+        f"▁{word}"
+        for word in (*WORDS, *string.ascii_lowercase, *string.digits, *string.punctuation)
+    ),
+    *string.ascii_lowercase,
+    *string.digits,
+]
+RERANK_TEMPLATE = "<|im_start|>user\nQuery: {query}\nDocument: {document}<|im_end|>\n"
+
 _TRANSFORMER_LAYER = {
     "attn_norm.weight": (WIDTH,),
     "attn_q.weight": (WIDTH, WIDTH),
@@ -52,6 +66,7 @@ _LAYER_SHAPES = {
         "post_attention_norm.weight": (WIDTH,),
         "post_ffw_norm.weight": (WIDTH,),
     },
+    "qwen3": {**_TRANSFORMER_LAYER, "attn_q_norm.weight": (HEAD,), "attn_k_norm.weight": (HEAD,)},
     "mamba": {
         "attn_norm.weight": (WIDTH,),
         "ssm_in.weight": (4 * WIDTH, WIDTH),
@@ -77,6 +92,67 @@ def write_gguf(path, architecture="llama", *, seed=0, context=512, template=CHAT
     files = _write(writer, weights)
     assert len(files) == shards, f"{len(weights)} tensors do not split evenly into {shards} files"
     return files
+
+
+def write_embedder(path, architecture="bert", *, seed=0, context=128):
+    """Write a model whose vectors have WIDTH numbers. A "qwen3" one is causal."""
+    pooling = gguf.PoolingType.MEAN if architecture == "bert" else gguf.PoolingType.LAST
+    writer, weights = _encoder(path, architecture, np.random.default_rng(seed), context)
+    writer.add_pooling_type(pooling)
+    return _write(writer, weights)[0]
+
+
+def write_reranker(path, architecture="bert", *, seed=0, context=128):
+    """A "bert" one states no pooling, like most in the wild. A "qwen3" one has a template."""
+    random = np.random.default_rng(seed)
+    writer, weights = _encoder(path, architecture, random, context)
+    if architecture == "bert":
+        weights["cls.weight"] = _matrix(random, (WIDTH, WIDTH))
+        weights["cls.output.weight"] = 4 * _matrix(random, (1, WIDTH))
+    else:
+        writer.add_pooling_type(gguf.PoolingType.RANK)
+        writer.add_classifier_output_labels(["yes", "no"])
+        writer.add_chat_template([{"name": "rerank", "template": RERANK_TEMPLATE}])
+        weights["cls.output.weight"] = _matrix(random, (2, WIDTH))
+    return _write(writer, weights)[0]
+
+
+def _encoder(path, architecture, random, context):
+    writer = gguf.GGUFWriter(path, architecture)
+    _describe_model(writer, architecture, context)
+    if architecture != "bert":
+        _describe_tokenizer(writer, template=None)
+        writer.add_add_eos_token(True)
+        return writer, _weights(architecture, random)
+    writer.add_layer_norm_eps(1e-12)
+    writer.add_causal_attention(False)
+    writer.add_token_type_count(2)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list(WORD_PIECES)
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if t[0] == "[" else kinds.NORMAL for t in WORD_PIECES])
+    writer.add_unk_token_id(WORD_PIECES.index("[UNK]"))
+    writer.add_bos_token_id(WORD_PIECES.index("[CLS]"))
+    writer.add_sep_token_id(WORD_PIECES.index("[SEP]"))
+    writer.add_mask_token_id(WORD_PIECES.index("[PAD]"))
+    return writer, _bert_weights(random, context)
+
+
+def _bert_weights(random, context):
+    shapes = {
+        "token_embd.weight": (len(WORD_PIECES), WIDTH),
+        "token_types.weight": (2, WIDTH),
+        "position_embd.weight": (context, WIDTH),
+    }
+    norms = ["token_embd_norm"]
+    for layer in range(LAYERS):
+        norms += [f"blk.{layer}.attn_output_norm", f"blk.{layer}.layer_output_norm"]
+        for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"):
+            shapes[f"blk.{layer}.{name}.weight"] = _TRANSFORMER_LAYER[f"{name}.weight"]
+    weights = {name: _matrix(random, shape) for name, shape in shapes.items()}
+    for norm in norms:
+        weights |= {f"{norm}.weight": np.ones(WIDTH), f"{norm}.bias": np.zeros(WIDTH)}
+    return weights
 
 
 def write_lora(path, *, seed):

@@ -1,8 +1,14 @@
 """What a worker calls to get this engine."""
 
-from appliance.engines.llamacpp.engine import LlamaCppEngine
 from appliance.engines.protocol import Engine, Load
 
 
 def load(order: Load) -> Engine:
-    return LlamaCppEngine(order)
+    # Each brings libraries that would only take up memory in the other's worker.
+    if order.purpose == "generate":
+        from appliance.engines.llamacpp.engine import LlamaCppEngine
+
+        return LlamaCppEngine(order)
+    from appliance.engines.llamacpp.encoder import Encoder
+
+    return Encoder(order)

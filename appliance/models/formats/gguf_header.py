@@ -42,6 +42,7 @@ class MalformedError(Exception):
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Any]
+    tensors: frozenset[str]
     parameters: int
     # How long the file has to be to hold every tensor.
     length: int
@@ -63,9 +64,9 @@ class _Reader:
             raise MalformedError(f"its version is {version}, not 2 or 3")
         tensors, keys = self._count(), self._count()
         metadata = {self._string(): self._value(*self._numbers("I")) for _ in range(keys)}
-        parameters = end = 0
+        names, parameters, end = set(), 0, 0
         for _ in range(tensors):
-            self._string()
+            names.add(self._string())
             (rank,) = self._numbers("I")
             if rank > 4:
                 raise MalformedError(f"a tensor has {rank} dimensions")
@@ -79,7 +80,7 @@ class _Reader:
         if not isinstance(alignment, int) or alignment < 1 or parameters >= 2**48:
             raise MalformedError("its sizes make no sense")
         padding = -self._offset % alignment if tensors else 0
-        return Header(metadata, parameters, self._offset + padding + end)
+        return Header(metadata, frozenset(names), parameters, self._offset + padding + end)
 
     def _value(self, kind: int) -> Any:
         if kind != _ARRAY:

@@ -21,6 +21,27 @@ _AGAIN = "Copy or download it again."
 _UNKNOWN, _CONTROL = 2, 3
 # llama.cpp treats tokens of these shapes as control tokens even where the file does not.
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>|<(eos|EOT|turn\|)>")
+# For the prefix, the suffix and the middle: the keys that llama.cpp reads, or the tokens it knows.
+_INFILL_MARKERS = (
+    (
+        ("fim_pre", "prefix"),
+        "<|fim_prefix|> <fim-prefix> <fim_prefix> <\uff5cfim▁begin\uff5c> <PRE> ▁<PRE> "
+        "<|code_prefix|> <|prefix|> <|plamo:fim_prefix|>",
+    ),
+    (
+        ("fim_suf", "suffix"),
+        "<|fim_suffix|> <fim-suffix> <fim_suffix> <\uff5cfim▁hole\uff5c> <SUF> ▁<SUF> "
+        "<|code_suffix|> <|suffix|> <|plamo:fim_suffix|>",
+    ),
+    (
+        ("fim_mid", "middle"),
+        "<|fim_middle|> <fim-middle> <fim_middle> <\uff5cfim▁end\uff5c> <MID> ▁<MID> "
+        "<|code_middle|> <|middle|> <|plamo:fim_middle|>",
+    ),
+)
+# These read a whole text at once, and keep no KV cache.
+_ENCODER = re.compile(r"bert|gemma-embedding|t5encoder")
+_POOLS_TO_RANK = 4
 
 
 def inspect(path: Path) -> Findings:
@@ -96,13 +117,18 @@ def _gguf(path: Path) -> Findings:
     controls = {t for t, kind in zip(tokens, kinds, strict=False) if kind in (_UNKNOWN, _CONTROL)}
     controls |= {bos, eos, *filter(_LOOKS_LIKE_CONTROL.fullmatch, tokens)}
     template = data.text("tokenizer.chat_template") or None
+    tensors = frozenset().union(*(header.tensors for header in headers))
+    kind = _kind(data, tensors, is_chat=bool(template) or "<|im_start|>" in controls)
+    width = data.size("embedding_length_out") or data.size("embedding_length")
     return Findings(
         format="gguf",
-        kind=_kind(data, is_chat=bool(template) or "<|im_start|>" in controls),
+        kind=kind,
         architecture=data.architecture,
         quant=next(map(quant_name, data.items("general.file_type", int)), None),
         parameters=parameters,
         context_limit=data.size("context_length") or None,
+        dimensions=width or None,
+        infills=kind in ("chat", "completion") and _infills(data, tokens),
         kv_per_token=_kv_per_token(data),
         state_per_sequence=_state_per_sequence(data),
         activations_per_token=4
@@ -122,19 +148,32 @@ def _token(data: _Metadata, tokens: list[str], name: str) -> str:
     return next((tokens[index] for index in ids if 0 <= index < len(tokens)), "")
 
 
-def _kind(data: _Metadata, *, is_chat: bool) -> Kind:
+def _infills(data: _Metadata, tokens: list[str]) -> bool:
+    known = set(tokens)
+    return all(
+        any(_token(data, tokens, key) for key in keys) or not known.isdisjoint(spellings.split())
+        for keys, spellings in _INFILL_MARKERS
+    )
+
+
+def _kind(data: _Metadata, tensors: frozenset[str], *, is_chat: bool) -> Kind:
     if data.text("general.type") == "adapter":
         return "adapter"
     if data.architecture == "clip":
         return "projector"
-    if data.size("pooling_type") or "bert" in data.architecture:
+    pooling = data.size("pooling_type")
+    # Many rerankers state no pooling, and are known only by their classifier.
+    classifies = "cls.output.weight" in tensors or ("cls.weight" in tensors and not pooling)
+    if pooling == _POOLS_TO_RANK or classifies:
+        return "reranking"
+    if pooling or _ENCODER.search(data.architecture) or data.architecture == "llama-embed":
         return "embedding"
     return "chat" if is_chat else "completion"
 
 
 def _kv_per_token(data: _Metadata) -> int:
     heads = data.size("attention.head_count")
-    if not heads:
+    if not heads or _ENCODER.search(data.architecture):
         return 0
     per_layer = data.sizes("attention.head_count_kv") or [heads]
     layers = data.size("block_count") // (data.size("full_attention_interval") or 1)

@@ -1,0 +1,105 @@
+"""A loaded encoder's weights and metadata, with the two tables that llama.cpp does not hand out."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from pathlib import Path
+
+import gguf
+import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
+
+from appliance.engines.llamacpp.model import load_weights
+from appliance.settings.model import Loading
+
+Floats = NDArray[np.float32]
+
+
+class Weights:
+    def __init__(self, path: str, options: Loading) -> None:
+        self.path = path
+        self.handle = load_weights(path, options)
+        vocab = llama.llama_model_get_vocab(self.handle)
+        assert vocab
+        self.vocab = vocab
+        self.architecture = self.metadata("general.architecture")
+        self.wordpiece = llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_WPM
+
+    def metadata(self, key: str) -> str:
+        size = llama.llama_model_meta_val_str(self.handle, key.encode(), b"", 0)
+        buffer = ctypes.create_string_buffer(max(size, 0) + 1)
+        llama.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+
+class TokenTypes:
+    """BERT tells a document from its query by adding a second type's vector to each token's.
+
+    llama.cpp always adds the first type's. So pairs go in as vectors, not as tokens, and the
+    document's carry the difference between the two.
+    """
+
+    def __init__(self, words: _Table, types: _Table) -> None:
+        self._words = words
+        first, second = types.rows(np.arange(2, dtype=np.int32))
+        self._difference = second - first
+
+    @classmethod
+    def of(cls, weights: Weights) -> TokenTypes | None:
+        if not weights.wordpiece:
+            return None
+        width = llama.llama_model_n_embd(weights.handle)
+        tables = _map_tables(weights.path, width, "token_embd.weight", "token_types.weight")
+        return cls(*tables) if tables and len(tables[1].data) > 1 else None
+
+    def vectors(self, tokens: NDArray[np.int32], document: int) -> Floats:
+        vectors = self._words.rows(tokens)
+        vectors[document:] += self._difference
+        return vectors
+
+
+class _Table:
+    def __init__(self, path: str, start: int, size: int, kind: int, width: int) -> None:
+        self._kind = gguf.GGMLQuantizationType(kind)
+        per_block, block_bytes = gguf.GGML_QUANT_SIZES[self._kind]
+        data = np.memmap(path, np.uint8, "r", start, size)
+        self.data = data.reshape(-1, width // per_block * block_bytes)
+
+    def rows(self, indices: NDArray[np.int32]) -> Floats:
+        return gguf.dequantize(np.asarray(self.data[indices]), self._kind)
+
+
+class _OpenParams(ctypes.Structure):
+    _fields_ = (("no_alloc", ctypes.c_bool), ("context", ctypes.c_void_p))
+
+
+def _map_tables(path: str, width: int, *names: str) -> list[_Table]:
+    """All or none. Through ggml, since the gguf package takes seconds over a vocabulary."""
+    ggml = ctypes.CDLL(str(Path(llama.__file__).parent / "lib" / "libllama.so"))
+    ggml.gguf_init_from_file.restype = ctypes.c_void_p
+    ggml.gguf_find_tensor.restype = ctypes.c_int64
+    for sizer in (
+        ggml.gguf_get_data_offset,
+        ggml.gguf_get_tensor_offset,
+        ggml.gguf_get_tensor_size,
+    ):
+        sizer.restype = ctypes.c_size_t
+    file = ctypes.c_void_p(ggml.gguf_init_from_file(os.fsencode(path), _OpenParams(no_alloc=True)))
+    if not file:
+        return []
+    try:
+        found = [ggml.gguf_find_tensor(file, name.encode()) for name in names]
+        return [
+            _Table(
+                path,
+                ggml.gguf_get_data_offset(file) + ggml.gguf_get_tensor_offset(file, index),
+                ggml.gguf_get_tensor_size(file, index),
+                ggml.gguf_get_tensor_type(file, index),
+                width,
+            )
+            for index in map(ctypes.c_int64, found if min(found) >= 0 else [])
+        ]
+    finally:
+        ggml.gguf_free(file)
