@@ -1,5 +1,5 @@
 """The routes of this dialect."""
 
-from litestar.handlers import HTTPRouteHandler
+from appliance.api.ollama import chat, embed, generate, library, listings
 
-ROUTES: list[HTTPRouteHandler] = []
+ROUTES = [*chat.ROUTES, *generate.ROUTES, *embed.ROUTES, *listings.ROUTES, *library.ROUTES]

@@ -14,7 +14,7 @@ from appliance.models.downloads.upload import Upload
 from appliance.models.formats.findings import Findings
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.library import Library
-from appliance.models.model import ModelFile
+from appliance.models.model import Model, ModelFile
 from appliance.models.names import name_from
 from appliance.models.records import name_taken
 from appliance.models.sources.address import WebSource, parse_source
@@ -136,17 +136,26 @@ class Installer:
         if not download.order.adapter:
             if findings.kind == "adapter":
                 raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
-        elif findings.kind != "adapter":
-            raise InvalidRequestError(
-                "This is a whole model, not an adapter. Use `rockling import`."
-            )
         else:
-            base = self._library.resolve(download.name).main_file.findings
-            if findings.architecture != base.architecture:
-                raise BadModelError(
-                    f"The adapter is for a {findings.architecture} model, and {download.name} is "
-                    f"{base.architecture}. Use one that was trained on the same base model."
-                )
+            _check_adapter(self._library.resolve(download.name), findings)
+
+
+def _check_adapter(model: Model, findings: Findings) -> None:
+    # Nothing in an RKLLM file tells an adapter from a model, or names its architecture.
+    is_gguf = findings.format == "gguf"
+    if is_gguf and findings.kind != "adapter":
+        raise InvalidRequestError("This is a whole model, not an adapter. Use `rockling import`.")
+    base = next((f.findings for f in model.files if f.findings.format == findings.format), None)
+    if base is None:
+        raise BadModelError(
+            f"The adapter is a {findings.format} file, and {model.name} has none for it to adapt. "
+            "Use an adapter in the model's own format."
+        )
+    if is_gguf and findings.architecture != base.architecture:
+        raise BadModelError(
+            f"The adapter is for a {findings.architecture} model, and {model.name} is "
+            f"{base.architecture}. Use one that was trained on the same base model."
+        )
 
 
 class _FileProgress:

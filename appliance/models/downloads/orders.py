@@ -82,7 +82,7 @@ def wish_for_adapter(
     adapter = check_name(name or name_from(stem_of(Path(files[0].name))))
     if len(files) > 1 or files[0].name.endswith(".safetensors"):
         raise InvalidRequestError(
-            "An adapter is one GGUF file. Convert a PEFT folder with llama.cpp's "
+            "An adapter is one GGUF or RKLLM file. Convert a PEFT folder with llama.cpp's "
             "convert_lora_to_gguf.py first."
         )
     order = Order(key=_fingerprint(files, None), adapter=adapter, scale=scale)

@@ -1,0 +1,74 @@
+"""/api/embed, and the older /api/embeddings."""
+
+import asyncio
+import struct
+from typing import Annotated
+
+import msgspec
+from litestar import post
+from msgspec import Meta
+
+from appliance.api.call import Call
+from appliance.api.ollama.generation import keep_loaded
+from appliance.api.ollama.wire import Json, ModelBody, nanoseconds
+from appliance.api.options import keep_alive_seconds
+from appliance.request import EmbedRequest
+
+
+class VectorBody(ModelBody, kw_only=True):
+    truncate: bool = True
+    dimensions: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+    keep_alive: str | float | None = None
+
+
+class EmbedBody(VectorBody, kw_only=True):
+    input: str | list[str] = []
+
+
+class EmbeddingsBody(VectorBody, kw_only=True):
+    prompt: str = ""
+
+
+async def _vectors(call: Call, body: VectorBody, texts: str | list[str]) -> list[msgspec.Raw]:
+    keep_alive = keep_alive_seconds(body.keep_alive)
+    if not texts:
+        await keep_loaded(call, body.wanted, keep_alive)
+        return []
+    request = EmbedRequest(
+        model=body.wanted,
+        texts=[texts] if isinstance(texts, str) else texts,
+        truncate=body.truncate,
+        dimensions=body.dimensions or None,
+        keep_alive=keep_alive,
+    )
+    async with call.tracked():
+        vectors = await call.parts.retrieval.embed(request, call.record)
+    # A full batch is millions of numbers, too many to spell out on the event loop.
+    return await asyncio.to_thread(lambda: [_spelt_out(vector) for vector in vectors])
+
+
+def _spelt_out(vector: bytes) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(struct.unpack(f"<{len(vector) // 4}f", vector)))
+
+
+@post("/api/embed", status_code=200)
+async def embed(request: Call) -> Json:
+    body, record = await request.decode(EmbedBody), request.record
+    vectors = await _vectors(request, body, body.input)
+    return {
+        "model": body.wanted,
+        "embeddings": vectors,
+        "total_duration": nanoseconds(record.age),
+        "load_duration": nanoseconds(record.started or 0),
+        "prompt_eval_count": record.usage.prompt_tokens,
+    }
+
+
+@post("/api/embeddings", status_code=200)
+async def embeddings(request: Call) -> Json:
+    body = await request.decode(EmbeddingsBody)
+    vectors = await _vectors(request, body, body.prompt)
+    return {"embedding": vectors[0] if vectors else []}
+
+
+ROUTES = [embed, embeddings]

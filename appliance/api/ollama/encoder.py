@@ -1,0 +1,105 @@
+"""A reply as Ollama writes it: a line of JSON for each slice, and a last line with the counts."""
+
+import time
+from abc import ABC, abstractmethod
+
+from appliance.api.ollama.errors import error_body
+from appliance.api.ollama.wire import NDJSON, Json, line, moment, nanoseconds
+from appliance.errors import RocklingError
+from appliance.events import Call, Event, Finish, Reasoning, Text, Token, Usage
+from appliance.serving.activity import Record
+
+
+class LineEncoder(ABC):
+    stream_type = NDJSON
+
+    def __init__(self, model: str, record: Record) -> None:
+        self._model = model
+        self._record = record
+        self._reason = "stop"
+
+    @abstractmethod
+    def content(self, text: str, extras: Json) -> Json:
+        """The part of a line that differs between chat and generate."""
+
+    def opening(self, usage: Usage) -> bytes:
+        return b""
+
+    def heartbeat(self) -> bytes:
+        return line(self._frame([]))
+
+    def slice(self, events: list[Event]) -> bytes:
+        self._note_finish(events)
+        if all(isinstance(event, Finish) for event in events):
+            return b""
+        return line(self._frame(events))
+
+    def closing(self, usage: Usage) -> bytes:
+        return line(self.whole([], usage))
+
+    def failure(self, error: RocklingError) -> bytes:
+        return line(error_body(error))
+
+    def whole(self, events: list[Event], usage: Usage) -> Json:
+        self._note_finish(events)
+        total = self._record.age
+        first_token = self._record.first_token or total
+        started = min(self._record.started or 0, first_token)
+        return self.last(self._reason, events) | {
+            "total_duration": nanoseconds(total),
+            "load_duration": nanoseconds(started),
+            "prompt_eval_count": usage.prompt_tokens,
+            "prompt_eval_duration": nanoseconds(first_token - started),
+            "eval_count": usage.completion_tokens,
+            "eval_duration": nanoseconds(total - first_token),
+        }
+
+    def last(self, reason: str, events: list[Event]) -> Json:
+        return self._frame(events) | {"done": True, "done_reason": reason}
+
+    def _note_finish(self, events: list[Event]) -> None:
+        # A reply that ends in tool calls has simply stopped, to Ollama's clients.
+        if any(isinstance(event, Finish) and event.reason == "length" for event in events):
+            self._reason = "length"
+
+    def _frame(self, events: list[Event]) -> Json:
+        texts = [event for event in events if isinstance(event, Text)]
+        extras = _filled(
+            thinking="".join(event.text for event in events if isinstance(event, Reasoning)),
+            tool_calls=[_tool_call(event) for event in events if isinstance(event, Call)],
+        )
+        return {
+            "model": self._model,
+            "created_at": moment(time.time()),
+            **self.content("".join(text.text for text in texts), extras),
+            **_filled(logprobs=[_logprobs(token) for text in texts for token in text.tokens]),
+            "done": False,
+        }
+
+
+class ChatEncoder(LineEncoder):
+    def content(self, text: str, extras: Json) -> Json:
+        return {"message": {"role": "assistant", "content": text, **extras}}
+
+
+class GenerateEncoder(LineEncoder):
+    def content(self, text: str, extras: Json) -> Json:
+        return {"response": text, **extras}
+
+
+def _filled(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _tool_call(event: Call) -> Json:
+    function = {"index": event.index, "name": event.call.name, "arguments": event.call.arguments}
+    return {"id": event.call.id, "function": function}
+
+
+def _logprobs(token: Token) -> Json:
+    alternatives = [_scored(*alternative) for alternative in token.alternatives]
+    return _scored(token.piece, token.logprob) | _filled(top_logprobs=alternatives)
+
+
+def _scored(piece: bytes, logprob: float | None) -> Json:
+    return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}

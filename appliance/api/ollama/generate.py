@@ -1,0 +1,73 @@
+"""/api/generate."""
+
+from typing import Any
+
+from litestar import post
+from litestar.types import ASGIApp
+
+from appliance.api.call import Call
+from appliance.api.ollama.encoder import GenerateEncoder
+from appliance.api.ollama.generation import GenerationBody, answer, images
+from appliance.errors import UnsupportedError
+from appliance.models.model import Model
+from appliance.models.names import parse_reference
+from appliance.request import Chat, Infill, Message, Prompt
+
+
+class GenerateBody(GenerationBody, kw_only=True):
+    prompt: str = ""
+    suffix: str = ""
+    images: list[str] = []
+    raw: bool = False
+    template: str = ""
+    context: list[Any] = []
+
+
+def _refuse_what_would_be_lost(body: GenerateBody) -> None:
+    if body.template:
+        raise UnsupportedError(
+            "Rockling does not run the Go template in `template`. Send the finished prompt with "
+            "`raw: true`, or give the model a Jinja one: rockling set MODEL template=TEXT",
+            param="template",
+        )
+    if body.context:
+        raise UnsupportedError(
+            "Rockling does not continue from `context`. Send the conversation to /api/chat.",
+            param="context",
+        )
+    verbatim = "suffix" if body.suffix else "raw" if body.raw else None
+    templated = "images" if body.images else "system" if body.system else None
+    if verbatim and templated:
+        raise UnsupportedError(
+            f"`{templated}` needs the chat template, which `{verbatim}` skips. Leave one out.",
+            param=templated,
+        )
+
+
+def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
+    if not (body.prompt or body.suffix or body.images):
+        return None
+    _refuse_what_would_be_lost(body)
+    if body.suffix:
+        return Infill(body.prompt, body.suffix)
+    if body.raw or not (body.system or body.images or _expects_a_chat(model)):
+        return body.prompt
+    system = [Message("system", body.system)] if body.system else []
+    question = Message("user", body.prompt, images(body.images, "images"))
+    return Chat([*system, question], think=body.thinks)
+
+
+def _expects_a_chat(model: Model) -> bool:
+    settings = model.settings.replying
+    is_base_model = model.main_file.findings.kind == "completion"
+    return bool(settings.template or settings.system) or not is_base_model
+
+
+@post("/api/generate", status_code=200)
+async def generate(request: Call) -> ASGIApp:
+    body = await request.decode(GenerateBody)
+    model = request.parts.library.resolve(parse_reference(body.wanted).model)
+    return await answer(request, body, _prompt(body, model), GenerateEncoder)
+
+
+ROUTES = [generate]

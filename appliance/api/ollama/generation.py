@@ -1,0 +1,109 @@
+"""What /api/chat and /api/generate share: their options, and loading or unloading a model."""
+
+from typing import Annotated, Any
+
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp
+from msgspec import Meta, Struct
+
+from appliance.api.bodies import convert
+from appliance.api.call import Call
+from appliance.api.ollama.encoder import LineEncoder
+from appliance.api.ollama.wire import NDJSON, ModelBody, line
+from appliance.api.options import image, keep_alive_seconds, sampling_overrides, stop_strings
+from appliance.api.replies import reply_to
+from appliance.errors import InvalidRequestError
+from appliance.models.names import parse_reference
+from appliance.request import Image, Prompt, Request
+
+Count = Annotated[int, Meta(le=2**63 - 1)]
+
+_THINKING: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "low", "medium", "high", "max"), True),
+    "false": False,
+    "": None,
+}
+
+
+class Options(Struct):
+    """The fields of `Sampling` are read too. The rest are hints, `num_ctx` above all."""
+
+    num_predict: Count = -1
+    num_keep: Count = 0
+    stop: str | list[str] = []
+
+
+class GenerationBody(ModelBody, kw_only=True):
+    stream: bool = True
+    system: str = ""
+    format: str | dict[str, Any] = ""
+    think: bool | str = ""
+    options: dict[str, Any] = {}
+    keep_alive: str | float | None = None
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
+
+    @property
+    def thinks(self) -> bool | None:
+        word = str(self.think).strip().lower()
+        if word not in _THINKING:
+            raise InvalidRequestError(
+                "`think` has to be true, false, low, medium, high or max.", param="think"
+            )
+        return _THINKING[word]
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        wanted = self.format.strip().lower() if isinstance(self.format, str) else self.format
+        if wanted in ("json", {}):
+            return {"type": "object"}
+        if isinstance(wanted, dict):
+            return wanted
+        if wanted:
+            raise InvalidRequestError(
+                '`format` has to be "json", or a JSON schema as an object.', param="format"
+            )
+        return None
+
+    def request(self, prompt: Prompt) -> Request:
+        # Apps pass an option that the owner left blank on as null or as empty text.
+        given = {name: value for name, value in self.options.items() if value not in (None, "")}
+        options = convert(given, Options, "options")
+        return Request(
+            model=self.wanted,
+            prompts=[prompt],
+            sampling=sampling_overrides(given, "options"),
+            max_tokens=options.num_predict if options.num_predict > 0 else None,
+            stop=stop_strings(options.stop, "options.stop"),
+            logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
+            schema=self.schema,
+            n_keep=max(0, options.num_keep),
+            keep_alive=keep_alive_seconds(self.keep_alive),
+        )
+
+
+def images(texts: list[str], field: str) -> list[Image]:
+    return [image(text, f"{field}[{index}]") for index, text in enumerate(texts)]
+
+
+async def answer(
+    call: Call, body: GenerationBody, prompt: Prompt | None, encoding: type[LineEncoder]
+) -> ASGIApp:
+    encoder = encoding(body.wanted, call.record)
+    if prompt is not None:
+        return await reply_to(call, body.request(prompt), encoder, stream=body.stream)
+    keep_alive = keep_alive_seconds(body.keep_alive)
+    await keep_loaded(call, body.wanted, keep_alive)
+    last = encoder.last("unload" if keep_alive == 0 else "load", [])
+    return ASGIResponse(body=line(last), media_type=NDJSON if body.stream else "application/json")
+
+
+async def keep_loaded(call: Call, name: str, seconds: float | None) -> None:
+    """What a request with nothing to work on asks for. A pinned model stays, without complaint."""
+    model = call.parts.library.resolve(parse_reference(name).model)
+    call.record.model = model.name
+    if seconds != 0:
+        async with call.tracked(), call.parts.residency.lease(model, seconds):
+            pass
+    elif not model.settings.residency.pinned:
+        await call.parts.residency.unload(model)

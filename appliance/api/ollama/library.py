@@ -1,0 +1,99 @@
+"""Changing what is installed: /api/pull, /api/copy and /api/delete."""
+
+import shlex
+
+from litestar import delete, post
+from litestar.types import ASGIApp
+from msgspec import Struct
+
+from appliance.api.call import Call
+from appliance.api.guards import is_owner
+from appliance.api.ollama.progress import report
+from appliance.api.ollama.wire import ModelBody
+from appliance.errors import ForbiddenError, InvalidRequestError
+from appliance.models.downloads.copies import copy_model
+from appliance.models.downloads.orders import wish_to_pull
+from appliance.models.library import Library
+from appliance.models.names import DEFAULT, normalise, parse_reference
+
+
+class PullBody(ModelBody, kw_only=True):
+    stream: bool = True
+
+
+class CopyBody(Struct):
+    source: str
+    destination: str
+
+
+def _require_owner(call: Call, refusal: str) -> None:
+    # Not a 401: Ollama's command line would hide the message, and ask to sign in at ollama.com.
+    if not is_owner(call):
+        raise ForbiddenError(
+            f"{refusal} Or give this app the owner's key: the text of admin.token, from the "
+            "daemon's ROCKLING_HOME, sent as `Authorization: Bearer`."
+        )
+
+
+def _is_usable(library: Library, name: str) -> bool:
+    if model := library.find(name):
+        return not model.problem
+    return normalise(name) in dict(library.usable_names())
+
+
+@post("/api/pull", status_code=200)
+async def pull(request: Call) -> ASGIApp:
+    body, library = await request.decode(PullBody), request.parts.library
+    download = None
+    if not _is_usable(library, body.wanted):
+        quoted = shlex.quote(body.wanted[:200])
+        _require_owner(
+            request,
+            f"{quoted} is not installed, and only the owner may download models. Choose an "
+            f"installed one, or run this on the appliance and try again: `rockling pull {quoted}`.",
+        )
+        download = await request.parts.downloads.add(wish_to_pull(library, body.wanted, None, None))
+    return await report(request, download, stream=body.stream)
+
+
+@post("/api/copy", status_code=200)
+async def copy(request: Call) -> str:
+    _require_owner(
+        request,
+        "Only the owner may copy models. For a second name, run `rockling alias add` on the "
+        "appliance.",
+    )
+    body, library = await request.decode(CopyBody), request.parts.library
+    reference = parse_reference(body.source)
+    model = library.resolve(reference.model)
+    if reference.adapter is not None:
+        raise InvalidRequestError(
+            f"`source` names an adapter. Copy {model.name}, and its adapters come with it.",
+            param="source",
+        )
+    await copy_model(library, model, body.destination)
+    return ""
+
+
+@delete("/api/delete", status_code=200)
+async def remove(request: Call) -> str:
+    """Each listed name removes the thing that it names, and no more."""
+    _require_owner(request, "Only the owner may delete models. Run `rockling rm` on the appliance.")
+    library = request.parts.library
+    reference = parse_reference((await request.decode(ModelBody)).wanted)
+    model, name = library.resolve(reference.model), normalise(reference.model)
+    if reference.adapter is not None:
+        await library.remove_adapter(model, reference.adapter)
+    elif name in model.aliases:
+        await library.remove_alias(name)
+    elif name == DEFAULT:
+        raise InvalidRequestError(
+            f"{DEFAULT} only stands for {model.name}. To delete that, name it.", param="model"
+        )
+    else:
+        await library.remove(model)
+        await request.parts.residency.pool.unload(model.name)
+    return ""
+
+
+ROUTES = [pull, copy, remove]

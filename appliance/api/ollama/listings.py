@@ -1,0 +1,158 @@
+"""What is installed and what is loaded. It all comes from memory, so it answers at once."""
+
+import hashlib
+import time
+
+import msgspec
+from litestar import get, post, route
+
+from appliance.api.call import Call
+from appliance.api.ollama.wire import Json, ModelBody, moment
+from appliance.models.model import Model
+from appliance.models.names import parse_reference
+from appliance.settings.model import Sampling
+
+# Apps choose features by this number, so it is that of the Ollama whose API this follows.
+_VERSION = "0.33.0-rockling"
+# Ollama's command line shows a time this far off as "Forever".
+_FOREVER = 100 * 365 * 86400
+
+
+def _identity(name: str, model: Model) -> Json:
+    tagged = name if ":" in name else f"{name}:latest"
+    # Not a checksum, which would take minutes to compute; but it changes when the files do.
+    files = repr([model.name, *(file.stamp for file in model.files)])
+    return {
+        "name": tagged,
+        "model": tagged,
+        "digest": hashlib.sha256(files.encode()).hexdigest(),
+        "details": _details(model),
+    }
+
+
+def _details(model: Model) -> Json:
+    findings = model.main_file.findings
+    return {
+        "parent_model": "",
+        "format": findings.format,
+        "family": _family(model),
+        "families": [_family(model)],
+        "parameter_size": _abbreviated(findings.parameters) if findings.parameters else "",
+        "quantization_level": (findings.quant or "").upper(),
+    }
+
+
+def _family(model: Model) -> str:
+    return model.main_file.findings.architecture or model.main_file.findings.format
+
+
+def _abbreviated(count: int) -> str:
+    if count >= 1e9:
+        return f"{count / 1e9:.1f}B"
+    return f"{count / 1e6:.0f}M" if count >= 1e6 else f"{count / 1e3:.0f}K"
+
+
+def _template(model: Model) -> str:
+    return model.settings.replying.template or model.main_file.findings.template or ""
+
+
+def _capabilities(model: Model) -> list[str]:
+    kind, template = model.main_file.findings.kind, _template(model)
+    if kind in ("embedding", "reranking"):
+        return ["embedding"] if kind == "embedding" else []
+    abilities = {
+        "completion": True,
+        "tools": kind == "chat" or bool(template),
+        "insert": any(file.findings.infills for file in model.files),
+        "vision": any(file.sees_images for file in model.files),
+    }
+    return [name for name, able in abilities.items() if able]
+
+
+def _parameters(model: Model) -> str:
+    changed = [name for name in Sampling.__struct_fields__ if name in model.changed_settings]
+    pairs = [
+        ("num_ctx", model.context(model.main_file)),
+        *((name, getattr(model.settings.sampling, name)) for name in changed),
+        *(("stop", stop) for stop in model.settings.replying.stop),
+    ]
+    return "\n".join(f"{name:30} {msgspec.json.encode(value).decode()}" for name, value in pairs)
+
+
+def _model_info(model: Model) -> Json:
+    findings, family = model.main_file.findings, _family(model)
+    facts = {
+        "general.architecture": family,
+        "general.parameter_count": findings.parameters,
+        # Apps fill this much, so it is what a request may use and not what the model was made for.
+        f"{family}.context_length": model.context(model.main_file),
+        f"{family}.embedding_length": findings.dimensions,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+@route("/", http_method=["GET", "HEAD"])
+async def greeting() -> str:
+    return "Ollama is running"  # Apps look for these very words.
+
+
+@route("/api/version", http_method=["GET", "HEAD"])
+async def version() -> Json:
+    return {"version": _VERSION}
+
+
+@route("/api/tags", http_method=["GET", "HEAD"])
+async def tags(request: Call) -> Json:
+    models = [
+        {
+            **_identity(name, model),
+            "modified_at": moment(model.added),
+            "size": sum(file.size for file in model.files),
+            "capabilities": _capabilities(model),
+        }
+        for name, model in request.parts.library.usable_names()
+    ]
+    return {"models": models}
+
+
+@post("/api/show", status_code=200)
+async def show(request: Call) -> Json:
+    reference = parse_reference((await request.decode(ModelBody)).wanted)
+    model = request.parts.library.resolve(reference.model)
+    if reference.adapter is not None:
+        model.adapter(reference.adapter)
+    capabilities = _capabilities(model)
+    # Continue sends `suffix` only if it finds Go's name for it in the template.
+    mark = "{# .Suffix #}" if "insert" in capabilities else ""
+    return {
+        "details": _details(model),
+        "model_info": _model_info(model),
+        "capabilities": capabilities,
+        "parameters": _parameters(model),
+        "template": _template(model) + mark,
+        "system": model.settings.replying.system,
+        "modified_at": moment(model.added),
+    }
+
+
+@get("/api/ps")
+async def running(request: Call) -> Json:
+    scheduler, models = request.parts.residency.pool.scheduler, []
+    for name, resident in scheduler.residents.items():
+        if resident.state == "stopping" or not (model := request.parts.library.models.get(name)):
+            continue
+        plan, left = resident.plan, min(scheduler.seconds_left(resident), _FOREVER)
+        models.append(
+            {
+                **_identity(name, model),
+                "size": plan.memory,
+                # Ollama knows of no accelerator but a GPU.
+                "size_vram": plan.memory if plan.file.findings.format == "rkllm" else 0,
+                "context_length": plan.load.options.context,
+                "expires_at": moment(time.time() + left),
+            }
+        )
+    return {"models": models}
+
+
+ROUTES = [greeting, version, tags, show, running]

@@ -1,0 +1,102 @@
+"""A download, followed to its end and told in Ollama's progress lines."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Iterator
+
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from appliance.api.call import Call
+from appliance.api.failures import named
+from appliance.api.ollama.errors import error_body
+from appliance.api.ollama.wire import NDJSON, Json, line
+from appliance.errors import ConflictError, RocklingError, UnavailableError
+from appliance.models.downloads.download import Download
+
+_SECONDS_BETWEEN_LINES = 0.25
+_MANIFEST: Json = {"status": "pulling manifest"}
+_SUCCESS: Json = {"status": "success"}
+
+
+async def report(call: Call, download: Download | None, *, stream: bool) -> ASGIApp:
+    """An installed model has no download. One that has goes on if the caller hangs up."""
+
+    async def send_lines(_scope: Scope, _receive: Receive, send: Send) -> None:
+        async def write(status: Json, *, more: bool = True) -> None:
+            await send({"type": "http.response.body", "body": line(status), "more_body": more})
+
+        headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        try:
+            async with call.tracked():
+                async for status in _statuses(download):
+                    await write(status)
+        except RocklingError as error:
+            await write(error_body(named(call, error)), more=False)
+        else:
+            await write(_SUCCESS, more=False)
+
+    if stream:
+        return send_lines
+    async with call.tracked():
+        async for _ in _statuses(download):
+            pass
+    return ASGIResponse(body=line(_SUCCESS), media_type="application/json")
+
+
+async def _statuses(download: Download | None) -> AsyncIterator[Json]:
+    yield _MANIFEST
+    if download and download.task:
+        async for status in _follow(download, download.task):
+            yield status
+        _raise_unless_done(download)
+    yield {"status": "writing manifest"}
+
+
+async def _follow(download: Download, task: asyncio.Task[None]) -> AsyncIterator[Json]:
+    told: list[Json] = []
+    fetched = False
+    while not task.done():
+        await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LINES)
+        files = list(_files(download))
+        news = [file for file in files if file not in told]
+        told = files
+        if download.state == "queued":
+            news = [_MANIFEST]
+        elif download.state == "downloading":
+            news = news or files[-1:]  # Said again, so that a stalled stream stays open.
+        elif download.state in ("converting", "done") and not fetched:
+            news.append({"status": "verifying sha256 digest"})
+            fetched = True
+        elif download.state == "converting":
+            news = [{"status": download.note or "checking the model"}]
+        for status in news:
+            yield status
+
+
+def _files(download: Download) -> Iterator[Json]:
+    """The files begun so far. They arrive in order, so one count of bytes describes them all."""
+    left = download.meter.completed
+    for file in download.offer.files if download.offer else []:
+        # Clients tell files apart by digest, so one that has no checksum borrows its name's.
+        digest = file.sha256 or hashlib.sha256(file.name.encode()).hexdigest()
+        size = left if file.size is None else file.size
+        yield {
+            "status": f"pulling {digest[:12]}",
+            "digest": f"sha256:{digest}",
+            "total": size,
+            "completed": min(left, size),
+        }
+        left -= size
+        if left < 0:
+            return
+
+
+def _raise_unless_done(download: Download) -> None:
+    if download.failure:
+        raise download.failure.error()
+    if download.state in ("paused", "cancelled"):
+        raise ConflictError(f"The owner has {download.state} the download. Pull again to go on.")
+    if download.state != "done":
+        raise UnavailableError("The download was interrupted. Pull again to follow it.")

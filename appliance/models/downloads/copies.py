@@ -1,0 +1,64 @@
+"""A second model made of the first one's files. With hard links, it takes no disk."""
+
+import asyncio
+import secrets
+
+import msgspec
+
+from appliance.errors import BadModelError, RocklingError, storage_error
+from appliance.models import disk
+from appliance.models.downloads.staging import Staging
+from appliance.models.formats.sniffing import parts_of
+from appliance.models.library import Library
+from appliance.models.model import Model, ModelFile
+from appliance.models.names import check_name
+from appliance.models.records import name_taken
+from appliance.store.tables import FileRow
+
+
+async def copy_model(library: Library, model: Model, destination: str) -> None:
+    """The copy starts with the same settings and adapters, and then has a life of its own."""
+    name = check_name(destination)
+    if name == model.name:
+        return
+    if model.problem:
+        raise BadModelError(model.problem)
+    if name in library.models:
+        raise name_taken(name, "another model")
+    files = [*((None, file) for file in model.files), *model.adapters.items()]
+    (_, first), *others = [(adapter, file) for adapter, file in files if not file.problem]
+    await _share(library, first, name, None, model.changed_settings)
+    try:
+        for adapter, file in others:
+            await _share(library, file, name, adapter, {})
+    except RocklingError:
+        await library.remove(library.resolve(name))
+        raise
+
+
+async def _share(
+    library: Library, file: ModelFile, name: str, adapter: str | None, settings: dict[str, object]
+) -> None:
+    staging, staging_id = Staging(library.folder), secrets.token_hex(4)
+    folder = staging.folder(staging_id)
+    try:
+        await asyncio.to_thread(folder.mkdir, parents=True)
+        await asyncio.to_thread(disk.link_or_copy, file.all_paths, folder)
+        mark = await asyncio.to_thread(disk.footprint, parts_of(folder / file.path.name))
+        # It has no source, so that the address of the original goes on meaning the original.
+        row = FileRow(
+            path=file.path.name,
+            model=name,
+            companions=[companion.name for companion in file.companions],
+            size=mark.size,
+            stamp=mark.stamp,
+            findings=msgspec.to_builtins(file.findings),
+            load_advice=file.load_advice,
+            adapter=adapter,
+            scale=file.scale,
+        )
+        await library.install(folder, row, settings)
+    except OSError as error:
+        raise storage_error(error) from None
+    finally:
+        await asyncio.to_thread(staging.clear, staging_id)
