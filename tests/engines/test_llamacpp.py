@@ -1,14 +1,12 @@
 """The engine step by step, in this process, where the order of events can be fixed."""
 
 import random
-from collections import defaultdict
 
 import pytest
 
 from appliance.board import soc
-from appliance.engines.llamacpp.engine import LlamaCppEngine
-from appliance.engines.protocol import Adapter, Finished, Generate, Load, Sampled, Started
-from appliance.settings.model import Loading, Sampling
+from appliance.engines.protocol import Adapter, Sampled
+from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf, write_lora
 
 ARCHITECTURES = ["llama", "mamba", "gemma3"]
@@ -18,57 +16,6 @@ ARCHITECTURES = ["llama", "mamba", "gemma3"]
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     return {name: write_gguf(folder / f"{name}.gguf", name)[0] for name in ARCHITECTURES}
-
-
-class Bench:
-    def __init__(self, path, cache=10**7, **options):
-        options = {"context": 256, "batch_size": 32, "threads": 1} | options
-        self.engine = LlamaCppEngine(Load("", str(path), "", Loading(**options), cache))
-        self.tokens, self.cached, self.finished = defaultdict(list), {}, []
-        self._jobs = 0
-
-    def submit(self, prompt, count=8, **fields):
-        self._jobs += 1
-        order = {"sampling": Sampling(temperature=0), "logprobs": 2, "ignore_eos": True} | fields
-        self.engine.submit(Generate(job=self._jobs, prompt=list(prompt), max_tokens=count, **order))
-        return self._jobs
-
-    def step(self):
-        reports = self.engine.step()
-        for report in reports:
-            match report:
-                case Started(job, cached):
-                    self.cached[job] = cached
-                case Sampled(job, token):
-                    self.tokens[job].append(token)
-                case Finished(job):
-                    self.finished.append(job)
-                case _:
-                    pytest.fail(repr(report))
-        return reports
-
-    def drain(self):
-        while self.engine.busy:
-            self.step()
-
-    def run(self, prompt, count=8, **fields):
-        job = self.submit(prompt, count, **fields)
-        self.drain()
-        return job
-
-
-def text(seed, length):
-    return random.Random(seed).choices(range(256), k=length)
-
-
-def assert_same_but_for_near_ties(tokens, expected):
-    assert len(tokens) == len(expected)
-    for token, reference in zip(tokens, expected, strict=True):
-        if token.piece != reference.piece:
-            (_, best), (_, second) = reference.alternatives
-            assert best - second < 0.05
-            return
-        assert token.logprob == pytest.approx(reference.logprob, abs=0.05)
 
 
 def alone(path, prompt, count=8, **fields):
@@ -114,7 +61,7 @@ def test_requests_with_one_prompt_read_it_once(files):
 @pytest.mark.parametrize("cache", [0, 10**7])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_replies_that_outgrow_the_kv_memory_take_turns_and_all_finish(files, architecture, cache):
-    bench = Bench(files[architecture], cache)
+    bench = Bench(files[architecture], cache=cache)
     jobs = {bench.submit(text(seed, 20), 200): seed for seed in range(4)}
     bench.drain()
     for job, seed in jobs.items():
@@ -135,7 +82,7 @@ def test_a_continued_conversation_is_reused_even_by_a_model_that_cannot_rewind(f
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_sharing_and_cancelling_never_change_a_reply(files, architecture, seed, tmp_path):
-    choose, bench, asked = random.Random(seed), Bench(files[architecture], 200_000), {}
+    choose, bench, asked = random.Random(seed), Bench(files[architecture], cache=200_000), {}
     adapters = [None]
     if architecture == "llama":
         path = str(write_lora(tmp_path / "lora.gguf", seed=1))

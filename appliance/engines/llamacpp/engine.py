@@ -2,29 +2,27 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from appliance.engines.llamacpp.grammar import Form, Forms
+from appliance.engines.llamacpp import prompt
+from appliance.engines.llamacpp.grammar import Forms
+from appliance.engines.llamacpp.job import Job
 from appliance.engines.llamacpp.model import Chunk, Model
-from appliance.engines.llamacpp.sampler import Sampler, scored
 from appliance.engines.llamacpp.sequences import Sequence, Sequences
+from appliance.engines.llamacpp.vision import Projector
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.prefix_cache import PrefixCache, common_length
 from appliance.engines.protocol import (
     Accepted,
-    Echoed,
     Failed,
     Finished,
     Generate,
     Load,
     Report,
-    Sampled,
     Started,
     Work,
 )
-from appliance.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
-from appliance.events import Token
+from appliance.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
 
 # A job waits for another to read their common prefix, if that spares it this many tokens.
 _WORTH_WAITING_FOR = 32
@@ -32,42 +30,14 @@ _WORTH_WAITING_FOR = 32
 _HEADROOM = 64
 
 
-@dataclass(eq=False)
-class Job:
-    order: Generate
-    sampler: Sampler
-    form: Form | None
-    # The prompt and the reply so far.
-    tokens: list[int]
-    prompt_length: int
-    limit: int
-    started: bool = False
-    echoed: list[Token] = field(default_factory=list)
-
-    @property
-    def written(self) -> int:
-        return len(self.tokens) - self.prompt_length
-
-    @property
-    def scores_prompt(self) -> bool:
-        return self.order.echo and self.order.logprobs is not None and not self.written
-
-    def unread(self, position: int) -> list[int]:
-        """What the next step may take, given that `position` tokens have been read."""
-        sampling, tokens = self.order.sampling, self.tokens[position:]
-        # Rounding depends on the batch. Asked again, a prompt is cached up to its last token, so
-        # a reply that is meant to be repeatable reads that token alone the first time too.
-        repeatable = sampling.seed != -1 or not sampling.temperature
-        return tokens[:-1] if repeatable and len(tokens) > 1 else tokens
-
-
 class LlamaCppEngine:
     def __init__(self, order: Load) -> None:
+        self._load = order
         self._context = order.options.context
         self._model = Model(order.path, order.options)
         self._vocabulary = Vocabulary(self._model.vocab)
-        cache = PrefixCache(order.cache_bytes)
-        self._sequences = Sequences(self._model, order.options.parallel, cache)
+        self._cache = PrefixCache(order.cache_bytes)
+        self._sequences = Sequences(self._model, order.options.parallel, self._cache)
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Sequence] = {}  # The oldest comes first.
         self._steps = 0
@@ -88,17 +58,20 @@ class LlamaCppEngine:
 
     def submit(self, order: Work) -> Accepted:
         assert isinstance(order, Generate)
-        prompt = self._prompt_tokens(order.prompt)
-        if len(prompt) >= self._context:
-            raise prompt_too_long(str(len(prompt)), self._context)
+        if order.images:
+            given = prompt.with_images(order, self._vocabulary, self._context, self._projector)
+        else:
+            given = prompt.of_text(order, self._vocabulary, self._context)
+        length = len(given.tokens)
+        if length >= self._context:
+            raise prompt_too_long(str(length), self._context)
         self._vocabulary.check(order.logit_bias, "logit_bias")
         if order.adapter:
             self._model.load_adapter(order.adapter)
-        limit = min(order.max_tokens, self._context - len(prompt))
-        sampler = Sampler(order, prompt, limit, self._vocabulary)
         form = self._forms.compile(order.grammar) if order.grammar else None
-        self._waiting.append(Job(order, sampler, form, prompt, len(prompt), limit))
-        return Accepted(order.job, len(prompt))
+        limit = min(order.max_tokens, self._context - length)
+        self._waiting.append(Job(order, given, limit, form, self._model, self._vocabulary))
+        return Accepted(order.job, length, given.dropped)
 
     def cancel(self, job: int) -> None:
         self._waiting = deque(other for other in self._waiting if other.order.job != job)
@@ -108,36 +81,25 @@ class LlamaCppEngine:
     def step(self) -> list[Report]:
         self._swap_out_until_all_fit()
         reports: list[Report] = list(self._admit())
-        batch = self._next_batch()
-        try:
-            self._model.decode(list(batch.values()))
-        except RocklingError as error:
-            for job in batch:
-                self._sequences.discard(self._running.pop(job))
-                reports.append(Failed(job.order.job, Failure.of(error)))
-            return reports
-        first_row = 0
-        for job, chunk in batch.items():
-            try:
-                reports += self._advance(job, chunk, first_row)
-            except RocklingError as error:
-                self._stop(job)
-                reports.append(Failed(job.order.job, Failure.of(error)))
-            first_row += len(chunk.tokens)
+        jobs = self._take_turn()
+        reports += self._read_an_image(jobs)
+        if batch := self._next_batch([job for job in jobs if job in self._running]):
+            reports += self._run(batch)
         return reports
 
     @cached_property
     def _forms(self) -> Forms:
         return Forms(self._vocabulary)
 
-    def _prompt_tokens(self, prompt: str | list[int]) -> list[int]:
-        tokens = self.tokenize(prompt, add_special=True) if isinstance(prompt, str) else prompt
-        self._vocabulary.check(tokens, "prompt")
-        if not tokens and self._vocabulary.bos < 0:
-            raise InvalidRequestError(
-                "This model needs a prompt that is not empty.", param="prompt"
-            )
-        return tokens or [self._vocabulary.bos]
+    @cached_property
+    def _projector(self) -> Projector:
+        on_gpu = self._load.options.gpu_layers != 0
+        for path in self._load.companions:
+            if path.lower().endswith(".gguf"):
+                return Projector(path, self._model, self._cache, on_gpu=on_gpu)
+        raise UnsupportedError(
+            "This model cannot see images. Use a vision model that has its mmproj file."
+        )
 
     @property
     def _cells_needed(self) -> int:
@@ -176,67 +138,62 @@ class LlamaCppEngine:
             if other.order.adapter == job.order.adapter
         )
 
-    def _next_batch(self) -> dict[Job, Chunk]:
-        # A batch has one adapter, so different ones take turns.
+    def _take_turn(self) -> list[Job]:
+        """The jobs of this step. A batch has one adapter, so different ones take turns."""
         adapters = list(dict.fromkeys(job.order.adapter for job in self._running))
         adapter = adapters[self._steps % len(adapters)]
         self._model.use_adapter(adapter)
         self._steps += 1
+        return [job for job in self._running if job.order.adapter == adapter]
 
+    def _read_an_image(self, jobs: list[Job]) -> Iterator[Failed]:
+        for job in jobs:
+            sequence = self._running[job]
+            if tile := job.tiles.get(len(sequence.tokens)):
+                try:
+                    self._projector.show(tile, sequence)
+                except RocklingError as error:
+                    yield self._abandon(job, error)
+                return
+
+    def _next_batch(self, jobs: list[Job]) -> dict[Job, Chunk]:
         batch, room = {}, self._model.batch_size
-        jobs = [job for job in self._running if job.order.adapter == adapter]
         for job in sorted(jobs, key=lambda job: not job.written):  # Replies before prompts.
             sequence = self._running[job]
-            position = len(sequence.tokens)
-            if tokens := job.unread(position)[:room]:
-                reaches_end = position + len(tokens) == len(job.tokens)
+            done = len(sequence.tokens)
+            if tokens := job.unread(done)[:room]:
+                reaches_end = done + len(tokens) == len(job.tokens)
                 outputs = len(tokens) if job.scores_prompt else int(reaches_end)
-                batch[job] = Chunk(sequence.id, position, tokens, outputs)
+                batch[job] = Chunk(sequence.id, sequence.position, tokens, outputs)
                 room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 
-    def _advance(self, job: Job, chunk: Chunk, first_row: int) -> Iterator[Report]:
-        sequence, order = self._running[job], job.order
-        sequence.tokens += chunk.tokens
-        if job.scores_prompt:
-            self._score_prompt(job, chunk, first_row)
-        if len(sequence.tokens) < len(job.tokens):
+    def _run(self, batch: dict[Job, Chunk]) -> Iterator[Report]:
+        try:
+            self._model.decode(list(batch.values()))
+        except RocklingError as error:
+            yield from [self._abandon(job, error) for job in batch]
             return
-        if order.echo and not job.written:
-            yield Echoed(order.job, self._vocabulary.decode(job.tokens), job.echoed)
-        if job.limit:
-            row = first_row + len(chunk.tokens) - 1
-            if form := job.form:
-                token = job.sampler.sample_within(form, self._model.logits(row))
-            else:
-                token = job.sampler.sample(self._model, row)
-            if token in self._vocabulary.ends and (not form or form.may_end):
-                self._stop(job)
-                yield Finished(order.job, "stop")
-                return
-            job.tokens.append(token)
-            yield Sampled(order.job, self._describe(token, row, order.logprobs))
-            if form:
-                form.advance(token)
-                if form.complete:
+        first_row = 0
+        for job, chunk in batch.items():
+            yield from self._advance(job, chunk, first_row)
+            first_row += len(chunk.tokens)
+
+    def _advance(self, job: Job, chunk: Chunk, first_row: int) -> Iterator[Report]:
+        sequence = self._running[job]
+        sequence.extend(chunk.tokens)
+        try:
+            for report in job.advance(chunk, first_row, len(sequence.tokens)):
+                if isinstance(report, Finished):
                     self._stop(job)
-                    yield Finished(order.job, "stop")
-                    return
-        if job.written == job.limit:
+                yield report
+        except RocklingError as error:
             self._stop(job)
-            yield Finished(order.job, "length")
-
-    def _score_prompt(self, job: Job, chunk: Chunk, first_row: int) -> None:
-        if chunk.position == 0:  # Nothing predicts the first token.
-            job.echoed = [self._describe(job.tokens[0], first_row, None)]
-        following = job.tokens[chunk.position + 1 :][: len(chunk.tokens)]
-        for row, token in enumerate(following, first_row):
-            job.echoed.append(self._describe(token, row, job.order.logprobs))
-
-    def _describe(self, token: int, row: int, alternatives: int | None) -> Token:
-        if alternatives is None:
-            return Token(self.piece(token), token in self._vocabulary.controls)
-        return scored(token, self._model.logits(row), alternatives, self._vocabulary)
+            yield Failed(job.order.job, Failure.of(error))
 
     def _stop(self, job: Job) -> None:
         self._sequences.release(self._running.pop(job))
+
+    def _abandon(self, job: Job, error: RocklingError) -> Failed:
+        self._sequences.discard(self._running.pop(job))
+        return Failed(job.order.job, Failure.of(error))

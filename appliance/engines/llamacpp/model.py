@@ -38,7 +38,7 @@ class Model:
     def __init__(self, path: str, options: Loading) -> None:
         threads = native.start(options.threads, options.numa)
         self.handle = load_weights(path, options)
-        self.context = _create_context(self.handle, options, threads)
+        self.context = create_context(self.handle, context_params(options, threads))
         native.attach_thread_pool(self.context, threads)
         vocab = llama.llama_model_get_vocab(self.handle)
         assert vocab
@@ -115,9 +115,7 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
     return model
 
 
-def _create_context(
-    model: llama.llama_model_p, options: Loading, threads: int
-) -> llama.llama_context_p:
+def context_params(options: Loading, threads: int) -> llama.llama_context_params:
     params = llama.llama_context_default_params()
     params.n_ctx = options.context
     params.n_batch = params.n_ubatch = options.batch_size
@@ -128,6 +126,12 @@ def _create_context(
     params.kv_unified = True  # Any one request may use the whole context.
     params.swa_full = True  # Lets a sliding-window model go back to any shared prefix.
     params.no_perf = True
+    return params
+
+
+def create_context(
+    model: llama.llama_model_p, params: llama.llama_context_params
+) -> llama.llama_context_p:
     context = llama.llama_init_from_model(model, params)
     if not context:
         raise BadModelError(

@@ -27,7 +27,7 @@ def _log(level: int, text: bytes, _user_data: object) -> None:
             _errors.append(line.partition(": ")[2] or line)
 
 
-_log_callback = llama.llama_log_callback(_log)
+log_callback = llama.llama_log_callback(_log)
 
 
 def take_error() -> str:
@@ -42,7 +42,7 @@ def start(threads: int, numa: str) -> int:
     cores = soc.big_cores(os.sched_getaffinity(0))
     if threads <= len(cores) and numa == "off":
         os.sched_setaffinity(0, cores)
-    llama.llama_log_set(_log_callback, ctypes.c_void_p())
+    llama.llama_log_set(log_callback, ctypes.c_void_p())
     llama.llama_backend_init()
     if numa != "off":
         llama.llama_numa_init(_NUMA[numa])

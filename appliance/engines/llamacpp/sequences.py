@@ -6,10 +6,12 @@ every other sequence's attention.
 """
 
 import ctypes
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import llama_cpp as llama
 
+from appliance.engines.llamacpp import cells
 from appliance.engines.llamacpp.model import Model
 from appliance.engines.prefix_cache import Prefix, PrefixCache
 from appliance.engines.protocol import Adapter
@@ -24,6 +26,12 @@ class Sequence:
     tokens: list[int] = field(default_factory=list)
     adapter: Adapter | None = None
     in_use: bool = False
+    # Of the next token. After an image, it may be less than the number of tokens.
+    position: int = 0
+
+    def extend(self, tokens: Collection[int]) -> None:
+        self.tokens += tokens
+        self.position += cells.positions(tokens)
 
 
 class Sequences:
@@ -62,7 +70,7 @@ class Sequences:
             self._cut(sequence, 0)
             if shared:
                 llama.llama_memory_seq_cp(self._memory, source.id, sequence.id, -1, -1)
-                sequence.tokens = list(source.tokens)
+                sequence.extend(source.tokens)
         self._cut(sequence, max(saved, shared))
         sequence.adapter = adapter
         return sequence
@@ -109,11 +117,13 @@ class Sequences:
         self._cut(sequence, 0)
         buffer = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if llama.llama_state_seq_set_data(self._context, buffer, len(state), sequence.id):
-            sequence.tokens = list(prefix.tokens)
+            sequence.extend(prefix.tokens)
 
     def _cut(self, sequence: Sequence, length: int) -> None:
         length = min(length, len(sequence.tokens))
-        if llama.llama_memory_seq_rm(self._memory, sequence.id, length, -1):
+        position = cells.positions(sequence.tokens[:length])
+        if llama.llama_memory_seq_rm(self._memory, sequence.id, position, -1):
+            sequence.position = position
             del sequence.tokens[length:]
         elif length:
             self._cut(sequence, 0)

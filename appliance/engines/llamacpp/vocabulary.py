@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import llama_cpp as llama
 
 from appliance.engines.protocol import ESCAPE
-from appliance.errors import InvalidRequestError
+from appliance.errors import InvalidRequestError, UnsupportedError
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
@@ -60,6 +60,30 @@ class Vocabulary:
             tokens.insert(0, self.bos)
         return tokens
 
+    def encode_plain(self, text: str) -> list[int]:
+        data = text.encode()
+        room = len(data) + 1
+        while data:
+            out = (llama.llama_token * room)()
+            count = llama.llama_tokenize(self._vocab, data, len(data), out, room, False, False)
+            if count >= 0:
+                return list(out[:count])
+            room = -count
+        return []
+
+    def encode_infill(self, prefix: str, suffix: str) -> list[int]:
+        before = llama.llama_vocab_fim_pre(self._vocab)
+        after = llama.llama_vocab_fim_suf(self._vocab)
+        middle = llama.llama_vocab_fim_mid(self._vocab)
+        if min(before, after, middle) < 0:
+            raise UnsupportedError(
+                "This model has no tokens for filling in the middle. "
+                "Leave out `suffix`, or use a model for code.",
+                param="suffix",
+            )
+        tokens = [before, *self.encode_plain(prefix), after, *self.encode_plain(suffix), middle]
+        return [self.bos, *tokens] if self._adds_bos else tokens
+
     def decode(self, tokens: list[int]) -> str:
         # Not llama_detokenize, which also tidies the spaces around punctuation.
         data = b"".join(map(self.piece, tokens))
@@ -87,14 +111,3 @@ class Vocabulary:
                 yield text[start : match.start()], self._by_text[match[0]]
                 start = match.end()
         yield text[start:], None
-
-    def encode_plain(self, text: str) -> list[int]:
-        data = text.encode()
-        room = len(data) + 1
-        while data:
-            out = (llama.llama_token * room)()
-            count = llama.llama_tokenize(self._vocab, data, len(data), out, room, False, False)
-            if count >= 0:
-                return list(out[:count])
-            room = -count
-        return []

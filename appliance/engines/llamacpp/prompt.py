@@ -1,0 +1,80 @@
+"""From each kind of prompt to the tokens that the model reads."""
+
+import re
+from dataclasses import dataclass, field
+
+from appliance.engines.llamacpp import cells
+from appliance.engines.llamacpp.vision import Projector, Tile
+from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.protocol import ESCAPE, IMAGE, Generate
+from appliance.errors import InvalidRequestError, prompt_too_long
+from appliance.request import Infill
+
+_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
+
+
+@dataclass
+class Prompt:
+    tokens: list[int]
+    # By the index of their first cell in `tokens`.
+    tiles: dict[int, Tile] = field(default_factory=dict)
+    dropped: int = 0
+
+
+def of_text(order: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
+    match order.prompt:
+        case Infill(prefix, suffix):
+            return Prompt(vocabulary.encode_infill(prefix, suffix))
+        case str(text):
+            tokens = vocabulary.encode(text, add_special=True)
+        case ids:
+            vocabulary.check(ids, "prompt")
+            tokens = ids
+    if not tokens and vocabulary.bos < 0:
+        raise InvalidRequestError("This model needs a prompt that is not empty.", param="prompt")
+    if order.keep is None or len(tokens) < context:
+        return Prompt(tokens or [vocabulary.bos])
+    keep = max(order.keep, int(tokens[0] == vocabulary.bos))
+    return _shorten(tokens, keep, order.max_tokens, context)
+
+
+def _shorten(tokens: list[int], keep: int, max_tokens: int, context: int) -> Prompt:
+    """The reply gets up to half of what `keep` leaves, and the prompt's end gets the rest."""
+    free = context - keep
+    if free < 2:
+        raise prompt_too_long(str(len(tokens)), context)
+    end = free - max(1, min(max_tokens, free // 2))
+    return Prompt(tokens[:keep] + tokens[-end:], dropped=len(tokens) - keep - end)
+
+
+def with_images(
+    order: Generate, vocabulary: Vocabulary, context: int, projector: Projector
+) -> Prompt:
+    if not isinstance(order.prompt, str) or order.echo:
+        raise InvalidRequestError("Images go with text, and cannot be echoed. Send them in a chat.")
+    opening, *texts = _split_at_images(order.prompt)
+    if len(texts) != len(order.images):
+        raise InvalidRequestError(
+            f"The prompt has places for {len(texts)} images, but the request has "
+            f"{len(order.images)}. Put the images in a user's message."
+        )
+    prompt = Prompt(vocabulary.encode(opening, add_special=True))
+    for image, text in zip(order.images, texts, strict=True):
+        if len(prompt.tokens) >= context:  # Each further image would cost time and memory.
+            raise prompt_too_long(f"more than {len(prompt.tokens)}", context)
+        for part in projector.lay_out(image, order.max_pixels):
+            if isinstance(part, Tile):
+                prompt.tiles[len(prompt.tokens)] = part
+                prompt.tokens += part.cells
+            else:
+                prompt.tokens.append(part)
+        prompt.tokens += vocabulary.encode(text, add_special=False)
+    if not cells.is_text(prompt.tokens[-1]):  # Only a token yields logits.
+        prompt.tokens += vocabulary.encode_plain("\n")
+    return prompt
+
+
+def _split_at_images(text: str) -> list[str]:
+    places = [mark.start() for mark in _MARKS.finditer(text) if mark[0] == IMAGE]
+    spans = zip([-1, *places], [*places, len(text)], strict=True)
+    return [text[before + 1 : after] for before, after in spans]
