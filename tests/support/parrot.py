@@ -2,7 +2,10 @@
 
 Each piece of the script is one token. The only layer adds nothing, so a token alone decides the
 next: any prompt leads to the first piece, each piece to the following one, the last to the end.
+A piece in angle brackets is a token in prompts too, so a prompt that ends in one cues the next.
 """
+
+import re
 
 import gguf
 import numpy as np
@@ -27,6 +30,12 @@ TOOL_TEMPLATE = (
 )
 
 
+def _kind(token):
+    if token in CONTROL_TOKENS:
+        return gguf.TokenType.CONTROL
+    return gguf.TokenType.USER_DEFINED if re.fullmatch("<[!-~]+>", token) else gguf.TokenType.NORMAL
+
+
 def write_parrot(path, pieces, *, template=CHATML, context=4096):
     """Pieces have to differ from each other, and to be longer than a byte."""
     spelt = ["".join(BYTE_TOKENS[byte] for byte in piece.encode()) for piece in pieces]
@@ -44,7 +53,7 @@ def write_parrot(path, pieces, *, template=CHATML, context=4096):
     for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
         weights[f"blk.0.{name}"] = np.zeros((WIDTH, WIDTH))
 
-    writer, kinds = gguf.GGUFWriter(path, "llama"), gguf.TokenType
+    writer = gguf.GGUFWriter(path, "llama")
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     writer.add_context_length(context)
     writer.add_embedding_length(WIDTH)
@@ -55,7 +64,7 @@ def write_parrot(path, pieces, *, template=CHATML, context=4096):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([kinds.CONTROL if t in CONTROL_TOKENS else kinds.NORMAL for t in tokens])
+    writer.add_token_types([_kind(token) for token in tokens])
     writer.add_token_merges(["H e"])  # llama.cpp wants at least one.
     writer.add_bos_token_id(tokens.index("<|endoftext|>"))
     writer.add_eos_token_id(tokens.index("<|im_end|>"))

@@ -108,7 +108,8 @@ def _turns(items: list[Message]) -> list[Message]:
     """One assistant turn travels as several items: its reasoning, its text and each call."""
     turns: list[Message] = []
     for role, run in groupby(items, key=lambda item: item.role):
-        turns += [_merged(list(run))] if role == "assistant" else run
+        group = list(run)
+        turns += [_merged(group)] if role == "assistant" else group
     return turns
 
 
