@@ -17,7 +17,10 @@ from appliance import __version__
 from appliance.access.token import AdminToken
 from appliance.api.app import create_app
 from appliance.api.parts import Parts
+from appliance.board.clocks import Clocks
+from appliance.board.history import SAMPLE_SECONDS, History
 from appliance.board.memory import memory
+from appliance.board.readings import Sensors
 from appliance.board.soc import soc
 from appliance.chat.templates import Templates
 from appliance.claims import claim
@@ -77,6 +80,19 @@ async def _parts(home: Home) -> AsyncIterator[Parts]:
         config = Configuration(database)
         await config.load()
 
+        activity = Activity()
+        clocks = Clocks(
+            home.root / "governors.json",
+            wanted=lambda: config.current.raise_clocks,
+            busy=lambda: bool(activity.records),
+        )
+        stack.push_async_callback(clocks.close)
+        activity.on_work = clocks.work_begins
+
+        sensors = Sensors(home.models)
+        history = History(sensors, home.root / "history.json")
+        stack.callback(history.save)
+
         def machine() -> Machine:
             usable = memory().total - _SYSTEM_MEMORY
             limit = config.current.memory_limit_mb * MB or usable
@@ -97,11 +113,13 @@ async def _parts(home: Home) -> AsyncIterator[Parts]:
         chores = (
             (residency.tend, 1),
             (FolderWatcher(library).look, 2),
+            (history.sample, SAMPLE_SECONDS),
             (templates.close_if_idle, 60),
         )
         await stack.enter_async_context(_periodically(*chores))
 
         yield Parts(
+            home=home,
             token=AdminToken(home.token),
             config=config,
             library=library,
@@ -109,7 +127,9 @@ async def _parts(home: Home) -> AsyncIterator[Parts]:
             residency=residency,
             inference=Inference(library, residency, templates, config),
             retrieval=Retrieval(library, residency, config),
-            activity=Activity(),
+            activity=activity,
+            sensors=sensors,
+            history=history,
             machine=machine,
         )
 

@@ -6,7 +6,8 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp
 
 from appliance import __version__
-from appliance.api import dialects, guards
+from appliance.api import dialects, guards, metrics
+from appliance.api.admin import board as admin_board
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import running as admin_running
@@ -22,12 +23,13 @@ async def health() -> dict[str, str]:
 
 
 def routes() -> list[Router]:
-    for_apps = [*dialects.ROUTES]
+    for_apps = [*dialects.ROUTES, *metrics.ROUTES]
     for_owner = [
         *admin_models.ROUTES,
         *admin_downloads.ROUTES,
         *admin_running.ROUTES,
         *admin_system.ROUTES,
+        *admin_board.ROUTES,
     ]
     return [
         Router("/", route_handlers=[health]),

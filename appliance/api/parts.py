@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from appliance.access.token import AdminToken
+from appliance.board.history import History
+from appliance.board.readings import Sensors
+from appliance.home import Home
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.offer import Machine
@@ -16,6 +19,7 @@ from appliance.store.config import Configuration
 
 @dataclass(frozen=True)
 class Parts:
+    home: Home
     token: AdminToken
     config: Configuration
     library: Library
@@ -24,4 +28,6 @@ class Parts:
     inference: Inference
     retrieval: Retrieval
     activity: Activity
+    sensors: Sensors
+    history: History
     machine: Callable[[], Machine]

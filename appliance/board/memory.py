@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from appliance.board.soc import read
+from appliance.board.sysroot import read
 
 # By cgroup version: where it is mounted, its limits, its usage, and the part that is page cache.
 _VERSION_2 = ("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current", "")
@@ -22,6 +22,13 @@ class Memory(NamedTuple):
 def memory() -> Memory:
     bounds = [_machine(), *_control_groups()]
     return Memory(min(b.total for b in bounds), min(b.available for b in bounds))
+
+
+def swap() -> Memory | None:
+    meminfo = read("proc/meminfo") or ""
+    if "SwapTotal" not in meminfo:
+        return None
+    return Memory(*(_field(meminfo, name) * 1024 for name in ("SwapTotal", "SwapFree")))
 
 
 def private_memory(pid: int) -> int:

@@ -1,26 +1,26 @@
 """Which chip this is, and which of its cores are worth computing on."""
 
-import os
-from pathlib import Path
+from appliance.board.sysroot import read as read
 
 _SOCS = ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562", "rv1126b")
+_RKLLM_SOCS = ("rk3588", "rk3576", "rk3562", "rv1126b")
 _DOT_PRODUCT_SOCS = ("rk3588", "rk3568", "rk3566")
 # Little cores score about half; the big clusters of one chip differ by a few percent.
 _BIG_CORE_SHARE = 0.8
 
 
-def read(path: str) -> str | None:
-    """A file under /proc or /sys, or None where it cannot be read."""
-    root = Path(os.environ.get("ROCKLING_SYSROOT") or "/")
-    try:
-        return (root / path).read_text(errors="replace").strip()
-    except OSError:
-        return None
-
-
 def soc() -> str | None:
     entries = (read("proc/device-tree/compatible") or "").split("\0")
     return next((s for s in _SOCS if any(e.startswith(f"rockchip,{s}") for e in entries)), None)
+
+
+def board_name() -> str | None:
+    name = read("proc/device-tree/model") or read("sys/class/dmi/id/product_name") or ""
+    return name.strip("\0") or None
+
+
+def runs_rkllm(chip: str | None) -> bool:
+    return chip in _RKLLM_SOCS
 
 
 def has_dot_product(chip: str | None) -> bool:

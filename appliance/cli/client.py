@@ -38,14 +38,14 @@ def segment(name: str) -> str:
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, patience: float | None = None) -> None:
         self._home = Home.from_environment()
         self.url = daemon_url(self._home)
         headers = {}
         with suppress(OSError):  # The daemon says so, if a route needs the token.
             if token := read_token(self._home.token):
                 headers["Authorization"] = f"Bearer {token}"
-        timeout = httpx.Timeout(None, connect=5)
+        timeout = httpx.Timeout(patience, connect=5)
         # A proxy from the environment is for the internet, and must not see the token.
         self._http = httpx.Client(headers=headers, timeout=timeout, trust_env=False)
 
@@ -95,6 +95,8 @@ class Client:
                 f"No Rockling daemon answers at {self.url}. Start one with `rockling serve`, "
                 "or set ROCKLING_URL to where yours runs."
             ) from None
+        except httpx.ReadTimeout:
+            raise UnavailableError(f"The daemon at {self.url} hangs. Restart it.") from None
         except httpx.TransportError:
             raise UnavailableError(
                 f"The daemon at {self.url} went away. Start it again with `rockling serve`."

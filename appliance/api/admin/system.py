@@ -22,11 +22,7 @@ async def change_config(request: Call) -> dict[str, object]:
 
 @get("/engines")
 async def list_engines() -> list[EngineView]:
-    obstacles = {spec: spec.obstacle() for spec in registry.ENGINES}
-    return [
-        EngineView(spec.name, sorted(spec.formats), obstacle is None, obstacle)
-        for spec, obstacle in obstacles.items()
-    ]
+    return [EngineView.of(spec) for spec in registry.ENGINES]
 
 
 ROUTES = [show_config, change_config, list_engines]

@@ -1,0 +1,43 @@
+"""The machine: its readings, their history, and its health."""
+
+import asyncio
+import time
+
+import msgspec
+from litestar import get
+
+from appliance import __version__
+from appliance.api.admin.status_view import RequestCounts, StatusView
+from appliance.api.call import Call
+from appliance.board.findings import Finding
+from appliance.board.history import Sample
+from appliance.errors import InvalidRequestError
+from appliance.serving.health import examine
+
+
+@get("/status")
+async def show_status(request: Call) -> StatusView:
+    readings = await asyncio.to_thread(request.parts.sensors.read)
+    return StatusView(
+        **msgspec.structs.asdict(readings),
+        version=__version__,
+        requests=RequestCounts(*request.parts.activity.running_and_waiting()),
+    )
+
+
+@get("/history")
+async def show_history(request: Call, span: str = "hour") -> list[Sample]:
+    match span.strip().lower():
+        case "hour" | "":
+            return request.parts.history.last("hour", time.time())
+        case "day":
+            return request.parts.history.last("day", time.time())
+    raise InvalidRequestError("`span` is either hour or day.", param="span")
+
+
+@get("/doctor")
+async def list_findings(request: Call) -> list[Finding]:
+    return await asyncio.to_thread(examine, request.parts.home, request.parts.config.current)
+
+
+ROUTES = [show_status, show_history, list_findings]

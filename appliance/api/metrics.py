@@ -1,0 +1,22 @@
+"""/metrics, for Prometheus."""
+
+import asyncio
+import importlib
+
+from litestar import Response, get
+
+from appliance.api.call import Call
+
+
+@get("/metrics")
+async def metrics(request: Call) -> Response[bytes]:
+    # Most homes never ask, and keep the 2 MB that the library takes.
+    await asyncio.to_thread(importlib.import_module, "prometheus_client")
+    from appliance.api import metric_families
+
+    readings = await asyncio.to_thread(request.parts.sensors.read)
+    page = metric_families.page(request.parts, readings)
+    return Response(page, media_type="text/plain; version=0.0.4")
+
+
+ROUTES = [metrics]

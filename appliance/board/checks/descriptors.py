@@ -1,0 +1,22 @@
+"""Each NPU buffer holds a file descriptor, and a runtime that runs out of them can crash."""
+
+import resource
+
+from appliance.board import npu
+from appliance.board.findings import Situation, Verdict
+
+# What Rockchip's own server sets.
+_ENOUGH = 102_400
+
+
+def check(_: Situation) -> Verdict | None:
+    if not npu.suits_rkllm():
+        return None
+    limit, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit >= _ENOUGH:
+        return Verdict("ok", f"{limit} files may be open.")
+    return Verdict(
+        "warning",
+        f"Only {limit} files may be open, and a large NPU model can need more.",
+        f"Give the service LimitNOFILE={_ENOUGH}, or run `ulimit -n {_ENOUGH}` before serving.",
+    )

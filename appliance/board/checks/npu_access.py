@@ -1,0 +1,32 @@
+"""The runtime opens the NPU's device with this process's rights."""
+
+import os
+from contextlib import suppress
+
+from appliance.board import npu
+from appliance.board.findings import Situation, Verdict
+from appliance.board.sysroot import locate
+
+
+def check(_: Situation) -> Verdict | None:
+    if not npu.suits_rkllm():
+        return None
+    nodes = npu.device_nodes()
+    if not nodes:
+        message = "The NPU driver is loaded, but has made no device."
+        return Verdict("failure", message, "See why: sudo dmesg | grep -i rknpu")
+    for node in nodes:
+        if not locate(node).exists():
+            remedy = "Pass it into the container, or turn off PrivateDevices for the service."
+            return Verdict("failure", f"The NPU's device /{node} is hidden from Rockling.", remedy)
+        if not os.access(locate(node), os.R_OK | os.W_OK):
+            return Verdict("failure", f"Rockling may not open /{node}.", _way_in(node))
+    return Verdict("ok", f"Rockling may open /{nodes[0]}.")
+
+
+def _way_in(node: str) -> str:
+    remedy = "Add Rockling's user to two groups, and restart: sudo usermod -aG render,video USER"
+    with suppress(OSError):
+        if locate(node).stat().st_mode & 0o060 != 0o060:
+            return f'Give it GROUP="render", MODE="0660" in a udev rule. {remedy}'
+    return remedy

@@ -1,0 +1,155 @@
+"""Full speed while there is work. The stock memory governor alone halves the NPU's."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from appliance.board import thermal
+from appliance.board.governors import FASTEST, Domain, domains
+from appliance.board.soc import soc
+from appliance.board.sysroot import read
+
+log = logging.getLogger(__name__)
+
+# A conversation comes in bursts, and each change of the memory clock stalls the whole board.
+_LINGER_SECONDS = 3
+_SECONDS_BETWEEN_LOOKS = 1
+_COOLED_MARGIN = 15
+
+
+class Clocks:
+    """One task makes every change, so a raise and a restore never cross."""
+
+    def __init__(
+        self, journal: Path, *, wanted: Callable[[], bool], busy: Callable[[], bool]
+    ) -> None:
+        self._switch = Switch(journal)
+        self._wanted = wanted
+        self._busy = busy
+        self._called = asyncio.Event()
+        self._closing = False
+        self._task = asyncio.create_task(self._run()) if soc() else None
+
+    def work_begins(self) -> None:
+        self._called.set()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._called.set()
+        if self._task:
+            await self._task
+
+    async def _run(self) -> None:
+        await asyncio.to_thread(self._switch.recover)
+        try:
+            while not self._closing:
+                await self._called.wait()
+                await self._hold_while_busy()
+                await asyncio.to_thread(self._switch.restore)
+        finally:
+            await asyncio.to_thread(self._switch.close)
+
+    async def _hold_while_busy(self) -> None:
+        last_work = time.monotonic()
+        while not self._closing and time.monotonic() - last_work < _LINGER_SECONDS:
+            await asyncio.to_thread(self._switch.hold if self._wanted() else self._switch.restore)
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            if self._called.is_set() or self._busy():
+                self._called.clear()
+                last_work = time.monotonic()
+
+
+class _Journal(msgspec.Struct):
+    # A reboot resets the governors, and makes the journal void.
+    boot: str | None
+    governors: dict[str, str]
+
+
+class Switch:
+    """Changes governors, having first written down what they were. Its methods block."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal = journal
+        self._written: _Journal | None = None
+        self._originals: dict[str, str] | None = None  # None unless the clocks are raised.
+        self._hot = False
+        self._complaints: set[str] = set()
+
+    def hold(self) -> None:
+        """Keep the clocks up, unless the board is too hot for that."""
+        margin = _COOLED_MARGIN if self._hot else thermal.HOT_MARGIN
+        hot = [zone for zone in thermal.zones() if zone.headroom <= margin]
+        if hot and not self._hot:
+            log.warning("%s is at %.0f °C, so the clocks stay down until it cools", *hot[0][:2])
+        self._hot = bool(hot)
+        if hot:
+            self.restore()
+        elif self._originals is None:
+            self._raise()
+
+    def restore(self) -> None:
+        originals, self._originals = self._originals or {}, None
+        for domain in domains():
+            # Any other governor is a choice that the owner has made meanwhile.
+            if domain.name in originals and domain.governor == FASTEST:
+                self._govern(domain, originals[domain.name])
+
+    def recover(self) -> None:
+        """Undo what a daemon that was killed has left."""
+        with suppress(OSError, ValueError):
+            journal = msgspec.json.decode(self._journal.read_bytes(), type=_Journal)
+            if journal.boot == _boot():
+                self._originals = journal.governors
+        self.close()
+
+    def close(self) -> None:
+        self.restore()
+        self._written = None
+        with suppress(OSError):
+            self._journal.unlink()
+
+    def _raise(self) -> None:
+        originals = {
+            domain: governor
+            for domain in domains()
+            if (governor := domain.governor)
+            and not domain.fixed
+            and domain.offers_fastest
+            and domain.writable
+        }
+        journal = _Journal(_boot(), {domain.name: was for domain, was in originals.items()})
+        if self._write(journal):
+            self._originals = journal.governors
+            for domain in originals:
+                self._govern(domain, FASTEST)
+
+    def _write(self, journal: _Journal) -> bool:
+        """The journal outlasts a restore, so a disk sees one write and not one for each request."""
+        if journal != self._written:
+            try:
+                self._journal.write_bytes(msgspec.json.encode(journal))
+            except OSError as error:
+                self._complain(f"The clocks stay down, because {self._journal}: {error.strerror}")
+                return False
+            self._written = journal
+        return True
+
+    def _govern(self, domain: Domain, governor: str) -> None:
+        try:
+            domain.govern(governor)
+        except OSError as error:
+            self._complain(f"Cannot set the {domain.name} governor: {error.strerror}")
+
+    def _complain(self, message: str) -> None:
+        if message not in self._complaints:
+            self._complaints.add(message)
+            log.warning("%s", message)
+
+
+def _boot() -> str | None:
+    return read("proc/sys/kernel/random/boot_id")

@@ -1,0 +1,35 @@
+"""What a health check is given, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from appliance.home import Home
+
+# A failure keeps something from working. A warning makes it slow or fragile.
+Level = Literal["ok", "warning", "failure"]
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What the checks cannot learn from the kernel."""
+
+    home: Home
+    raise_clocks: bool
+    # The versions of the RKLLM runtime that are ready. Raises RocklingError for an unusable one.
+    runtimes: Callable[[], list[str]]
+
+
+class Verdict(NamedTuple):
+    level: Level
+    message: str
+    remedy: str | None = None
+
+
+class Finding(Struct):
+    check: str
+    level: Level
+    message: str
+    remedy: str | None = None

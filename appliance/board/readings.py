@@ -1,0 +1,76 @@
+"""Everything that the machine says about itself at one moment. None means unknown."""
+
+import threading
+from pathlib import Path
+
+from msgspec import Struct
+
+from appliance.board import npu, thermal
+from appliance.board.cpu import CpuMeter
+from appliance.board.governors import domains
+from appliance.board.memory import memory, swap
+from appliance.board.soc import board_name, soc
+from appliance.board.storage import Space, space
+from appliance.board.sysroot import read
+
+
+class Board(Struct):
+    name: str | None
+    soc: str | None
+    kernel: str | None
+
+
+class Npu(Struct):
+    kernel_module: npu.Driver | None
+    # The version of Rockchip's driver.
+    driver: str | None
+    load: list[int] | None
+
+
+class Cpu(Struct):
+    load: list[float] | None
+
+
+class Clock(Struct):
+    hertz: int | None
+    top_hertz: int | None
+    governor: str | None
+
+
+class Readings(Struct):
+    board: Board
+    npu: Npu
+    cpu: Cpu
+    clocks: dict[str, Clock]
+    memory: Space
+    swap: Space | None
+    # The one that holds the models.
+    disk: Space | None
+    temperatures: dict[str, float]
+    throttled: bool | None
+    fan: thermal.Fan | None
+
+
+class Sensors:
+    def __init__(self, models: Path) -> None:
+        self._models = models
+        self._cpu = CpuMeter()
+        self._one_reader = threading.Lock()
+
+    def read(self) -> Readings:
+        """Blocks: a sensor or a disk can take its time."""
+        with self._one_reader:
+            cpu_load = self._cpu.load()
+        swapping = swap()
+        return Readings(
+            board=Board(board_name(), soc(), read("proc/sys/kernel/osrelease")),
+            npu=Npu(npu.driver(), npu.driver_version(), npu.load()),
+            cpu=Cpu(cpu_load),
+            clocks={d.name: Clock(d.hertz, d.top_hertz, d.governor) for d in domains()},
+            memory=Space(*memory()),
+            swap=Space(*swapping) if swapping else None,
+            disk=space(self._models),
+            temperatures={zone.name: zone.celsius for zone in thermal.zones()},
+            throttled=thermal.throttled(),
+            fan=thermal.fan(),
+        )

@@ -1,0 +1,110 @@
+import pytest
+
+from appliance.board.clocks import Switch
+from tests.support.boards import BOOT_ID, PC, POLICY, RK3588, THERMAL, write_tree
+from tests.support.daemon import Daemon, eventually
+
+MEMORY = "sys/class/devfreq/dmc/governor"
+STOCK = {name: governor for name, governor in RK3588.items() if name.endswith("governor")}
+RAISED = {name: "simple_ondemand" if ".gpu" in name else "performance" for name in STOCK}
+
+
+def governors(root):
+    return {name: (root / name).read_text().strip() for name in STOCK}
+
+
+def heat(degrees):
+    return {f"{THERMAL}/thermal_zone1/temp": degrees * 1000}
+
+
+def test_clocks_follow_work_heat_the_setting_a_crash_and_a_stop(tmp_path, endless_file):
+    root = write_tree(tmp_path / "root", RK3588)
+
+    def become(expected):
+        eventually(lambda: governors(root) == expected)
+
+    with Daemon(tmp_path, ROCKLING_SYSROOT=root) as daemon:
+        daemon.add("m", endless_file, context=200_000)
+        assert governors(root) == STOCK
+        with daemon.endless("m"):
+            become(RAISED)
+            write_tree(root, heat(84))
+            become(STOCK)
+            write_tree(root, heat(60))
+            become(RAISED)
+            daemon.configure(raise_clocks=False)
+            become(STOCK)
+            daemon.configure(raise_clocks=True)
+            become(RAISED)
+        become(STOCK)
+
+        with daemon.endless("m"):
+            become(RAISED)
+            daemon.kill()
+        assert governors(root) == RAISED
+        daemon.start()
+        become(STOCK)
+
+        with daemon.endless("m"):
+            become(RAISED)
+    assert governors(root) == STOCK
+    assert "bigcore0-thermal is at 84 °C" in daemon.log
+
+
+def test_another_makers_machine_is_left_alone(tmp_path, tiny_file):
+    file = write_tree(tmp_path / "root", PC) / f"{POLICY}0/scaling_governor"
+    written = file.stat().st_mtime_ns
+    with Daemon(tmp_path, ROCKLING_SYSROOT=tmp_path / "root") as daemon:
+        daemon.text(daemon.add("m", tiny_file))
+    assert file.stat().st_mtime_ns == written
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return tmp_path / "journal"
+
+
+def test_a_hot_board_has_to_cool_well_before_clocks_rise_again(machine, journal):
+    root, switch = machine(RK3588), Switch(journal)
+    for degrees, expected in [(79, RAISED), (80, STOCK), (75, STOCK), (69, RAISED), (75, RAISED)]:
+        machine(heat(degrees))
+        switch.hold()
+        assert governors(root) == expected
+
+
+def test_the_owners_own_governors_stay(machine, journal):
+    chosen = {f"{POLICY}0/scaling_governor": "performance", MEMORY: "userspace"}
+    root, switch = machine(RK3588 | chosen), Switch(journal)
+    switch.hold()
+    assert governors(root) == RAISED | chosen
+    meanwhile = {f"{POLICY}4/scaling_governor": "powersave"}
+    machine(meanwhile)
+    switch.restore()
+    assert governors(root) == STOCK | chosen | meanwhile
+
+
+def test_the_journal_is_written_once_for_many_requests(machine, journal):
+    root, switch = machine(RK3588), Switch(journal)
+    switch.hold()
+    switch.restore()
+    journal.write_text("untouched")
+    switch.hold()
+    assert (journal.read_text(), governors(root)) == ("untouched", RAISED)
+
+
+def test_a_journal_from_an_earlier_boot_or_a_damaged_one_is_void(machine, journal):
+    root = machine(RK3588)
+    Switch(journal).hold()
+    machine({BOOT_ID: "another"})
+    Switch(journal).recover()
+    journal.write_bytes(b'{"boot": "\xff')
+    Switch(journal).recover()
+    assert governors(root) == RAISED and not journal.exists()
+
+
+def test_clocks_that_could_not_be_restored_after_a_crash_are_not_raised(machine, journal, caplog):
+    root, switch = machine(RK3588), Switch(journal / "no/such/folder")
+    switch.hold()
+    switch.hold()
+    assert governors(root) == STOCK
+    assert len(caplog.records) == 1
