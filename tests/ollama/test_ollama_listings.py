@@ -10,16 +10,16 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.ollama_wire import client_of, refusal_of
-from tests.support.tiny_models import CHATML, WIDTH, write_embedder, write_gguf, write_reranker
+from tests.support.tiny_models import CHATML, WIDTH, write_embedder, write_reranker
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory, tiny_file):
+def daemon(tmp_path_factory, tiny_file, base_file):
     folder = tmp_path_factory.mktemp("listings")
     with Daemon(folder) as daemon:
         daemon.add("embedder", write_embedder(folder / "embedder.gguf"))
         daemon.add("reranker", write_reranker(folder / "reranker.gguf"))
-        daemon.add("base", write_gguf(folder / "base.gguf", template=None)[0])
+        daemon.add("base", base_file)
         daemon.add("tiny:1b", tiny_file, context=300, top_k=7, stop=['say "when"\n'], system="Hi.")
         yield daemon
 

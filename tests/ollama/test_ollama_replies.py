@@ -10,7 +10,6 @@ import pytest
 
 from tests.support.daemon import Daemon, eventually
 from tests.support.ollama_wire import client_of, lines_of, refusal_of, reply_lines
-from tests.support.tiny_models import write_gguf
 
 GREEDY = {"temperature": 0, "num_predict": 12}
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -26,11 +25,10 @@ LAMP = {
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory, endless_file):
-    folder = tmp_path_factory.mktemp("replies")
-    with Daemon(folder) as daemon:
+def daemon(tmp_path_factory, endless_file, base_file):
+    with Daemon(tmp_path_factory.mktemp("replies")) as daemon:
         daemon.add("tiny", endless_file, context=4096)
-        daemon.add("base", write_gguf(folder / "base.gguf", template=None)[0])
+        daemon.add("base", base_file)
         yield daemon
 
 
@@ -107,12 +105,12 @@ def test_what_apps_send_neither_changes_the_reply_nor_reloads(daemon):
     assert daemon.worker("tiny").pid == pid
 
 
-@pytest.mark.parametrize("limit", [-2, -1, 0, 10**6])
-def test_an_open_or_oversized_limit_is_bounded(daemon, limit):
+@pytest.mark.parametrize(("limit", "written"), [(-2, 5), (-1, 5), (0, 5), (10**6, 511)])
+def test_an_open_or_oversized_limit_is_bounded(daemon, limit, written):
     daemon.set("base", max_tokens=5)
     options = {"temperature": 0, "num_predict": limit}
     last = reply_lines(post(daemon, "generate", model="base", options=options))[-1]
-    assert last["eval_count"] == 5 if limit < 1 else 500 < last["eval_count"] <= 512
+    assert last["eval_count"] == written
 
 
 def test_a_body_is_json_whatever_its_label(daemon):

@@ -11,7 +11,7 @@ from appliance.api.call import Call
 from appliance.api.failures import named
 from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, Json, line
-from appliance.errors import ConflictError, RocklingError, UnavailableError
+from appliance.errors import ConflictError, RocklingError
 from appliance.models.downloads.download import Download
 
 _SECONDS_BETWEEN_LINES = 0.25
@@ -96,7 +96,5 @@ def _files(download: Download) -> Iterator[Json]:
 def _raise_unless_done(download: Download) -> None:
     if download.failure:
         raise download.failure.error()
-    if download.state in ("paused", "cancelled"):
-        raise ConflictError(f"The owner has {download.state} the download. Pull again to go on.")
     if download.state != "done":
-        raise UnavailableError("The download was interrupted. Pull again to follow it.")
+        raise ConflictError("The owner has paused or cancelled the download. Pull again to go on.")
