@@ -33,6 +33,7 @@ async def list_loaded(request: Call) -> list[LoadedView]:
 @put("/loaded/{name:path}", status_code=204)
 async def load(request: Call, name: str) -> None:
     model = request.parts.library.resolve(name[1:])
+    request.record.model = model.name
     async with request.tracked(), request.parts.residency.lease(model):
         pass
 
