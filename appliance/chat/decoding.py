@@ -1,48 +1,103 @@
-"""One choice's tokens to text: whole characters, stop strings, then rewriting."""
+"""One choice's tokens to events: whole characters, then thoughts, calls and the answer."""
 
 import codecs
 from collections import deque
 
+from appliance.chat.families import FAMILIES
+from appliance.chat.reading import Reading
 from appliance.chat.rewriting import Rewriter
+from appliance.chat.splitting import BareJson, Calls, Thoughts
 from appliance.chat.stops import StopStrings
-from appliance.events import Text, Token
+from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token
 from appliance.settings.model import Replying
 
 
 class Decoder:
-    def __init__(self, choice: int, settings: Replying, *, skip_special_tokens: bool) -> None:
+    """Stop strings and rewriting act on an answer in prose, never on thoughts, calls or JSON."""
+
+    def __init__(
+        self, choice: int, settings: Replying, reading: Reading, *, skip_special_tokens: bool
+    ) -> None:
         self._choice = choice
+        self._reading = reading
         self._skip_special_tokens = skip_special_tokens
         self._characters = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._stops = StopStrings(settings.stop)
+        self._thoughts = Thoughts(reading)
+        self._calls = Calls(reading)
+        self._json = BareJson()
+        self._stops = StopStrings((*settings.stop, *reading.ends))
         self._rewriter = Rewriter(settings)
+        self._stop_token: str | None = None
         # Scored tokens wait, each with its offset, until their text is clear of any stop string.
         self._scored: deque[tuple[int, Token]] = deque()
         self._decoded = self._released = 0
 
     @property
     def stopped(self) -> bool:
-        return self._stops.found
+        return bool(self._stop_token or self._stops.found or self._json.overrun)
 
-    def feed(self, token: Token) -> Text:
-        if token.logprob is not None:
-            self._scored.append((self._decoded, token))
-        skipped = token.control and self._skip_special_tokens
-        if skipped and token.piece.decode(errors="replace") not in self._stops:
-            return Text(self._choice, "")
-        text = self._characters.decode(token.piece)
-        self._decoded += len(text)
-        return self._release(self._stops.feed(text), last=False)
+    def feed(self, token: Token) -> list[Event]:
+        if token.control:
+            mark = token.piece.decode(errors="replace")
+            if mark in self._stops:
+                self._stop_token = mark
+                return []
+            if self._skip_special_tokens and not self._is_awaited(mark):
+                return self._advance("", token)
+        return self._advance(self._characters.decode(token.piece), token)
 
-    def finish(self) -> Text:
+    def finish(self, reason: FinishReason) -> list[Event]:
         """Whatever was held back. Half a character, cut off by the token limit, is dropped."""
-        if not self.stopped:
-            self._released = self._decoded + 1
-        return self._release(self._stops.flush(), last=True)
+        events = self._advance("", None, ending=reason)
+        calls = [] if self._stops.found else self._calls.parsed()
+        events += [Call(self._choice, index, call) for index, call in enumerate(calls)]
+        if calls and reason == "stop":
+            return [*events, Finish(self._choice, "tool_calls")]
+        stop = self._stops.found or self._stop_token
+        if stop:  # It may have been among what was held back.
+            reason = "stop"
+        return [*events, Finish(self._choice, reason, None if stop in self._reading.ends else stop)]
 
-    def _release(self, text: str, *, last: bool) -> Text:
-        self._released += len(text)
+    def _is_awaited(self, mark: str) -> bool:
+        """Whether a control token is markup that has a meaning at this point."""
+        marks = self._reading.thought_marks
+        if marks and not self._thoughts.over:
+            if marks.opening.startswith(mark) and not self._thoughts.inside:
+                return True
+            if self._thoughts.inside:
+                return mark == marks.closing
+        if self._reading.family is None:
+            return False
+        call_marks = FAMILIES[self._reading.family].marks
+        return mark in (call_marks if self._calls.begun else call_marks[:1])
+
+    def _advance(
+        self, piece: str, token: Token | None, ending: FinishReason | None = None
+    ) -> list[Event]:
+        last, was_thinking = ending is not None, self._thoughts.inside
+        thought, rest = self._thoughts.feed(piece, last=last)
+        answer = self._calls.feed(rest, last=last, cut_off=ending == "length")
+        if was_thinking or self._thoughts.inside:
+            self._scored.clear()
+            self._decoded = 0
+        elif token and token.logprob is not None and (answer or not self._calls.begun):
+            self._scored.append((self._decoded, token))
+        self._decoded += len(rest if was_thinking else piece)
+        text = self._release(answer, last)
+        events: list[Event] = [Reasoning(self._choice, thought)] if thought else []
+        return [*events, text] if text.text or text.tokens else events
+
+    def _release(self, answer: str, last: bool) -> Text:
+        if self._reading.json:
+            text, self._released = self._json.feed(answer), self._released + len(answer)
+        else:
+            clear = "" if self._stops.found else self._stops.feed(answer)
+            clear += self._stops.flush() if last else ""
+            self._released += len(clear)
+            text = self._rewriter.feed(clear, last=last)
+        if last and not (self._stops.found or self._calls.begun):
+            self._released = self._decoded + 1
         tokens = []
         while self._scored and self._scored[0][0] < self._released:
             tokens.append(self._scored.popleft()[1])
-        return Text(self._choice, self._rewriter.feed(text, last=last), tokens)
+        return Text(self._choice, text, tokens)

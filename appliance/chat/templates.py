@@ -3,18 +3,17 @@
 import asyncio
 import time
 
-from appliance.chat import renderer
-from appliance.chat.renderer import REMEDY, Render
-from appliance.children import Child, ChildGoneError, start_child
-from appliance.errors import BadModelError, Failure, UnavailableError
+import msgspec
 
-CHATML_END = "<|im_end|>"
-CHATML = (
-    "{% for message in messages %}"
-    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
-    "{% endfor %}"
-    "<|im_start|>assistant{{ '\\n' }}"
-)
+from appliance.chat.reading import Prompted
+from appliance.chat.renderer import REMEDY, Check, Refused, Render
+from appliance.children import Child, ChildGoneError, start_child
+from appliance.errors import BadModelError, InvalidRequestError, UnavailableError
+from appliance.request import ToolCall
+
+_Answer = Prompted | Refused | str | None
+
+CHATML, CHATML_END = None, "<|im_end|>"
 
 _SECONDS = 5
 _IDLE_SECONDS = 1800
@@ -24,24 +23,19 @@ class Templates:
     """Keeps one renderer process while there are chats to render."""
 
     def __init__(self) -> None:
-        self._child: Child[str | Failure] | None = None
+        self._child: Child[_Answer] | None = None
         self._turn = asyncio.Lock()
         self._last_used = 0.0
 
-    async def render(self, order: Render) -> str:
-        async with self._turn:
-            self._last_used = time.monotonic()
-            try:
-                answer = await self._ask(order)
-            except ChildGoneError:  # It may have been killed while idle.
-                try:
-                    answer = await self._ask(order)
-                except ChildGoneError as gone:
-                    raise UnavailableError(
-                        f"The process that runs the chat template {gone}. {REMEDY}"
-                    ) from None
-        if isinstance(answer, Failure):
-            raise answer.error()
+    async def render(self, order: Render) -> Prompted:
+        answer = await self._answer(order)
+        assert isinstance(answer, Prompted)
+        return answer
+
+    async def check(self, order: Render, text: str, calls: list[ToolCall]) -> str | None:
+        """Why a finished reply is not what `order` asked for, as a clause, or None."""
+        answer = await self._answer(Check(order, text, calls))
+        assert answer is None or isinstance(answer, str)
         return answer
 
     async def close_if_idle(self) -> None:
@@ -53,18 +47,43 @@ class Templates:
         if child:
             await child.close()
 
-    async def _ask(self, order: Render) -> str | Failure:
+    async def _answer(self, order: Render | Check) -> _Answer:
+        async with self._turn:
+            self._last_used = time.monotonic()
+            try:
+                answer = await self._ask(order)
+            except ChildGoneError:  # It may have been killed while idle.
+                try:
+                    answer = await self._ask(order)
+                except ChildGoneError as gone:
+                    raise UnavailableError(
+                        f"The process that runs the chat template {gone}. {REMEDY}"
+                    ) from None
+        if isinstance(answer, Refused):
+            raise answer.failure.error()
+        return answer
+
+    async def _ask(self, order: Render | Check) -> _Answer:
         try:
             if self._child is None:
-                self._child = await start_child(renderer.__name__, str | Failure, "templates")
+                self._child = await start_child("appliance.chat.process", _Answer, "templates")
                 await self._child.receive()
-            self._child.send(order)
+            self._child.send(msgspec.json.encode(order))  # JSON has room for any integer.
             async with asyncio.timeout(_SECONDS):
                 return await self._child.receive()
         except BaseException as error:
             await self.close()  # Its late answer must not reach the next request.
+            if isinstance(error, TimeoutError) and _has_schemas(order):
+                raise InvalidRequestError(
+                    f"The request's tools or schema were still being worked on after {_SECONDS} s. "
+                    "Send fewer or simpler ones."
+                ) from None
             if isinstance(error, TimeoutError):
                 raise BadModelError(
                     f"The model's chat template was still running after {_SECONDS} s. {REMEDY}"
                 ) from None
             raise
+
+
+def _has_schemas(order: Render | Check) -> bool:
+    return isinstance(order, Check) or bool(order.schema or (order.prompt and order.prompt.tools))

@@ -1,0 +1,48 @@
+"""ChatGLM3: the tool's name on the turn's first line, then tool_call(key='value') in a fence."""
+
+import json
+
+from appliance.chat.families.family import Family, Parsed, definition
+from appliance.chat.families.keywords import keywords_rule, write_keywords
+from appliance.chat.families.scanner import Scanner
+from appliance.chat.lark import Rules, lacking, literal
+from appliance.chat.reading import Signatures
+from appliance.chat.schemas import Schema
+from appliance.request import Tool, ToolCall
+
+_TURN = "<|assistant|>"
+_HEAD = r"([\w.-]*\w)\n\s*```python\s*tool_call\("
+_FENCE, _END = "```python\ntool_call(", ")\n```"
+
+
+class ChatGlm3(Family):
+    name = "chatglm3"
+    opener = rf"(<\|assistant\|>|(?m:^)){_HEAD}"
+    prose = rf"/\s(?s:.*)/ & {lacking(_FENCE)}"  # An answer leaves the first line empty.
+    marks = (_TURN,)
+    ends = ("<|observation|>", "<|user|>")
+    parallel = False
+
+    def recognises(self, template: str) -> bool:
+        return "[gMASK]sop" in template
+
+    def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
+        head = literal(f"{name}\n") + f' " "? {literal(_FENCE)}'
+        return f"{head} {keywords_rule(rules, parameters)} {literal(_END)}"
+
+    def calls_rule(self, rules: Rules, call: str, most: int) -> str:
+        return call
+
+    def parse(self, text: str, tools: Signatures) -> Parsed:
+        scanner = Scanner(text.removeprefix(_TURN))
+        yield scanner.expect(_HEAD)[1], scanner.pairs("=", ")")
+
+    def write(self, calls: list[ToolCall]) -> str:
+        return "\n".join(f"{c.name}\n{_FENCE}{write_keywords(c.arguments)}{_END}" for c in calls)
+
+    def describe(self, tools: list[Tool]) -> str:
+        """In the words that the model was trained on."""
+        return (
+            "Answer the following questions as best as you can. "
+            "You have access to the following tools:\n"
+        ) + json.dumps([definition(tool) for tool in tools], indent=4, ensure_ascii=False)

@@ -1,0 +1,34 @@
+"""What the prompt's maker tells the reply's reader."""
+
+from msgspec import Struct
+
+from appliance.engines.protocol import Grammar
+
+# For each tool on offer, the JSON types that each of its parameters takes.
+Signatures = dict[str, dict[str, list[str]]]
+
+
+class ThoughtMarks(Struct, frozen=True):
+    opening: str
+    closing: str
+
+
+class Reading(Struct, frozen=True):
+    """How to take a reply apart. By default it is plain text."""
+
+    thought_marks: ThoughtMarks | None = None
+    # The prompt ends inside the marks.
+    thinking: bool = False
+    # The name of the form in which calls are looked for.
+    family: str | None = None
+    tools: Signatures = {}
+    most_calls: int = 0
+    json: bool = False
+    # Marks that end the turn, though the engine may not know it.
+    ends: tuple[str, ...] = ()
+
+
+class Prompted(Struct, frozen=True, tag=True):
+    text: str
+    grammar: Grammar | None = None
+    reading: Reading = Reading()

@@ -1,0 +1,160 @@
+"""Parting a reply's thoughts and calls from its answer, wherever the token borders fall."""
+
+import secrets
+import string
+from contextlib import suppress
+
+import regex
+
+from appliance.chat.families import FAMILIES
+from appliance.chat.reading import Reading
+from appliance.chat.stops import StopStrings
+from appliance.request import ToolCall
+
+_ID_CHARACTERS = string.ascii_letters + string.digits
+_ID_LENGTH = 9  # Mistral's templates take back no other.
+
+
+class Thoughts:
+    """Thoughts open a reply or are absent. The whitespace around them is dropped."""
+
+    def __init__(self, reading: Reading) -> None:
+        marks = reading.thought_marks
+        self._opening = marks.opening if marks else ""
+        self._end = StopStrings([marks.closing] if marks else [])
+        self._undecided = marks is not None
+        self._inside = reading.thinking
+        self._begun = False
+        self._skip_space = False
+        self._held = ""
+
+    @property
+    def over(self) -> bool:
+        return not (self._undecided or self._inside)
+
+    @property
+    def inside(self) -> bool:
+        return self._inside
+
+    def feed(self, piece: str, *, last: bool) -> tuple[str, str]:
+        """What is now sure to be thought, and what is sure to come after."""
+        thought = ""
+        if self._undecided:
+            piece = self._look_for_opening(piece, last)
+        if self._inside:
+            thought, piece = self._think(piece, last)
+        if self._skip_space:
+            piece = piece.lstrip()
+            self._skip_space = not piece
+        return thought, piece
+
+    def _look_for_opening(self, piece: str, last: bool) -> str:
+        text, self._held = self._held + piece, ""
+        start = text.lstrip()
+        if start.startswith(self._opening):
+            self._undecided, self._inside = False, True
+            return start.removeprefix(self._opening)
+        if self._opening.startswith(start) and not last:
+            self._held = text
+            return ""
+        self._undecided = False
+        return text
+
+    def _think(self, piece: str, last: bool) -> tuple[str, str]:
+        if self._undecided:
+            return "", ""
+        text = self._held + self._end.feed(piece) + (self._end.flush() if last else "")
+        thought = text.rstrip()
+        self._held = text[len(thought) :]
+        if not self._begun:
+            thought = thought.lstrip()
+            self._begun = bool(thought)
+        if self._end.found:
+            self._inside, self._skip_space = False, True
+        return thought, self._end.rest
+
+
+class Calls:
+    """Everything from a call's opener on is markup, and is parsed once the reply has ended."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._family = FAMILIES[reading.family] if reading.family else None
+        self._opener = regex.compile(self._family.opener) if self._family else None
+        self._before = ""  # The last character passed on, for an opener that starts a line.
+        self._held = ""
+        self._markup: list[str] = []
+
+    @property
+    def begun(self) -> bool:
+        return bool(self._markup)
+
+    def feed(self, piece: str, *, last: bool, cut_off: bool) -> str:
+        """The text that is now sure to come before any call."""
+        if self._markup:
+            self._markup.append(piece)
+            return ""
+        if self._opener is None:
+            return piece
+        text, start = self._before + self._held + piece, len(self._before)
+        whole = self._opener.search(text, start)
+        # A reply that is cut off in the midst of an opener loses that much.
+        wait = cut_off or not last
+        found = whole or (self._opener.search(text, start, partial=True) if wait else None)
+        end = found.start() if found else len(text)
+        answer = text[start:end].rstrip() if whole or wait else text[start:]
+        if self._reading.json and answer:  # Marks within JSON are only text.
+            self._opener = None
+            return text[start:]
+        if whole:
+            self._markup.append(text[end:])
+        self._before, self._held = answer[-1:] or self._before, text[start + len(answer) :]
+        return answer
+
+    def parsed(self) -> list[ToolCall]:
+        """The whole calls to tools on offer, up to where the markup breaks off."""
+        tools, calls = self._reading.tools, []
+        if self._family and self._markup:
+            with suppress(ValueError):
+                for name, arguments in self._family.parse("".join(self._markup), tools):
+                    if name in tools and isinstance(arguments, dict):
+                        calls.append(ToolCall(_fresh_id(), name, arguments))
+        return calls[: self._reading.most_calls]
+
+
+class BareJson:
+    """Drops a code fence around a JSON value, and whatever is said after the value."""
+
+    def __init__(self) -> None:
+        self.overrun = False
+        self._lead: str | None = ""
+        self._depth = 0
+        self._closed = self._quoted = self._escaped = False
+
+    def feed(self, piece: str) -> str:
+        return "".join(filter(self._keeps, piece))
+
+    def _keeps(self, character: str) -> bool:
+        if self._lead is not None:
+            self._lead = (self._lead + character).lstrip()
+            if regex.fullmatch(r"```((?i:json))?\s*", self._lead, partial=True):
+                return False
+            self._lead = None
+        if self._closed or (character == "`" and not self._quoted):
+            self._closed = True
+            self.overrun |= not character.isspace()
+            return False
+        if self._escaped:
+            self._escaped = False
+        elif character == '"':
+            self._quoted = not self._quoted
+        elif self._quoted:
+            self._escaped = character == "\\"
+        elif character in "{[]}":
+            self._depth += 1 if character in "{[" else -1
+            self._closed = self._depth == 0
+        return True
+
+
+def _fresh_id() -> str:
+    return "".join(secrets.choice(_ID_CHARACTERS) for _ in range(_ID_LENGTH))
