@@ -20,7 +20,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 def frame(message: object) -> bytes:
-    payload = msgspec.msgpack.encode(message)
+    # JSON, because callers' schemas may hold integers beyond MessagePack's 64 bits.
+    payload = msgspec.json.encode(message)
     return LENGTH.pack(len(payload)) + payload
 
 
@@ -33,7 +34,7 @@ class Channel(Generic[Incoming]):
         with suppress(OSError):  # When memory runs out, a child goes before anything else.
             Path("/proc/self/oom_score_adj").write_text("1000")
         self._socket = socket.socket(fileno=int(sys.argv[1]))
-        self._decoder: msgspec.msgpack.Decoder[Incoming] = msgspec.msgpack.Decoder(incoming)
+        self._decoder: msgspec.json.Decoder[Incoming] = msgspec.json.Decoder(incoming)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
 

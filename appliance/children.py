@@ -38,7 +38,7 @@ class Child(Generic[Incoming]):
         self.pid = process.pid
         self._process = process
         self._reader, self._writer = streams
-        self._decoder: msgspec.msgpack.Decoder[Incoming] = msgspec.msgpack.Decoder(incoming)
+        self._decoder: msgspec.json.Decoder[Incoming] = msgspec.json.Decoder(incoming)
         self._last_line = ""
         self._logging = asyncio.create_task(self._log_output(label))
 

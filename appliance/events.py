@@ -51,3 +51,5 @@ class Usage(Struct):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
+    # Those of `completion_tokens` that went into reasoning.
+    reasoning_tokens: int = 0

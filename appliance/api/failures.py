@@ -15,12 +15,16 @@ from appliance.errors import (
 
 log = logging.getLogger(__name__)
 
+_OLLAMA_BUILDS = ("/api/create", "/api/blobs", "/api/push")
+
 
 def named(call: Call, error: Exception) -> RocklingError:
     """`error` as the caller may hear it. The request's record notes it as the outcome."""
     route = f"{call.method} {call.scope['path'][:100]}"
     if isinstance(error, RocklingError):
         result = error
+    elif isinstance(error, HTTPException) and call.scope["path"].startswith(_OLLAMA_BUILDS):
+        result = NotFoundError("Rockling does not build or push models. Use `rockling import`.")
     elif isinstance(error, HTTPException) and error.status_code == 404:
         result = NotFoundError(f"There is no route {route}. An OpenAI base URL ends in /v1.")
     elif isinstance(error, HTTPException) and error.status_code == 405:

@@ -3,11 +3,12 @@
 The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jobs:
 
     Generate   -> Accepted, Started, [Echoed], Sampled..., Finished
-    Embed      -> Accepted, Embedded
-    Rerank     -> Accepted, Ranked
+    Embed      -> Accepted..., Embedded
+    Rerank     -> Accepted..., Ranked
     Tokenize   -> Tokenized
     Detokenize -> Detokenized
 
+A job with many texts reports `Accepted` again as its count grows.
 `Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
 """
 
@@ -59,6 +60,8 @@ class Load(Struct, frozen=True, tag=True):
     # Files that came with the model: a vision projector or encoder, a tokenizer.
     companions: tuple[str, ...] = ()
     purpose: Purpose = "generate"
+    # The model's own values, for a runtime that fixes them as it loads.
+    sampling: Sampling | None = None
 
 
 class Job(Struct, frozen=True, tag=True):
@@ -131,6 +134,9 @@ class Sampled(Job, frozen=True):
 
 class Finished(Job, frozen=True):
     reason: FinishReason
+    # From an engine that learns them only at the end, and so has reported 0.
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
 
 
 class Embedded(Job, frozen=True):

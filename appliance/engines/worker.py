@@ -40,11 +40,11 @@ class Outbox:
 
     def add(self, report: Report) -> None:
         self._reports.append(report)
-        if isinstance(report, Started):
-            self._awaiting_first_token.add(report.job)
-        elif not isinstance(report, Sampled) or report.job in self._awaiting_first_token:
+        if not isinstance(report, Sampled) or report.job in self._awaiting_first_token:
             self.forget(report.job)
             self._due = 0.0
+        if isinstance(report, Started):
+            self._awaiting_first_token.add(report.job)
 
     def forget(self, job: int) -> None:
         self._awaiting_first_token.discard(job)
