@@ -4,7 +4,7 @@ from pathlib import Path
 
 from appliance.errors import BadModelError, InvalidRequestError, NotFoundError
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
-from appliance.models.sources.checkpoint import TOKENIZER_FILES
+from appliance.models.sources.checkpoint import EMBEDDER_FILES, TOKENIZER_FILES, flat_name
 
 _INDEX = "model.safetensors.index.json"
 
@@ -22,7 +22,7 @@ def files_at(path: Path, tokenizer: Path | None = None) -> list[Path]:
         if not (tokenizer / "tokenizer.json").is_file():
             raise NotFoundError(f"{tokenizer} has no tokenizer.json. Name the folder that has it.")
         files += _present(tokenizer, TOKENIZER_FILES)
-    return list({file.name: file for file in files}.values())
+    return list({flat_name(str(file)): file for file in files}.values())
 
 
 def _in_folder(folder: Path) -> list[Path]:
@@ -30,7 +30,10 @@ def _in_folder(folder: Path) -> list[Path]:
     # Mistral ships its weights twice, and the second copy is not in Hugging Face's layout.
     shards = [p for p in files if p.suffix == ".safetensors" and "consolidated" not in p.name]
     if shards:
-        return [*_present(folder, ("config.json", _INDEX, *TOKENIZER_FILES)), *shards]
+        return [
+            *_present(folder, ("config.json", _INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES)),
+            *shards,
+        ]
     accessories = [p for p in files if "mmproj" in p.name.lower() or p.suffix == ".rknn"]
     others = [path for path in files if path not in accessories]
     models = [path for path in others if sniff(path) in WEIGHT_FORMATS]

@@ -11,6 +11,7 @@ from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.progress import Follower, amounts
 from appliance.models.catalogue import Listed
+from appliance.models.sources.checkpoint import flat_name
 from appliance.units import format_size
 
 name_option = click.option("--name", help="What to call it.")
@@ -90,7 +91,9 @@ def _send(route: str, files: list[Path], body: Mapping[str, object]) -> Download
     for path in files:
         path.open("rb").close()  # An unreadable file is reported before anything is sent.
         status = path.stat()
-        listed.append({"name": path.name, "size": status.st_size, "modified": status.st_mtime})
+        listed.append(
+            {"name": flat_name(str(path)), "size": status.st_size, "modified": status.st_mtime}
+        )
     client = Client()
     download = client.admin("POST", route, DownloadView, body={**body, "files": listed})
     return Follower(client, download).follow(files)

@@ -16,7 +16,6 @@ from appliance.models import disk
 from appliance.models.convert import pipeline
 from appliance.models.formats.inspection import inspect
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
-from appliance.models.sources.variants import SMALL_MODEL
 from appliance.models.workshop import Inspect, Prepare, Prepared, Progress, Refused
 
 _UNQUANTISED = ("f32", "f16", "bf16")
@@ -27,10 +26,8 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
     for leftover in folder.glob(".*/"):  # From a conversion that was killed.
         shutil.rmtree(leftover)
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    checkpoint = [path for path in files if path.suffix == ".safetensors"]
-    if checkpoint:
-        small = sum(path.stat().st_size for path in checkpoint) < 2 * SMALL_MODEL
-        quant = order.quant or ("q8_0" if small else "q4_0")
+    if any(path.suffix == ".safetensors" for path in files):
+        quant = order.quant or pipeline.default_quant(folder)
         weights, companions = folder / f"{order.stem}.{quant}.gguf", []
         pipeline.convert(folder, weights, quant, progress)
     else:

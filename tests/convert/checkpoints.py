@@ -106,8 +106,12 @@ def write_safetensors(path, weights, dtype):
 
 
 def weights_for(config):
-    """Multiples of 1/128, which f32, f16 and bf16 all hold exactly."""
     shapes = _gpt2_shapes(config) if config["model_type"] == "gpt2" else _llama_shapes(config)
+    return seeded_weights(shapes)
+
+
+def seeded_weights(shapes):
+    """Multiples of 1/128, which f32, f16 and bf16 all hold exactly."""
     weights = {}
     for name, shape in shapes.items():
         # Unlike Generator's, RandomState's stream is promised never to change.

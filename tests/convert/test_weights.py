@@ -20,9 +20,9 @@ def test_logits_are_those_of_transformers(tmp_path, variant):
     assert_allclose(last_logits(model), LOGITS[variant], atol=TOLERANCE)
 
 
-def test_every_architecture_has_recorded_logits():
+def test_every_architecture_that_writes_has_recorded_logits():
     recorded = {architecture_of(CONFIGS[variant]).name for variant in LOGITS}
-    assert recorded == {architecture.name for architecture in ARCHITECTURES}
+    assert recorded == {it.name for it in ARCHITECTURES if not it.encoder}
 
 
 @pytest.mark.parametrize(("dtype", "shards"), [("F16", 1), ("BF16", 1), ("F32", 3), ("BF16", 4)])

@@ -5,6 +5,7 @@ from appliance.engines.llamacpp.loader import load
 from appliance.engines.protocol import Accepted, Embed, Failed, Load, Rerank
 from appliance.errors import ContextLengthError, InvalidRequestError
 from appliance.settings.model import Loading
+from tests.support import tiny_models
 from tests.support.tiny_models import (
     RERANK_TEMPLATE,
     WIDTH,
@@ -48,14 +49,9 @@ def close(expected):
     return pytest.approx(expected, abs=3e-3)
 
 
-@pytest.fixture(scope="module", params=["bert", "qwen3"])
-def architecture(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def embedder_file(architecture, tmp_path_factory):
-    return write_embedder(tmp_path_factory.mktemp("embedder") / "model.gguf", architecture)
+@pytest.fixture(scope="module", params=["bert", "gemma-embedding", "qwen3", "llama", "mamba"])
+def embedder_file(request, tmp_path_factory):
+    return write_embedder(tmp_path_factory.mktemp("embedder") / "model.gguf", request.param)
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +59,9 @@ def embedder(embedder_file):
     return start(embedder_file, "embed")
 
 
-@pytest.fixture(scope="module")
-def reranker(architecture, tmp_path_factory):
-    path = write_reranker(tmp_path_factory.mktemp("reranker") / "model.gguf", architecture)
+@pytest.fixture(scope="module", params=["bert", "qwen3"])
+def reranker(request, tmp_path_factory):
+    path = write_reranker(tmp_path_factory.mktemp("reranker") / "model.gguf", request.param)
     return start(path, "rerank")
 
 
@@ -187,6 +183,14 @@ def test_a_pair_goes_into_the_models_template(tmp_path):
     plain = text.removeprefix("<|im_start|>").removesuffix("<|im_end|>\n")
     expected = 1 + len(engine.tokenize(plain, add_special=False)) + 2
     assert engine.submit(Rerank(1, "world", [document])).prompt_tokens == expected
+
+
+@pytest.mark.parametrize(("separator", "markers"), [("[SEP]", 3), ("</s>", 4)])
+def test_only_robertas_separator_is_doubled(tmp_path, monkeypatch, separator, markers):
+    pieces = [separator if piece == "[SEP]" else piece for piece in WORD_PIECES]
+    monkeypatch.setattr(tiny_models, "WORD_PIECES", pieces)
+    engine = start(write_reranker(tmp_path / "model.gguf"), "rerank")
+    assert engine.submit(Rerank(1, "lamp", ["hello"])).prompt_tokens == 2 + markers
 
 
 def test_a_context_too_small_for_the_template_is_explained(tmp_path):

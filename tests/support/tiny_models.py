@@ -80,6 +80,7 @@ _LAYER_SHAPES = {
         "ssm_out.weight": (WIDTH, 2 * WIDTH),
     },
 }
+_LAYER_SHAPES["gemma-embedding"] = _LAYER_SHAPES["gemma3"]
 
 
 def write_gguf(path, architecture="llama", *, seed=0, context=512, template=CHATML, shards=1):
@@ -95,8 +96,8 @@ def write_gguf(path, architecture="llama", *, seed=0, context=512, template=CHAT
 
 
 def write_embedder(path, architecture="bert", *, seed=0, context=128):
-    """Write a model whose vectors have WIDTH numbers. A "qwen3" one is causal."""
-    pooling = gguf.PoolingType.MEAN if architecture == "bert" else gguf.PoolingType.LAST
+    """Write a model whose vectors have WIDTH numbers."""
+    pooling = gguf.PoolingType.LAST if architecture in ("qwen3", "mamba") else gguf.PoolingType.MEAN
     writer, weights = _encoder(path, architecture, np.random.default_rng(seed), context)
     writer.add_pooling_type(pooling)
     return _write(writer, weights)[0]
@@ -129,12 +130,15 @@ def _encoder(path, architecture, random, context):
     writer.add_token_type_count(2)
     writer.add_tokenizer_model("bert")
     writer.add_token_list(WORD_PIECES)
+    padding, unknown, begin, separator = markers = range(4)
     kinds = gguf.TokenType
-    writer.add_token_types([kinds.CONTROL if t[0] == "[" else kinds.NORMAL for t in WORD_PIECES])
-    writer.add_unk_token_id(WORD_PIECES.index("[UNK]"))
-    writer.add_bos_token_id(WORD_PIECES.index("[CLS]"))
-    writer.add_sep_token_id(WORD_PIECES.index("[SEP]"))
-    writer.add_mask_token_id(WORD_PIECES.index("[PAD]"))
+    writer.add_token_types(
+        [kinds.CONTROL if token in markers else kinds.NORMAL for token in range(len(WORD_PIECES))]
+    )
+    writer.add_mask_token_id(padding)
+    writer.add_unk_token_id(unknown)
+    writer.add_bos_token_id(begin)
+    writer.add_sep_token_id(separator)
     return writer, _bert_weights(random, context)
 
 
@@ -214,7 +218,7 @@ def _describe_model(writer, architecture, context):
     writer.add_feed_forward_length(HIDDEN)
     writer.add_head_count(HEADS)
     writer.add_head_count_kv(KV_HEADS)
-    if architecture == "gemma3":
+    if architecture.startswith("gemma"):
         writer.add_sliding_window(WINDOW)
         writer.add_sliding_window_pattern(2)  # One layer slides and the other sees everything.
 

@@ -12,9 +12,9 @@ import numpy as np
 from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.encoder_inputs import Input
 from appliance.engines.llamacpp.encoder_weights import Floats, TokenTypes, Weights
+from appliance.engines.llamacpp.model import context_params, create_context
 from appliance.engines.protocol import Load
 from appliance.errors import BadModelError, RocklingError
-from appliance.settings.model import Loading
 
 _MOST_SEQUENCES = 64
 _POOLS_FOR_VECTORS = (
@@ -113,7 +113,7 @@ class EncoderModel:
     def _vector_pooling(self) -> int:
         stated = self.weights.metadata(f"{self.weights.architecture}.pooling_type")
         known = (pooling for pooling in _POOLS_FOR_VECTORS if str(pooling) == stated)
-        return next(known, llama.LLAMA_POOLING_TYPE_MEAN)
+        return int(next(known, llama.LLAMA_POOLING_TYPE_MEAN))
 
     def _fill(self, spans: Sequence[Span]) -> None:
         batch, row = self._batch, 0
@@ -141,19 +141,3 @@ class EncoderModel:
                 "rockling set MODEL flash_attention=off"
             )
         return output
-
-
-def context_params(options: Loading, threads: int) -> llama.llama_context_params:
-    params = llama.llama_context_default_params()
-    params.n_batch = params.n_ubatch = options.batch_size
-    params.n_threads = params.n_threads_batch = threads
-    params.kv_unified = True
-    return params
-
-
-def create_context(
-    model: llama.llama_model_p, params: llama.llama_context_params
-) -> llama.llama_context_p:
-    if context := llama.llama_init_from_model(model, params):
-        return context
-    raise BadModelError(f"llama.cpp cannot run the model: {native.take_error()}.")

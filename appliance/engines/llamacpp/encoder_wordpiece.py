@@ -13,6 +13,7 @@ STRIP_ACCENTS_KEY = "tokenizer.ggml.normalizer.strip_accents"
 
 # GGUF marks the pieces that start a word, where WordPiece marks those that continue one.
 _STARTS, _CONTINUES = "▁", "##"
+_LONGEST_WORD = 100  # BERT reads a longer one as unknown.
 
 
 def gguf_spelling(piece: str) -> str:
@@ -31,7 +32,10 @@ class WordPiece:
     ) -> None:
         set_max_threads(1)
         ids = {_own_spelling(token): index for index, token in enumerate(tokens)}
-        settings = Tokenizer(models.WordPiece(ids, unk_token=_own_spelling(tokens[unknown])))
+        model = models.WordPiece(
+            ids, unk_token=_own_spelling(tokens[unknown]), max_input_chars_per_word=_LONGEST_WORD
+        )
+        settings = Tokenizer(model)
         settings.normalizer = normalizers.BertNormalizer(
             lowercase=lowercase, strip_accents=strip_accents
         )

@@ -8,9 +8,13 @@ from typing import Any, Literal
 from appliance.errors import BadModelError
 
 PULL_A_GGUF = "Pull a GGUF build of this model instead."
+# What 1_Pooling/config.json is called once a checkpoint's files share one folder.
+POOLING_FILE = "pooling.json"
 
 # Each is an attribute of `Hyperparameters`.
-Size = Literal["vocabulary", "context", "width", "hidden", "head", "queries", "keys", "qkv"]
+Size = Literal[
+    "vocabulary", "context", "width", "hidden", "head", "queries", "keys", "qkv", "types", "scores"
+]
 
 
 class Layout(Enum):
@@ -18,6 +22,7 @@ class Layout(Enum):
 
     SAME = auto()
     TRANSPOSED = auto()
+    LONGER = auto()  # It may have more rows, which are left out.
     ROTARY_HALVES = auto()  # A head rotates row i with i + half; llama.cpp wants them adjacent.
 
 
@@ -45,6 +50,9 @@ class Architecture:
     fixed: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
     rms_norm: bool = True
     rotary: bool = True
+    encoder: bool = False  # It reads a text whole, with WordPiece, and writes none.
+    scores: bool = False  # It ends in a classifier.
+    quant: str | None = None  # The default, where the usual ones lose too much.
 
 
 def _llama_like(
@@ -71,6 +79,45 @@ def _conv1d(source: str, target: str, shape: tuple[Size, Size]) -> Module:
     return Module(source, target, shape, bias=True, layout=Layout.TRANSPOSED)
 
 
+def _bert(name: str, *head: Module, unused: tuple[str, ...] = ()) -> Architecture:
+    layer, attention = "encoder.layer.{}", "encoder.layer.{}.attention"
+    square: tuple[Size, Size] = ("width", "width")
+    positions = "embeddings.position_embeddings"
+    return Architecture(
+        name="bert",
+        classes={name: "bert"},
+        prefix="bert.",
+        modules=(
+            Module("embeddings.word_embeddings", "token_embd", ("vocabulary", "width")),
+            Module("embeddings.token_type_embeddings", "token_types", ("types", "width")),
+            Module(positions, "position_embd", ("context", "width"), layout=Layout.LONGER),
+            Module("embeddings.LayerNorm", "token_embd_norm", ("width",), bias=True),
+            Module(f"{attention}.self.query", "blk.{}.attn_q", square, bias=True),
+            Module(f"{attention}.self.key", "blk.{}.attn_k", square, bias=True),
+            Module(f"{attention}.self.value", "blk.{}.attn_v", square, bias=True),
+            Module(f"{attention}.output.dense", "blk.{}.attn_output", square, bias=True),
+            Module(f"{attention}.output.LayerNorm", "blk.{}.attn_output_norm", ("width",), True),
+            Module(f"{layer}.intermediate.dense", "blk.{}.ffn_up", ("hidden", "width"), bias=True),
+            Module(f"{layer}.output.dense", "blk.{}.ffn_down", ("width", "hidden"), bias=True),
+            Module(f"{layer}.output.LayerNorm", "blk.{}.layer_output_norm", ("width",), bias=True),
+            *head,
+        ),
+        ignored=("embeddings.position_ids", *unused),
+        config_keys={"layer_norm_eps": "rms_norm_eps"},
+        defaults={"rms_norm_eps": 1e-12},
+        fixed={
+            "hidden_act": ("gelu", "gelu_new", "gelu_pytorch_tanh"),
+            "position_embedding_type": ("absolute",),
+            "is_decoder": (False,),
+        },
+        rms_norm=False,
+        rotary=False,
+        encoder=True,
+        scores=bool(head),
+        quant="f16",
+    )
+
+
 ARCHITECTURES = (
     Architecture(
         name="llama",
@@ -90,11 +137,11 @@ ARCHITECTURES = (
         prefix="model.",
         modules=_llama_like(qkv_bias=True, output_bias=False, mlp_bias=False, rotary=Layout.SAME),
         defaults={"use_sliding_window": False},
-        fixed={"hidden_act": ("silu", "swish")},
+        fixed={"hidden_act": ("silu", "swish"), "is_causal": (True,)},
     ),
     Architecture(
         name="qwen3",
-        classes={"Qwen3ForCausalLM": "qwen3"},
+        classes={"Qwen3ForCausalLM": "qwen3", "Qwen3Model": "qwen3"},
         prefix="model.",
         modules=(
             *_llama_like(qkv_bias=False, output_bias=False, mlp_bias=False, rotary=Layout.SAME),
@@ -102,7 +149,7 @@ ARCHITECTURES = (
             Module("layers.{}.self_attn.k_norm", "blk.{}.attn_k_norm", ("head",)),
         ),
         defaults={"head_dim": 128, "use_sliding_window": False},
-        fixed={"hidden_act": ("silu", "swish"), "attention_bias": (False,)},
+        fixed={"hidden_act": ("silu", "swish"), "attention_bias": (False,), "is_causal": (True,)},
     ),
     Architecture(
         name="gpt2",
@@ -137,6 +184,12 @@ ARCHITECTURES = (
         },
         rms_norm=False,
         rotary=False,
+    ),
+    _bert("BertModel", unused=("pooler.dense.weight", "pooler.dense.bias")),
+    _bert(
+        "BertForSequenceClassification",
+        Module("pooler.dense", "cls", ("width", "width"), bias=True),
+        Module("classifier", "cls.output", ("scores", "width"), bias=True),
     ),
 )
 

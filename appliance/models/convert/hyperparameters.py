@@ -1,7 +1,7 @@
 """A model's sizes, from config.json to GGUF metadata."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import gguf
 import msgspec
@@ -10,6 +10,7 @@ from msgspec import Meta, field
 from appliance.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture
 from appliance.models.convert.files import damaged
+from appliance.models.convert.pooling import Pooling
 from appliance.models.convert.rope import Count, Positive, Rope
 
 _MOST_LAYERS = 512  # llama.cpp's own limit
@@ -29,6 +30,9 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
     sliding_window: Count | None = None
     use_sliding_window: bool = True
     rope: Rope
+    types: Count = field(name="type_vocab_size", default=2)
+    scores: ClassVar[int] = 1
+    pooling: Pooling | None
 
     @property
     def hidden(self) -> int:
@@ -57,6 +61,8 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def context(self) -> int:
         context = self.rope.reach(self.max_position_embeddings)
+        if self.pooling and self.pooling.window:
+            context = min(context, self.pooling.window)
         # llama.cpp slides no window for these architectures, so it is right only inside one.
         if self.use_sliding_window and self.sliding_window:
             return min(context, self.sliding_window)
@@ -78,11 +84,18 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
             writer.add_layer_norm_eps(self.norm_epsilon)
         if architecture.rotary:
             self.rope.describe(writer, self.head)
+        if architecture.encoder:
+            writer.add_causal_attention(False)
+            writer.add_token_type_count(self.types)
+        if self.pooling:
+            writer.add_pooling_type(self.pooling.kind)
 
 
-def read_hyperparameters(config: Mapping[str, Any], architecture: Architecture) -> Hyperparameters:
+def read_hyperparameters(
+    config: Mapping[str, Any], architecture: Architecture, pooling: Pooling | None
+) -> Hyperparameters:
     given = {architecture.config_keys.get(key, key): it for key, it in _stated(config).items()}
-    values = {**architecture.defaults, **given, "rope": _rope_values(given)}
+    values = {**architecture.defaults, **given, "rope": _rope_values(given), "pooling": pooling}
     try:
         sizes = msgspec.convert(values, Hyperparameters)
     except msgspec.ValidationError as error:

@@ -10,17 +10,20 @@ from typing import Any
 
 import gguf
 
-from appliance.errors import DiskFullError, storage_error
+from appliance.errors import BadModelError, DiskFullError, storage_error
 from appliance.models.convert import native
-from appliance.models.convert.architectures import architecture_of
+from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, architecture_of
 from appliance.models.convert.files import read_json
-from appliance.models.convert.hyperparameters import read_hyperparameters
+from appliance.models.convert.hyperparameters import Hyperparameters, read_hyperparameters
+from appliance.models.convert.pooling import read_pooling
 from appliance.models.convert.shards import stored_tensors
 from appliance.models.convert.tensors import Tensor, plan_tensors
 from appliance.models.convert.tokenizer_match import match_tokenizer
-from appliance.models.convert.vocabulary import read_vocabulary
+from appliance.models.convert.vocabulary import Vocabulary, read_vocabulary
+from appliance.models.convert.wordpiece import WordPieces, read_wordpieces
 from appliance.models.convert.writing import PRECISIONS, stored_size, write_model
 from appliance.models.quants import QUANTS, parse_quant
+from appliance.models.sources.variants import SMALL_MODEL
 from appliance.units import format_size
 
 Progress = Callable[[str, float], None]  # the stage, and the fraction of it that is done
@@ -33,15 +36,15 @@ def convert(checkpoint: Path, target: Path, quant: str, progress: Progress) -> N
         progress("checking", 0)
         config = read_json(checkpoint / "config.json", dict[str, Any])
         architecture = architecture_of(config)
-        sizes = read_hyperparameters(config, architecture)
+        pooling = read_pooling(checkpoint, architecture, config)
+        sizes = read_hyperparameters(config, architecture, pooling)
         stored = stored_tensors(checkpoint)
         tensors = plan_tensors(architecture, sizes, config, stored)
         # The quantiser reads a file. bf16 stays bf16 there, since f16 has less range.
         interim = "bf16" if any(it.dtype == "BF16" for it in stored.values()) else "f16"
         precision = quant if quant in PRECISIONS else interim
         _require_room(scratch, tensors, precision, quant)
-        vocabulary = read_vocabulary(checkpoint, sizes.vocabulary)
-        vocabulary = match_tokenizer(vocabulary, checkpoint, scratch)
+        vocabulary = _vocabulary(checkpoint, architecture, sizes, scratch)
 
         writer = gguf.GGUFWriter(None, architecture.name)
         writer.add_type(gguf.GGUFType.MODEL)
@@ -56,6 +59,12 @@ def convert(checkpoint: Path, target: Path, quant: str, progress: Progress) -> N
             quantize(converted, target, quant, progress)
 
 
+def default_quant(checkpoint: Path) -> str:
+    architecture = architecture_of(read_json(checkpoint / "config.json", dict[str, Any]))
+    small = sum(path.stat().st_size for path in checkpoint.glob("*.safetensors")) < 2 * SMALL_MODEL
+    return architecture.quant or ("q8_0" if small else "q4_0")
+
+
 def quantize(source: Path, target: Path, quant: str, progress: Progress) -> None:
     """Quantise an f32, f16 or bf16 GGUF. A split one is named by its first file, and is joined."""
     quant = parse_quant(quant)
@@ -63,6 +72,20 @@ def quantize(source: Path, target: Path, quant: str, progress: Progress) -> None
         quantised = scratch / f"{quant}.gguf"
         native.quantize(source, quantised, quant, partial(progress, "quantising"))
         quantised.replace(target)
+
+
+def _vocabulary(
+    checkpoint: Path, architecture: Architecture, sizes: Hyperparameters, scratch: Path
+) -> Vocabulary | WordPieces:
+    pieces = read_wordpieces(checkpoint, sizes.vocabulary) if architecture.encoder else None
+    if sizes.pooling and sizes.pooling.lowercases and not (pieces and pieces.lowercase):
+        raise BadModelError(
+            "sentence_bert_config.json sets do_lower_case for a tokenizer that keeps case, which "
+            f"cannot be converted. {PULL_A_GGUF}"
+        )
+    if pieces:
+        return pieces
+    return match_tokenizer(read_vocabulary(checkpoint, sizes.vocabulary), checkpoint, scratch)
 
 
 @contextmanager

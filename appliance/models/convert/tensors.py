@@ -42,16 +42,16 @@ def plan_tensors(
         for name, tensor in stored.items()
         if not name.endswith(architecture.ignored)
     }
-    if sizes.tie_word_embeddings:
-        # The shared matrix may be stored under either name, or both.
+    if _OUTPUT in wanted and (sizes.tie_word_embeddings or sizes.pooling):
+        # A shared matrix may be stored under either name, or both. An embedder needs no output.
         output = unclaimed.pop(wanted.pop(_OUTPUT).source, None)
-        if output:
+        if output and sizes.tie_word_embeddings:
             unclaimed.setdefault(wanted[_EMBEDDING].source, output)
 
     tensors = []
     for name, want in wanted.items():
         source = _checked(unclaimed.pop(want.source, None), want)
-        tensors.append(Tensor(name, want.shape, partial(_blocks, source, want.layout, sizes.head)))
+        tensors.append(Tensor(name, want.shape, partial(_blocks, source, want, sizes.head)))
     if unclaimed:
         raise BadModelError(
             f"The checkpoint holds {min(it.name for it in unclaimed.values()):.200}, which the "
@@ -88,6 +88,8 @@ def _checked(source: StoredTensor | None, want: _Wanted) -> StoredTensor:
             f"can be converted. {PULL_A_GGUF}"
         )
     shape = want.shape[::-1] if want.layout is Layout.TRANSPOSED else want.shape
+    if want.layout is Layout.LONGER and source.shape[:1] > shape[:1]:
+        shape = source.shape[:1] + shape[1:]
     if source.shape != shape:
         raise BadModelError(
             f"{source.name} has the shape {list(source.shape)}, but config.json implies "
@@ -96,10 +98,10 @@ def _checked(source: StoredTensor | None, want: _Wanted) -> StoredTensor:
     return source
 
 
-def _blocks(source: StoredTensor, layout: Layout, head: int) -> Iterator[Floats]:
-    rows = source.shape[0]
+def _blocks(source: StoredTensor, want: _Wanted, head: int) -> Iterator[Floats]:
+    layout, rows = want.layout, want.shape[0]
     if layout is Layout.TRANSPOSED:
-        yield source.read(0, rows).T
+        yield source.read(0, source.shape[0]).T
     elif layout is Layout.ROTARY_HALVES:
         for first in range(0, rows, head):
             yield source.read(first, head).reshape(2, head // 2, -1).swapaxes(0, 1)

@@ -4,6 +4,7 @@ GGUF cannot hold the rules that split text into words, only the name of a set bu
 llama.cpp. A wrong name gives a model that runs but reads badly, so each is tried on samples.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +41,7 @@ _TAKE_WHOLE_WORDS_FIRST = {"llama-bpe", "tekken"}
 
 
 def match_tokenizer(vocabulary: Vocabulary, folder: Path, scratch: Path) -> Vocabulary:
-    expected, bare = _reference_tokens(folder / "tokenizer.json")
+    expected, bare = reference_tokens(folder / "tokenizer.json", SAMPLES)
     vocabulary = _with_added_ends(vocabulary, expected[0], bare)
     closest = list(SAMPLES)
     for candidate in _candidates(vocabulary):
@@ -49,20 +50,24 @@ def match_tokenizer(vocabulary: Vocabulary, folder: Path, scratch: Path) -> Voca
         if not differing:
             return candidate
         closest = min(closest, differing, key=len)
-    raise BadModelError(
+    raise mismatch(closest[0])
+
+
+def mismatch(sample: str) -> BadModelError:
+    return BadModelError(
         f"llama.cpp cannot tokenise as this checkpoint's tokenizer does; they differ on "
-        f"{closest[0]!r}. {PULL_A_GGUF}"
+        f"{sample[:200]!r}. {PULL_A_GGUF}"
     )
 
 
-def _reference_tokens(path: Path) -> tuple[list[list[int]], list[int]]:
+def reference_tokens(path: Path, samples: Sequence[str]) -> tuple[list[list[int]], list[int]]:
     """The tokens of every sample, and of the first with nothing added around it."""
     try:
         settings = Tokenizer.from_str(read_text(path))
         settings.padding = settings.truncation = None
         tokenizer = settings.compile()
-        bare = tokenizer.encode(SAMPLES[0], add_special_tokens=False).ids
-        return [tokenizer.encode(text).ids for text in SAMPLES], bare
+        bare = tokenizer.encode(samples[0], add_special_tokens=False).ids
+        return [tokenizer.encode(text).ids for text in samples], bare
     except ValueError as error:
         raise damaged(path.name, error) from error
 
@@ -71,7 +76,10 @@ def _with_added_ends(vocabulary: Vocabulary, full: list[int], bare: list[int]) -
     """tokenizer_config.json's add_bos_token is often absent or wrong, so go by the output."""
     if full[: len(bare)] != bare:
         vocabulary = replace(vocabulary, add_begin=True, begin=full[0])
-    return replace(vocabulary, add_end=len(full) > len(bare) + vocabulary.add_begin)
+    if len(full) > len(bare) + vocabulary.add_begin:
+        ends = list(dict.fromkeys([full[-1], *vocabulary.ends]))
+        vocabulary = replace(vocabulary, add_end=True, ends=ends)
+    return vocabulary
 
 
 def _candidates(vocabulary: Vocabulary) -> list[Vocabulary]:

@@ -70,31 +70,17 @@ class Vocabulary:
 
 def read_vocabulary(folder: Path, size: int) -> Vocabulary:
     """The tokenizer in `folder`, padded to the `size` rows of the model's embedding."""
-    if not (folder / "tokenizer.json").exists():
-        raise BadModelError(
-            "The checkpoint has no tokenizer.json. Copy in the one from the model that it was "
-            "trained from, or pull a GGUF build instead."
-        )
-    file = read_json(folder / "tokenizer.json", TokenizerFile)
+    file = read_tokenizer_file(folder)
     config = read_optional_json(folder / "tokenizer_config.json", TokenizerConfig)
     added = config.added_tokens_decoder | {token.id: token for token in file.added_tokens}
     entries = _learnt_tokens(file) | {
         token_id: _added_token(token, file) for token_id, token in added.items()
     }
-    if (needed := max(entries, default=0) + 1) > size:
-        raise BadModelError(
-            f"The tokenizer has {needed} tokens, but the model has only {size}. "
-            "Check that the tokenizer and the weights are from the same model."
-        )
-    padded = [entries.get(row) or (f"[unused row {row}]", TokenType.UNUSED) for row in range(size)]
-    tokens = [text for text, _ in padded]
-    # llama.cpp reads a token only up to a NUL, and aborts if two read alike.
-    if len({token.partition("\0")[0] for token in tokens}) < size:
-        raise damaged("tokenizer.json", "it gives the same token two ids")
+    tokens, kinds = padded(entries, size)
     begins, ends = special_ids(folder, config, tokens)
     return Vocabulary(
         tokens=tokens,
-        kinds=[kind for _, kind in padded],
+        kinds=kinds,
         merges=[it if isinstance(it, str) else " ".join(it) for it in file.model.merges],
         sentencepiece=file.model.byte_fallback,
         whole_words_first=file.model.ignore_merges,
@@ -103,6 +89,31 @@ def read_vocabulary(folder: Path, size: int) -> Vocabulary:
         ends=ends,
         templates=chat_templates(folder, config),
     )
+
+
+def read_tokenizer_file(folder: Path) -> TokenizerFile:
+    if not (folder / "tokenizer.json").exists():
+        raise BadModelError(
+            "The checkpoint has no tokenizer.json. Copy in the one from the model that it was "
+            "trained from, or pull a GGUF build instead."
+        )
+    return read_json(folder / "tokenizer.json", TokenizerFile)
+
+
+def padded(
+    entries: dict[int, tuple[str, TokenType]], size: int
+) -> tuple[list[str], list[TokenType]]:
+    if (needed := max(entries, default=0) + 1) > size:
+        raise BadModelError(
+            f"The tokenizer has {needed} tokens, but the model has only {size}. "
+            "Check that the tokenizer and the weights are from the same model."
+        )
+    rows = [entries.get(row) or (f"[unused row {row}]", TokenType.UNUSED) for row in range(size)]
+    tokens = [text for text, _ in rows]
+    # llama.cpp reads a token only up to a NUL, and aborts if two read alike.
+    if len({token.partition("\0")[0] for token in tokens}) < size:
+        raise damaged("tokenizer.json", "it gives the same token two ids")
+    return tokens, [kind for _, kind in rows]
 
 
 def _learnt_tokens(file: TokenizerFile) -> dict[int, tuple[str, TokenType]]:

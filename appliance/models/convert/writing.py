@@ -55,8 +55,8 @@ def stored_size(tensor: Tensor, precision: str) -> int:
 
 
 def _kind(tensor: Tensor, precision: str) -> gguf.GGMLQuantizationType:
-    # Norms, biases and positions are small, and llama.cpp applies them in f32.
-    if len(tensor.shape) == 1 or tensor.name == "position_embd.weight":
+    # Norms, biases, positions and token types are small, and llama.cpp applies them in f32.
+    if len(tensor.shape) == 1 or tensor.name in ("position_embd.weight", "token_types.weight"):
         return _Kind.F32
     return PRECISIONS[precision]
 

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import msgspec
+
 from appliance.errors import BadModelError
-from appliance.models.convert.architectures import architecture_of
+from appliance.models.convert.architectures import POOLING_FILE, architecture_of
 from appliance.models.quants import QUANTS, parse_quant
 from appliance.models.sources.offer import Machine, Offer, RemoteFile, safe_name
 from appliance.models.sources.repository import Repository
@@ -17,8 +19,16 @@ TOKENIZER_FILES = (
     "chat_template.jinja",
     "generation_config.json",
 )
+# What sentence-transformers adds to a checkpoint.
+POOLING_PATH = "1_Pooling/config.json"
+EMBEDDER_FILES = ("modules.json", "sentence_bert_config.json", POOLING_PATH)
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+
+
+def flat_name(path: str) -> str:
+    """A file's name in the one folder that a model arrives in, where config.json is taken."""
+    return POOLING_FILE if f"/{path}".endswith(f"/{POOLING_PATH}") else path.rpartition("/")[2]
 
 
 def has_checkpoint(repository: Repository, folder: str) -> bool:
@@ -30,7 +40,7 @@ async def offer_checkpoint(
 ) -> Offer:
     quant = parse_quant(asked) if asked else None
     config = await repository.read_json(f"{folder}config.json")
-    architecture_of(config)
+    architecture = architecture_of(config)
     if f"{folder}tokenizer.json" not in repository.sizes:
         raise BadModelError(
             f"{repository.name} has no tokenizer.json, which conversion needs. "
@@ -41,14 +51,21 @@ async def offer_checkpoint(
     parameters = repository.parameters or size // _bytes_per_weight(config)
     if quant:
         why = ""
+    elif architecture.quant:
+        quant, why = architecture.quant, ", since fewer bits would shift its results"
     elif parameters < SMALL_MODEL and machine.fits(_converted_size(parameters, "q8_0")):
         quant, why = "q8_0", ", since a model this small loses too much at 4 bits"
     else:
         quant, why = "q4_0", ", which is fast and small"
     converted = _converted_size(parameters, quant)
     note = memory_note(f"{repository.name} as {quant}", converted, machine, asked_for=bool(asked))
+    descriptions = [
+        msgspec.structs.replace(repository.file(folder + path), name=flat_name(path))
+        for path in ("config.json", *TOKENIZER_FILES, *EMBEDDER_FILES)
+        if folder + path in repository.sizes
+    ]
     return Offer(
-        [*repository.those_present(folder, ("config.json", *TOKENIZER_FILES)), *weights],
+        [*descriptions, *weights],
         f"Chose the safetensors checkpoint of {repository.name} ({format_size(size)}), "
         f"to be converted to {quant}{why}.{note}",
         quant,
