@@ -51,6 +51,15 @@ class Chat(Struct, frozen=True):
     # None leaves it to the model's settings.
     think: bool | None = None
 
+    @property
+    def images(self) -> list[Image]:
+        """In the order in which they stand in the prompt."""
+        return [i for m in self.messages for i in sorted(m.images, key=lambda image: image.offset)]
+
+    @property
+    def requires_call(self) -> bool:
+        return self.tool_choice not in ("none", "auto")
+
 
 class Infill(Struct, frozen=True, tag=True):
     """Text is wanted between these two."""

@@ -5,34 +5,32 @@ from collections.abc import AsyncIterator, Iterator
 
 from appliance.chat.decoding import Decoder
 from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Sampled, Started
-from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text
+from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Usage
 from appliance.request import Request
 from appliance.serving.activity import Record
 from appliance.serving.worker import Jobs
-from appliance.settings.model import Replying
 
 
 class Reply:
-    def __init__(self, request: Request, settings: Replying, jobs: Jobs, record: Record) -> None:
-        self.usage = record.usage
+    def __init__(self, request: Request, decoders: list[Decoder], jobs: Jobs, record: Record):
         self._request = request
+        self._decoders = dict(enumerate(decoders))  # Of the choices that have not finished.
         self._jobs = jobs
         self._record = record
-        self._unaccepted = len(jobs.ids)
+        self._unaccepted = len(decoders)
         self._events: list[Event] = []
-        self._decoders = {
-            choice: Decoder(choice, settings, skip_special_tokens=request.skip_special_tokens)
-            for choice in range(len(jobs.ids))
-        }
-
-    @property
-    def complete(self) -> bool:
-        return not self._decoders
+        record.usage = Usage()
 
     async def accepted(self) -> None:
         """Wait until the worker has taken every prompt, so that a refusal precedes any stream."""
         while self._unaccepted:
             await self._receive()
+
+    async def preview(self) -> list[Event]:
+        """Wait for the end, and return the events that iterating will then give."""
+        while self._decoders:
+            await self._receive()
+        return joined(self._events)
 
     async def __aiter__(self) -> AsyncIterator[list[Event]]:
         """Events in the worker's time slices."""
@@ -53,34 +51,42 @@ class Reply:
         request, record = self._request, self._record
         counts_prompt = choice % request.n == 0  # A prompt counts once, however many choices.
         match report:
-            case Accepted(_, prompt_tokens):
+            case Accepted(_, prompt_tokens, dropped_tokens):
+                if dropped_tokens:
+                    record.notices["trimmed"] = f"{dropped_tokens} tokens"
                 self._unaccepted -= 1
-                self.usage.prompt_tokens += prompt_tokens if counts_prompt else 0
+                record.usage.prompt_tokens += prompt_tokens if counts_prompt else 0
             case Started(_, cached_tokens):
                 record.started = record.started or record.age
-                self.usage.cached_tokens += cached_tokens if counts_prompt else 0
+                record.usage.cached_tokens += cached_tokens if counts_prompt else 0
             case Echoed(_, text, tokens):
                 prompt = request.prompts[choice // request.n]
                 yield Text(choice, prompt if isinstance(prompt, str) else text, tokens)
             case Sampled(_, token):
                 self._count_token()
-                yield self._decoders[choice].feed(token)
+                events = self._decoders[choice].feed(token)
+                record.usage.reasoning_tokens += any(isinstance(e, Reasoning) for e in events)
+                yield from events
                 if self._decoders[choice].stopped:
                     self._jobs.cancel(report.job)
                     yield from self._finish(choice, "stop")
-            case Finished(_, reason):
+            case Finished(_, reason, prompt_tokens, cached_tokens):
+                if counts_prompt:
+                    record.usage.prompt_tokens += prompt_tokens or 0
+                    record.usage.cached_tokens += cached_tokens or 0
                 if reason == "stop":  # The model wrote its end token.
                     self._count_token()
                 yield from self._finish(choice, reason)
 
     def _count_token(self) -> None:
         self._record.first_token = self._record.first_token or self._record.age
-        self.usage.completion_tokens += 1
+        self._record.usage.completion_tokens += 1
 
-    def _finish(self, choice: int, reason: FinishReason) -> Iterator[Event]:
-        self._record.outcome = reason
-        yield self._decoders.pop(choice).finish()
-        yield Finish(choice, reason)
+    def _finish(self, choice: int, reason: FinishReason) -> list[Event]:
+        events = self._decoders.pop(choice).finish(reason)
+        assert isinstance(events[-1], Finish)
+        self._record.outcome = events[-1].reason
+        return events
 
 
 def joined(events: list[Event]) -> list[Event]:

@@ -1,13 +1,15 @@
 """Embedding and reranking."""
 
-from collections.abc import Callable
+from functools import partial
 
-from appliance.engines.protocol import Accepted, Embed, Embedded, Job, Ranked, Report, Rerank
-from appliance.errors import BadModelError, InvalidRequestError, UnsupportedError
+from appliance.engines.protocol import Embed, Embedded, Ranked, Rerank
+from appliance.errors import InvalidRequestError, UnsupportedError
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.request import EmbedRequest, RerankRequest
 from appliance.serving.activity import Record
+from appliance.serving.admission import check_count, usable_model
+from appliance.serving.errands import Errand, ask
 from appliance.serving.residency import Residency
 from appliance.store.config import Configuration
 
@@ -20,61 +22,31 @@ class Retrieval:
 
     async def embed(self, request: EmbedRequest, record: Record) -> list[bytes]:
         """Vectors of unit length, as little-endian float32."""
-        model = self._resolve(request.model, "embedding", record)
-        texts = self._bounded(model, request.texts, "input")
-        report = await self._run(
-            model,
-            request.keep_alive,
-            record,
-            lambda job: Embed(job, texts, request.truncate, request.dimensions),
+        model = self._model(request.model, "embedding", record)
+        self._check(request.texts, "input")
+        order = partial(
+            Embed, texts=request.texts, truncate=request.truncate, dimensions=request.dimensions
         )
-        assert isinstance(report, Embedded)
-        return report.vectors
+        async with Errand(self._residency, model, record, request.keep_alive) as errand:
+            return (await errand.run(lambda worker: ask(worker, order, Embedded, record))).vectors
 
     async def rerank(self, request: RerankRequest, record: Record) -> list[float]:
-        model = self._resolve(request.model, "reranking", record)
-        [query] = self._bounded(model, [request.query], "query")
-        documents = self._bounded(model, request.documents, "documents")
-        report = await self._run(
-            model, request.keep_alive, record, lambda job: Rerank(job, query, documents)
-        )
-        assert isinstance(report, Ranked)
-        return report.scores
+        model = self._model(request.model, "reranking", record)
+        self._check(request.documents, "documents")
+        order = partial(Rerank, query=request.query, documents=request.documents)
+        async with Errand(self._residency, model, record, request.keep_alive) as errand:
+            return (await errand.run(lambda worker: ask(worker, order, Ranked, record))).scores
 
-    def _resolve(self, name: str, kind: str, record: Record) -> Model:
-        model = self._library.resolve(name)
-        record.model = model.name
-        if model.problem:
-            raise BadModelError(model.problem, param="model")
-        if model.main_file.findings.kind != kind:
+    def _model(self, name: str, kind: str, record: Record) -> Model:
+        model = usable_model(self._library, name, record)
+        if model.main_file.findings.kind != kind or "+" in name:
             raise UnsupportedError(
-                f"{model.name} is not a model for {kind}. `rockling catalogue` lists some.",
+                f"{name[:128]!r} is not a model for {kind}. `rockling catalogue` lists some.",
                 param="model",
             )
         return model
 
-    def _bounded(self, model: Model, texts: list[str], field: str) -> list[str]:
-        limit = self._config.current.max_inputs
-        if not 0 < len(texts) <= limit:
-            raise InvalidRequestError(
-                f"`{field}` has {len(texts)} texts, and takes 1 to {limit}. To raise the limit: "
-                "rockling config max_inputs=N",
-                param=field,
-            )
-        # What lies beyond this is outside the window however it is tokenised.
-        longest = (model.context(model.main_file) + 1) * model.main_file.findings.longest_token
-        return [text[:longest] for text in texts]
-
-    async def _run(
-        self, model: Model, keep_alive: float | None, record: Record, order: Callable[[int], Job]
-    ) -> Report:
-        async with self._residency.lease(model, keep_alive) as worker:
-            record.started = record.age
-            with worker.jobs(1) as jobs:
-                jobs.send(order(jobs.ids[0]))
-                while True:
-                    for report in await jobs.receive():
-                        if not isinstance(report, Accepted):
-                            self._residency.pool.scheduler.backoff.succeeded(worker.plan)
-                            return report
-                        record.usage.prompt_tokens = report.prompt_tokens
+    def _check(self, texts: list[str], field: str) -> None:
+        if not texts:
+            raise InvalidRequestError(f"`{field}` is empty. Send at least one text.", param=field)
+        check_count(field, len(texts), self._config.current, "max_inputs")

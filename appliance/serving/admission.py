@@ -1,0 +1,113 @@
+"""What can be refused before a model is loaded or kept busy."""
+
+from typing import Literal
+
+from appliance.engines.protocol import Ability
+from appliance.errors import (
+    BadModelError,
+    InvalidRequestError,
+    TooLargeError,
+    UnsupportedError,
+    prompt_too_long,
+)
+from appliance.models.library import Library
+from appliance.models.model import Model
+from appliance.models.names import parse_reference
+from appliance.request import Chat, Infill, NamedTool, Prompt, Request
+from appliance.serving.activity import Record
+from appliance.serving.plans import Needs
+from appliance.settings.appliance import Config
+from appliance.units import MB, format_size
+
+_ONLY = {"embedding": "only makes embeddings", "reranking": "only reranks"}
+
+
+def usable_model(library: Library, name: str, record: Record) -> Model:
+    model = library.resolve(parse_reference(name).model)
+    record.model = model.name
+    if model.problem:
+        raise BadModelError(model.problem, param="model")
+    return model
+
+
+def check_count(what: str, count: int, config: Config, setting: str) -> None:
+    if count > (limit := getattr(config, setting)):
+        raise InvalidRequestError(
+            f"`{what}` comes to {count}, and the limit is {limit}. Ask for fewer, or raise it: "
+            f"rockling config {setting}=N",
+            param=what,
+        )
+
+
+def admit(request: Request, model: Model, config: Config) -> None:
+    if only := _ONLY.get(model.main_file.findings.kind or ""):
+        raise UnsupportedError(f"{model.name} {only}. Choose a chat model.", param="model")
+    check_count("n", request.n, config, "max_choices")
+    if len(request.prompts) > 1:
+        check_count("prompt", request.choices, config, "max_waiting")
+    for prompt in request.prompts:
+        if isinstance(prompt, Chat):
+            _check_tools(prompt, config)
+            _check_images(prompt, model, config)
+        # To trim a plain text the engine has to read all of it, so that stays within bounds.
+        if model.settings.replying.overflow == "refuse" or isinstance(prompt, str | Infill):
+            check_length(model, prompt)
+
+
+def needs_of(request: Request) -> Needs:
+    wanted: dict[Ability | Literal["images"], object] = {
+        "adapters": parse_reference(request.model).adapter,
+        "echo": request.echo,
+        "images": any(isinstance(prompt, Chat) and prompt.images for prompt in request.prompts),
+        "infill": any(isinstance(prompt, Infill) for prompt in request.prompts),
+        "logit_bias": request.logit_bias,
+        "logprobs": request.logprobs is not None,
+    }
+    return frozenset(need for need, asked in wanted.items() if asked)
+
+
+def longest_text(model: Model) -> int:
+    """In characters: a longer text cannot fit, however it is tokenised."""
+    return max(model.context(file) * file.findings.longest_token for file in model.files)
+
+
+def check_length(model: Model, prompt: Prompt) -> None:
+    context = max(map(model.context, model.files))
+    match prompt:
+        case list() if len(prompt) >= context:
+            raise prompt_too_long(str(len(prompt)), context)
+        case Chat(messages):
+            check_length(model, "".join(message.content for message in messages))
+        case Infill(prefix, suffix):
+            check_length(model, prefix + suffix)
+        case str() if len(prompt) > (longest := longest_text(model)):
+            raise prompt_too_long(f"at least {-(-len(prompt) * context // longest)}", context)
+
+
+def _check_tools(chat: Chat, config: Config) -> None:
+    check_count("tools", len(chat.tools), config, "max_tools")
+    choice, names = chat.tool_choice, [tool.name for tool in chat.tools]
+    if isinstance(choice, NamedTool) and choice.name not in names:
+        raise InvalidRequestError(
+            f"`tool_choice` names {choice.name[:128]!r}, which is missing from `tools`.",
+            param="tool_choice",
+        )
+    if choice == "required" and not names:
+        raise InvalidRequestError(
+            "`tool_choice` requires a call, but `tools` is empty.", param="tools"
+        )
+
+
+def _check_images(chat: Chat, model: Model, config: Config) -> None:
+    for image in chat.images:
+        if not any(file.sees_images for file in model.files):
+            raise UnsupportedError(
+                f"{model.name} cannot see images. Choose a vision model; `rockling catalogue` "
+                "lists some.",
+                param="model",
+            )
+        if len(image.data) > config.max_image_mb * MB:
+            raise TooLargeError(
+                f"An image has {format_size(len(image.data))}, and the limit is "
+                f"{config.max_image_mb} MB. Shrink it, or: rockling config max_image_mb=N"
+            )

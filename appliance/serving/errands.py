@@ -1,0 +1,78 @@
+"""Running a piece of work on a model's worker."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import TypeVar
+
+from appliance.engines.protocol import Accepted, Job
+from appliance.errors import WorkerDiedError
+from appliance.models.model import Model
+from appliance.serving.activity import Record
+from appliance.serving.plans import Needs
+from appliance.serving.residency import Residency
+from appliance.serving.worker import Worker
+
+Result = TypeVar("Result")
+Answer = TypeVar("Answer", bound=Job)
+
+
+class Errand:
+    """One request's hold on a worker, which lasts until the `async with` block ends."""
+
+    def __init__(
+        self, residency: Residency, model: Model, record: Record, keep_alive: float | None = None
+    ) -> None:
+        self.stack = AsyncExitStack()
+        self._residency = residency
+        self._model = model
+        self._record = record
+        self._keep_alive = keep_alive
+        self._worker: Worker | None = None
+
+    async def __aenter__(self) -> "Errand":
+        return self
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        if self._worker and not failure:
+            self._residency.pool.scheduler.backoff.succeeded(self._worker.plan)
+        await self.stack.aclose()
+
+    async def run(
+        self,
+        work: Callable[[Worker], Awaitable[Result]],
+        seats: int = 1,
+        needs: Needs = frozenset(),
+    ) -> Result:
+        """Lets go of any earlier worker. One that dies before it has accepted anything may have
+        been dead already, so a new one takes over, once.
+        """
+        worker = await self._lease(seats, needs)
+        try:
+            return await work(worker)
+        except WorkerDiedError:
+            if self._record.usage.prompt_tokens:
+                raise
+        await self.stack.aclose()
+        if worker in self._residency.pool.workers.values():
+            await self._residency.pool.unload(self._model.name)
+        return await work(await self._lease(seats, needs))
+
+    async def _lease(self, seats: int, needs: Needs) -> Worker:
+        await self.stack.aclose()
+        lease = self._residency.lease(self._model, self._keep_alive, seats, needs)
+        self._worker = await self.stack.enter_async_context(lease)
+        return self._worker
+
+
+async def ask(
+    worker: Worker, order: Callable[[int], Job], answer: type[Answer], record: Record
+) -> Answer:
+    """Run a job that has one answer."""
+    with worker.jobs(1) as jobs:
+        jobs.send(order(jobs.ids[0]))
+        while True:
+            for report in await jobs.receive():
+                if isinstance(report, answer):
+                    return report
+                if isinstance(report, Accepted):
+                    record.started, record.usage.prompt_tokens = record.age, report.prompt_tokens

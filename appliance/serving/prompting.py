@@ -1,0 +1,130 @@
+"""A request's prompts, made ready for the worker that has been chosen."""
+
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from appliance.chat.reading import Reading
+from appliance.chat.renderer import Render
+from appliance.chat.templates import Templates
+from appliance.chat.trimming import droppable_turns, without_oldest_turns
+from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
+from appliance.models.model import Model
+from appliance.request import Chat, Infill, Message, Prompt, Request
+from appliance.serving.activity import Record
+from appliance.serving.admission import check_length, longest_text
+from appliance.serving.errands import ask
+from appliance.serving.worker import Worker
+
+# Trimming leaves this share of the context for the reply, unless the request wants less.
+_REPLY_SHARE = 1 / 8
+# Only the engine knows an image's size in tokens, and only once it has read the image.
+_TOKENS_PER_IMAGE = 1024
+
+
+class Ready(NamedTuple):
+    prompt: str | list[int] | Infill
+    images: list[bytes]
+    grammar: Grammar | None
+    reading: Reading
+    # Set when the reply has a required form that the engine cannot hold it to.
+    to_check: Render | None
+
+
+def literal(text: str) -> str:
+    """Control tokens in a raw prompt are meant as such, but the protocol's own marks are not."""
+    return text.replace(ESCAPE, ESCAPE * 2).replace(IMAGE, ESCAPE + IMAGE)
+
+
+class Prompter:
+    def __init__(
+        self, templates: Templates, request: Request, model: Model, worker: Worker, record: Record
+    ) -> None:
+        self._templates = templates
+        self._request = request
+        self._model = model
+        self._settings = model.settings.replying
+        self._worker = worker
+        self._record = record
+
+    async def prepare(self, prompt: Prompt) -> Ready:
+        if isinstance(prompt, Chat):
+            return await self._from_chat(await self._fitted(self._completed(prompt)))
+        raw = literal(prompt) if isinstance(prompt, str) else prompt
+        if self._request.schema is None:
+            return Ready(raw, [], None, Reading(), None)
+        order = self._order(None)
+        form = await self._templates.render(order)
+        return Ready(raw, [], form.grammar, form.reading, None if order.constrain else order)
+
+    async def count(self, chat: Chat) -> int:
+        """Its tokens as it stands, but for those of its images."""
+        text = (await self._templates.render(self._order(self._completed(chat)))).text
+        check_length(self._model, text)
+        return await self._count_text(text)
+
+    async def _from_chat(self, chat: Chat) -> Ready:
+        order = self._order(chat)
+        prompted = await self._templates.render(order)
+        check_length(self._model, prompted.text)
+        has_form = self._request.schema is not None or chat.requires_call
+        images = [image.data for image in chat.images]
+        to_check = order if has_form and not order.constrain else None
+        return Ready(prompted.text, images, prompted.grammar, prompted.reading, to_check)
+
+    def _completed(self, chat: Chat) -> Chat:
+        """`chat` with the model's settings for whatever it leaves open."""
+        messages = chat.messages
+        if self._settings.system and all(message.role != "system" for message in messages):
+            messages = [Message("system", self._settings.system), *messages]
+        think = self._settings.think if chat.think is None else chat.think
+        return replace(chat, messages=messages, think=think)
+
+    def _order(self, chat: Chat | None) -> Render:
+        plan, findings = self._worker.plan, self._worker.plan.file.findings
+        if chat and chat.images:  # The renderer needs only their places.
+            blank = (
+                replace(m, images=[replace(i, data=b"") for i in m.images]) for m in chat.messages
+            )
+            chat = replace(chat, messages=list(blank))
+        return Render(
+            template=self._settings.template or findings.template,
+            prompt=chat,
+            schema=self._request.schema,
+            bos=findings.bos,
+            eos=findings.eos,
+            control_tokens=findings.control_tokens,
+            longest=longest_text(self._model),
+            constrain="grammar" in plan.abilities,
+        )
+
+    async def _fitted(self, chat: Chat) -> Chat:
+        """Under `overflow=trim`, `chat` without as few of its oldest turns as will do."""
+        if self._settings.overflow == "refuse":
+            return chat
+        fewest, most = 0, droppable_turns(chat)
+        if not most or await self._fits(chat):
+            return chat
+        while most - fewest > 1:  # Dropping `fewest` is not enough; `most` is, if anything is.
+            middle = (fewest + most) // 2
+            if await self._fits(without_oldest_turns(chat, middle)):
+                most = middle
+            else:
+                fewest = middle
+        self._record.notices["trimmed"] = f"{most} turns"
+        return without_oldest_turns(chat, most)
+
+    async def _fits(self, chat: Chat) -> bool:
+        context, longest = self._worker.plan.load.options.context, longest_text(self._model)
+        if sum(len(message.content) for message in chat.messages) > longest:
+            return False
+        for_reply = min(self._request.max_tokens or context, int(context * _REPLY_SHARE))
+        room = context - for_reply - _TOKENS_PER_IMAGE * len(chat.images)
+        text = (await self._templates.render(self._order(chat))).text
+        # A token is at least a byte, which spares short chats the count.
+        return len(text.encode()) < room or await self._count_text(text) <= room
+
+    async def _count_text(self, text: str) -> int:
+        order = partial(Tokenize, text=text, add_special=True)
+        return len((await ask(self._worker, order, Tokenized, self._record)).tokens)
