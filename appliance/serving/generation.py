@@ -41,11 +41,12 @@ class Generation:
         prompter = Prompter(self._templates, self._request, self._model, worker, self._record)
         prompts = [await prompter.prepare(prompt) for prompt in self._request.prompts]
         choices = [prompt for prompt in prompts for _ in range(self._request.n)]
+        fault = ""
         for attempt in range(TRIES):
             reply = await self._submit(stack, worker, choices, attempt)
             if not choices[0].to_check:
                 return reply
-            if (fault := await self._fault(choices, await reply.preview())) is None:
+            if not (fault := await self._fault(choices, await reply.preview())):
                 return reply
         return fault
 
@@ -91,7 +92,7 @@ class Generation:
             adapter=self._adapter,
         )
 
-    async def _fault(self, choices: list[Ready], events: list[Event]) -> str | None:
+    async def _fault(self, choices: list[Ready], events: list[Event]) -> str:
         for index, ready in enumerate(choices):
             own = [event for event in events if event.choice == index]
             if not ready.to_check or Finish(index, "length") in own:
@@ -100,7 +101,7 @@ class Generation:
             calls = [event.call for event in own if isinstance(event, Call)]
             if fault := await self._templates.check(ready.to_check, text, calls):
                 return fault
-        return None
+        return ""
 
 
 def _adapter(model: Model, name: str) -> Adapter | None:

@@ -15,6 +15,7 @@ from appliance.serving.activity import Record
 from appliance.serving.admission import admit, check_length, longest_text, needs_of, usable_model
 from appliance.serving.errands import Errand, ask
 from appliance.serving.generation import TRIES, Generation
+from appliance.serving.plans import Needs
 from appliance.serving.prompting import Prompter, literal
 from appliance.serving.reply import Reply
 from appliance.serving.residency import Residency
@@ -41,7 +42,7 @@ class Inference:
         async with Errand(self._residency, model, record, request.keep_alive) as errand:
             start = partial(generation.start, errand.stack)
             reply = await errand.run(start, request.choices, needs)
-            strict = needs | {"grammar"}
+            strict: Needs = frozenset({*needs, "grammar"})
             if isinstance(reply, str) and any(
                 strict <= plan.abilities for plan in self._residency.plans(model)
             ):
