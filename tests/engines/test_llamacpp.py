@@ -5,7 +5,7 @@ import random
 import pytest
 
 from appliance.board import soc
-from appliance.engines.protocol import Adapter, Sampled
+from appliance.engines.protocol import Adapter, Sampled, Started
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf, write_lora
 
@@ -31,6 +31,12 @@ def test_several_replies_advance_in_one_step_while_a_prompt_is_read_in_chunks(fi
     for _ in range(4):
         assert sorted(r.job for r in bench.step() if isinstance(r, Sampled)) == short
     assert long in [report.job for report in bench.step()]
+
+
+def test_a_start_is_reported_before_any_of_the_prompt_is_read(files):
+    bench = Bench(files["llama"])
+    job = bench.submit([1])
+    assert bench.engine.step() == [Started(job, 0)]
 
 
 def test_apps_that_take_turns_each_find_their_prefix(files):

@@ -21,6 +21,7 @@ SCHEMA = {
 }
 OBJECT = Grammar(f"start: %json {json.dumps(SCHEMA)}")
 START, END, HELLO, WORLD = map(TOKENS.index, ["<|im_start|>", "<|im_end|>", "Hello", "Ġworld"])
+QUOTE = TOKENS.index("Ġand")
 
 
 @pytest.fixture(scope="module")
@@ -91,14 +92,16 @@ def test_control_tokens_are_named_and_user_defined_ones_are_text(tmp_path):
         tokens = list(TOKENS)
         tokens[HELLO], types[HELLO] = "<tool_call>", kinds.USER_DEFINED
         tokens[WORLD], types[WORLD] = "[ARGS]", kinds.CONTROL
+        tokens[QUOTE], types[QUOTE] = '<|"|>', kinds.USER_DEFINED
         writer.add_token_list(tokens)
         writer.add_token_types(types)
 
     bench = Bench(write_variant(tmp_path / "caller.gguf", rename))
-    lark = 'start: "<tool_call>" <ARGS> <|im_start|> <|im_end|> "<|im_end|>"'
+    lark = 'start: "<tool_call>" <|"|> <ARGS> <|im_start|> <|im_end|> "<|im_end|>"'
     tokens = bench.tokens[bench.run("Say", 30, grammar=Grammar(lark))]
     assert [(token.piece, token.control) for token in tokens] == [
         (b"<tool_call>", False),
+        (b'<|"|>', False),
         (b"[ARGS]", True),
         (b"<|im_start|>", True),
         (b"<|im_end|>", True),

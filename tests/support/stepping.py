@@ -26,7 +26,10 @@ class Bench:
         return job
 
     def step(self):
+        """A step that computes. One that starts jobs does nothing else."""
         reports = self.engine.step()
+        if any(isinstance(report, Started) for report in reports):
+            reports += self.engine.step()
         for report in reports:
             match report:
                 case Started(job, cached):

@@ -81,6 +81,8 @@ class LlamaCppEngine:
     def step(self) -> list[Report]:
         self._swap_out_until_all_fit()
         reports: list[Report] = list(self._admit())
+        if reports:  # The daemon times a prompt from when it hears of its start.
+            return reports
         jobs = self._take_turn()
         reports += self._read_an_image(jobs)
         if batch := self._next_batch([job for job in jobs if job in self._running]):

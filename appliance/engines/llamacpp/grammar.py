@@ -1,5 +1,7 @@
 """Holding a reply to a form, with llguidance."""
 
+import re
+
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from appliance.errors import InvalidRequestError
 _LIMITS = LLParserLimits(verbose_errors=False)
 # Merges with nothing, so text after it is tokenized as in the middle of a reply.
 _SEPARATOR = "\x02"
+# Grammars name a token of this shape as a control token, whatever type the file gives it.
+_LOOKS_LIKE_CONTROL = re.compile(rb"<\|.+\|>")
 
 
 class _Spelling:
@@ -32,7 +36,10 @@ class _Spelling:
         self._vocabulary = vocabulary
         self.tokens = [vocabulary.piece(token) for token in range(vocabulary.size)]
         self.eos_token_id = min(vocabulary.ends)
-        self.special_token_ids = [*vocabulary.ends.union(vocabulary.controls)]
+        lookalikes = (
+            i for i, piece in enumerate(self.tokens) if _LOOKS_LIKE_CONTROL.fullmatch(piece)
+        )
+        self.special_token_ids = [*vocabulary.ends.union(vocabulary.controls, lookalikes)]
         for token in self.special_token_ids:  # Lark can only name <this>, so [ARGS] is <ARGS>.
             if self.tokens[token].startswith(b"["):
                 self.tokens[token] = b"<%s>" % self.tokens[token].strip(b"[]")
