@@ -49,6 +49,7 @@ class Follower:
         """`files` are an import's, which this process reads because the daemon may not."""
         path = f"/downloads/{self._download.id}"
         with self._bar:
+            self._tell(self._download.reason)
             if files and self._download.state == "queued":
                 self._client.upload(f"{path}/content", self._read(files))
             while self._download.state in ("queued", "downloading", "converting"):
@@ -89,7 +90,7 @@ class Follower:
             self._draw(stage, download.converted, 1, "")
             if self._bar.disable and download.note:
                 self._tell(f"{stage.capitalize()}...")
-        else:
+        elif download.state == "downloading":
             self._tell(download.note)
             self._draw(download.state, download.completed, download.total, amounts(download))
 
