@@ -1,6 +1,7 @@
 """Opening the database, and running transactions away from the event loop."""
 
 import asyncio
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -10,12 +11,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from sqlalchemy import Engine, event
-from sqlalchemy.engine import URL
+from sqlalchemy import Engine, StaticPool, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
 
 from appliance.errors import ConflictError, DiskFullError, RocklingError
+from appliance.units import MB
 
 Result = TypeVar("Result")
 
@@ -23,15 +24,23 @@ Result = TypeVar("Result")
 REVISION = "0001"
 
 
-def connect(path: Path) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(path)))
+def _open(path: Path) -> sqlite3.Connection:
+    # With an isolation level, the driver would leave schema changes outside the transaction.
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    if shutil.disk_usage(path.parent).free < MB:
+        # Needs no index file, so the daemon starts, serves and can be told to remove a model.
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+    return connection
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        connection.isolation_level = None  # The driver would leave schema changes outside BEGIN.
+
+def connect(path: Path) -> Engine:
+    def configured() -> sqlite3.Connection:
+        connection = _open(path)
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
+        return connection
 
+    engine = create_engine("sqlite://", creator=configured, poolclass=StaticPool)
     event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
     return engine
 
@@ -79,7 +88,7 @@ class Database:
 
     def _revision(self) -> str:
         try:
-            with closing(sqlite3.connect(self._path)) as connection:
+            with closing(_open(self._path)) as connection:
                 if not connection.execute("PRAGMA table_info(alembic_version)").fetchall():
                     return ""
                 return str(connection.execute("SELECT * FROM alembic_version").fetchone()[0])
