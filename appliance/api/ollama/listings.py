@@ -8,6 +8,7 @@ from litestar import get, post, route
 
 from appliance.api.call import Call
 from appliance.api.ollama.wire import Json, ModelBody, moment
+from appliance.chat.abilities import can_think
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.settings.model import Sampling
@@ -65,6 +66,7 @@ def _capabilities(model: Model) -> list[str]:
         "tools": kind == "chat" or bool(template),
         "insert": any(file.findings.infills for file in model.files),
         "vision": any(file.sees_images for file in model.files),
+        "thinking": can_think(template),
     }
     return [name for name, able in abilities.items() if able]
 
