@@ -70,7 +70,7 @@ async def _follow(download: Download, task: asyncio.Task[None]) -> AsyncIterator
             news.append({"status": "verifying sha256 digest"})
             fetched = True
         elif download.state == "converting":
-            news = [{"status": download.note or "checking the model"}]
+            news = [{"status": download.note or "checking"}]
         for status in news:
             yield status
 
