@@ -60,13 +60,9 @@ class Decoder:
 
     def _is_awaited(self, mark: str) -> bool:
         """Whether a control token is markup that has a meaning at this point."""
-        marks = self._reading.thought_marks
-        if marks and not self._thoughts.over:
-            if marks.opening.startswith(mark) and not self._thoughts.inside:
-                return True
-            if self._thoughts.inside:
-                return mark == marks.closing
-        if self._reading.family is None:
+        if self._thoughts.awaits(mark):
+            return True
+        if self._reading.family is None or self._thoughts.inside:
             return False
         call_marks = FAMILIES[self._reading.family].marks
         return mark in (call_marks if self._calls.begun else call_marks[:1])
@@ -74,15 +70,14 @@ class Decoder:
     def _advance(
         self, piece: str, token: Token | None, ending: FinishReason | None = None
     ) -> list[Event]:
-        last, was_thinking = ending is not None, self._thoughts.inside
+        last, offset = ending is not None, self._decoded + self._thoughts.undecided_length
         thought, rest = self._thoughts.feed(piece, last=last)
         answer = self._calls.feed(rest, last=last, cut_off=ending == "length")
-        if was_thinking or self._thoughts.inside:
+        if token and token.logprob is not None and (answer or not self._calls.begun):
+            self._scored.append((offset, token))
+        self._decoded += len(rest)
+        if self._thoughts.happened and not self._decoded:
             self._scored.clear()
-            self._decoded = 0
-        elif token and token.logprob is not None and (answer or not self._calls.begun):
-            self._scored.append((self._decoded, token))
-        self._decoded += len(rest if was_thinking else piece)
         text = self._release(answer, last)
         events: list[Event] = [Reasoning(self._choice, thought)] if thought else []
         return [*events, text] if text.text or text.tokens else events

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from appliance.chat.families import FAMILIES
 from appliance.chat.families.family import Family
-from appliance.chat.lark import Rules, either, lacking
+from appliance.chat.lark import Rules, either
 from appliance.chat.schemas import Schema, ever_looser, tidy, tidy_parameters
 from appliance.engines.protocol import Grammar
 from appliance.request import Tool
@@ -32,27 +32,28 @@ def reply_grammar(
 ) -> Grammar | None:
     """`thoughts_end` is the closing mark, if the reply starts in the middle of its thoughts."""
     rules, answers = Rules(frozenset(control_tokens)), []
+    gap = r"/\n{1,2}/?"  # Between thoughts and a form that allows no whitespace of its own.
+    if schema is not None and not (calling and calling.required):
+        answers.append(rules.json(_enforced_answer(json.dumps(schema))))
     if calling:
         family = calling.family
         call = rules.rule(either(_call_rule(rules, family, tool) for tool in calling.tools))
         calls = rules.rule(family.calls_rule(rules, call, calling.most))
         if calling.required or schema is not None:
-            answers = [f"{family.opening_rule(rules)} {calls}"]
+            answers.append(f"{family.opening_rule(rules)} {calls}")
         elif not family.trigger:
-            answers = [calls, rules.terminal(family.prose)]
+            answers = [calls, family.prose_rule(rules)]
         elif thoughts_end:  # A trigger would also fire on a call that is only thought about.
-            prose = rules.terminal(lacking(family.trigger))
-            call_after_prose = f"{rules.through(family.trigger)} {calls}"
-            thoughts = rules.through(thoughts_end)
-            return Grammar(rules.grammar(f"{thoughts} ({prose} | {call_after_prose})"))
+            answers, gap = (
+                [f"{rules.through(family.trigger)} {calls}", family.prose_rule(rules)],
+                "",
+            )
         else:
             return Grammar(rules.grammar(calls), family.trigger)
-    if schema is not None and not (calling and calling.required):
-        answers.append(rules.json(_enforced_answer(json.dumps(schema))))
     if not answers:
         return None
-    thoughts = rf"{rules.through(thoughts_end)} /\n{{1,2}}/?" if thoughts_end else ""
-    return Grammar(rules.grammar(f"{thoughts} {either(answers)}"))
+    thoughts = f"{rules.through(thoughts_end)} {gap} " if thoughts_end else ""
+    return Grammar(rules.grammar(thoughts + either(answers)))
 
 
 def _call_rule(rules: Rules, family: Family, tool: Tool) -> str:

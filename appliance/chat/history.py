@@ -115,6 +115,8 @@ def alternating(messages: list[Message]) -> list[Message]:
 def as_variable(message: Message) -> dict[str, Any]:
     """A message as templates know it. They test which keys it has."""
     variable: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.role == "assistant":
+        variable["reasoning"] = message.reasoning
     if message.reasoning:
         variable |= dict.fromkeys(("reasoning_content", "thinking"), message.reasoning)
     if message.role == "tool":

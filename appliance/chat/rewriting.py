@@ -92,7 +92,7 @@ class _TrimPrefix:
         return text.removeprefix(prefix)
 
 
-class _TrimWhitespace:
+class TrimWhitespace:
     def __init__(self) -> None:
         self._begun = False
         self._held = ""
@@ -107,15 +107,15 @@ class _TrimWhitespace:
 
 class Rewriter:
     def __init__(self, settings: Replying) -> None:
-        self._steps: list[_Cut | _TrimPrefix | _TrimWhitespace] = []
+        self._steps: list[_Cut | _TrimPrefix | TrimWhitespace] = []
         if settings.cut:
             self._steps.append(_Cut(settings.cut))
         if settings.trim_whitespace:
-            self._steps.append(_TrimWhitespace())
+            self._steps.append(TrimWhitespace())
         if settings.trim_prefix:
             self._steps.append(_TrimPrefix(settings.trim_prefix))
             if settings.trim_whitespace:  # What the prefix leaves may start with a space.
-                self._steps.append(_TrimWhitespace())
+                self._steps.append(TrimWhitespace())
 
     def feed(self, text: str, *, last: bool = False) -> str:
         for step in self._steps:

@@ -8,6 +8,7 @@ import regex
 
 from appliance.chat.families import FAMILIES
 from appliance.chat.reading import Reading
+from appliance.chat.rewriting import TrimWhitespace
 from appliance.chat.stops import StopStrings
 from appliance.request import ToolCall
 
@@ -20,58 +21,49 @@ class Thoughts:
 
     def __init__(self, reading: Reading) -> None:
         marks = reading.thought_marks
+        self.happened = reading.thinking
         self._opening = marks.opening if marks else ""
-        self._end = StopStrings([marks.closing] if marks else [])
-        self._undecided = marks is not None
-        self._inside = reading.thinking
-        self._begun = False
-        self._skip_space = False
-        self._held = ""
-
-    @property
-    def over(self) -> bool:
-        return not (self._undecided or self._inside)
+        self._closing = StopStrings([marks.closing] if marks else [])
+        # The start of the reply, for as long as it may turn out to be the opening mark.
+        self._start: str | None = "" if marks else None
+        self._thought = TrimWhitespace()
+        self._answering = False
 
     @property
     def inside(self) -> bool:
-        return self._inside
+        return self.happened and not self._closing.found
+
+    @property
+    def undecided_length(self) -> int:
+        return len(self._start or "")
+
+    def awaits(self, mark: str) -> bool:
+        if self._start is not None and self._opening.startswith(mark):
+            return True
+        return self.inside and mark in self._closing
 
     def feed(self, piece: str, *, last: bool) -> tuple[str, str]:
         """What is now sure to be thought, and what is sure to come after."""
-        thought = ""
-        if self._undecided:
-            piece = self._look_for_opening(piece, last)
-        if self._inside:
-            thought, piece = self._think(piece, last)
-        if self._skip_space:
+        thought, piece = "", self._after_opening(piece, last)
+        if self.inside:
+            thought = self._closing.feed(piece) + (self._closing.flush() if last else "")
+            thought, piece = self._thought.feed(thought, last=last), self._closing.rest
+        if self.happened and not self._answering:
             piece = piece.lstrip()
-            self._skip_space = not piece
+            self._answering = bool(piece)
         return thought, piece
 
-    def _look_for_opening(self, piece: str, last: bool) -> str:
-        text, self._held = self._held + piece, ""
-        start = text.lstrip()
-        if start.startswith(self._opening):
-            self._undecided, self._inside = False, True
-            return start.removeprefix(self._opening)
-        if self._opening.startswith(start) and not last:
-            self._held = text
+    def _after_opening(self, piece: str, last: bool) -> str:
+        if self._start is None:
+            return piece
+        text, self._start = self._start + piece, None
+        if text.lstrip().startswith(self._opening):
+            self.happened = True
+            return text.lstrip().removeprefix(self._opening)
+        if self._opening.startswith(text.lstrip()) and not last:
+            self._start = text
             return ""
-        self._undecided = False
         return text
-
-    def _think(self, piece: str, last: bool) -> tuple[str, str]:
-        if self._undecided:
-            return "", ""
-        text = self._held + self._end.feed(piece) + (self._end.flush() if last else "")
-        thought = text.rstrip()
-        self._held = text[len(thought) :]
-        if not self._begun:
-            thought = thought.lstrip()
-            self._begun = bool(thought)
-        if self._end.found:
-            self._inside, self._skip_space = False, True
-        return thought, self._end.rest
 
 
 class Calls:
@@ -148,6 +140,7 @@ class BareJson:
             self._escaped = False
         elif character == '"':
             self._quoted = not self._quoted
+            self._closed = not (self._quoted or self._depth)
         elif self._quoted:
             self._escaped = character == "\\"
         elif character in "{[]}":

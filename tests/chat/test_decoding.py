@@ -6,10 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.chat.decoding import Decoder
+from appliance.chat.reading import Reading
 from appliance.chat.rewriting import Rewriter, check_pattern
 from appliance.errors import BadModelError, InvalidRequestError
 from appliance.events import Token
 from appliance.settings.model import Replying
+from tests.support.replies import prompted, read, tokens
 
 
 def cut_up(text, cuts):
@@ -22,16 +24,42 @@ CUTS = st.lists(st.integers(0, 100), max_size=30)
 
 @given(st.text("abé🙂 ", max_size=20), st.text("abé🙂", max_size=3), CUTS)
 def test_text_ends_before_the_stop_wherever_tokens_part(text, stop, cuts):
-    decoder, events = Decoder(0, Replying(stop=(stop,)), skip_special_tokens=True), []
+    decoder, events = Decoder(0, Replying(stop=(stop,)), Reading(), skip_special_tokens=True), []
     for piece in cut_up(text.encode(), cuts):
-        events.append(decoder.feed(Token(piece, logprob=-1)))
+        events += decoder.feed(Token(piece, logprob=-1))
         if decoder.stopped:
             break
-    events.append(decoder.finish())
+    *events, finish = events + decoder.finish("stop")
+    assert finish.stop_string == (stop if stop and stop in text else None)
     expected = text.partition(stop)[0] if stop else text
     assert "".join(event.text for event in events) == expected
     scored = b"".join(token.piece for event in events for token in event.tokens)
     assert scored.startswith(expected.encode()) and text.encode().startswith(scored)
+
+
+def test_chatml_ends_at_its_mark_whether_token_or_text():
+    for controls in ((), ("<|im_end|>",)):
+        reply = tokens("Hi<|im_end|>more", controls)
+        assert read(prompted().reading, reply, "length") == ("", "Hi", [], "stop")
+
+
+@given(
+    st.sampled_from(["{}", " {}\n", "```json\n{}\n```", "```\n{}\n``` Done.", "{} I hope so."]),
+    st.sampled_from(['{"a": "```\\"} <tool_call>"}', '[{"a": []}, 1]', '"a}"']),
+    st.sets(st.integers(0, 50)),
+)
+def test_json_comes_bare_and_untouched(wrapping, value, cuts):
+    reply = tokens(wrapping.replace("{}", value), cuts=cuts)
+    text = read(Reading(json=True), reply, stop=("a",), cut="a", trim_prefix="{")[1]
+    assert text.strip() == value
+
+
+def test_only_the_answer_has_log_probabilities():
+    decoder = Decoder(0, Replying(), prompted().reading, skip_special_tokens=True)
+    pieces = [b"<think>", b"Hm", b"</think>", b"\n\n", b"Yes", b"."]
+    events = [event for piece in pieces for event in decoder.feed(Token(piece, logprob=-1))]
+    events += decoder.finish("stop")
+    assert [token.piece for event in events[1:-1] for token in event.tokens] == [b"Yes", b"."]
 
 
 def rewritten(pieces, **rules):

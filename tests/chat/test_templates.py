@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from appliance.chat.renderer import Render
-from appliance.chat.templates import CHATML, Templates
+from appliance.chat.templates import Templates
 from appliance.engines.protocol import ESCAPE
 from appliance.errors import BadModelError, InvalidRequestError
 from appliance.request import Chat, Message
@@ -16,10 +16,10 @@ def render(*templates, text="Hi", **arguments):
 
     async def all_of_them():
         renderer, chat = Templates(), Chat([Message("user", text)], arguments)
-        orders = [Render(t, chat, "<s>", "</s>", ("<s>", "<|im_end|>"), 1000) for t in templates]
+        orders = [Render(t, chat, None, "<s>", "</s>", ("<s>",), 1000, True) for t in templates]
         results = await asyncio.gather(*map(renderer.render, orders), return_exceptions=True)
         await renderer.close()
-        return results
+        return [getattr(result, "text", result) for result in results]
 
     return asyncio.run(all_of_them())
 
@@ -58,7 +58,7 @@ def test_a_template_may_refuse_the_messages():
     ],
 )
 def test_a_bad_template_fails_alone(template, fault):
-    error, next_prompt = render(template, CHATML)
+    error, next_prompt = render(template, None)
     assert isinstance(error, BadModelError) and fault in error.message
     assert next_prompt == HELLO
 

@@ -18,7 +18,6 @@ _FENCE, _END = "```python\ntool_call(", ")\n```"
 class ChatGlm3(Family):
     name = "chatglm3"
     opener = rf"(<\|assistant\|>|(?m:^)){_HEAD}"
-    prose = rf"/\s(?s:.*)/ & {lacking(_FENCE)}"  # An answer leaves the first line empty.
     marks = (_TURN,)
     ends = ("<|observation|>", "<|user|>")
     parallel = False
@@ -32,6 +31,10 @@ class ChatGlm3(Family):
 
     def calls_rule(self, rules: Rules, call: str, most: int) -> str:
         return call
+
+    def prose_rule(self, rules: Rules) -> str:
+        """An answer leaves the first line empty."""
+        return rules.terminal(rf"/\s(?s:.*)/ & {lacking(_FENCE)}")
 
     def parse(self, text: str, tools: Signatures) -> Parsed:
         scanner = Scanner(text.removeprefix(_TURN))

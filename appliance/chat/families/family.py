@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from appliance.chat.families.scanner import MalformedError, Scanner
-from appliance.chat.lark import Rules
+from appliance.chat.lark import Rules, lacking
 from appliance.chat.reading import Signatures
 from appliance.chat.schemas import Schema, options
 from appliance.request import Message, Tool, ToolCall
@@ -20,8 +20,6 @@ class Family(ABC):
     opener: str
     # The same as fixed text, if there is one that prose does not contain.
     trigger: str | None = None
-    # Without a trigger: the body of a terminal for an answer that is no call.
-    prose: str = ""
     # The parts of the markup that may be control tokens. The first opens a call.
     marks: tuple[str, ...] = ()
     # With these the model hands over to the tool.
@@ -42,6 +40,10 @@ class Family(ABC):
     def opening_rule(self, rules: Rules) -> str:
         """The grammar of the calls' start, to the end of the trigger."""
         return rules.mark(self.trigger or "")
+
+    def prose_rule(self, rules: Rules) -> str:
+        """The grammar of an answer that has no call."""
+        return rules.terminal(lacking(self.trigger or ""))
 
     @abstractmethod
     def parse(self, text: str, tools: Signatures) -> Parsed:

@@ -2,7 +2,7 @@
 
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
-from appliance.chat.lark import ANY_TEXT, Rules, literal
+from appliance.chat.lark import Rules, lacking, literal
 from appliance.chat.reading import Signatures
 from appliance.chat.schemas import Schema
 from appliance.request import ToolCall
@@ -16,7 +16,6 @@ class Llama3(Family):
         r'<\|python_tag\|>|\{\s*("type":\s*"function",\s*)?'
         r'"name":\s*"[^"\n]{1,200}",\s*"(parameters|arguments)"'
     )
-    prose = rf'{ANY_TEXT} & ~/\s*\{{\s*"(name|type)"(?s:.*)/ & ~/(?s:.*)", "parameters"(?s:.*)/'
     marks = (_TAG,)
     ends = ("<|eom_id|>",)
     parallel = False
@@ -31,6 +30,13 @@ class Llama3(Family):
 
     def calls_rule(self, rules: Rules, call: str, most: int) -> str:
         return f"({rules.mark(_TAG)})? {call}"
+
+    def prose_rule(self, rules: Rules) -> str:
+        """It may be JSON, but not start like a call. The brace is a piece of its own here too."""
+        no_call = lacking('", "parameters"')
+        words = rules.terminal(rf"{no_call} & ~/\s*\{{(?s:.*)/")
+        members = rules.terminal(rf'{no_call} & ~/\s*"(name|type)"(?s:.*)/')
+        return f'({words} | "{{" {members})'
 
     def parse(self, text: str, tools: Signatures) -> Parsed:
         yield json_call(Scanner(text.removeprefix(_TAG)).value())

@@ -1,0 +1,77 @@
+import pytest
+
+from appliance.chat.abilities import can_think
+from appliance.chat.families import FAMILIES
+from appliance.request import Tool, ToolCall
+from tests.support.replies import MARKS, accepts, prompted, read, tokens
+
+# With a switch or without, opened by the prompt or by the model, and in each family's marks.
+THINKERS = [
+    "Qwen-Qwen3-0.6B",
+    "Qwen3.5-4B",
+    "Qwen-QwQ-32B",
+    "HuggingFaceTB-SmolLM3-3B",
+    "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+    "LFM2.5-8B-A1B",
+    "mistralai-Ministral-3-14B-Reasoning-2512",
+    "google-gemma-4-31B-it",
+]
+COUNT = {"properties": {"count": {"type": "integer"}}, "required": ["count"]}
+
+
+@pytest.fixture(params=THINKERS)
+def template(request, real_templates):
+    return real_templates[request.param]
+
+
+@pytest.fixture(params=[(), MARKS], ids=["text", "control"])
+def controls(request):
+    return request.param
+
+
+def test_off_means_that_the_prompt_has_closed_the_thoughts(template):
+    made = prompted(template, think=False)
+    assert can_think(template)
+    assert made.text.rstrip().endswith(made.reading.thought_marks.closing)
+    assert read(made.reading, "Hello") == ("", "Hello", [], "stop")
+
+
+def test_thoughts_are_split_from_the_answer(template, controls):
+    reading = prompted(template, think=True).reading
+    marks = reading.thought_marks
+    thoughts = ("" if reading.thinking else marks.opening) + "\nOne. Two\n"
+    reply = tokens(f"{thoughts}{marks.closing}\n\nYes. No", controls)
+    assert read(reading, reply, stop=(".",)) == ("One. Two", "Yes", [], "stop")
+    assert read(reading, tokens(thoughts, controls), "length") == ("One. Two", "", [], "length")
+
+
+def test_a_schema_holds_only_what_follows_the_thoughts(template, controls):
+    made = prompted(template, think=True, schema=COUNT, controls=controls)
+    thoughts = f"Maybe {{3}}?{made.reading.thought_marks.closing}\n\n"
+    reply = thoughts + '{"count": 3}'
+    assert accepts(made.grammar, reply, controls)
+    assert read(made.reading, tokens(reply, controls)) == ("Maybe {3}?", '{"count": 3}', [], "stop")
+    for wrong in ("Maybe", thoughts, thoughts + "Three"):
+        assert not accepts(made.grammar, wrong, controls)
+
+
+def test_a_call_may_follow_the_thoughts(template, controls):
+    made = prompted(template, think=True, tools=[Tool("add", "", COUNT)], controls=controls)
+    thoughts = f"Hm.{made.reading.thought_marks.closing}\n\n"
+    good, bad = (
+        thoughts + FAMILIES[made.reading.family].write([ToolCall("", name, {"count": 3})])
+        for name in ("add", "other")
+    )
+    assert accepts(made.grammar, good, controls) and not accepts(made.grammar, bad, controls)
+    assert accepts(made.grammar, thoughts + "Three.", controls)
+    events = read(made.reading, tokens(good, controls))
+    assert events == ("Hm.", "", [("add", {"count": 3})], "tool_calls")
+
+
+def test_a_plain_model_is_left_alone(real_templates):
+    template = real_templates["Qwen-Qwen2.5-7B-Instruct"]
+    assert not can_think(template) and not can_think(None)
+    made = prompted(template, think=True, schema=COUNT)
+    assert made.text.endswith("assistant\n") and accepts(made.grammar, '{"count": 3}')
+    answer = " <b> and <think> are tags "
+    assert read(prompted(template).reading, answer) == ("", answer, [], "stop")

@@ -1,0 +1,161 @@
+"""Loose schemas: what a grammar enforces of them, and what the check makes of a free reply."""
+
+import asyncio
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from appliance.chat.renderer import Render
+from appliance.chat.templates import Templates
+from appliance.errors import InvalidRequestError
+from appliance.request import Tool, ToolCall
+from tests.support.replies import accepts, matcher, order, prompted
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+def having(**properties):
+    return {"type": "object", "properties": properties}
+
+
+CASES = {
+    "json mode": ({"type": "object"}, [{}, {"a": [1]}], [[], "a"]),
+    "listed properties": (having(a=NUMBER), [{}, {"a": 1}], [{"b": 1}, {"a": "1"}]),
+    "others allowed": (having(a=NUMBER) | {"additionalProperties": True}, [{"b": 1}], [{"a": ""}]),
+    "empty properties": (having(), [{"a": 1}], [1]),
+    "typeless": (having(a={}, b={"type": None, "enum": None}), [{"a": [], "b": 1}], [{"c": 1}]),
+    "misspelt types": (having(a={"type": "STR"}, b="int"), [{"a": "", "b": 1}], [{"b": ""}]),
+    "required, not listed": (having(a=TEXT) | {"required": ["b"]}, [{"b": 1}], [{}]),
+    "anyOf of required": (
+        having(a=NUMBER, b=NUMBER) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        [{"a": 1}, {"b": 1}, {"a": 1, "b": 1}],
+        [{}, {"a": 1, "c": 1}],
+    ),
+    "formats": (
+        having(a=TEXT | {"format": "entity_id"}, b=TEXT | {"format": "date"}),
+        [{"a": "x", "b": "2026-01-31"}],
+        [{"b": "soon"}],
+    ),
+    "keywords as names": (
+        {"$schema": "http://json-schema.org/draft-04/schema#", "title": "T"}
+        | {"properties": {"title": TEXT, "pattern": TEXT}, "required": ["title"]},
+        [{"title": "", "pattern": ""}],
+        [{}, {"title": 1}],
+    ),
+    "recursion": (
+        {"$ref": "#/$defs/N", "$defs": {"N": having(next={"$ref": "#/$defs/N"})}},
+        [{"next": {"next": {}}}],
+        [{"next": {"a": 1}}],
+    ),
+    "oneOf": ({"oneOf": [having(a=TEXT), having(b=TEXT)]}, [{"b": ""}], [{"a": "", "b": ""}]),
+    "allOf": (
+        {"allOf": [{"$ref": "#/$defs/A"}, having(b=TEXT)], "$defs": {"A": having(a=TEXT)}},
+        [{"a": "", "b": ""}],
+        [{"c": ""}],
+    ),
+    "unique items": (
+        {"type": "array", "items": {"enum": [1, 2]}, "uniqueItems": True},
+        [[], [2, 1]],
+        [[1, 1]],
+    ),
+    "floats as counts": (TEXT | {"maxLength": 2.0}, ["ab"], ["abc"]),
+    "pattern": (TEXT | {"pattern": "^a+$"}, ["aa"], ["b"]),
+    "look-ahead": (TEXT | {"pattern": "^(?!b)", "maxLength": 2}, ["a"], ["abc"]),
+    "remote $ref": (having(a={"$ref": "elsewhere.json"}), [{"a": 1}], [{"b": 1}]),
+    "contradiction": (NUMBER | {"minimum": 2, "maximum": 1}, [5], [""]),
+    "engine options": (TEXT | {"x-guidance": {"whitespace_pattern": "("}}, [""], [1]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_what_can_be_enforced_is(case):
+    schema, good, bad = CASES[case]
+    grammar = prompted(schema=schema).grammar
+    assert [value for value in good + bad if accepts(grammar, json.dumps(value))] == good
+
+
+def test_whitespace_is_fixed():
+    grammar = prompted(schema={"type": "object"}).grammar
+    assert not any(accepts(grammar, text) for text in (" {}", "{\n}", '{"a":  1}', "{} "))
+
+
+KEYWORDS = st.sampled_from(
+    "type properties items required enum const anyOf allOf oneOf $ref $defs pattern format "  # noqa: SIM905
+    "minItems maxItems minLength maximum uniqueItems additionalProperties not a".split()
+)
+WORDS = st.sampled_from(["string", "object", "array", "a", "#", "#/$defs/a", "(", '"/\\', ""])
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 3) | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYWORDS, inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen-Qwen3-0.6B", "Qwen3-Coder", "google-gemma-4-31B-it", "LFM2-8B-A1B"]
+)
+@settings(max_examples=120)
+@given(st.dictionaries(KEYWORDS, JUNK, max_size=4))
+def test_any_schema_gives_a_usable_grammar(real_templates, name, schema):
+    tools = [Tool("f", "", schema), Tool("g", "", having(a=schema))]
+    made = prompted(real_templates[name], tools=tools, schema=schema)
+    assert any(matcher(made.grammar).compute_bitmask())
+
+
+def ask(*questions):
+    """Each question's answer or error, from a real renderer."""
+
+    async def all_of_them():
+        templates = Templates()
+        asked = (
+            templates.render(q) if isinstance(q, Render) else templates.check(*q) for q in questions
+        )
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        await templates.close()
+        return answers
+
+    return asyncio.run(all_of_them())
+
+
+def test_without_grammars_the_prompt_asks_and_the_check_judges():
+    schema = having(a=NUMBER, b={"$ref": "elsewhere.json"}, c={"pattern": r"\p{L}"})
+    free = order(schema=schema, constrain=False)
+    must = order(tools=[Tool("f", "", schema)], tool_choice="required", constrain=False)
+    made, *faults = ask(
+        free,
+        (free, f'{{"a": {10**30}, "b": 1, "c": "é"}}', []),
+        (must, "", [ToolCall("", "f", {"a": 10**30})]),
+        (free, '{"a": "private"}', []),
+        (free, '{"b": NaN}', []),
+        (must, "Gladly!", []),
+        (must, "", [ToolCall("", "f", {"a": "private"})]),
+    )
+    assert made.grammar is None and json.dumps(schema) in made.text
+    assert faults == [
+        None,
+        None,
+        "it does not fit the schema (it breaks properties/a/type)",
+        "it is not valid JSON",
+        "it has no well-formed tool call, and one is required",
+        "the arguments of f do not fit its parameters (it breaks properties/a/type)",
+    ]
+
+
+def test_a_raw_completion_gets_only_a_grammar():
+    [made] = ask(Render(None, None, NUMBER, "", "", (), 1000, True))
+    assert made.text == "" and made.reading.json and accepts(made.grammar, "7")
+
+
+def test_a_schema_that_never_ends_is_the_callers_fault():
+    error, made = ask((order(schema={"$ref": "#"}), "1", []), order())
+    assert isinstance(error, InvalidRequestError) and "Simplify" in error.message
+    assert "Hi" in made.text
+
+
+def test_the_most_tools_fit_the_renderers_limits():
+    levels = (NUMBER | {"minimum": 0, "maximum": number + 1} for number in range(256))
+    tools = [Tool(f"tool_{n}", "", having(a=TEXT, b=level)) for n, level in enumerate(levels)]
+    [made] = ask(order(tools=tools))
+    assert accepts(made.grammar, '{"tool_call": "tool_255", "arguments": {"b": 256}}')
