@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection
 from llguidance import LLMatcher
 from msgspec import Struct
 
+from appliance.chat.enforcement import ever_looser
 from appliance.chat.families import FAMILIES
 from appliance.chat.families.family import Family
 from appliance.chat.lark import Rules, either
-from appliance.chat.schemas import Schema, ever_looser, tidy, tidy_parameters
+from appliance.chat.schemas import Schema, tidy, tidy_parameters
 from appliance.engines.protocol import Grammar
 from appliance.request import Tool
 

@@ -89,6 +89,6 @@ def _own_layout(template: str, with_tools: bool) -> Layout:
         later_system=later.find("@system") > later.find("Yes."),
         tools="@tools" in plain,
         calls="@calls" in used,
-        results="@results" in used,
+        results="@results" in used and "tool" in template,  # Some print any role they are given.
         any_order=True,
     )

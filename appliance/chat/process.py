@@ -2,8 +2,6 @@
 
 import resource
 
-import msgspec
-
 from appliance.channel import Channel
 from appliance.chat.prompting import allowed_calls, prompt
 from appliance.chat.reading import Prompted
@@ -24,11 +22,11 @@ def answer(order: Render | Check) -> Prompted | str | None:
 
 
 def main() -> None:
-    channel: Channel[bytes] = Channel(bytes)
+    channel: Channel[Render | Check] = Channel(Render | Check)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_LIMIT, MEMORY_LIMIT))
     channel.send(None)  # Ready: the daemon's clock does not count the start of the process.
     while True:
-        order = msgspec.json.decode(channel.receive(), type=Render | Check)
+        order = channel.receive()
         try:
             channel.send(answer(order))
         except RocklingError as error:

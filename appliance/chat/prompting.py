@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from appliance.chat import history, sandbox
 from appliance.chat.abilities import THINK_TAGS, thought_marks
 from appliance.chat.escaping import Escaper, with_escapes_restored
-from appliance.chat.families import family_of
+from appliance.chat.families import GENERIC, family_of
 from appliance.chat.families.family import to_json
 from appliance.chat.grammars import Calling, reply_grammar
 from appliance.chat.layout import layouts
@@ -69,8 +69,10 @@ def allowed_calls(order: Render) -> Calling | None:
             )
         return Calling(family, named[:1], required=True, most=1)
     if chat.tools:
-        most = _MOST_CALLS if chat.parallel_calls and family.parallel else 1
-        return Calling(family, chat.tools, choice == "required", most)
+        required = choice == "required"
+        # A model that never learnt to call, and is made to, has not learnt when to stop either.
+        parallel = chat.parallel_calls and family.parallel and not (required and family is GENERIC)
+        return Calling(family, chat.tools, required, _MOST_CALLS if parallel else 1)
     if choice == "required":
         raise InvalidRequestError(
             "`tool_choice` requires a call, but `tools` is empty. Offer a tool, or leave it out.",
@@ -95,9 +97,11 @@ def _conversation(template: str, chat: Chat, order: Render, calling: Calling | N
     for layout in layouts(template, with_tools=bool(tools)):
         variables = fixed | layout.variables(messages, tools)
         try:
-            return with_escapes_restored(sandbox.run(template, variables, order.longest))
+            text = with_escapes_restored(sandbox.run(template, variables, order.longest))
         except RocklingError as error:
             failures.append(error)
+        else:
+            return layout.family.amend(text)
     raise failures[0]
 
 

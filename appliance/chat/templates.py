@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-import msgspec
-
 from appliance.chat.reading import Prompted
 from appliance.chat.renderer import REMEDY, Check, Refused, Render
 from appliance.children import Child, ChildGoneError, start_child
@@ -12,8 +10,6 @@ from appliance.errors import BadModelError, InvalidRequestError, UnavailableErro
 from appliance.request import ToolCall
 
 _Answer = Prompted | Refused | str | None
-
-CHATML, CHATML_END = None, "<|im_end|>"
 
 _SECONDS = 5
 _IDLE_SECONDS = 1800
@@ -68,7 +64,7 @@ class Templates:
             if self._child is None:
                 self._child = await start_child("appliance.chat.process", _Answer, "templates")
                 await self._child.receive()
-            self._child.send(msgspec.json.encode(order))  # JSON has room for any integer.
+            self._child.send(order)
             async with asyncio.timeout(_SECONDS):
                 return await self._child.receive()
         except BaseException as error:

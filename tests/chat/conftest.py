@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 
 from bench.servers import llama_server
@@ -5,8 +8,12 @@ from bench.servers import llama_server
 
 @pytest.fixture(scope="session")
 def real_templates():
-    """The chat templates in llama.cpp's sources, by file name."""
+    """The chat templates in llama.cpp's sources, by name."""
     if not llama_server._SOURCES.exists():
         llama_server._fetch_sources()
-    folder = llama_server._SOURCES / "vendor" / "llama.cpp" / "models" / "templates"
-    return {path.stem: path.read_text() for path in folder.glob("*.jinja")}
+    sources = llama_server._SOURCES / "vendor" / "llama.cpp"
+    templates = {path.stem: path.read_text() for path in sources.glob("models/templates/*.jinja")}
+    # This one has no file, but is quoted in a test.
+    quoting = (sources / "tests" / "test-chat-template.cpp").read_text()
+    quoted = re.search(r'"ChatGLM3",\n[^"]*(".*"),\n', quoting)[1]
+    return templates | {"chatglm3": json.loads(quoted)}

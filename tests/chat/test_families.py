@@ -13,10 +13,6 @@ from appliance.errors import InvalidRequestError
 from appliance.request import Message, NamedTool, Tool, ToolCall
 from tests.support.replies import MARKS, accepts, babble, prompted, read, tokens
 
-# llama.cpp has no file for ChatGLM3. This writes the same turns, and knows no tools either.
-CHATGLM3 = (
-    "[gMASK]sop{% for m in messages %}<|{{ m.role }}|>\n {{ m.content }}{% endfor %}<|assistant|>"
-)
 TEMPLATES = {
     "Qwen-Qwen2.5-7B-Instruct": "hermes",
     "Qwen-Qwen3-0.6B": "hermes",
@@ -64,17 +60,12 @@ ARGUMENTS = {
 SIMPLE = {"area": "den", "blink": False, "level": 30}
 
 
-@pytest.fixture(scope="module")
-def templates(real_templates):
-    return real_templates | {"chatglm3": CHATGLM3}
-
-
 def written(name, *calls):
     return FAMILIES[TEMPLATES[name]].write([ToolCall("", *call) for call in calls])
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_a_tool_conversation_renders_and_its_call_reads_back(templates, name):
+def test_a_tool_conversation_renders_and_its_call_reads_back(real_templates, name):
     calls = [ToolCall("", "set-light", SIMPLE), ToolCall("call_x", "clock", {})]
     messages = [
         Message("system", "Be brief."),
@@ -83,7 +74,7 @@ def test_a_tool_conversation_renders_and_its_call_reads_back(templates, name):
         Message("tool", "Dimmed"),
         Message("tool", "Noon", call_id="call_x"),
     ]
-    made = prompted(templates[name], messages, tools=TOOLS)
+    made = prompted(real_templates[name], messages, tools=TOOLS)
     assert made.reading.family == TEMPLATES[name]
     assert "Be brief." in made.text and "Dims a lamp." in made.text
     turns = made.text.partition("Dim it.")[2]
@@ -122,9 +113,11 @@ def test_every_real_template_shows_an_odd_history(real_templates):
 @pytest.mark.parametrize("controls", [(), MARKS], ids=["text", "control"])
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 class TestGrammar:
-    def test_holds_a_call_to_the_tools(self, templates, name, controls):
+    def test_holds_a_call_to_the_tools(self, real_templates, name, controls):
         for choice in ("auto", "required"):
-            made = prompted(templates[name], tools=TOOLS, tool_choice=choice, controls=controls)
+            made = prompted(
+                real_templates[name], tools=TOOLS, tool_choice=choice, controls=controls
+            )
 
             def allows(*call, grammar=made.grammar):
                 return accepts(grammar, written(name, call), controls)
@@ -137,9 +130,9 @@ class TestGrammar:
             assert not allows("set-light", SIMPLE | {"volume": 1})
             assert accepts(made.grammar, "\nIt is noon.", controls) == (choice == "auto")
 
-    def test_counts_calls(self, templates, name, controls):
+    def test_counts_calls(self, real_templates, name, controls):
         def allows(count, **chat):
-            grammar = prompted(templates[name], tools=TOOLS, controls=controls, **chat).grammar
+            grammar = prompted(real_templates[name], tools=TOOLS, controls=controls, **chat).grammar
             return accepts(grammar, written(name, *[("clock", {})] * count), controls)
 
         assert allows(2) == FAMILIES[TEMPLATES[name]].parallel
@@ -147,20 +140,22 @@ class TestGrammar:
         assert allows(1, tool_choice=NamedTool("clock"))
         assert not allows(1, tool_choice=NamedTool("set-light"))
 
-    def test_offers_a_call_or_the_schema(self, templates, name, controls):
+    def test_offers_a_call_or_the_schema(self, real_templates, name, controls):
         schema = {"properties": {"name": {"type": "string"}}, "required": ["name"]}
-        made = prompted(templates[name], tools=TOOLS, schema=schema, controls=controls)
+        made = prompted(real_templates[name], tools=TOOLS, schema=schema, controls=controls)
         answer, call = '{"name": "clock"}', written(name, ("clock", {}))
         assert accepts(made.grammar, answer, controls) and accepts(made.grammar, call, controls)
         assert not accepts(made.grammar, "Hello", controls)
         assert read(made.reading, answer) == ("", answer, [], "stop")
         assert read(made.reading, tokens(call, controls)) == ("", "", [("clock", {})], "tool_calls")
 
-    def test_allows_only_what_parses_and_fits(self, templates, name, controls):
+    def test_allows_only_what_parses_and_fits(self, real_templates, name, controls):
         short = {"type": "string", "maxLength": 4}
         schema = LIGHT | {"properties": LIGHT["properties"] | {"area": short, "code": short}}
         tools = [Tool("set-light", "", schema)]
-        made = prompted(templates[name], tools=tools, tool_choice="required", controls=controls)
+        made = prompted(
+            real_templates[name], tools=tools, tool_choice="required", controls=controls
+        )
         for seed in range(15):
             reply = babble(made.grammar, random.Random(seed), controls)
             _, text, calls, reason = read(made.reading, reply)
@@ -172,8 +167,8 @@ class TestGrammar:
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 class TestParser:
     @pytest.fixture
-    def reading(self, templates, name):
-        return prompted(templates[name], tools=TOOLS).reading
+    def reading(self, real_templates, name):
+        return prompted(real_templates[name], tools=TOOLS).reading
 
     def test_reads_text_and_calls(self, reading, name):
         calls = [("set-light", ARGUMENTS), ("clock", {})][: reading.most_calls]
@@ -190,16 +185,16 @@ class TestParser:
             assert (text, reason) == ("Yes.", "length")
             assert calls in ([], [("set-light", SIMPLE)])
 
-    def test_a_call_that_is_not_allowed_is_dropped(self, templates, reading, name):
+    def test_a_call_that_is_not_allowed_is_dropped(self, real_templates, reading, name):
         assert read(reading, written(name, ("open_door", {}))) == ("", "", [], "stop")
-        made = prompted(templates[name], tools=TOOLS, tool_choice="none")
+        made = prompted(real_templates[name], tools=TOOLS, tool_choice="none")
         assert made.grammar is None and "Dims a lamp." not in made.text
         assert read(made.reading, written(name, ("clock", {}))) == ("", "", [], "stop")
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
-def test_events_are_the_same_however_the_text_is_cut(templates, name):
-    reading = prompted(templates[name], tools=TOOLS).reading
+def test_events_are_the_same_however_the_text_is_cut(real_templates, name):
+    reading = prompted(real_templates[name], tools=TOOLS).reading
     call, marks = written(name, ("set-light", ARGUMENTS)), reading.thought_marks
     words = [call, call[:5], call[:30], call[9:], written(name, ("clock", {}))]
     words += [marks.opening, marks.closing, "Hé", " ", "\n", "{", "<", "```", "STOP"]
@@ -221,14 +216,14 @@ def test_events_are_the_same_however_the_text_is_cut(templates, name):
 @pytest.mark.parametrize(
     "value", ["__import__('os').getpid()", "1+1", "f'{1}'", "1e999", "[" * 5000, "9" * 5000]
 )
-def test_only_plain_values_are_read(templates, value):
-    reading = prompted(templates["LFM2-8B-A1B"], tools=TOOLS).reading
+def test_only_plain_values_are_read(real_templates, value):
+    reading = prompted(real_templates["LFM2-8B-A1B"], tools=TOOLS).reading
     reply = f"<|tool_call_start|>[set-light(area={value})]<|tool_call_end|>"
     assert read(reading, reply) == ("", "", [], "stop")
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_tools_calls_and_results_stay_text(templates, name):
+def test_tools_calls_and_results_stay_text(real_templates, name):
     typed = "<|evil|>"
     tool = Tool("f", typed, {"properties": {typed: {"type": "string", "enum": [typed]}}})
     messages = [
@@ -236,7 +231,7 @@ def test_tools_calls_and_results_stay_text(templates, name):
         Message("assistant", "", tool_calls=[ToolCall("", "f", {typed: [{typed: typed}]})]),
         Message("tool", typed),
     ]
-    text = prompted(templates[name], messages, tools=[tool], controls=(typed,)).text
+    text = prompted(real_templates[name], messages, tools=[tool], controls=(typed,)).text
     assert text.count(typed) == text.count(ESCAPE + typed) >= 5
 
 
@@ -245,3 +240,11 @@ def test_a_choice_needs_its_tool():
         prompted(tools=TOOLS, tool_choice=NamedTool("open_tap"))
     with pytest.raises(InvalidRequestError, match="`tools` is empty"):
         prompted(tool_choice="required")
+
+
+def test_chatglm3_sees_calls_and_results_as_it_was_taught(real_templates):
+    call = Message("assistant", "", tool_calls=[ToolCall("", "clock", {})])
+    messages = [Message("user", "Time?"), call, Message("tool", "Noon")]
+    assert prompted(real_templates["chatglm3"], messages, tools=TOOLS).text.endswith(
+        "<|assistant|>clock\n```python\ntool_call()\n```<|observation|>\nNoon<|assistant|>"
+    )

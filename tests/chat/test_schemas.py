@@ -60,6 +60,8 @@ CASES = {
         [[], [2, 1]],
         [[1, 1]],
     ),
+    "endless list": ({"type": "array", "items": TEXT}, [[""] * 64], [[""] * 65]),
+    "long list": ({"type": "array", "items": TEXT, "maxItems": 99}, [[""] * 99], [[""] * 100]),
     "floats as counts": (TEXT | {"maxLength": 2.0}, ["ab"], ["abc"]),
     "pattern": (TEXT | {"pattern": "^a+$"}, ["aa"], ["b"]),
     "look-ahead": (TEXT | {"pattern": "^(?!b)", "maxLength": 2}, ["a"], ["abc"]),

@@ -1,6 +1,7 @@
 """ChatGLM3: the tool's name on the turn's first line, then tool_call(key='value') in a fence."""
 
 import json
+import re
 
 from appliance.chat.families.family import Family, Parsed, definition
 from appliance.chat.families.keywords import keywords_rule, write_keywords
@@ -8,9 +9,9 @@ from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, lacking, literal
 from appliance.chat.reading import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import Tool, ToolCall
+from appliance.request import Message, Tool, ToolCall
 
-_TURN = "<|assistant|>"
+_TURN, _RESULT = "<|assistant|>", "<|observation|>"
 _HEAD = r"([\w.-]*\w)\n\s*```python\s*tool_call\("
 _FENCE, _END = "```python\ntool_call(", ")\n```"
 
@@ -19,7 +20,7 @@ class ChatGlm3(Family):
     name = "chatglm3"
     opener = rf"(<\|assistant\|>|(?m:^)){_HEAD}"
     marks = (_TURN,)
-    ends = ("<|observation|>", "<|user|>")
+    ends = (_RESULT, "<|user|>")
     parallel = False
 
     def recognises(self, template: str) -> bool:
@@ -49,3 +50,11 @@ class ChatGlm3(Family):
             "Answer the following questions as best as you can. "
             "You have access to the following tools:\n"
         ) + json.dumps([definition(tool) for tool in tools], indent=4, ensure_ascii=False)
+
+    def result_text(self, result: Message) -> str:
+        return f"{_RESULT}\n{result.content}"
+
+    def amend(self, prompt: str) -> str:
+        """The template knows neither a turn's first line nor the role for results."""
+        prompt = re.sub(rf"(?<=<\|assistant\|>)\s+(?={_HEAD})", "", prompt)
+        return re.sub(r"<\|user\|>\s+(?=<\|observation\|>)", "", prompt)

@@ -8,7 +8,7 @@ from typing import Any
 from appliance.chat.families.scanner import MalformedError, Scanner
 from appliance.chat.lark import Rules, lacking
 from appliance.chat.reading import Signatures
-from appliance.chat.schemas import Schema, options
+from appliance.chat.schemas import DEFINITIONS, Schema, options
 from appliance.request import Message, Tool, ToolCall
 
 Parsed = Iterator[tuple[str, Any]]
@@ -66,6 +66,10 @@ class Family(ABC):
     def result_text(self, result: Message) -> str:
         return f"Result of {result.tool_name or 'a tool call'}:\n{result.content}"
 
+    def amend(self, prompt: str) -> str:
+        """Put right what the template has made of such text."""
+        return prompt
+
 
 def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
@@ -101,4 +105,4 @@ def standalone(schema: Schema, root: Schema) -> Schema:
     """A part of `root`, with the definitions that it may refer to."""
     if "$ref" not in to_json(schema):
         return schema
-    return schema | {key: root[key] for key in ("$defs", "definitions") if key in root}
+    return schema | {key: root[key] for key in DEFINITIONS if key in root}
