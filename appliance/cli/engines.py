@@ -1,10 +1,14 @@
 """`rockling engine`."""
 
+from pathlib import Path
+
 import click
 
 from appliance.api.admin.views import EngineView
 from appliance.cli.client import Client
-from appliance.cli.output import json_option, print_json, print_table
+from appliance.cli.output import json_option, print_json, print_table, say
+from appliance.home import variable
+from appliance.models.runtime_installer import DEFAULT_VERSION, install_rkllm, install_rknn
 
 
 @click.group()
@@ -20,8 +24,25 @@ def list_engines(as_json: bool) -> None:
     if as_json:
         print_json(engines)
     else:
-        rows = [(e.name, ", ".join(e.formats), e.obstacle or "available") for e in engines]
-        print_table(["name", "formats", "state"], rows)
+        rows = [
+            (e.name, ", ".join(e.formats), ", ".join(e.libraries), e.obstacle or "available")
+            for e in engines
+        ]
+        print_table(["name", "formats", "libraries", "state"], rows)
+
+
+@engine.command()
+@click.argument("name", type=click.Choice(["rkllm", "rknn"], case_sensitive=False))
+@click.option("--version", help=f"For rkllm; {DEFAULT_VERSION} unless given.")
+@click.option("--from", "copy", type=Path, metavar="FILE", help="A copy to use, offline.")
+def install(name: str, version: str | None, copy: Path | None) -> None:
+    """Fetch a library of Rockchip's: rkllm for NPU models, rknn for their images."""
+    installer = install_rkllm if name == "rkllm" else install_rknn
+    version = version and version.strip().lower().removeprefix("v")
+    path = installer(version, copy and copy.expanduser(), lambda text: say(text, err=True))
+    say(f"{path} is installed. Models use it from their next request.")
+    if name == "rkllm" and variable("ROCKLING_RKLLM_LIB"):
+        say("But ROCKLING_RKLLM_LIB is set, and takes its place until you unset it.", err=True)
 
 
 COMMANDS = [engine]

@@ -63,6 +63,7 @@ def show(name: str, as_json: bool) -> None:
         *(("file", f"{file.path} ({format_size(file.size)})") for file in model.files),
         *(("source", file.source) for file in model.files),
         *(("adapter", f"{a.name} at scale {a.scale} {a.problem or ''}") for a in model.adapters),
+        *(("note", note) for note in model.notes),
     ]
     print_table([], [fact for fact in facts if fact[1]])
     if model.changed_settings:

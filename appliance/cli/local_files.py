@@ -5,6 +5,8 @@ from pathlib import Path
 from appliance.errors import BadModelError, InvalidRequestError, NotFoundError
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
 from appliance.models.sources.checkpoint import EMBEDDER_FILES, TOKENIZER_FILES, flat_name
+from appliance.models.sources.filenames import soc_in
+from appliance.models.sources.variants import encoder_for
 
 _INDEX = "model.safetensors.index.json"
 
@@ -21,7 +23,7 @@ def files_at(path: Path, tokenizer: Path | None = None) -> list[Path]:
     if tokenizer:
         if not (tokenizer / "tokenizer.json").is_file():
             raise NotFoundError(f"{tokenizer} has no tokenizer.json. Name the folder that has it.")
-        files += _present(tokenizer, TOKENIZER_FILES)
+        files += _present(tokenizer, _text_files(files[0]))
     return list({flat_name(str(file)): file for file in files}.values())
 
 
@@ -45,7 +47,17 @@ def _in_folder(folder: Path) -> list[Path]:
     if len(firsts) > 1:
         names = ", ".join(path.name for path in firsts)
         raise InvalidRequestError(f"{folder} holds several models: {names}. Name one of them.")
-    return [*_whole(firsts[0]), *accessories, *_present(folder, TOKENIZER_FILES)]
+    if sniff(firsts[0]) == "rkllm":  # Publishers offer its encoder in several sizes.
+        encoder = encoder_for({p.name: 0 for p in files}, firsts[0].name, soc_in(firsts[0].name))
+        accessories = (
+            [folder / encoder] if encoder else [p for p in files if p.suffix == ".rknn"][:1]
+        )
+    return [*_whole(firsts[0]), *accessories, *_present(folder, _text_files(firsts[0]))]
+
+
+def _text_files(model: Path) -> tuple[str, ...]:
+    """An RKLLM file hides its shape too, which its memory use depends on."""
+    return ("config.json", *TOKENIZER_FILES) if sniff(model) == "rkllm" else TOKENIZER_FILES
 
 
 def _whole(path: Path) -> list[Path]:

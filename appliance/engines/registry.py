@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
-from appliance.engines import llamacpp
+from appliance.engines import llamacpp, rkllm
 from appliance.engines.protocol import Ability
+from appliance.engines.rkllm import runtimes, sharing
 from appliance.errors import InvalidRequestError
 
 
@@ -20,9 +21,20 @@ class EngineSpec:
     abilities: frozenset[Ability] = frozenset()
     # The libraries that `rockling engine install` has brought for it.
     libraries: Callable[[], list[str]] = list
+    # Whether the worker with this process id has a device that workers share, or waits for it.
+    turn_of: Callable[[int], sharing.Turn | None] = lambda _: None
 
 
 ENGINES = [
+    EngineSpec(
+        "rkllm",
+        frozenset({"rkllm"}),
+        f"{rkllm.__name__}.loader",
+        runtimes.obstacle,
+        frozenset({"adapters"}),
+        runtimes.names,
+        sharing.turn_of,
+    ),
     EngineSpec(
         "llamacpp",
         frozenset({"gguf"}),
@@ -31,6 +43,10 @@ ENGINES = [
         frozenset(get_args(Ability)),
     ),
 ]
+
+
+def spec_of(name: str) -> EngineSpec:
+    return next(spec for spec in ENGINES if spec.name == name)
 
 
 def runnable_formats() -> frozenset[str]:

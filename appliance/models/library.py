@@ -16,7 +16,7 @@ from appliance.errors import (
     storage_error,
 )
 from appliance.models import disk, records
-from appliance.models.model import Model, ModelFile
+from appliance.models.model import Fallback, Model, ModelFile
 from appliance.models.names import DEFAULT, check_name, name_from, normalise
 from appliance.models.sources.address import parse_source
 from appliance.settings.declarations import apply_changes, setting_name
@@ -128,9 +128,20 @@ class Library:
 
         await self.change(write)
 
-    async def remember_engine(self, model: Model, engine: str) -> None:
-        statement = update(ModelRow).where(col(ModelRow.name) == model.name)
-        await self.change(lambda session: session.exec(statement.values(working_engine=engine)))
+    async def remember_fallback(self, model: Model, fallback: Fallback) -> None:
+        def write(session: Session) -> None:
+            row = records.model_row(session, model.name)
+            row.working_engine = fallback.engine
+            row.fallback = {"reason": fallback.reason, "circumstances": fallback.circumstances}
+
+        await self.change(write)
+
+    async def remember_context_limit(self, file: ModelFile, limit: int) -> None:
+        def write(session: Session) -> None:
+            if row := session.get(FileRow, self.relative(file.path)):
+                row.findings = {**row.findings, "context_limit": limit}
+
+        await self.change(write)
 
     async def add_alias(self, alias: str, model: Model) -> None:
         name = check_name(alias)

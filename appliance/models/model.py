@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from appliance.errors import ModelNotFoundError
-from appliance.models.formats.findings import Findings
+from appliance.models.formats.findings import VISION_SUFFIXES, Findings
 from appliance.models.formats.sniffing import parts_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow
@@ -45,7 +45,7 @@ class ModelFile:
 
     @property
     def sees_images(self) -> bool:
-        return any(path.suffix.lower() in (".gguf", ".rknn") for path in self.companions)
+        return any(path.suffix.lower() in VISION_SUFFIXES for path in self.companions)
 
     @property
     def problem(self) -> str | None:
@@ -58,6 +58,16 @@ class ModelFile:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """`engine=auto` had to pass over a better engine."""
+
+    engine: str
+    reason: str
+    # A digest of all that may have caused it. When that changes, the better one is tried again.
+    circumstances: str
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     added: float
@@ -67,7 +77,7 @@ class Model:
     adapters: dict[str, ModelFile]
     changed_settings: dict[str, object]
     settings: ModelSettings
-    working_engine: str | None
+    fallback: Fallback | None
     chosen: bool
 
     @classmethod
@@ -83,7 +93,7 @@ class Model:
             {adapter: file for adapter, file in loaded if adapter},
             row.settings,
             ModelSettings.of(row.settings),
-            row.working_engine,
+            Fallback(row.working_engine, **(row.fallback or {})) if row.working_engine else None,
             row.active,
         )
 
@@ -97,8 +107,8 @@ class Model:
         return self.main_file.problem
 
     def context(self, file: ModelFile) -> int:
-        limit = file.findings.context_limit or DEFAULT_CONTEXT
-        return self.settings.loading.context or min(DEFAULT_CONTEXT, limit)
+        wanted = self.settings.loading.context or DEFAULT_CONTEXT
+        return min(wanted, file.findings.context_limit or wanted)
 
     def adapter(self, name: str) -> ModelFile:
         if name not in self.adapters:

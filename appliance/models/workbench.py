@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from appliance.channel import Channel
 from appliance.errors import (
     BadModelError,
@@ -14,6 +16,7 @@ from appliance.errors import (
 )
 from appliance.models import disk
 from appliance.models.convert import pipeline
+from appliance.models.formats.findings import VISION_SUFFIXES
 from appliance.models.formats.inspection import inspect
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
 from appliance.models.workshop import Inspect, Prepare, Prepared, Progress, Refused
@@ -39,6 +42,8 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
     findings = inspect(weights)
     if findings.problem:
         raise BadModelError(findings.problem)
+    vision = sum(p.stat().st_size for p in companions if p.suffix.lower() in VISION_SUFFIXES)
+    findings = replace(findings, vision_bytes=vision)
     kept = [*parts_of(weights), *companions]
     for path in kept:
         disk.sync(path)

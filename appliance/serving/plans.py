@@ -1,15 +1,19 @@
 """The ways in which a model could be run, best first, each with the memory that it would take."""
 
+import hashlib
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
 
+from appliance.board.sysroot import read
 from appliance.engines import registry
 from appliance.engines.protocol import Ability, Load, Purpose
 from appliance.errors import BadModelError, RocklingError, UnavailableError, UnsupportedError
 from appliance.models.formats.findings import Findings
 from appliance.models.model import Model, ModelFile
+from appliance.serving import npu
 from appliance.settings.model import Loading
 from appliance.units import MB
 
@@ -20,9 +24,9 @@ _PURPOSES: dict[str | None, Purpose] = {
     "reranking": "rerank",
 }
 _KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
-# Python, numpy and the runtime, and then the vocabulary's tables.
+# Python, numpy and the runtime, and then the vocabulary's tables, a grammar's included.
 _PROCESS_BYTES = 70 * MB
-_BYTES_PER_WORD = 600
+_BYTES_PER_WORD = 1000
 _CACHE_SHARE_OF_MEMORY = 1 / 16
 
 
@@ -36,36 +40,25 @@ class Plan:
     memory: int = field(compare=False)
     file: ModelFile = field(compare=False)
     abilities: Needs = field(default=frozenset(), compare=False)
+    # The part of `memory` that a driver holds, and that does not show as the process's own.
+    device_memory: int = field(default=0, compare=False)
 
 
-def abilities(spec: registry.EngineSpec, file: ModelFile) -> Needs:
+Plans = dict[str, Plan | RocklingError]
+
+
+def abilities(spec: registry.EngineSpec, model: Model, file: ModelFile) -> Needs:
     able: Needs = spec.abilities if file.findings.infills else spec.abilities - {"infill"}
+    if not _adapters(model, file):
+        able -= {"adapters"}
     return able | {"images"} if file.sees_images else able
 
 
-def plans_for(
-    model: Model, total_memory: int, needs: Needs = frozenset()
-) -> dict[str, Plan | RocklingError]:
+def plans_for(model: Model, total_memory: int, needs: Needs = frozenset()) -> Plans:
     """For each engine that might run `model`, in the order to try them: a plan, or why not."""
-    wanted = model.settings.residency.engine
-    specs = [spec for spec in registry.ENGINES if wanted in ("auto", spec.name)]
-    plans: dict[str, Plan | RocklingError] = {}
-    for spec in sorted(specs, key=lambda spec: spec.name != model.working_engine):
-        file = next((f for f in model.files if f.findings.format in spec.formats), None)
-        if file is None:
-            continue
-        if file.problem:
-            plans[spec.name] = BadModelError(file.problem)
-        elif obstacle := spec.obstacle():
-            plans[spec.name] = UnavailableError(f"{spec.name} cannot run here: {obstacle}.")
-        elif lacking := sorted(needs - abilities(spec, file)):
-            plans[spec.name] = UnsupportedError(
-                f"The request needs {' and '.join(lacking)}, which {model.name} lacks on "
-                f"{spec.name}. Leave that out, or choose another model."
-            )
-        else:
-            plans[spec.name] = _plan(model, file, spec, total_memory)
+    plans = _best_first(model, total_memory, needs)
     if not plans:
+        wanted = model.settings.residency.engine
         formats = " and ".join(file.findings.format for file in model.files)
         who = "No engine here" if wanted == "auto" else f"It is held to {wanted}, but that never"
         raise BadModelError(
@@ -73,36 +66,84 @@ def plans_for(
             or f"{model.name} has only {formats} files. {who} runs those. Add a GGUF file under "
             "the same name, or see `rockling engine list` and the model's `engine` setting."
         )
+    fallback = model.fallback
+    if fallback and fallback.circumstances == circumstances(model, total_memory):
+        return dict(sorted(plans.items(), key=lambda item: item[0] != fallback.engine))
     return plans
 
 
+def circumstances(model: Model, total_memory: int) -> str:
+    """Changes with whatever may cure an engine: a runtime, a file, a setting, a kernel, a group."""
+    plans = _best_first(model, total_memory, frozenset()).values()
+    ways = [plan.load if isinstance(plan, Plan) else plan.message for plan in plans]
+    machine = read("proc/sys/kernel/random/boot_id"), sorted(os.getgroups())
+    return hashlib.sha256(repr((ways, machine)).encode()).hexdigest()[:16]
+
+
+def _best_first(model: Model, total_memory: int, needs: Needs) -> Plans:
+    plans: Plans = {}
+    for spec in registry.ENGINES:
+        file = next((f for f in model.files if f.findings.format in spec.formats), None)
+        if file and model.settings.residency.engine in ("auto", spec.name):
+            try:
+                _check(model, file, spec, needs)
+                plans[spec.name] = _plan(model, file, spec, total_memory)
+            except RocklingError as error:
+                plans[spec.name] = error
+    return plans
+
+
+def _check(model: Model, file: ModelFile, spec: registry.EngineSpec, needs: Needs) -> None:
+    if file.problem:
+        raise BadModelError(file.problem)
+    if obstacle := spec.obstacle():
+        raise UnavailableError(f"{spec.name} cannot run here: {obstacle}.")
+    if lacking := sorted(needs - abilities(spec, model, file)):
+        raise UnsupportedError(
+            f"The request needs {' and '.join(lacking)}, which {model.name} lacks on "
+            f"{spec.name}. Leave that out, or choose another model."
+        )
+
+
 def _plan(model: Model, file: ModelFile, spec: registry.EngineSpec, total_memory: int) -> Plan:
+    findings = file.findings
     options = msgspec.structs.replace(model.settings.loading, context=model.context(file))
-    state = _state_bytes(file.findings, options)
-    cache = int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY))
-    weights = file.size + sum(adapter.size for adapter in model.adapters.values())
-    memory = weights + state + cache + _buffer_bytes(file.findings, options)
-    purpose: Purpose = _PURPOSES.get(file.findings.kind, "generate")
-    load = Load(
-        spec.module,
-        str(file.path),
-        file.stamp,
-        options,
-        cache,
-        tuple(map(str, file.companions)),
-        purpose,
-    )
-    return Plan(model.name, spec.name, load, memory, file, abilities(spec, file))
+    purpose = _PURPOSES.get(findings.kind, "generate")
+    companions = tuple(map(str, file.companions))
+    load = Load(spec.module, str(file.path), file.stamp, options, 0, companions, purpose)
+    memory = _PROCESS_BYTES + _BYTES_PER_WORD * findings.vocabulary
+    memory += sum(adapter.size for adapter in _adapters(model, file))
+    on_device = 0
+    if findings.format == "rkllm":
+        load = npu.completed(load, model, file)
+        on_device = npu.device_bytes(file, options.context)
+        memory += on_device + npu.host_bytes(file, options.context)
+    else:
+        state = _state_bytes(findings, options, purpose)
+        if purpose == "generate":
+            cache = int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY))
+            load = msgspec.structs.replace(load, cache_bytes=cache)
+        memory += file.size + state + load.cache_bytes + _buffer_bytes(findings, options, purpose)
+        memory += findings.vision_bytes
+    return Plan(model.name, spec.name, load, memory, file, abilities(spec, model, file), on_device)
 
 
-def _state_bytes(findings: Findings, options: Loading) -> int:
-    kv_cache = findings.kv_per_token * options.context * _KV_BYTES[options.kv_type]
+def _adapters(model: Model, file: ModelFile) -> list[ModelFile]:
+    return [it for it in model.adapters.values() if it.findings.format == file.findings.format]
+
+
+def _state_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
+    tokens = options.context + (0 if purpose == "generate" else options.batch_size)
+    kv_cache = findings.kv_per_token * tokens * _KV_BYTES[options.kv_type]
     return int(kv_cache) + 4 * findings.state_per_sequence * options.parallel
 
 
-def _buffer_bytes(findings: Findings, options: Loading) -> int:
+def _buffer_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
     # Without flash attention, each head holds a token's scores against the whole context.
     scores = options.context * (findings.heads + 1 if options.flash_attention == "off" else 1)
-    per_token = findings.activations_per_token + scores + findings.vocabulary
-    vocabulary = _BYTES_PER_WORD * findings.vocabulary
-    return _PROCESS_BYTES + vocabulary + 4 * per_token * options.batch_size
+    per_token, batch = findings.activations_per_token + scores, options.batch_size
+    if purpose == "generate":
+        per_token += findings.vocabulary
+    elif not findings.kv_per_token:  # It reads a text whole.
+        batch = max(batch, options.context)
+    return 4 * per_token * batch

@@ -51,7 +51,7 @@ class Pool:
     def tend(self) -> None:
         limit = self._config.current.stall_seconds
         for worker in self.workers.values():
-            if worker.silence > limit:
+            if worker.silence() > limit:
                 worker.die(f"was silent for over {limit} s (`stall_seconds`) and was killed")
         self.scheduler.settle()
 
@@ -62,7 +62,11 @@ class Pool:
         await asyncio.gather(*self._tasks.values())
 
     def budget(self) -> int:
-        ours = sum(private_memory(worker.pid) for worker in self.workers.values() if worker.pid)
+        ours = sum(
+            private_memory(worker.pid) + (worker.plan.device_memory if worker.loaded else 0)
+            for worker in self.workers.values()
+            if worker.pid
+        )
         budget = memory().available + ours - _RESERVE
         return min(budget, self._config.current.memory_limit_mb * MB or budget)
 

@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from appliance.board.memory import memory
-from appliance.errors import BusyError, ConflictError, RocklingError
+from appliance.engines.rkllm.failures import ContextLimitError
+from appliance.errors import BusyError, ConflictError, RocklingError, UnsupportedError
 from appliance.models.library import Library
-from appliance.models.model import Model
-from appliance.serving.plans import Needs, Plan, plans_for
+from appliance.models.model import Fallback, Model
+from appliance.serving.plans import Needs, Plan, circumstances, plans_for
 from appliance.serving.pool import Pool
 from appliance.serving.scheduler import Ticket
 from appliance.serving.worker import Worker
@@ -46,6 +47,18 @@ class Residency:
         ]
         return troubles[0] if all(troubles) else self._pin_failures.get(model.name)
 
+    def fallback(self, model: Model) -> str | None:
+        """Why `model` does not run on the best engine that it has a file for."""
+        if model.fallback and model.fallback.circumstances == self._circumstances(model):
+            return model.fallback.reason
+        with suppress(RocklingError):
+            passed_over: dict[str, RocklingError] = {}
+            for engine, plan in plans_for(model, self._total_memory).items():
+                if isinstance(plan, Plan):
+                    return _why(engine, passed_over) if passed_over else None
+                passed_over[engine] = plan
+        return None
+
     @asynccontextmanager
     async def lease(
         self,
@@ -64,15 +77,13 @@ class Residency:
                 try:
                     if isinstance(plan, RocklingError):
                         raise plan
-                    ticket = Ticket(plan, keep_alive, seats)
-                    worker = await stack.enter_async_context(self.pool.lease(ticket))
+                    worker = await self._enter(stack, Ticket(plan, keep_alive, seats))
                 except BusyError:
                     raise
                 except RocklingError as error:
                     failures[engine] = error
                     continue
-                if len(plans) > 1 and not needs and engine != model.working_engine:
-                    await self._remember(model, engine, failures)
+                await self._remember(model.name, engine, failures)
                 yield worker
                 return
         raise _all_failed(model, failures)
@@ -123,18 +134,44 @@ class Residency:
             self._pin_failures[model.name] = error.message
             await asyncio.sleep(_SECONDS_BETWEEN_PIN_TRIES)
 
-    async def _remember(
-        self, model: Model, engine: str, failures: dict[str, RocklingError]
-    ) -> None:
-        for other, error in failures.items():
-            log.warning("%s runs on %s, because %s failed: %s", model.name, engine, other, error)
+    async def _enter(self, stack: AsyncExitStack, ticket: Ticket) -> Worker:
+        """Only the NPU's runtime can read a file's context limit, and it tells by refusing."""
+        try:
+            return await stack.enter_async_context(self.pool.lease(ticket))
+        except ContextLimitError as error:
+            plan, limit = ticket.plan, int(error.param or 0)
+        log.info("%s takes %d tokens at most, and gets that context from now on", plan.model, limit)
+        await self._library.remember_context_limit(plan.file, limit)
+        model = self._library.resolve(plan.model)
+        ticket.plan = next((new for new in self.plans(model) if new.engine == plan.engine), plan)
+        return await stack.enter_async_context(self.pool.lease(ticket))
+
+    async def _remember(self, name: str, engine: str, failures: dict[str, RocklingError]) -> None:
+        """Or each request would unload the engine that works, to try the other again."""
+        # An engine that only lacked something that this request needs has not failed.
+        failures = {k: e for k, e in failures.items() if not isinstance(e, UnsupportedError)}
+        if not failures or not (model := self._library.models.get(name)):
+            return
+        fallback = Fallback(engine, _why(engine, failures), self._circumstances(model))
+        log.warning("%s: %s", name, fallback.reason)
         with suppress(RocklingError):  # A full disk is no reason to withhold the answer.
-            await self._library.remember_engine(model, engine)
+            await self._library.remember_fallback(model, fallback)
+
+    def _circumstances(self, model: Model) -> str:
+        return circumstances(model, self._total_memory)
+
+
+def _why(engine: str, failures: dict[str, RocklingError]) -> str:
+    return f"It falls back to {engine}. {_reasons(failures)}"
+
+
+def _reasons(failures: dict[str, RocklingError]) -> str:
+    return " ".join(f"[{engine}] {error.message}" for engine, error in failures.items())
 
 
 def _all_failed(model: Model, failures: dict[str, RocklingError]) -> RocklingError:
     *others, last = failures.values()
     if not others:
         return last
-    reasons = " ".join(f"[{engine}] {error.message}" for engine, error in failures.items())
-    return type(last)(f"No engine could run {model.name}. {reasons}", retry_after=last.retry_after)
+    message = f"No engine could run {model.name}. {_reasons(failures)}"
+    return type(last)(message, retry_after=last.retry_after)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from appliance.children import Child, ChildGoneError, running_child
 from appliance.engines.protocol import Cancel, Failed, Job, LastReport, Loaded, Report
+from appliance.engines.registry import spec_of
 from appliance.errors import RocklingError, WorkerDiedError
 from appliance.serving.plans import Plan
 
@@ -64,9 +65,15 @@ class Worker:
         return self._child.pid if self._child else None
 
     @property
+    def loaded(self) -> bool:
+        return not self._loading
+
     def silence(self) -> float:
-        """For how long it has owed an answer without a sign of life."""
-        return time.monotonic() - self._last_heard if self._loading or self._routes else 0
+        """For how long it has owed an answer, or held the NPU, without a sign of life."""
+        turn = spec_of(self.plan.engine).turn_of(self.pid) if self.pid else None
+        if turn == "waiting":
+            self._last_heard = time.monotonic()
+        return time.monotonic() - self._last_heard if self._loading or self._routes or turn else 0
 
     async def run(self, on_loaded: Callable[[], None]) -> RocklingError:
         """Returns why the process ended, once it is gone."""
@@ -126,8 +133,9 @@ class Worker:
                 on_loaded()
             elif self._loading and isinstance(report, Failed):
                 error = report.failure.error()
-                advice = self.plan.file.load_advice
-                raise type(error)(f"{error.message} {advice}") if advice else error
+                if advice := self.plan.file.load_advice:
+                    error = type(error)(f"{error.message} {advice}", param=error.param)
+                raise error
             elif jobs := self._routes.get(report.job):
                 jobs.put(report)
                 if isinstance(report, LastReport):

@@ -10,6 +10,8 @@ from appliance.units import parse_duration
 
 DEFAULT_CONTEXT = 8192
 
+# The releases whose struct layouts are known, oldest first.
+RkllmVersion = Literal["1.2.1", "1.2.2", "1.2.3", "1.3.0", "1.3.1"]
 StopStrings = Annotated[tuple[Annotated[str, Meta(max_length=1000)], ...], Meta(max_length=64)]
 
 
@@ -59,6 +61,10 @@ class Loading(Struct, frozen=True):
         Literal["off", "distribute", "isolate", "numactl"],
         Meta(description="How threads are placed on a machine with several memory nodes."),
     ] = "off"
+    rkllm_version: Annotated[
+        Literal["auto", RkllmVersion],
+        Meta(description="The RKLLM runtime for its NPU file. auto is the newest installed."),
+    ] = "auto"
 
 
 class Sampling(Struct, frozen=True):

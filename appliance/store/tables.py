@@ -14,7 +14,9 @@ class ModelRow(SQLModel, table=True):
     added: float = Field(default_factory=time.time)
     # Only those that differ from the defaults.
     settings: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    # Set when `engine=auto` had to pass over a better one, with the reason in `fallback`.
     working_engine: str | None = None
+    fallback: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     active: bool = False
 
 

@@ -1,66 +1,83 @@
-import sys
-from pathlib import Path
-
 import pytest
 
-from tests.support.daemon import Daemon, error_of, eventually
+from tests.support.daemon import error_of, eventually
+from tests.support.npu import Board, stand_in
 
-NPU_FILE = bytes.fromhex("daeeb33603000000") + bytes(2_000_000)
+OTHER_SOC = "E rkllm: target_platform does not match"
 
 
 @pytest.fixture
-def daemon(tmp_path):
-    command = [sys.executable, "-m", "tests.support.two_engines"]
-    with Daemon(tmp_path, command, PYTHONPATH=Path(__file__).parents[2]) as daemon:
-        yield daemon
+def board(tmp_path):
+    with Board(tmp_path, "1.2.3") as board:
+        yield board
 
 
-def add_npu_file(daemon, tmp_path, ending=b""):
-    (tmp_path / "m.rkllm").write_bytes(NPU_FILE + ending)
-    daemon.add("m", tmp_path / "m.rkllm")
+def on_npu(board):
+    return board.text("m", "say:NPU;") == "NPU"
 
 
-def test_one_name_holds_both_files_and_auto_takes_the_better_engine(daemon, tmp_path, tiny_file):
-    on_cpu = daemon.text(daemon.add("m", tiny_file))
-    add_npu_file(daemon, tmp_path)
-    assert sorted(file["format"] for file in daemon.get("/models/m")["files"]) == ["gguf", "rkllm"]
-    assert daemon.text("m") == "!!!"
-    daemon.set("m", engine="LlamaCpp")
-    assert daemon.text("m") == on_cpu
+def test_one_name_holds_both_files_and_auto_takes_the_better_engine(board, tiny_file):
+    board.add("m", tiny_file)
+    board.add_npu("m")
+    assert sorted(file["format"] for file in board.get("/models/m")["files"]) == ["gguf", "rkllm"]
+    assert on_npu(board)
+    assert board.complete("m", logprobs=1).is_success
+    assert board.loaded()["m"]["engine"] == "llamacpp"
+    assert on_npu(board)
+    board.set("m", engine="LlamaCpp")
+    assert not on_npu(board)
 
 
-def test_auto_falls_back_and_remembers_across_a_restart(daemon, tmp_path, tiny_file):
-    on_cpu = daemon.text(daemon.add("m", tiny_file))
-    add_npu_file(daemon, tmp_path, b"broken")
-    assert daemon.text("m") == on_cpu
-    daemon.restart()
-    assert daemon.text("m") == on_cpu
-    assert daemon.log.count("Loading m on stand-in") == 1
-    assert daemon.listed()["m"]["engine"] == "llamacpp"
-    daemon.set("m", engine="auto")
-    assert daemon.text("m") == on_cpu
-    assert daemon.log.count("Loading m on stand-in") == 2
+def test_auto_falls_back_says_so_and_remembers_until_something_changes(board, tiny_file):
+    on_cpu = board.text(board.add("m", tiny_file))
+    board.add_npu("m", OTHER_SOC)
+    assert board.text("m") == on_cpu
+    board.restart()
+    assert board.text("m") == on_cpu
+    assert board.log.count("Loading m on rkllm") == 1
+    assert board.listed()["m"]["engine"] == "llamacpp"
+    notice = "It falls back to llamacpp. [rkllm] The file was built for another Rockchip chip."
+    assert notice in board.run("show", "m") and notice in board.log
+
+    board.set("m", engine="auto")
+    assert board.text("m") == on_cpu
+    board.place("1.3.0")
+    assert board.text("m") == on_cpu
+    assert board.log.count("Loading m on rkllm") == 3
 
 
-def test_when_all_fail_each_gives_its_reason_and_the_loop_is_shown(daemon, tmp_path, tiny_file):
-    daemon.add("m", tiny_file, kv_type="q4_0", flash_attention="off")
-    add_npu_file(daemon, tmp_path, b"broken")
+def test_installing_the_runtime_brings_a_model_to_the_npu(tmp_path, tiny_file):
+    with Board(tmp_path) as board:
+        board.add("m", tiny_file)
+        board.add_npu("m")
+        assert "rockling engine install rkllm" in board.get("/models/m")["notes"][0]
+        assert not on_npu(board)
+        board.run("engine", "install", "RKLLM", "--from", stand_in("1.3.1"))
+        assert on_npu(board)
+        assert "rkllm 1.3.1" in board.run("engine", "list")
+        board.set("m", rkllm_version="1.2.2", engine="rkllm")
+        assert "install rkllm --version 1.2.2" in error_of(board.complete("m"), 503)["message"]
+
+
+def test_when_all_fail_each_gives_its_reason_and_the_loop_is_shown(board, tiny_file):
+    board.add("m", tiny_file, kv_type="q4_0", flash_attention="off")
+    board.add_npu("m", OTHER_SOC)
     for _ in range(3):
-        message = error_of(daemon.complete("m"), 422)["message"]
-        assert "[stand-in] The stand-in dislikes" in message and "[llamacpp] llama.cpp" in message
-    assert daemon.listed()["m"]["state"] == "failing"
-    assert "failed 3 times in a row" in daemon.run("list")
-    daemon.set("m", kv_type=None)
-    assert daemon.text("m")
+        message = error_of(board.complete("m"), 422)["message"]
+        assert "[rkllm] The file was built" in message and "[llamacpp] llama.cpp" in message
+    assert board.listed()["m"]["state"] == "failing"
+    assert "failed 3 times in a row" in board.run("list")
+    board.set("m", kv_type=None)
+    assert board.text("m")
 
 
-def test_a_switch_waits_for_the_reply_under_way(daemon, tmp_path, endless_file):
-    add_npu_file(daemon, tmp_path)
-    daemon.add("m", endless_file, context=200_000, engine="llamacpp")
-    with daemon.endless("m") as stream:
+def test_a_switch_waits_for_the_reply_under_way(board, endless_file):
+    board.add_npu("m", habits={"limit": 4096})
+    board.add("m", endless_file, context=200_000, engine="llamacpp")
+    with board.endless("m") as stream:
         next(stream)
-        daemon.set("m", engine="stand-in")
-        assert daemon.loaded()["m"]["engine"] == "llamacpp"
+        board.set("m", engine="rkllm", context=None)
+        assert board.loaded()["m"]["engine"] == "llamacpp"
         assert all("error" not in next(stream) for _ in range(5))
-    eventually(lambda: not daemon.loaded())
-    assert daemon.text("m") == "!!!"
+    eventually(lambda: not board.loaded())
+    assert on_npu(board)

@@ -14,6 +14,7 @@ from appliance.chat.rewriting import check_pattern
 from appliance.errors import InvalidRequestError
 from appliance.models.model import Model
 from appliance.models.names import DEFAULT, normalise, parse_reference
+from appliance.serving import npu
 from appliance.settings.declarations import apply_changes, with_defaults
 from appliance.settings.model import GROUPS
 
@@ -52,11 +53,12 @@ def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
 
 def _details(parts: Parts, name: str) -> ModelDetails:
     model = parts.library.resolve(name)
-    plans = parts.residency.plans(model)
+    plans, fallback = parts.residency.plans(model), parts.residency.fallback(model)
+    file = plans[0].file if plans else model.main_file
     return ModelDetails(
         **msgspec.structs.asdict(_summary(parts, model, parts.library.active)),
-        context=model.context(model.main_file),
-        context_limit=model.main_file.findings.context_limit,
+        context=model.context(file),
+        context_limit=file.findings.context_limit,
         memory=plans[0].memory if plans else None,
         files=[
             FileView(
@@ -75,6 +77,7 @@ def _details(parts: Parts, name: str) -> ModelDetails:
         ],
         settings=with_defaults(GROUPS, model.changed_settings),
         changed_settings=sorted(model.changed_settings),
+        notes=[*filter(None, [fallback]), *npu.notes(model)],
     )
 
 

@@ -46,6 +46,8 @@ class ModelDetails(ModelSummary):
     adapters: list[AdapterView]
     settings: dict[str, object]
     changed_settings: list[str]
+    # What the owner should know about how it runs.
+    notes: list[str]
 
 
 class LoadedView(Struct):

@@ -6,14 +6,15 @@ import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
-from appliance.board.soc import soc
+from appliance.board.npu import driver
+from appliance.board.soc import runs_rkllm, soc
 from appliance.errors import UnavailableError
 from appliance.home import Home, variable
+from appliance.settings.model import RkllmVersion
 
-# The releases whose struct layouts are known, oldest first.
-VERSIONS = ("1.2.1", "1.2.2", "1.2.3", "1.3.0", "1.3.1")
-SOCS = ("rk3588", "rk3576", "rk3562", "rv1126b")
+VERSIONS: tuple[str, ...] = get_args(RkllmVersion)
 
 _BANNER = re.compile(rb"RKLLM SDK \(version: (\d+\.\d+\.\d+\w*)")
 _ELF_MACHINES = {"aarch64": 183, "x86_64": 62}
@@ -25,6 +26,8 @@ class Runtime:
     version: str | None
     # Why it cannot be used, as a clause without a full stop.
     problem: str | None = None
+    # Tells a replaced file from the one before it.
+    stamp: str = ""
 
 
 def rkllm_path(version: str) -> Path:
@@ -42,12 +45,17 @@ def installed() -> list[Runtime]:
     return [examine(path) for path in map(rkllm_path, reversed(VERSIONS)) if path.exists()]
 
 
-def choose(held: str = "") -> Runtime:
+def names() -> list[str]:
+    usable = [f"rkllm {runtime.version}" for runtime in installed() if not runtime.problem]
+    return [*usable, "rknn"] if rknn_path().exists() else usable
+
+
+def choose(held: str) -> Runtime:
     """The library for a model: the version that it is held to, or else the newest."""
     runtimes = [runtime for runtime in installed() if not runtime.problem]
     if not runtimes:
         raise UnavailableError(f"rkllm cannot run here: {obstacle()}.")
-    if chosen := next((each for each in runtimes if held in ("", each.version)), None):
+    if chosen := next((each for each in runtimes if held in ("auto", each.version)), None):
         return chosen
     remedy = (
         "Point ROCKLING_RKLLM_LIB at that version, or unset it"
@@ -62,8 +70,10 @@ def choose(held: str = "") -> Runtime:
 
 def obstacle() -> str | None:
     chip, runtimes = soc(), installed()
-    if chip and chip not in SOCS:
+    if chip and not runs_rkllm(chip):
         return f"RKLLM does not support the NPU of the {chip}; use GGUF models"
+    if chip and driver() == "rocket":
+        return "the kernel has mainline's rocket driver; boot a vendor kernel, which has rknpu"
     if runtimes:
         return runtimes[0].problem if all(runtime.problem for runtime in runtimes) else None
     if chip is None:  # A container may hide the chip, so an installed library gets its chance.
@@ -75,7 +85,7 @@ def examine(path: Path) -> Runtime:
     """One file name covers incompatible ABIs, and only a banner in the bytes tells them apart."""
     try:
         status = path.stat()
-        return _examine(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return _examine(path, f"{status.st_size}-{status.st_mtime_ns}")
     except OSError as error:
         return Runtime(path, None, f"{path} cannot be read ({error.strerror}); check the path")
 
@@ -93,7 +103,7 @@ def foreign(path: Path) -> str | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _examine(path: Path, _stamp: tuple[int, ...]) -> Runtime:
+def _examine(path: Path, stamp: str) -> Runtime:
     version = _banner(path)
     remedy = "run `rockling engine install rkllm`"
     if version and version not in VERSIONS:
@@ -101,7 +111,8 @@ def _examine(path: Path, _stamp: tuple[int, ...]) -> Runtime:
         return Runtime(path, version, f"{path} is RKLLM {version}, not one of {known}; {remedy}")
     if problem := foreign(path):
         return Runtime(path, version, problem)
-    return Runtime(path, version, None if version else f"{path} has no RKLLM version; {remedy}")
+    problem = None if version else f"{path} has no RKLLM version banner; {remedy}"
+    return Runtime(path, version, problem, stamp)
 
 
 def _banner(path: Path) -> str | None:

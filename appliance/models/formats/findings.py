@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal["chat", "completion", "embedding", "reranking", "adapter", "projector"]
+# Of the companions that let a model see images.
+VISION_SUFFIXES = (".gguf", ".rknn")
 
 
 class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -19,6 +21,9 @@ class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The width of its vectors, and whether it has the tokens to fill in the middle.
     dimensions: int | None = None
     infills: bool = False
+    # What an NPU file's name and footer say that it was built for, and with.
+    soc: str | None = None
+    toolkit: str | None = None
 
     # The sizes that memory use depends on, in numbers held.
     kv_per_token: int = 0
@@ -26,6 +31,8 @@ class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     activations_per_token: int = 0
     heads: int = 0
     vocabulary: int = 0
+    # The size of the projector or encoder that came with it.
+    vision_bytes: int = 0
 
     template: str | None = None
     bos: str = ""

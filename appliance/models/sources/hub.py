@@ -1,5 +1,7 @@
 """From a Hugging Face repository to the files that suit this machine."""
 
+from msgspec.structs import replace
+
 from appliance.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
 from appliance.models.sources import variants
 from appliance.models.sources.address import HubSource
@@ -76,7 +78,10 @@ class _Choice:
     async def _rkllm(self, build: Variant, why: str, *, asked_for: bool) -> Offer:
         encoder = variants.encoder_for(self._repository.sizes, build.paths[0], self._machine.soc)
         folder = build.paths[0].removesuffix(build.title)
-        return self._offer(build, why, encoder, await self._tokenizer(folder), asked_for)
+        tokenizer = await self._tokenizer(folder)
+        offer = self._offer(build, why, encoder, tokenizer, asked_for)
+        warning = " No tokenizer.json was found for it; `rockling show` says what that costs."
+        return offer if tokenizer else replace(offer, reason=offer.reason + warning)
 
     def _offer(
         self, build: Variant, why: str, vision: str | None, extras: list[RemoteFile], asked: bool
@@ -100,10 +105,7 @@ class _Choice:
             if "tokenizer.json" in base.sizes:
                 await base.require_access(base.file("tokenizer.json"))
                 return base.those_present("", names)
-        raise BadModelError(
-            f"Neither {self._repository.name} nor a base model that it names has a tokenizer.json. "
-            "Download the file and use `rockling import FILE --tokenizer DIR`."
-        )
+        return []
 
     def _soc_of(self, build: Variant) -> str | None:
         return soc_in(f"{self._repository.name}/{build.paths[0]}")
@@ -113,7 +115,7 @@ class _Choice:
 
     def _wrong_npu(self, builds: list[Variant]) -> RocklingError:
         if "rkllm" not in self._machine.formats:
-            problem = "no engine here runs RKLLM files"
+            problem = "no engine here runs RKLLM files (`rockling engine list` says why)"
         else:
             problem = f"this machine has {self._machine.soc or 'no Rockchip chip'}"
         socs = " and ".join(sorted({self._soc_of(build) or "a Rockchip chip" for build in builds}))

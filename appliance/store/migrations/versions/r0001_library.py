@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("added", sa.Float, nullable=False),
         sa.Column("settings", sa.JSON, nullable=False),
         sa.Column("working_engine", sa.String),
+        sa.Column("fallback", sa.JSON),
         sa.Column("active", sa.Boolean, nullable=False),
     )
     op.create_table(

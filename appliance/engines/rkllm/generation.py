@@ -1,0 +1,172 @@
+"""Writing one reply."""
+
+import re
+from functools import partial
+
+import numpy as np
+
+from appliance.engines.llamacpp.pictures import decode
+from appliance.engines.protocol import (
+    ESCAPE,
+    IMAGE,
+    Accepted,
+    Failed,
+    Finished,
+    Generate,
+    Report,
+    Sampled,
+    Started,
+)
+from appliance.engines.rkllm.model import Run
+from appliance.engines.rkllm.tasks import Parts, Task, Tell
+from appliance.engines.rkllm.transcript import Transcript
+from appliance.engines.rkllm.vision import Encoder, Pictures
+from appliance.engines.rkllm.vocabulary import defused
+from appliance.errors import (
+    BadModelError,
+    BadReplyError,
+    Failure,
+    InvalidRequestError,
+    RocklingError,
+    prompt_too_long,
+)
+from appliance.request import Infill
+
+_IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
+# Its start and end tags, and a BOS token that the runtime may add.
+_TOKENS_AROUND_AN_IMAGE = 3
+_BYTES_PER_TOKEN = 4
+
+
+class Generation(Task):
+    def __init__(self, order: Generate, parts: Parts) -> None:
+        assert not isinstance(order.prompt, Infill)
+        self._order = order
+        self._parts = parts
+        self._pixels: list[np.ndarray] = []
+        if order.adapter and not order.adapter.path.lower().endswith(".rkllm"):
+            raise BadModelError(
+                "That adapter is a GGUF file, and the model runs on the NPU. Use an .rkllm "
+                "adapter, or: rockling set MODEL engine=llamacpp"
+            )
+        prompt: str | list[int]
+        if isinstance(order.prompt, str) and (order.images or not parts.vocabulary):
+            prompt, length = self._as_text(order.prompt)
+            self.accepted = Accepted(order.job, length if parts.vocabulary else 0)
+        else:
+            prompt, dropped = self._as_tokens(order.prompt)
+            length = len(prompt)
+            self.accepted = Accepted(order.job, length, dropped)
+        if not prompt:
+            raise InvalidRequestError(
+                "This model needs a prompt that is not empty.", param="prompt"
+            )
+        if length >= parts.window:
+            raise prompt_too_long(str(length), parts.window)
+        # Left to itself, the runtime would drop the start of a full context and carry on.
+        limit = min(order.max_tokens, parts.window - length)
+        self._transcript = Transcript(parts.vocabulary, limit)
+        self._run = Run(prompt, length, sampling=order.sampling, limit=limit)
+
+    def perform(self, tell: Tell) -> None:
+        parts, order, run = self._parts, self._order, self._run
+        if not run.limit:
+            tell(Started(order.job, 0))
+            tell(Finished(order.job, "length"))
+            return
+        run.on_token = partial(self._hear, tell)
+        with parts.npu.turn():
+            if self.over:
+                return
+            tell(Started(order.job, 0))
+            run.adapter = parts.model.load_adapter(order.adapter) if order.adapter else None
+            if self._pixels:
+                self._run_with_images()
+            else:
+                parts.recall.run(run, order.adapter)
+        if not self.over:
+            self._check_outcome()
+            tell(self._last_report())
+
+    def _as_tokens(self, prompt: str | list[int]) -> tuple[list[int], int]:
+        """The prompt, and how many tokens it lost to fit."""
+        vocabulary, window = self._parts.require_vocabulary(), self._parts.window
+        tokens = vocabulary.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
+        vocabulary.check(tokens, "prompt")
+        if self._order.keep is None or len(tokens) < window:
+            return tokens, 0
+        keep = min(max(self._order.keep, len(vocabulary.start)), window // 2)
+        for_reply = max(1, min(self._order.max_tokens, (window - keep) // 2))
+        dropped = len(tokens) + for_reply - window
+        return tokens[:keep] + tokens[keep + dropped :], dropped
+
+    def _as_text(self, prompt: str) -> tuple[str, int]:
+        """The prompt for the runtime's own tokenizer, and its length."""
+        parts, images = self._parts, self._order.images
+        cuts = [mark.start() for mark in _IMAGE_MARKS.finditer(prompt) if mark[0] == IMAGE]
+        if len(cuts) != len(images):
+            raise InvalidRequestError(
+                "The model's chat template left out an image. Send images in user messages.",
+                param="messages",
+            )
+        edges = zip([-1, *cuts], [*cuts, len(prompt)], strict=True)
+        stretches = [prompt[start + 1 : end] for start, end in edges]
+        if parts.vocabulary:
+            length = sum(len(parts.vocabulary.encode(s, add_special=False)) for s in stretches)
+        else:  # A guess, good only for bounding the reply. The runtime refuses what cannot fit.
+            length = min(len(prompt.encode()) // _BYTES_PER_TOKEN, parts.window * 7 // 8)
+        if images:
+            if isinstance(parts.encoder, RocklingError):
+                raise parts.encoder
+            length += len(images) * (parts.encoder.tokens + _TOKENS_AROUND_AN_IMAGE)
+            if length < parts.window:
+                decoded = (decode(image, self._order.max_pixels) for image in images)
+                self._pixels = list(map(parts.encoder.fit, decoded))
+        return "<image>".join(map(defused, stretches)), length
+
+    def _run_with_images(self) -> None:
+        parts, encoder = self._parts, self._parts.encoder
+        assert isinstance(encoder, Encoder)
+        embeddings = np.stack([encoder.encode(pixels) for pixels in self._pixels])
+        self._run.pictures = Pictures(embeddings, encoder.size)
+        if parts.vocabulary:
+            parts.model.take_text_as_it_is()
+        parts.recall.run_afresh(self._run)
+
+    def _hear(self, tell: Tell, text: bytes, token_id: int, whole: bool) -> None:
+        if self.over:
+            return
+        transcript = self._transcript
+        # At an end token or the limit the runtime may stop by itself, which keeps its KV cache.
+        ran_on = transcript.ending is not None
+        if not ran_on and (token := transcript.hear(text, token_id, whole)):
+            tell(Sampled(self._order.job, token))
+        if transcript.runaway:
+            print("Ended a reply that did nothing but repeat itself.")
+        if ran_on or transcript.runaway or transcript.garbled:
+            self.over = True
+            tell(self._last_report())
+
+    def _check_outcome(self) -> None:
+        run, printed = self._run, self._run.printed.lower()
+        if not run.spoke and "greater than max context" in printed:
+            raise prompt_too_long(f"over {self._parts.window}", self._parts.window)
+        if "context is not enough" in printed:
+            self._transcript.ending = self._transcript.ending or "length"
+        elif not self._transcript.ending and (run.failed or run.refused):
+            raise self._parts.model.explain(run, "write the reply")
+
+    def _last_report(self) -> Report:
+        job, reason = self._order.job, self._transcript.ending or "stop"
+        if self._transcript.garbled:
+            error = BadReplyError(
+                f"The model writes padding instead of text on RKLLM {self._parts.model.version}. "
+                "Hold it to another version: rockling set MODEL rkllm_version=V"
+            )
+            return Failed(job, Failure.of(error))
+        read, counted = self._run.prompt_tokens_read, self.accepted.prompt_tokens
+        if not counted:
+            return Finished(job, reason, prompt_tokens=read)
+        # Only a runtime that says it read less than the prompt has proved that it reused the rest.
+        reused = counted - read if read and isinstance(self._run.prompt, list) else 0
+        return Finished(job, reason, cached_tokens=max(0, reused))

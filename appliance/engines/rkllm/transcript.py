@@ -1,0 +1,77 @@
+"""The runtime's callbacks to one reply's tokens, and the point at which that reply has to end."""
+
+import re
+from collections import deque
+
+from appliance.engines.rkllm.vocabulary import Vocabulary
+from appliance.events import FinishReason, Token
+
+_PADDING = re.compile(rb"\[PAD\d+\]")
+_LONGEST_LOOP = 64
+# Tables and rulers repeat too, so a loop has to go on for this many tokens and this many rounds.
+_RUNAWAY_TOKENS, _RUNAWAY_ROUNDS = 256, 8
+
+
+class Transcript:
+    def __init__(self, vocabulary: Vocabulary | None, limit: int) -> None:
+        self.ending: FinishReason | None = None
+        self.runaway = False
+        # The model wrote a row of its output layer that is no token: its numbers have overflowed.
+        self.garbled = False
+        self._vocabulary = vocabulary
+        self._room = limit
+        self._held_text = b""
+        self._held_ids: list[int] = []
+        self._recent: deque[tuple[bytes, int]] = deque(maxlen=_LONGEST_LOOP)
+        self._streaks = [0] * _LONGEST_LOOP
+
+    def hear(self, text: bytes, token_id: int, whole: bool) -> Token | None:
+        """The token to pass on. One that ends within a character is passed on empty."""
+        control = self._control(text, token_id) if whole else None
+        if control is not None:
+            assert self._vocabulary
+            if control in self._vocabulary.ends:
+                self.ending = "stop"
+                return None
+            token = Token(self._vocabulary.piece(control), control=True)
+        elif _PADDING.fullmatch(text):
+            self.garbled, self.ending = True, "length"
+            return None
+        elif whole and not text and not self._held_ids:
+            return None
+        else:
+            token = Token(self._characters(text, token_id, whole))
+        self._room -= 1
+        self._watch_for_loops((text, token_id))
+        if self.runaway or not self._room:
+            self.ending = "length"
+        return token
+
+    def _control(self, text: bytes, token_id: int) -> int | None:
+        if self._vocabulary is None or (self._held_ids and not text):
+            return None
+        spelling = text or self._vocabulary.piece(token_id)
+        return self._vocabulary.controls.get(spelling.decode(errors="replace"))
+
+    def _characters(self, text: bytes, token_id: int, whole: bool) -> bytes:
+        """The parts of a split character may come one by one, again with the last, or as ids."""
+        held, ids = self._held_text, [*self._held_ids, token_id]
+        data = text if text.startswith(held) else held + text
+        if not whole:
+            self._held_text, self._held_ids = data, ids
+            return b""
+        self._held_text, self._held_ids = b"", []
+        if self._vocabulary and len(ids) > 1 and not _is_text(data):
+            spelled = b"".join(map(self._vocabulary.piece, ids))
+            return spelled if _is_text(spelled) else data
+        return data
+
+    def _watch_for_loops(self, token: tuple[bytes, int]) -> None:
+        for back, earlier in enumerate(self._recent):
+            streak = self._streaks[back] = self._streaks[back] + 1 if earlier == token else 0
+            self.runaway |= streak >= max(_RUNAWAY_TOKENS, _RUNAWAY_ROUNDS * (back + 1))
+        self._recent.appendleft(token)
+
+
+def _is_text(data: bytes) -> bool:
+    return bool(data) and "\ufffd" not in data.decode(errors="replace")

@@ -1,0 +1,133 @@
+"""Text to tokens and back, with the tokenizer files that were stored beside the model."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from tokenizers import Tokenizer, Truncation
+
+from appliance.engines.protocol import ESCAPE
+from appliance.errors import BadModelError, InvalidRequestError
+
+_ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+# DeepSeek's turn marks, among others, are not flagged as special.
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>")
+# Byte-level tokenizers spell each unprintable byte with a letter from U+0100 on.
+_UNPRINTABLE = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
+_LETTER_TO_BYTE = dict(enumerate(_UNPRINTABLE, 256))
+
+
+class _Named(msgspec.Struct):
+    content: str
+    special: bool = False
+
+
+class _Outline(msgspec.Struct):
+    added_tokens: list[_Named] = []
+    decoder: object = None
+
+
+class _Ends(msgspec.Struct):
+    eos_token: str | _Named | None = None
+    eos_token_id: int | list[int] | None = None
+
+
+class Vocabulary:
+    def __init__(self, path: Path) -> None:
+        try:
+            source = path.read_text("utf-8-sig")
+            outline = msgspec.json.decode(source, type=_Outline)
+            settings = Tokenizer.from_str(source)
+            settings.padding = settings.truncation = None
+            unflagged = (token.content for token in outline.added_tokens if not token.special)
+            settings.add_special_tokens([t for t in unflagged if _LOOKS_LIKE_CONTROL.fullmatch(t)])
+            self._tokenizer = settings.compile()
+        except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise BadModelError(
+                f"{path.name} cannot be read ({str(error)[:200]}). Pull the model again, or "
+                "import it with `--tokenizer DIR` naming a good copy."
+            ) from None
+        self._byte_level = "ByteLevel" in str(outline.decoder)
+        self._added = self._tokenizer.added_tokens
+        self.size = max(self._tokenizer.get_vocab_size(), max(self._added, default=0) + 1)
+        self.controls = {it.content: token for token, it in self._added.items() if it.special}
+        self.ends = frozenset(self._read_ends(path.parent))
+        texts = sorted(filter(None, self.controls), key=len, reverse=True)
+        self._markup = re.compile("|".join([f"{ESCAPE}.", *map(re.escape, texts)]), re.DOTALL)
+        framed, bare = self.encode_plain("a", framed=True), self.encode_plain("a")
+        # What the tokenizer puts before a text.
+        self.start = framed[: framed.index(bare[0])] if bare else []
+
+    @property
+    def spellings(self) -> Iterable[str]:
+        return self._tokenizer.get_vocab()
+
+    def find(self, spelling: str) -> int | None:
+        return self._tokenizer.token_to_id(spelling)
+
+    def check(self, tokens: Iterable[int], field: str) -> None:
+        """An id outside the vocabulary would crash the runtime."""
+        if (token := next((t for t in tokens if not 0 <= t < self.size), None)) is not None:
+            raise InvalidRequestError(
+                f"`{field}` holds token id {token}, but this model's ids run from 0 to "
+                f"{self.size - 1}. Get ids from /tokenize.",
+                param=field,
+            )
+
+    def encode(self, text: str, *, add_special: bool) -> list[int]:
+        if ESCAPE in text:
+            tokens = self._encode_in_stretches(text)
+        else:
+            tokens = self._tokenizer.encode(text, add_special_tokens=False).ids
+        # Many templates print the BOS token themselves, and a second one harms the model.
+        start = self.start if add_special else []
+        return tokens if tokens[: len(start)] == start else start + tokens
+
+    def encode_plain(self, text: str, *, framed: bool = False, most: int = 2**31) -> list[int]:
+        """Control tokens count as text. Those that frame a text survive its being cut."""
+        return self._tokenizer.encode(
+            text,
+            add_special_tokens=framed,
+            encode_special_tokens=True,
+            truncation=Truncation(max_length=most),
+        ).ids
+
+    def decode(self, tokens: list[int]) -> str:
+        return self._tokenizer.decode(tokens, skip_special_tokens=False)
+
+    def piece(self, token: int) -> bytes:
+        if token in self._added:
+            return self._added[token].content.encode()
+        spelling = (self._tokenizer.id_to_token(token) if token >= 0 else None) or ""
+        if self._byte_level:
+            return spelling.translate(_LETTER_TO_BYTE).encode("latin-1", "replace")
+        byte = _BYTE_TOKEN.fullmatch(spelling)
+        return bytes.fromhex(byte[1]) if byte else spelling.replace("\u2581", " ").encode()
+
+    def _encode_in_stretches(self, text: str) -> list[int]:
+        tokens, start = [], 0
+        for match in self._markup.finditer(text):
+            if not match[0].startswith(ESCAPE):
+                tokens += self.encode_plain(_ESCAPED.sub(r"\1", text[start : match.start()]))
+                tokens.append(self.controls[match[0]])
+                start = match.end()
+        return tokens + self.encode_plain(_ESCAPED.sub(r"\1", text[start:]))
+
+    def _read_ends(self, folder: Path) -> Iterable[int]:
+        """Before 1.3 the runtime knows only one of a model's end tokens."""
+        for name in ("tokenizer_config.json", "generation_config.json", "config.json"):
+            with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+                ends = msgspec.json.decode((folder / name).read_text("utf-8-sig"), type=_Ends)
+                named, ids = ends.eos_token, ends.eos_token_id
+                spelling = named.content if isinstance(named, _Named) else named
+                found = [*(ids if isinstance(ids, list) else [ids]), self.find(spelling or "")]
+                yield from (token for token in found if token is not None)
+
+
+def defused(text: str) -> str:
+    """For the runtime's own tokenizer, which knows no escape: a zero-width space breaks a mark."""
+    text = _ESCAPED.sub(lambda match: match[1] + "\u200b" * (match[1] != ESCAPE), text)
+    return text.replace("<image>", "<\u200bimage>").replace("\0", " ")

@@ -1,0 +1,153 @@
+"""Fetching Rockchip's libraries, or taking the owner's copy of one, into the runtimes folder."""
+
+import asyncio
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from appliance.engines.rkllm import runtimes
+from appliance.errors import (
+    InvalidRequestError,
+    ModelNotFoundError,
+    NotFoundError,
+    SourceError,
+    UnsupportedError,
+)
+from appliance.home import Home
+from appliance.models import disk
+from appliance.models.sources.client import make_client
+from appliance.models.sources.offer import RemoteFile
+from appliance.models.sources.retry import BRISK
+from appliance.models.transfer import fetch
+
+DEFAULT_VERSION = "1.3.0"
+ORIGIN = "https://raw.githubusercontent.com/airockchip/rknn-llm"
+
+
+class Release(NamedTuple):
+    address: str
+    sha256: str | None = None
+    git_blob: str | None = None
+
+    def matches(self, path: Path) -> bool:
+        content = path.read_bytes()
+        if self.sha256:
+            return hashlib.sha256(content).hexdigest() == self.sha256
+        return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.git_blob
+
+
+def _rkllm_address(version: str) -> str:
+    return f"release-v{version}/rkllm-runtime/Linux/librkllm_api/aarch64/librkllmrt.so"
+
+
+RKLLM = {
+    "1.2.1": Release(_rkllm_address("1.2.1"), git_blob="6b9439d59f2fe4bb8ef5ee2b09c102f1bf993da9"),
+    "1.2.2": Release(_rkllm_address("1.2.2"), git_blob="8ed9cca16f8d5ad8f7cdd7d393de6561182b3395"),
+    "1.2.3": Release(
+        _rkllm_address("1.2.3"), "bbcf28a8666b9fbf7361d6aad892b957920f6ea92400c074899b48f4c5b2c96f"
+    ),
+    "1.3.0": Release(
+        _rkllm_address("1.3.0"), "6a9e4fc5324c68921c3a900340361e107af7599fe34dc8fa7759b2c5ae22a6e6"
+    ),
+}
+RKNN_VERSION = "2.3.2"
+RKNN = Release(
+    "release-v1.2.3/examples/multimodal_model_demo/deploy/3rdparty/librknnrt/Linux/librknn_api/"
+    "aarch64/librknnrt.so",
+    "d31fc19c85b85f6091b2bd0f6af9d962d5264a4e410bfb536402ec92bac738e8",
+)
+
+Say = Callable[[str], None]
+
+
+def install_rkllm(version: str | None, copy: Path | None, say: Say) -> Path:
+    if version and version not in runtimes.VERSIONS:
+        known = ", ".join(runtimes.VERSIONS)
+        raise UnsupportedError(f"Rockling cannot use RKLLM {version[:40]}. Choose from: {known}.")
+    if copy:
+        found = runtimes.examine(_existing(copy))
+        if found.problem or not found.version:
+            raise InvalidRequestError(f"{found.problem}.")
+        if version not in (None, found.version):
+            raise InvalidRequestError(
+                f"{copy} is RKLLM {found.version}, not {version}. Leave out --version."
+            )
+        return _take(copy, RKLLM.get(found.version), runtimes.rkllm_path(found.version), say)
+    version = version or DEFAULT_VERSION
+    if version not in RKLLM:
+        raise UnsupportedError(
+            f"No digest is recorded for RKLLM {version}, so a download cannot be checked. Get "
+            f"{ORIGIN}/{_rkllm_address(version)} yourself, and install it with --from FILE."
+        )
+    return _download(RKLLM[version], runtimes.rkllm_path(version), say)
+
+
+def install_rknn(version: str | None, copy: Path | None, say: Say) -> Path:
+    if version not in (None, RKNN_VERSION):
+        raise UnsupportedError(f"Only RKNN {RKNN_VERSION} is offered. Leave out --version.")
+    if copy is None:
+        say("This library is under Rockchip's RKNN SDK licence, not Rockling's.")
+        return _download(RKNN, runtimes.rknn_path(), say)
+    if problem := runtimes.foreign(_existing(copy)):
+        raise InvalidRequestError(f"{problem}.")
+    if b"rknn_inputs_set" not in copy.read_bytes():
+        raise InvalidRequestError(f"{copy} is not the RKNN runtime. Name a librknnrt.so.")
+    return _take(copy, RKNN, runtimes.rknn_path(), say)
+
+
+def _existing(copy: Path) -> Path:
+    if not copy.is_file():
+        raise NotFoundError(f"There is no file {copy}. Name the library itself.")
+    return copy
+
+
+def _take(copy: Path, release: Release | None, target: Path, say: Say) -> Path:
+    if release and not release.matches(copy):
+        say(f"Warning: {copy} differs from Rockchip's release. It is installed as you asked.")
+    with _placing(target) as staged:
+        shutil.copyfile(copy, staged)
+    return target
+
+
+def _download(release: Release, target: Path, say: Say) -> Path:
+    if target.exists() and release.matches(target):
+        return target
+    file = RemoteFile(target.name, f"{ORIGIN}/{release.address}", None, None)
+    say(f"Fetching {file.url}")
+    with _placing(target) as staged:
+        try:
+            asyncio.run(_fetch(file, staged.parent, say))
+        except (SourceError, ModelNotFoundError) as error:
+            raise SourceError(f"{error.message} Or copy it here, and use --from FILE.") from None
+        if not release.matches(staged):
+            raise SourceError(
+                f"What arrived as {target.name} does not match the recorded digest, and was "
+                "discarded. Try again, or check a copy yourself and use --from FILE."
+            )
+        if problem := runtimes.foreign(staged):
+            raise UnsupportedError(f"{problem.replace(str(staged), target.name)}.")
+    return target
+
+
+async def _fetch(file: RemoteFile, folder: Path, say: Say) -> None:
+    async with make_client() as client:
+        await fetch(client, file, folder, lambda _: None, say, BRISK)
+
+
+@contextmanager
+def _placing(target: Path) -> Iterator[Path]:
+    """By renaming, so that a worker that has the old file loaded keeps it."""
+    root = Home.from_environment().runtimes
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=root) as folder:
+        staged = Path(folder, target.name)
+        yield staged
+        staged.chmod(0o644)
+        disk.sync(staged)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.replace(target)
+        disk.sync(target.parent)

@@ -1,0 +1,80 @@
+"""What is particular about planning for an NPU file: its runtime, its memory, its limitations."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from appliance.board.soc import soc
+from appliance.engines.protocol import Load
+from appliance.engines.rkllm import RERANK_WINDOW, runtimes
+from appliance.errors import UnavailableError
+from appliance.models.model import Model, ModelFile
+from appliance.settings.model import Loading
+
+# Without config.json. Qwen3-4B has a byte of KV cache a token for every 33,000 in its file.
+_FILE_BYTES_PER_KV_BYTE = 30_000
+_BUFFERS_SHARE_OF_WEIGHTS = 0.1
+
+
+def completed(load: Load, model: Model, file: ModelFile) -> Load:
+    """With all that the worker depends on and no more, since a change reloads the model."""
+    runtime = runtimes.choose(load.options.rkllm_version)
+    version, companions = runtime.version, set(file.companions)
+    if file.findings.vocabulary:  # Beside a file that was copied in, it is no companion yet.
+        companions.add(file.path.with_name("tokenizer.json"))
+    if file.sees_images and runtimes.rknn_path().exists():
+        companions.add(runtimes.rknn_path())
+    return replace(
+        load,
+        stamp=f"{load.stamp}+{runtime.stamp}",
+        options=replace(Loading(load.options.context, parallel=1), rkllm_version=version),
+        companions=tuple(sorted(map(str, companions))),
+        sampling=model.settings.sampling if _fixes_sampling(version) else None,
+    )
+
+
+def device_bytes(file: ModelFile, context: int) -> int:
+    findings = file.findings
+    # The table of token embeddings, in FP16, is read from storage.
+    table = 2 * findings.vocabulary * (findings.dimensions or 0)
+    kv_per_token = 2 * findings.kv_per_token or file.size // _FILE_BYTES_PER_KV_BYTE
+    return max(file.size - table, file.size // 2) + kv_per_token * context + findings.vision_bytes
+
+
+def host_bytes(file: ModelFile, context: int) -> int:
+    findings = file.findings
+    rows = min(context, RERANK_WINDOW) if findings.kind == "reranking" else 1
+    buffers = (file.size + findings.vision_bytes) * _BUFFERS_SHARE_OF_WEIGHTS
+    return int(buffers) + 4 * rows * findings.vocabulary
+
+
+def notes(model: Model) -> list[str]:
+    file = next((f for f in model.files if f.findings.format == "rkllm" and not f.problem), None)
+    if file is None:
+        return []
+    findings, chip, found = file.findings, soc(), []
+    if not findings.vocabulary:
+        found.append(
+            "Its NPU file has no tokenizer, so a whole chat goes to the runtime as one user turn: "
+            "system prompts, history and tools work less well, thinking is off, prompts are "
+            "neither counted in advance, trimmed nor saved, and /tokenize, embedding and reranking "
+            "are refused. To mend that: rockling import FILE --tokenizer DIR"
+        )
+    if chip and findings.soc not in (None, chip):
+        found.append(f"By its name, its NPU file is for the {findings.soc}, not this {chip}.")
+    if file.sees_images and not runtimes.rknn_path().exists():
+        found.append("Images need the RKNN runtime: rockling engine install rknn")
+    with suppress(UnavailableError):
+        version = runtimes.choose(model.settings.loading.rkllm_version).version
+        made = f" Toolkit {findings.toolkit} made it." if findings.toolkit else ""
+        found.append(f"Its NPU file runs on RKLLM {version}.{made}")
+        if _fixes_sampling(version):
+            found.append(
+                "RKLLM 1.2 fixes sampling when it loads, so the model's settings apply and a "
+                "request's own values are ignored. 1.3 takes them with each request."
+            )
+    return found
+
+
+def _fixes_sampling(version: str | None) -> bool:
+    return (version or "").startswith("1.2.")

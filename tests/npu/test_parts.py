@@ -1,0 +1,70 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from appliance.engines.protocol import ESCAPE
+from appliance.engines.rkllm import prompt_files
+from appliance.engines.rkllm.transcript import Transcript
+from appliance.engines.rkllm.vocabulary import Vocabulary
+from appliance.models.formats.inspection import inspect
+from tests.support import hub
+from tests.support.npu import write_rkllm, write_tokenizer
+
+
+@pytest.fixture(scope="module")
+def real_file():
+    return hub.checkpoint(hub.SMOLLM) / "tokenizer.json"
+
+
+@pytest.fixture(scope="module")
+def real(real_file):
+    return Vocabulary(real_file), Tokenizer.from_file(str(real_file)).compile()
+
+
+@given(st.text(st.characters(min_codepoint=32, max_codepoint=0x3000, codec="utf-8")))
+def test_a_real_tokenizer_is_followed_with_and_without_escapes(real, text):
+    vocabulary, reference = real
+    tokens = vocabulary.encode(f"<|im_start|>{text}", add_special=True)
+    assert tokens == reference.encode(f"<|im_start|>{text}").ids
+    escaped = vocabulary.encode(f"<|im_start|>{text}{ESCAPE}<|im_end|>", add_special=True)
+    assert [token for token in escaped if token in vocabulary.controls.values()] == tokens[:1]
+    assert b"".join(map(vocabulary.piece, tokens)).decode(errors="replace") == vocabulary.decode(
+        tokens
+    )
+
+
+@given(st.lists(st.tuples(st.binary(max_size=4), st.integers(-1, 10**6), st.booleans())))
+def test_any_callbacks_stay_within_the_limit(real, callbacks):
+    transcript = Transcript(real[0], 5)
+    tokens = [transcript.hear(*callback) for callback in callbacks if not transcript.ending]
+    assert len(list(filter(None, tokens))) <= 5
+
+
+def test_a_long_table_is_no_runaway():
+    transcript = Transcript(None, 10**6)
+    for row in range(200):
+        for piece in [b"|", b" 0 "] * 20 + [b"%d\n" % row]:
+            transcript.hear(piece, 0, True)
+    assert transcript.ending is None
+
+
+def test_saved_prompts_of_all_models_share_one_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(prompt_files, "DISK_LIMIT", 2500)
+    tokens, models = [1] * 300, [prompt_files.PromptFiles(tmp_path, n) for n in range(4)]
+    for files in models:
+        assert files.place_for(None, tokens, 0) is None
+        state = files.place_for(None, tokens, 0)
+        state.write_bytes(bytes(1000))
+        files.publish(state, tokens)
+        assert files.best(None, tokens) == (300, state)
+        assert files.best("an adapter", tokens) == (0, None)
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "config.json"])
+@pytest.mark.parametrize("content", [b"", b"[1]", b"\xff", b'{"model": 3, "head_dim": -1'])
+def test_a_damaged_companion_is_named(tmp_path, name, content):
+    write_tokenizer(tmp_path)
+    (tmp_path / name).write_bytes(content)
+    assert name in inspect(write_rkllm(tmp_path / "m.rkllm")).problem

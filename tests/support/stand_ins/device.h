@@ -1,0 +1,26 @@
+/* What both stand-ins share: strictness, and an NPU that two processes must never use at once. */
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define REQUIRE(condition) \
+    if (!(condition)) { fprintf(stderr, "VIOLATION: %s\n", #condition); abort(); }
+
+static int open_device(void) {
+    static int device = -1;
+    const char *path = getenv("STAND_IN_DEVICE");
+    if (device < 0) device = open(path ? path : "/dev/null", O_RDWR | O_CREAT, 0600);
+    return device;
+}
+
+static void enter_npu(void) {
+    if (getenv("STAND_IN_DEVICE")) REQUIRE(flock(open_device(), LOCK_EX | LOCK_NB) == 0);
+}
+
+static void leave_npu(void) { flock(open_device(), LOCK_UN); }
