@@ -171,6 +171,7 @@ def test_nulls_count_as_absent_at_every_depth(house):
         "tools": [{"type": None, "function": function}],
         "response_format": {"type": None, "json_schema": None},
         "stream_options": {"include_usage": None},
+        "logit_bias": {"5": None},
     }
     assert ask(house, HELLO | body).choices[0].message.content == SENTENCE
 

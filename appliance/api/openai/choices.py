@@ -36,7 +36,7 @@ class ChoicesBody(Struct, kw_only=True):
     max_tokens: TokenLimit | None = None
     max_completion_tokens: TokenLimit | None = None
     stop: str | list[str] = []
-    logit_bias: dict[TokenId, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    logit_bias: dict[TokenId, Annotated[float, Meta(ge=-100, le=100)] | None] = {}
     ignore_eos: bool = False
     skip_special_tokens: bool = True
     response_format: Format | None = None
@@ -53,7 +53,7 @@ class ChoicesBody(Struct, kw_only=True):
             sampling=sampling_overrides(document),
             max_tokens=None if limit == -1 else limit,
             stop=stop_strings(self.stop, "stop"),
-            logit_bias=self.logit_bias,
+            logit_bias={token: bias for token, bias in self.logit_bias.items() if bias},
             ignore_eos=self.ignore_eos,
             skip_special_tokens=self.skip_special_tokens,
             logprobs=logprobs,
