@@ -1,6 +1,6 @@
 """Which chip this is, and which of its cores are worth computing on."""
 
-from appliance.board.sysroot import read as read
+from appliance.board.sysroot import read
 
 _SOCS = ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562", "rv1126b")
 _RKLLM_SOCS = ("rk3588", "rk3576", "rk3562", "rv1126b")

@@ -21,7 +21,8 @@ _LONG_TASK = "Count from 1 to 1000, and leave no number out."
 # The driver averages its load over one second.
 _SECONDS_BEFORE_ABORT = 1.2
 _MOST_EVENTS_BEFORE_ABORT = 64
-_PLEASE_REPORT = "Please send this report with a bug report."
+_IF_IT_RECURS = "Try again with the model's `temperature` set to 0. If it recurs, report a bug."
+_NOT_COMPARED = "Answers vary here, so they were not compared."
 
 
 @dataclass
@@ -30,6 +31,10 @@ class _Answer:
     first_token: float
     seconds: float
     usage: dict[str, Any]
+
+    @property
+    def prompt_tokens(self) -> int:
+        return int(self.usage["prompt_tokens"])
 
     @property
     def cached(self) -> int:
@@ -42,6 +47,7 @@ class Trial:
         self.busy_status: StatusView | None = None
         self._client = client
         self._model = model
+        self._repeatable = False
         # It begins as no earlier prompt did, so that the first reading is a cold one.
         filler = (_FILLER * 25)[: min(_LONGEST_FILLER, model.context // 3)]
         self._prompt = f"{secrets.token_hex(4)}\n{filler}\nDescribe the fish at length."
@@ -71,33 +77,39 @@ class Trial:
 
     def _generate(self) -> Verdict:
         self._cold = answer = self._ask(self._prompt, 48)
-        read, written = answer.usage["prompt_tokens"], answer.usage["completion_tokens"]
-        first = self._note("first_token_seconds", answer.first_token)
-        reading = self._note(
-            "prompt_tokens_per_second", (read - answer.cached) / answer.first_token
+        message = (
+            f"The reply began after {self._note('first_token_seconds', answer.first_token):.2f} s"
         )
-        message = f"Read {read} tokens in {first:.2f} s ({reading:.0f} a second), wrote {written}"
+        if read := answer.prompt_tokens - answer.cached:
+            rate = self._note("prompt_tokens_per_second", read / answer.first_token)
+            message += f" ({read} tokens read, {rate:.0f} a second)"
+        written = answer.usage["completion_tokens"]
         if written < 2:
-            return Verdict("warning", f"{message}, which is too few to time.", _PLEASE_REPORT)
-        rate = (written - 1) / (answer.seconds - answer.first_token)
-        return Verdict("ok", f"{message} ({self._note('tokens_per_second', rate):.1f} a second).")
+            return Verdict("warning", f"{message}, and was too short to time.", _IF_IT_RECURS)
+        rate = self._note(
+            "tokens_per_second", (written - 1) / (answer.seconds - answer.first_token)
+        )
+        return Verdict("ok", f"{message}, and had {written} tokens ({rate:.1f} a second).")
 
     def _abort(self) -> Verdict:
         """An engine shows that it has stopped by giving the next answer, soon and untainted."""
-        before = self._ask(_SHORT_TASK, 4)
+        # RKLLM 1.2 ignores a request's temperature, and then no two answers can be compared.
+        before, again = (self._ask(_SHORT_TASK, 16).text for _ in range(2))
+        self._repeatable = before == again
         with closing(self._events(_LONG_TASK, 100_000)) as events:
             request_id = self._listen_briefly(events)
             self.busy_status = self._client.admin("GET", "/status", StatusView)
             running = self._client.admin("GET", "/requests", list[RequestView])
-        after = self._ask(_SHORT_TASK, 4)
+        after = self._ask(_SHORT_TASK, 16)
         if not any(request_id.endswith(request.id) for request in running):
             remedy = "Try a model that writes longer replies, or a larger `context`."
             return Verdict("warning", "The reply ended before it could be stopped.", remedy)
-        if after.text != before.text:
+        if self._repeatable and after.text != before:
             message = "After a reply was stopped, the same question got another answer."
-            return Verdict("warning", message, _PLEASE_REPORT)
+            return Verdict("warning", message, _IF_IT_RECURS)
         seconds = self._note("after_abort_seconds", after.first_token)
-        return Verdict("ok", f"A reply was stopped, and the next began {seconds:.2f} s later.")
+        message = f"A reply was stopped, and the next began {seconds:.2f} s later."
+        return Verdict("ok", message if self._repeatable else f"{message} {_NOT_COMPARED}")
 
     def _reuse(self) -> Verdict:
         """The first prompt again, after another has come between."""
@@ -105,17 +117,19 @@ class Trial:
         self._ask(_SHORT_TASK, 4)
         warm = self._ask(self._prompt, 8)
         seconds = self._note("cached_first_token_seconds", warm.first_token)
-        message = (
-            f"{self._note('cached_tokens', warm.cached)} of {warm.usage['prompt_tokens']} tokens "
-            f"came from the cache, and the reply began after {seconds:.2f} s"
-        )
+        message = f"Asked again, the reply began after {seconds:.2f} s"
+        if not warm.prompt_tokens:
+            remedy = "Import the model with its tokenizer: rockling import PATH --tokenizer DIR"
+            return Verdict("warning", f"{message}. The engine counted no prompt tokens.", remedy)
+        cached = self._note("cached_tokens", warm.cached)
+        message += f", and {cached} of {warm.prompt_tokens} tokens came from the cache."
         if warm.cached <= self._cold.cached:
             remedy = "Some models cannot reuse a prompt. For long prompts, choose another."
-            return Verdict("warning", f"{message}.", remedy)
+            return Verdict("warning", message, remedy)
         # Rounding differs between the two ways in, and may tip a later token.
-        if warm.text[:4] != self._cold.text[:4]:
-            return Verdict("warning", f"{message}, but differently.", _PLEASE_REPORT)
-        return Verdict("ok", f"{message}.")
+        if self._repeatable and warm.text[:4] != self._cold.text[:4]:
+            return Verdict("warning", f"{message} The answer changed.", _IF_IT_RECURS)
+        return Verdict("ok", message)
 
     def _listen_briefly(self, events: Iterator[dict[str, Any]]) -> str:
         """Returns the request's id, once its reply is well under way."""

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import boards
 from tests.support.boards import DEBUGFS, RK3588, write_tree
 from tests.support.daemon import ROCKLING, Daemon, error_of, eventually
+from tests.support.npu import Board
 
 # Root, whom file modes do not bind, gives that privilege up.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
@@ -156,3 +157,22 @@ def test_the_report_on_a_model_that_cannot_run_gives_the_cause(served, tiny_file
     assert findings["load"]["level"] == "failure" and "MODEL needs" in findings["load"]["message"]
     assert "generation" not in findings and "secret" not in json.dumps(report)
     assert "nobody" in served.refuses("doctor", "--report", "nobody")
+
+
+@pytest.mark.parametrize(
+    ("version", "tokenizer", "compared", "cache"),
+    [("1.3.0", True, True, "came from the cache"), ("1.2.3", False, False, "counted no prompt")],
+)
+def test_the_report_on_the_npu_claims_only_what_it_saw(
+    tmp_path, version, tokenizer, compared, cache
+):
+    board = Board(tmp_path, version)
+    write_tree(tmp_path / "root", RK3588)
+    with board:
+        findings, report = doctor(board, "--report", board.add_npu("m", tokenizer=tokenizer))
+    assert version in findings["npu_runtime"]["message"]
+    assert findings["generation"]["level"] == findings["abort"]["level"] == "ok"
+    assert ("not compared" not in findings["abort"]["message"]) == compared
+    assert cache in findings["cache"]["message"]
+    assert ("prompt_tokens_per_second" in report["measurements"]) == tokenizer
+    assert report["status"]["clocks"]["memory"]["governor"] == "performance"
