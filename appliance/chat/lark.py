@@ -83,9 +83,10 @@ class Rules:
 
     def through(self, mark: str, text: str = ANY_TEXT) -> str:
         """Text that fits a terminal's body, and then the first `mark`."""
+        text = f"({text} & {lacking(mark)})"
         if mark in self._control_tokens:
             return f"{self.terminal(text)} {self.mark(mark)}"
-        body = f"({text} & {lacking(mark)}) {literal(mark)}"
+        body = f"{text} {literal(mark)}"
         return self._define(f"lazy {body}", "rule_{}[lazy]", lambda: self.terminal(body))
 
     def members(self, members: list[tuple[str, bool]], separator: str) -> str:

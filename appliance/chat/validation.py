@@ -28,9 +28,7 @@ def fault(
     if calling and calling.required:
         return "it has no well-formed tool call, and one is required"
     if schema is None:
-        return (
-            "it has neither text nor a well-formed call" if calling and not text.strip() else None
-        )
+        return None
     try:
         value = json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError):

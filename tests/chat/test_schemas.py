@@ -64,6 +64,11 @@ CASES = {
     "long list": ({"type": "array", "items": TEXT, "maxItems": 99}, [[""] * 99], [[""] * 100]),
     "floats as counts": (TEXT | {"maxLength": 2.0}, ["ab"], ["abc"]),
     "pattern": (TEXT | {"pattern": "^a+$"}, ["aa"], ["b"]),
+    "conditions": (
+        having(a=NUMBER | {"not": {"const": 0}, "maximum": 5}) | {"if": {}, "then": {}},
+        [{"a": 1}],
+        [{"a": 6}],
+    ),
     "look-ahead": (TEXT | {"pattern": "^(?!b)", "maxLength": 2}, ["a"], ["abc"]),
     "remote $ref": (having(a={"$ref": "elsewhere.json"}), [{"a": 1}], [{"b": 1}]),
     "contradiction": (NUMBER | {"minimum": 2, "maximum": 1}, [5], [""]),
