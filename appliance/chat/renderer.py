@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from appliance.chat.schemas import Schema
 from appliance.errors import Failure
-from appliance.request import Chat, Message, ToolCall
+from appliance.request import Chat, ToolCall
 
 REMEDY = "Give it another with: rockling set MODEL template=@FILE"
 
@@ -22,11 +22,6 @@ class Render(Struct, frozen=True, tag=True):
     longest: int
     # Whether the engine can hold a reply to a grammar.
     constrain: bool
-
-    @classmethod
-    def trial(cls, template: str) -> "Render":
-        """The simplest chat, which any template has to manage."""
-        return cls(template, Chat([Message("user", "Hello")]), None, "", "", (), 100_000, False)
 
 
 class Check(Struct, frozen=True, tag=True):

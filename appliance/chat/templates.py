@@ -7,12 +7,13 @@ from appliance.chat.reading import Prompted
 from appliance.chat.renderer import REMEDY, Check, Refused, Render
 from appliance.children import Child, ChildGoneError, start_child
 from appliance.errors import BadModelError, InvalidRequestError, UnavailableError
-from appliance.request import ToolCall
+from appliance.request import Chat, Message, ToolCall
 
 _Answer = Prompted | Refused | str | None
 
 _SECONDS = 5
 _IDLE_SECONDS = 1800
+_TRIAL_TEXT = "Is the kettle on?"
 
 
 class Templates:
@@ -33,6 +34,17 @@ class Templates:
         answer = await self._answer(Check(order, text, calls))
         assert answer is None or isinstance(answer, str)
         return answer
+
+    async def try_out(self, template: str) -> None:
+        """Refuse a template that cannot show the simplest chat."""
+        chat = Chat([Message("user", _TRIAL_TEXT)])
+        prompted = await self.render(Render(template, chat, None, "", "", (), 100_000, False))
+        if _TRIAL_TEXT not in prompted.text:
+            raise InvalidRequestError(
+                "This template leaves out what the user says. `template` takes Jinja text, or "
+                "a file as template=@FILE.",
+                param="template",
+            )
 
     async def close_if_idle(self) -> None:
         if time.monotonic() - self._last_used > _IDLE_SECONDS:

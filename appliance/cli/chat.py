@@ -1,5 +1,6 @@
 """`rockling run`."""
 
+import select
 import sys
 from contextlib import suppress
 
@@ -8,6 +9,8 @@ import click
 from appliance.cli.client import Client, segment
 from appliance.cli.output import plain, say
 from appliance.errors import InvalidRequestError, RocklingError
+
+_PIPE_SECONDS = 2
 
 
 class Conversation:
@@ -41,18 +44,21 @@ class Conversation:
 @click.argument("name")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 def run(name: str, words: tuple[str, ...]) -> None:
-    """Get one answer, or chat. Without PROMPT, piped text is the prompt."""
+    """Get one answer, or chat. Piped text goes before PROMPT."""
     conversation = Conversation(Client(), name)
     if not words and sys.stdin.isatty():
         _chat(conversation)
         return
-    prompt = " ".join(words) if words else _piped_text()
+    prompt = "\n\n".join(filter(None, (_piped_text(patient=not words), " ".join(words))))
     if not prompt.strip():
         raise InvalidRequestError(f'The prompt is empty. Try: rockling run {name} "Hello"')
     conversation.answer(prompt)
 
 
-def _piped_text() -> str:
+def _piped_text(*, patient: bool) -> str:
+    # A script or a service may pass on a pipe that nobody will ever write to.
+    if sys.stdin.isatty() or not (patient or select.select([sys.stdin], [], [], _PIPE_SECONDS)[0]):
+        return ""
     return sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
 
 

@@ -61,6 +61,8 @@ def _changes(pairs: tuple[str, ...]) -> dict[str, str]:
 
 def _read(name: str) -> str:
     data = Path(name).expanduser().read_bytes()
+    if not data.strip():
+        raise InvalidRequestError(f"{name} is empty. To go back to the default, write KEY= alone.")
     try:
         return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
     except UnicodeError:

@@ -9,6 +9,7 @@ from sqlmodel import Session, col, delete, update
 
 from appliance.engines.registry import check_engine
 from appliance.errors import (
+    BadModelError,
     InvalidRequestError,
     ModelNotFoundError,
     NotFoundError,
@@ -106,6 +107,8 @@ class Library:
         await asyncio.shield(commit())  # The thread cannot be cancelled, so memory has to follow.
 
     async def activate(self, model: Model) -> None:
+        if model.problem:
+            raise BadModelError(model.problem, param="model")
         statement = update(ModelRow).values(active=col(ModelRow.name) == model.name)
         await self.change(lambda session: session.exec(statement))
 
@@ -115,6 +118,11 @@ class Library:
             row.settings = apply_changes(GROUPS, row.settings, changes)
             settings = ModelSettings.of(row.settings)
             check_engine(settings.residency.engine)
+            if settings.loading.kv_type != "f16" and settings.loading.flash_attention == "off":
+                raise InvalidRequestError(
+                    "A quantised `kv_type` needs flash attention. Add: flash_attention=auto",
+                    param="kv_type",
+                )
             limits = [file.findings.context_limit or 2**31 for file in model.files]
             context = settings.loading.context
             if context > max(limits) and context != model.settings.loading.context:
@@ -163,6 +171,7 @@ class Library:
     async def install(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
         """Move a finished folder in and record `file`, whose paths start there. All or nothing."""
         async with self.folder_lock:
+            earlier = self.all_files()
             target = await asyncio.to_thread(self._vacant_folder, name_from(file.model))
             file.path = f"{target.name}/{file.path}"
             file.companions = [f"{target.name}/{name}" for name in file.companions]
@@ -179,6 +188,8 @@ class Library:
                 with suppress(OSError):
                     await asyncio.to_thread(target.rename, staged)
                 raise
+            with suppress(OSError):
+                await asyncio.to_thread(disk.remove, self._orphans_among(earlier), self.folder)
 
     async def remove(self, model: Model) -> None:
         statement = delete(ModelRow).where(col(ModelRow.name) == model.name)
@@ -201,6 +212,16 @@ class Library:
             except OSError as error:
                 raise storage_error(error) from None
             await self.change(forget)
+
+    def all_files(self) -> list[ModelFile]:
+        return [
+            f for model in self.models.values() for f in (*model.files, *model.adapters.values())
+        ]
+
+    def _orphans_among(self, earlier: list[ModelFile]) -> set[Path]:
+        """Damaged files that Rockling itself brought in, and has now replaced."""
+        brought_in = {path for file in earlier if file.source for path in file.all_paths}
+        return brought_in - {path for file in self.all_files() for path in file.all_paths}
 
     def _vacant_folder(self, name: str) -> Path:
         with suppress(OSError):  # An empty one is left when the owner deletes a model's file.

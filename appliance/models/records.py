@@ -59,7 +59,10 @@ def add_found_file(session: Session, file: FileRow) -> None:
     """Add a file that the owner copied in, numbering its name if that is taken."""
     wanted = file.model
     for number in count(2):
-        in_use = any(not rival.missing or _problem(file) for rival in _rivals(session, file))
+        if _problem(file):  # It must not join a model, to be deleted with it one day.
+            in_use = session.get(ModelRow, file.model) is not None
+        else:
+            in_use = any(not rival.missing for rival in _rivals(session, file))
         if not in_use and not session.get(AliasRow, file.model):
             break
         file.model = f"{wanted}-{number}"

@@ -47,11 +47,7 @@ class FolderWatcher:
     ) -> None:
         """Only files that are `steady`, having stopped growing, are opened."""
         library = self._library
-        known = {
-            library.relative(file.path): file
-            for model in library.models.values()
-            for file in (*model.files, *model.adapters.values())
-        }
+        known = {library.relative(file.path): file for file in library.all_files()}
         companions = {library.relative(p) for file in known.values() for p in file.companions}
         flipped = {path for path, file in known.items() if file.missing == (path in survey)}
         changed = [
@@ -83,6 +79,9 @@ def _is_meant_as_a_model(path: str, findings: Findings) -> bool:
     """A broken model is listed with its problem. A README, or a model's accessory, is not."""
     if findings.kind in ("adapter", "projector"):
         log.info("%r is a model's %s, so it is not listed by itself", path, findings.kind)
+        return False
+    if findings.format == "safetensors":
+        log.info("%r is part of a checkpoint, which `rockling import FOLDER` converts", path)
         return False
     return findings.format in WEIGHT_FORMATS or path.lower().endswith(MODEL_SUFFIXES)
 

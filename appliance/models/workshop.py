@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from appliance.children import ChildGoneError, running_child
-from appliance.errors import BadModelError, Failure
+from appliance.errors import Failure, UnavailableError
 from appliance.models.formats.findings import Findings
 
 _MODULE = f"{__package__}.workbench"
@@ -49,7 +49,9 @@ async def inspect(paths: list[Path]) -> list[Findings]:
                 try:
                     results.append(await child.receive())
                 except ChildGoneError as gone:
-                    problem = f"The process that read {path.name} {gone}. Copy the file again."
+                    problem = (
+                        f"The process that read {path.name} {gone}. To try again, `touch` the file."
+                    )
                     results.append(Findings(format="unknown", problem=problem))
                     break
     return results
@@ -62,8 +64,9 @@ async def prepare(order: Prepare, on_progress: Callable[[Progress], None]) -> Pr
             while isinstance(report := await child.receive(), Progress):
                 on_progress(report)
         except ChildGoneError as gone:
-            raise BadModelError(
-                f"The process that converts the model {gone}. Pull a GGUF build instead."
+            raise UnavailableError(
+                f"The process that converts the model {gone}. Free some memory and repeat the "
+                "command, or pull a GGUF build instead."
             ) from None
     if isinstance(report, Refused):
         raise report.failure.error()

@@ -53,6 +53,8 @@ class Pool:
         for worker in self.workers.values():
             if worker.silence() > limit:
                 worker.die(f"was silent for over {limit} s (`stall_seconds`) and was killed")
+        if memory_limit := self._config.current.memory_limit_mb:  # It may have been lowered.
+            self.scheduler.make_room(memory_limit * MB)
         self.scheduler.settle()
 
     async def close(self) -> None:

@@ -1,6 +1,5 @@
-"""Getting a worker for a model: choosing its engine, and keeping pinned models loaded."""
+"""Getting a worker for a model: choosing its engine, and following the owner's changes."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -10,6 +9,7 @@ from appliance.engines.rkllm.failures import ContextLimitError
 from appliance.errors import BusyError, ConflictError, RocklingError, UnsupportedError
 from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
+from appliance.serving.pins import Pins
 from appliance.serving.plans import Needs, Plan, circumstances, plans_for
 from appliance.serving.pool import Pool
 from appliance.serving.scheduler import Ticket
@@ -18,16 +18,13 @@ from appliance.units import parse_duration
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_PIN_TRIES = 10
-
 
 class Residency:
     def __init__(self, library: Library, pool: Pool) -> None:
         self.pool = pool
         self._library = library
         self._total_memory = memory().total
-        self._pinning: dict[str, asyncio.Task[None]] = {}
-        self._pin_failures: dict[str, str] = {}
+        self._pins = Pins(pool.scheduler, lambda name: self.lease(library.resolve(name)))
 
     def plans(self, model: Model) -> list[Plan]:
         with suppress(RocklingError):
@@ -45,7 +42,7 @@ class Residency:
             backoff.trouble(plan) if isinstance(plan, Plan) else plan.message
             for plan in plans.values()
         ]
-        return troubles[0] if all(troubles) else self._pin_failures.get(model.name)
+        return troubles[0] if all(troubles) else self._pins.failures.get(model.name)
 
     def fallback(self, model: Model) -> str | None:
         """Why `model` does not run on the best engine that it has a file for."""
@@ -68,8 +65,6 @@ class Residency:
         needs: Needs = frozenset(),
     ) -> AsyncIterator[Worker]:
         """A worker on the first engine that can load `model`."""
-        if keep_alive is None:
-            keep_alive = parse_duration(model.settings.residency.keep_alive)
         plans = plans_for(model, self._total_memory, needs)
         failures: dict[str, RocklingError] = {}
         async with AsyncExitStack() as stack:
@@ -86,6 +81,7 @@ class Residency:
                 await self._remember(model.name, engine, failures)
                 yield worker
                 return
+        self._library.resolve(model.name)  # It may have been removed while the request waited.
         raise _all_failed(model, failures)
 
     async def unload(self, model: Model) -> None:
@@ -99,40 +95,23 @@ class Residency:
         """Retire workers whose model has changed or gone, and load what is pinned."""
         scheduler, models = self.pool.scheduler, self._library.models
         scheduler.pinned = {n for n, model in models.items() if model.settings.residency.pinned}
+        scheduler.keep_alive = {
+            name: parse_duration(model.settings.residency.keep_alive)
+            for name, model in models.items()
+        }
         for name, resident in list(scheduler.residents.items()):
             if name not in models or resident.plan not in self.plans(models[name]):
                 scheduler.retire(name)
-        self._pin_failures = {
-            n: why for n, why in self._pin_failures.items() if n in scheduler.pinned
-        }
-        self._load_missing_pins()
+        self._pins.load_missing()
 
     async def tend(self) -> None:
-        self._load_missing_pins()
+        self._pins.load_missing()
         self.pool.tend()
-
-    def _load_missing_pins(self) -> None:
-        scheduler = self.pool.scheduler
-        self._pinning = {name: task for name, task in self._pinning.items() if not task.done()}
-        for name in scheduler.pinned - scheduler.residents.keys() - self._pinning.keys():
-            self._pinning[name] = asyncio.create_task(self._load_pinned(self._library.models[name]))
 
     async def close(self) -> None:
         self._library.on_change = lambda: None
-        for task in self._pinning.values():
-            task.cancel()
-        await asyncio.gather(*self._pinning.values(), return_exceptions=True)
+        await self._pins.close()
         await self.pool.close()
-
-    async def _load_pinned(self, model: Model) -> None:
-        try:
-            async with self.lease(model):
-                self._pin_failures.pop(model.name, None)
-        except RocklingError as error:
-            if model.name not in self._pin_failures:
-                log.error("Cannot load the pinned %s: %s", model.name, error.message)
-            self._pin_failures[model.name] = error.message
-            await asyncio.sleep(_SECONDS_BETWEEN_PIN_TRIES)
 
     async def _enter(self, stack: AsyncExitStack, ticket: Ticket) -> Worker:
         """Only the NPU's runtime can read a file's context limit, and it tells by refusing."""

@@ -20,7 +20,7 @@ class Ticket:
     """One request's claim on a loaded model."""
 
     plan: Plan
-    keep_alive: float
+    keep_alive: float | None
     seats: int = 1
 
 
@@ -30,7 +30,8 @@ class Resident:
 
     plan: Plan
     last_used: float
-    keep_alive: float
+    # From the last request that named one, so that a bystander does not undo an app's choice.
+    keep_alive: float | None = None
     state: Literal["loading", "ready", "stopping"] = "loading"
     tickets: set[Ticket] = field(default_factory=set)
     # Takes no new tickets, and stops when the last has gone.
@@ -56,6 +57,7 @@ class Scheduler:
     def __init__(self, effects: Effects, clock: Callable[[], float]) -> None:
         self.residents: dict[str, Resident] = {}
         self.pinned: set[str] = set()
+        self.keep_alive: dict[str, float] = {}
         self.backoff = Backoff(clock)
         self._effects = effects
         self._clock = clock
@@ -74,7 +76,8 @@ class Scheduler:
         if resident.plan.model in self.pinned:
             return math.inf
         idle = 0 if resident.tickets else self._clock() - resident.last_used
-        return resident.keep_alive - idle
+        usual = self.keep_alive.get(resident.plan.model, 0)
+        return (usual if resident.keep_alive is None else resident.keep_alive) - idle
 
     def submit(self, ticket: Ticket, max_waiting: int) -> None:
         if self.waiting >= max_waiting:
@@ -143,9 +146,9 @@ class Scheduler:
             self._effects.refuse(ticket, refusal)
             return True
         if sum(other.plan.memory for other in self.residents.values()) + plan.memory > budget:
-            self._make_room(budget - plan.memory)
+            self.make_room(budget - plan.memory)
             return False
-        resident = self.residents[plan.model] = Resident(plan, self._clock(), ticket.keep_alive)
+        resident = self.residents[plan.model] = Resident(plan, self._clock())
         self._effects.start(resident)
         self._attach(ticket, resident)
         return True
@@ -159,10 +162,10 @@ class Scheduler:
         return NoMemoryError(
             f"{plan.model} needs {format_size(plan.memory)} of memory, and {format_size(room)} "
             f"can be had{beside}. Use a smaller model or quantisation, or lower its context: "
-            f"rockling set {plan.model} context=N"
+            f"rockling set {plan.model} context=N. `memory_limit_mb`, if set, also bounds this."
         )
 
-    def _make_room(self, allowed: int) -> None:
+    def make_room(self, allowed: int) -> None:
         """Unload idle models, least recently used first, once that is enough."""
         excess = sum(resident.plan.memory for resident in self._staying()) - allowed
         idle = [r for r in self._staying() if not r.tickets and r.plan.model not in self.pinned]
@@ -179,7 +182,8 @@ class Scheduler:
     def _attach(self, ticket: Ticket, resident: Resident) -> None:
         self._queue.remove(ticket)
         resident.tickets.add(ticket)
-        resident.keep_alive = ticket.keep_alive
+        if ticket.keep_alive is not None:
+            resident.keep_alive = ticket.keep_alive
         if resident.state == "ready":
             self._effects.grant(ticket, resident)
 

@@ -10,11 +10,16 @@ class Config(Struct, frozen=True):
     """The appliance's own settings. Each applies at once."""
 
     memory_limit_mb: Annotated[
-        int, Meta(ge=0, description="Memory for all loaded models. 0 is whatever is free.")
+        int,
+        Meta(ge=0, le=10**7, description="Memory for all loaded models. 0 is whatever is free."),
     ] = 0
     stall_seconds: Annotated[
         int,
-        Meta(ge=1, le=86400, description="A busy worker that is silent for this long is killed."),
+        Meta(
+            ge=1,
+            le=86400,
+            description="A worker or a stream's reader that stalls for this long is dropped.",
+        ),
     ] = 600
     raise_clocks: Annotated[
         bool,

@@ -62,7 +62,9 @@ class Declaration(Struct, frozen=True):
             case inspect.VarTupleType() if word.startswith(('["', "[]")):
                 return msgspec.json.decode(text)
             case inspect.VarTupleType() if self.name == "stop":
-                return [text]  # A comma or a space may be the very thing to stop at.
+                return [
+                    text.replace("\\n", "\n")
+                ]  # A comma or a space may be the very thing to stop at.
             case inspect.VarTupleType():
                 return word.strip("[]").replace(",", " ").split()
             case inspect.StrType() if not self.default:

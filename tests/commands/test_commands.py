@@ -38,6 +38,7 @@ def test_run_answers_from_arguments_or_a_pipe_and_continues_for_a_base_model(sha
     shared.set("gpt2", temperature=0, max_tokens=1)
     assert "Paris" in shared.run("run", "smol", "What is the capital", "of France?")
     assert "Paris" in shared.run("run", "default", stdin="\ufeffWhat is the capital of France?\r\n")
+    assert "Paris" in shared.run("run", "smol", "What is its capital?", stdin="I live in France.")
     assert shared.run("run", "gpt2", "One, two, three,") == " four\n"
     shared.set("smol", temperature=None)
     shared.set("gpt2", temperature=None, max_tokens=None)
@@ -134,9 +135,12 @@ def test_settings_are_typed_loosely_checked_together_and_kept(daemon, tiny_file)
         "keep_alive=soon": "5m",
         "cut=(": "regular expression",
         "template={% if %}": "not valid Jinja",
+        "template=/tmp/chat.jinja": "@FILE",
+        "kv_type=q8_0": "flash attention",
         "context": "KEY=VALUE",
     }.items():
         assert remedy in daemon.refuses("set", "m", "top_k=1", wrong)
+    assert "0 to" in daemon.refuses("config", f"memory_limit_mb={10**30}")
     daemon.run("config", "max_choices=2", "allowed_hosts=AI.example.org, b.example.org")
     daemon.restart()
     values = json.loads(daemon.run("set", "m", "--json"))

@@ -5,6 +5,7 @@ import resource
 
 import gguf
 import numpy as np
+import psutil
 import pytest
 
 from tests.support import hub as real_hub
@@ -184,6 +185,19 @@ def test_a_real_pull_survives_kill_9_without_starting_over(tmp_path):
         assert daemon.ended(download_id)["state"] == "done"
         assert witness.stat().st_size > 250e6
         assert "Paris" in daemon.run("run", "default", "What is the capital of France?")
+
+
+def test_a_killed_converter_costs_no_download(daemon, hub, weights):
+    def converter():
+        children = psutil.Process(daemon.process.pid).children()
+        return next((child for child in children if "workbench" in str(child.cmdline())), None)
+
+    download_id = begin(daemon)
+    eventually(converter).kill()
+    assert "memory" in daemon.ended(download_id)["error"]["message"]
+    daemon.run("pull", REPOSITORY)
+    assert len(hub.requests_for(FILE)) == 1
+    assert_whole(daemon, weights)
 
 
 def test_free_space_is_checked_before_any_weights_move(daemon, hub, weights):

@@ -74,3 +74,22 @@ def test_the_folder_can_move_and_a_split_model_counts_once(tmp_path):
         assert list(daemon.listed()) == ["big"] and daemon.text("big")
         daemon.run("rm", "big")
         assert list((tmp_path / "ssd").iterdir()) == []
+
+
+def test_removing_a_model_spares_the_owners_other_files_of_that_name(daemon, tiny_file):
+    daemon.add("m", tiny_file)
+    (checkpoint := daemon.models / "m.safetensors").write_bytes(b"\2\0\0\0\0\0\0\0{}")
+    (pickle := daemon.models / "m.bin").write_bytes(b"PK\3\4")
+    eventually(lambda: state(daemon, "m-2") == "failing")
+    daemon.run("rm", "m")
+    assert checkpoint.exists() and pickle.exists()
+
+
+def test_importing_a_damaged_model_again_replaces_it(daemon, tiny_file):
+    daemon.add("m", tiny_file, top_k=3)
+    [damaged] = daemon.models.rglob("*.gguf")
+    damaged.write_bytes(tiny_file.read_bytes()[:-9000])
+    eventually(lambda: state(daemon, "m") == "failing")
+    assert "truncated" in daemon.refuses("use", "m")
+    daemon.add("m", tiny_file)
+    assert not damaged.exists() and daemon.get("/models/m")["settings"]["top_k"] == 3

@@ -60,7 +60,7 @@ def test_installing_the_runtime_brings_a_model_to_the_npu(tmp_path, tiny_file):
 
 
 def test_when_all_fail_each_gives_its_reason_and_the_loop_is_shown(board, tiny_file):
-    board.add("m", tiny_file, kv_type="q4_0", flash_attention="off")
+    board.add("m", tiny_file, kv_type="q4_0")
     board.add_npu("m", OTHER_SOC)
     for _ in range(3):
         message = error_of(board.complete("m"), 422)["message"]

@@ -34,14 +34,23 @@ def test_a_pinned_model_loads_at_start_and_no_app_moves_it(daemon, tiny_file):
     eventually(lambda: daemon.loaded().get("a", {}).get("pid") not in (None, worker.pid))
 
 
-def test_keep_alive_comes_from_the_request_or_else_the_model(daemon, tiny_file):
-    daemon.add("a", tiny_file, keep_alive="1s")
-    daemon.text("a", keep_alive="-1")
-    assert daemon.loaded()["a"]["unloads_in"] is None
-    daemon.text("a", keep_alive="1h30m")
+def test_keep_alive_is_the_last_that_an_app_named_or_else_the_models(daemon, tiny_file):
+    daemon.text(daemon.add("a", tiny_file), keep_alive="1h30m")
     assert 5000 < daemon.loaded()["a"]["unloads_in"] <= 5400
+    daemon.text("a", keep_alive="-1")
     daemon.text("a")
+    assert daemon.loaded()["a"]["unloads_in"] is None
+    daemon.run("stop", "a")
+    daemon.text("a")
+    daemon.set("a", keep_alive="1s")
     eventually(lambda: not daemon.loaded())
+
+
+def test_lowering_the_memory_limit_unloads(daemon, tiny_file):
+    daemon.text(daemon.add("a", tiny_file))
+    daemon.configure(memory_limit_mb=10)
+    eventually(lambda: not daemon.loaded())
+    assert "memory_limit_mb" in error_of(daemon.complete("a"), 507)["message"]
 
 
 def test_the_estimate_covers_what_a_real_worker_takes(shared):

@@ -146,3 +146,19 @@ def test_a_taken_port_is_refused(tmp_path):
         assert f"Port {port} on 127.0.0.1 is already in use" in Daemon(tmp_path).refuses(
             "serve", "--port", port
         )
+
+
+def test_a_client_that_stops_reading_does_not_hold_the_model(served):
+    with served.endless("m", logprobs=20):
+        served.configure(stall_seconds=2)
+        eventually(lambda: not served.get("/requests"), 300)
+
+
+def test_a_request_whose_model_is_removed_while_it_waits_is_told_so(served):
+    with ThreadPoolExecutor() as pool:
+        with served.endless("m"):
+            served.set("m", context=100_000)
+            answer = pool.submit(served.complete, "m")
+            eventually(lambda: len(served.get("/requests")) == 2)
+            served.run("rm", "m")
+        assert error_of(answer.result(), 404)["code"] == "model_not_found"

@@ -53,6 +53,7 @@ def test_different_things_have_different_keys():
     texts += [
         f"https://nas.example/get?{query}" for query in ("id=1", "id=2", "token=a", "token=b")
     ]
+    texts += [f"https://nas.example/m.gguf?{query}" for query in ("key=a", "key=b", "author=c")]
     assert len({parse_source(text).key for text in texts}) == len(texts)
 
 

@@ -9,7 +9,6 @@ from msgspec import Struct
 from appliance.api.admin.views import AdapterView, FileView, ModelDetails, ModelSummary
 from appliance.api.call import Call
 from appliance.api.parts import Parts
-from appliance.chat.renderer import Render
 from appliance.chat.rewriting import check_pattern
 from appliance.errors import InvalidRequestError
 from appliance.models.model import Model
@@ -101,7 +100,7 @@ async def change_settings(request: Call, name: str) -> ModelDetails:
     if pattern := checked.get("cut"):
         check_pattern(str(pattern))
     if template := checked.get("template"):
-        await parts.inference.templates.render(Render.trial(str(template)))
+        await parts.inference.templates.try_out(str(template))
     await parts.library.change_settings(model, changes)
     return _details(parts, model.name)
 

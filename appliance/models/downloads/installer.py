@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from appliance.errors import BadModelError, InvalidRequestError
+from appliance.errors import BadModelError, InvalidRequestError, storage_error
 from appliance.models import disk, workshop
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
@@ -64,8 +64,13 @@ class Installer:
         self._check_name(download, download.offer)
         self._filling = {other for other in self._filling if other.under_way} - {download}
         promised = sum((other.total or 0) - other.meter.completed for other in self._filling)
+        try:
+            await asyncio.to_thread(
+                self._staging.open, download.id, download.offer, max(0, promised)
+            )
+        except OSError as error:
+            raise storage_error(error) from None
         self._filling.add(download)
-        await asyncio.to_thread(self._staging.open, download.id, download.offer, max(0, promised))
 
     async def prepare(self, download: Download) -> FileRow:
         offer, order, folder = download.offer, download.order, self._staging.folder(download.id)

@@ -74,6 +74,8 @@ class Downloads:
         if same := self._unfinished(wish.name, wish.order):
             self.resume(same)
             return same
+        if download.is_import:  # Its sender hears of a refusal before it sends gigabytes.
+            await self._installer.make_room(download)
         self.all[download.id] = download
         self._launch(download)
         return download
@@ -134,7 +136,6 @@ class Downloads:
         try:
             await self._record(download, "queued")
             if upload:
-                await self._installer.make_room(download)
                 await self._installer.receive(download, upload)
                 await self._finish(download)
             else:
@@ -156,7 +157,12 @@ class Downloads:
 
         async def install() -> None:
             settings = {"engine": download.order.engine} if download.order.engine else {}
-            await self._library.install(self._staging.folder(download.id), file, settings)
+            try:
+                await self._library.install(self._staging.folder(download.id), file, settings)
+            except ConflictError:  # Unless it lost a race to an import of the very same file.
+                if not is_installed(self._library, download.name, download.order):
+                    raise
+                await asyncio.to_thread(self._staging.clear, download.id)
             await self._record(download, "done")
 
         await _to_the_end(install())

@@ -2,9 +2,9 @@
 
 import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from appliance.engines.registry import check_engine
 from appliance.errors import InvalidRequestError
@@ -27,7 +27,7 @@ class Wish(NamedTuple):
 
 class LocalFile(Struct, frozen=True):
     name: str
-    size: int
+    size: Annotated[int, Meta(ge=0, le=2**50)]
     # With the name and size, tells a file that was imported before from a different one.
     modified: float = 0
 
@@ -114,7 +114,7 @@ def _choose_name(
 
 def _offer_of(files: list[LocalFile], quant: str | None) -> Offer:
     names = {safe_name(file.name) for file in files}
-    if not files or len(names) < len(files) or any(file.size < 0 for file in files):
+    if not files or len(names) < len(files):
         raise InvalidRequestError("`files` needs distinct names and their sizes.", param="files")
     remote = [RemoteFile(file.name, "", file.size, None) for file in files]
     return Offer(remote, f"Copying {format_size(sum(file.size for file in files))}.", quant)

@@ -29,7 +29,7 @@ class Staging:
 
     def open(self, download_id: str, offer: Offer, promised_elsewhere: int) -> None:
         """Make the folder, provided that the disk can take all that will be put in it."""
-        self.folder(download_id).mkdir(parents=True, exist_ok=True)
+        self._root.mkdir(parents=True, exist_ok=True)
         size = sum(file.size or 0 for file in offer.files)
         # Converting takes a 16-bit copy, and then a smaller one.
         converted = size * (1 + QUANTS[offer.quant].bits % 16 / 16) if offer.quant else 0
@@ -41,6 +41,7 @@ class Staging:
                 f"{format_size(free)} is free. Remove one with `rockling rm`, or point "
                 "ROCKLING_MODELS at a larger disk."
             )
+        self.folder(download_id).mkdir(exist_ok=True)
 
     def clear(self, download_id: str) -> None:
         shutil.rmtree(self.folder(download_id), ignore_errors=True)

@@ -15,6 +15,10 @@ _SECRET_PARAMETER = re.compile(
     r"token|key|secret|passw|auth|credential|signature|^sig$|^expires$|^policy$|^x-(amz|goog)-",
     re.IGNORECASE,
 )
+# These only grant access. Any other secret may also say which file is meant, as in a share link.
+_CREDENTIAL = re.compile(
+    r"(access_)?token|signature|sig|expires|policy|x-(amz|goog)-.*", re.IGNORECASE
+)
 
 
 def origin(url: httpx.URL) -> str:
@@ -48,11 +52,12 @@ def parse_url(text: str) -> httpx.URL | None:
 def without_secrets(url: httpx.URL) -> httpx.URL:
     """`url` as it may be stored and shown: no password, token or signature."""
     pairs = url.query.decode().split("&")
-    query = "&".join(pair for pair in pairs if not _SECRET_PARAMETER.search(pair.split("=")[0]))
+    secrets = {name for pair in pairs if _SECRET_PARAMETER.search(name := pair.split("=")[0])}
+    query = "&".join(pair for pair in pairs if pair.split("=")[0] not in secrets)
     public = url.copy_with(userinfo=b"", query=query.encode() or None)
-    if public.query == url.query or url.path.lower().endswith(MODEL_SUFFIXES):
+    names_its_file = url.path.lower().endswith(MODEL_SUFFIXES)
+    if not secrets or (names_its_file and all(map(_CREDENTIAL.fullmatch, secrets))):
         return public
-    # In a share link the secret also says which file is meant, so two must stay distinct.
     return public.copy_with(fragment=hashlib.sha256(url.query).hexdigest()[:12])
 
 
