@@ -1,0 +1,103 @@
+"""A real Home Assistant is set up against the daemon, through its own forms, and used."""
+
+import pytest
+
+from tests.apps.home_assistant import HomeAssistant, install
+from tests.support.parrot import TOOL_TEMPLATE, write_parrot
+
+# The first run downloads Home Assistant, and may compile some of its dependencies.
+pytestmark = [pytest.mark.apps, pytest.mark.timeout(1800)]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    install()
+    with HomeAssistant(tmp_path_factory.mktemp("home-assistant")) as home:
+        yield home
+
+
+@pytest.fixture(scope="module")
+def entry(home, house):
+    return home.add_integration("ollama", {"url": house.url})
+
+
+@pytest.fixture
+def add(home, entry):
+    """Add an agent or a task with what its form suggests, and return the new entity."""
+
+    def add(kind, name, **fields):
+        form = {"name": name, "model": "smol:latest", "num_ctx": 8192, "max_history": 20}
+        step = home.add_to_entry(entry, kind, form | {"keep_alive": -1, "think": False} | fields)
+        assert step["type"] == "create_entry", step
+        return home.wait_for(f"{kind.removesuffix('_data')}.{name}")
+
+    return add
+
+
+def test_a_conversation_remembers_its_earlier_turns(home, add):
+    agent = add("conversation", "talker", prompt="Answer in one short sentence.")
+    answer, conversation = home.say(agent, "What is the capital of France?")
+    assert "Paris" in answer
+    home.say(agent, "My dog is called Biscuit.", conversation)
+    answer, _ = home.say(agent, "What is my dog called?", conversation)
+    assert "Biscuit" in answer
+
+
+def test_an_agent_with_device_control_knows_the_exposed_light(home, add):
+    agent = add("conversation", "butler", llm_hass_api=["assist"])
+    answer, _ = home.say(agent, "What is the name of the light in this smart home?")
+    assert "porch" in answer.lower()
+
+
+def test_an_ai_task_returns_data_that_fits_its_structure(home, add):
+    structure = {
+        "room": {"required": True, "selector": {"select": {"options": ["attic", "cellar"]}}},
+        "buckets": {"required": True, "selector": {"number": {"min": 1, "max": 9}}},
+        "urgent": {"required": True, "selector": {"boolean": {}}},
+    }
+    task = {
+        "entity_id": add("ai_task_data", "clerk"),
+        "task_name": "Leak",
+        "instructions": "Water is rising in the cellar. Fill in the report.",
+        "structure": structure,
+    }
+    result = home.post("/services/ai_task/generate_data?return_response", task)
+    data = result["service_response"]["data"]
+    assert data.keys() == structure.keys()
+    assert data["room"] in ("attic", "cellar")
+    assert 1 <= data["buckets"] <= 9
+    assert isinstance(data["urgent"], bool)
+
+
+def test_a_name_typed_without_its_tag_is_pulled_at_once(home, add):
+    agent = add("conversation", "untagged", model="smol")
+    assert "Paris" in home.say(agent, "What is the capital of France?")[0]
+
+
+def test_the_llama_cpp_integration_streams_a_conversation(home, house):
+    home.add_integration("llama_cpp", {"base_url": f"{house.url}/v1"}, {"chat_model": "smol"})
+    answer, _ = home.say(home.wait_for("conversation.smol"), "What is the capital of France?")
+    assert "Paris" in answer
+
+
+@pytest.mark.parametrize("integration", ["ollama", "llama_cpp"])
+def test_a_tool_call_switches_the_light_and_is_followed_by_speech(
+    home, daemon, tmp_path, integration
+):
+    """SmolLM2 cannot be trusted to choose a tool, so a model that recites one does it here."""
+    call = '\n{"name": "intent__HassTurnOn", "arguments": {"name": "Porch light"}}\n'
+    script = ["It is on.", "<cue>", "<tool_call>", call, "</tool_call>"]
+    template = TOOL_TEMPLATE + "{% if messages[-1].role == 'user' %}<cue>{% endif %}"
+    model = write_parrot(tmp_path / "parrot.gguf", script, template=template, context=16384)
+    name = daemon.add(integration, model, stop=["<cue>"], context=16384)
+    if integration == "ollama":
+        entry = home.add_integration("ollama", {"url": daemon.url})
+        form = {"name": name, "model": f"{name}:latest", "llm_hass_api": ["assist"]}
+        home.add_to_entry(entry, "conversation", form)
+    else:
+        home.add_integration("llama_cpp", {"base_url": f"{daemon.url}/v1"}, {"chat_model": name})
+    home.post("/services/light/turn_off", {"entity_id": "light.porch_light"})
+    assert home.states()["light.porch_light"] == "off"
+
+    answer, _ = home.say(home.wait_for(f"conversation.{name}"), "Let there be light.")
+    assert (answer, home.states()["light.porch_light"]) == ("It is on.", "on")
