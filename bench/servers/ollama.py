@@ -25,7 +25,9 @@ class Ollama(LocalServer):
     health_path = "/api/version"
 
     def install(self, model: Path, threads: int) -> None:
-        self._program = _obtain()
+        if not (program := find_ollama()):
+            announce_build("Ollama", f"installing it from conda-forge in {_PREFIX} takes a minute")
+        self._program = program or install_ollama()
         modelfile = self.home / "Modelfile"
         modelfile.write_text(_MODELFILE.format(model=model, context=CONTEXT, threads=threads))
         with self.running():
@@ -47,12 +49,13 @@ class Ollama(LocalServer):
         }
 
 
-def _obtain() -> Path:
-    cached = _PREFIX / "bin" / "ollama"
-    if found := shutil.which(cached) or shutil.which("ollama"):
-        return Path(found)
+def find_ollama() -> Path | None:
+    found = shutil.which(_PREFIX / "bin" / "ollama") or shutil.which("ollama")
+    return Path(found) if found else None
+
+
+def install_ollama() -> Path:
     if not shutil.which("micromamba"):
         raise UnavailableError("neither ollama nor micromamba, to install it, is on the PATH")
-    announce_build("Ollama", f"installing it from conda-forge in {_PREFIX} takes about a minute")
     run(["micromamba", "create", "--yes", "-p", _PREFIX, "-c", "conda-forge", "ollama=*=cpu*"])
-    return cached
+    return _PREFIX / "bin" / "ollama"

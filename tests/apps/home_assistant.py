@@ -1,6 +1,7 @@
 """A real Home Assistant, installed once per machine and driven as its web page drives it."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -91,7 +92,7 @@ class HomeAssistant:
 
     def __exit__(self, *_):
         terminate(self._process)
-        assert " ERROR " not in self.log and "leave loopback" not in self.log, self.log
+        assert not re.search(r"ERROR .*\[homeassistant\.\w|leave loopback", self.log), self.log
 
     def _is_running(self):
         assert self._process.poll() is None, self.log

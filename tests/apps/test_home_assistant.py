@@ -1,8 +1,11 @@
 """A real Home Assistant is set up against the daemon, through its own forms, and used."""
 
+import re
+
 import pytest
 
 from tests.apps.home_assistant import HomeAssistant, install
+from tests.support.daemon import eventually
 from tests.support.parrot import TOOL_TEMPLATE, write_parrot
 
 # The first run downloads Home Assistant, and may compile some of its dependencies.
@@ -43,10 +46,16 @@ def test_a_conversation_remembers_its_earlier_turns(home, add):
     assert "Biscuit" in answer
 
 
-def test_an_agent_with_device_control_knows_the_exposed_light(home, add):
+def test_the_tools_and_devices_are_read_once_for_all_conversations(home, house, add):
     agent = add("conversation", "butler", llm_hass_api=["assist"])
-    answer, _ = home.say(agent, "What is the name of the light in this smart home?")
-    assert "porch" in answer.lower()
+    for question in ("What is the capital of France?", "What is the capital of Italy?"):
+        assert home.say(agent, question)[0]
+
+    def reused_nearly_all():
+        prompt, cached = re.findall(r"tokens=(\d+)\+\d+ cached=(\d+)", house.log)[-1]
+        return int(cached) > max(800, int(prompt) - 20)
+
+    eventually(reused_nearly_all)
 
 
 def test_an_ai_task_returns_data_that_fits_its_structure(home, add):
@@ -85,8 +94,9 @@ def test_a_tool_call_switches_the_light_and_is_followed_by_speech(
     home, daemon, tmp_path, integration
 ):
     """SmolLM2 cannot be trusted to choose a tool, so a model that recites one does it here."""
-    call = '\n{"name": "intent__HassTurnOn", "arguments": {"name": "Porch light"}}\n'
-    script = ["It is on.", "<cue>", "<tool_call>", call, "</tool_call>"]
+    call = '{"name": "intent__HassTurnOn", "arguments": {"name": "Porch light"}}'
+    # From its start the script stops at the cue; after a user's turn it goes on from there.
+    script = ["It is on.", "<cue>", f"<tool_call>\n{call}\n</tool_call>"]
     template = TOOL_TEMPLATE + "{% if messages[-1].role == 'user' %}<cue>{% endif %}"
     model = write_parrot(tmp_path / "parrot.gguf", script, template=template, context=16384)
     name = daemon.add(integration, model, stop=["<cue>"], context=16384)

@@ -7,14 +7,14 @@ import pytest
 
 from bench.errors import BenchError
 from bench.processes import run
-from bench.servers.ollama import _obtain
+from bench.servers.ollama import find_ollama, install_ollama
 
 pytestmark = pytest.mark.apps
 
 
 @pytest.fixture(scope="module")
 def program():
-    return _obtain()
+    return find_ollama() or install_ollama()
 
 
 @pytest.fixture

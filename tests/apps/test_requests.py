@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.support.daemon import error_of
+from tests.support.ollama_wire import reply_lines
 
 QUESTION = "What is the capital of France?"
 INVOICE = "File this: Invoice 88 from Hobb's Garage, for two tyres."
@@ -52,23 +53,10 @@ def post(house):
     return post
 
 
-def lines(response):
-    """An Ollama stream, held to the rules of its strictest readers."""
-    assert response.headers["content-type"].startswith("application/x-ndjson")
-    *whole, rest = response.text.split("\n")
-    assert rest == ""
-    parsed = [json.loads(line) for line in whole]
-    assert [line["done"] for line in parsed] == [False] * (len(parsed) - 1) + [True]
-    for line in parsed:
-        assert line["model"] and datetime.fromisoformat(line["created_at"]).tzinfo
-        assert "type" not in line
-    return parsed
-
-
 def said(response):
     return "".join(
         line["message"]["content"] if "message" in line else line["response"]
-        for line in lines(response)
+        for line in reply_lines(response)
     )
 
 
@@ -108,7 +96,9 @@ class TestHomeAssistant:
     )
     def test_a_voice_turn_gives_speech_or_an_offered_call(self, post, turns):
         response = post("/api/chat", messages=[self.SYSTEM, *turns], **self.FIELDS)
-        calls = [call for line in lines(response) for call in line["message"].get("tool_calls", [])]
+        calls = [
+            call for line in reply_lines(response) for call in line["message"].get("tool_calls", [])
+        ]
         assert calls or said(response).strip()
         assert "tool_call" not in said(response)
         for call in calls:
@@ -119,8 +109,8 @@ class TestHomeAssistant:
         properties = {
             "day": {"type": "string", "format": "date"},
             "light": {"type": "string", "format": "entity_id", "enum": ["light.desk"]},
-            "who": {"type": "array", "items": {"enum": ["Ada"]}, "uniqueItems": True, "maxItems": 1},
-        }  # fmt: skip
+            "who": {"type": "array", "items": {"enum": ["Ada", "Bo"]}, "uniqueItems": True},
+        }
         schema = {"type": "object", "properties": properties, "required": list(properties)}
         response = post(
             "/api/chat", messages=[user("Plan a chore.")], tools=[], format=schema, keep_alive="60s"
@@ -178,7 +168,7 @@ class TestOpenWebUI:
         response = post(
             "/api/chat", system="Be brief.", messages=messages, options={"num_predict": 4}
         )
-        last = lines(response)[-1]
+        last = reply_lines(response)[-1]
         assert last["done_reason"] in ("stop", "length")
         for name in ("prompt_eval_count", "eval_count", "total_duration", "eval_duration"):
             assert isinstance(last[name], int) and last[name] > 0
