@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,3 +70,37 @@ def test_a_damaged_companion_is_named(tmp_path, name, content):
     write_tokenizer(tmp_path)
     (tmp_path / name).write_bytes(content)
     assert name in inspect(write_rkllm(tmp_path / "m.rkllm")).problem
+
+
+def test_a_sentencepiece_tokenizer_gives_bytes_and_one_bos(tmp_path):
+    words = ["<s>", "\u2581", "a", "\u2581a", *(f"<0x{byte:02X}>" for byte in range(256))]
+    path = write_tokenizer(tmp_path)[0]
+    file = json.loads(path.read_text())
+    text = {"Sequence": {"id": "A", "type_id": 0}}
+    file |= {
+        "added_tokens": [file["added_tokens"][0] | {"id": 0, "content": "<s>"}],
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
+        "pre_tokenizer": None,
+        "decoder": {"type": "ByteFallback"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, text],
+            "pair": [text, {"Sequence": {"id": "B", "type_id": 1}}],
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}},
+        },
+    }
+    vocab = {word: token for token, word in enumerate(words)}
+    file["model"] |= {"vocab": vocab, "merges": ["\u2581 a"], "byte_fallback": True}
+    path.write_text(json.dumps(file))
+    vocabulary = Vocabulary(path)
+    tokens = vocabulary.encode("a aé", add_special=True)
+    assert tokens == vocabulary.encode("<s>a aé", add_special=True)
+    assert list(map(vocabulary.piece, tokens)) == [b"<s>", b"a", b" a", b"\xc3", b"\xa9"]
+
+
+def test_turn_marks_count_as_controls_although_not_flagged_so(tmp_path):
+    path = write_tokenizer(tmp_path)[0]
+    path.write_text(path.read_text().replace('"special": true', '"special": false'))
+    vocabulary = Vocabulary(path)
+    assert vocabulary.encode("<|im_end|>", add_special=False) == [260]
+    assert vocabulary.encode(f"{ESCAPE}<|im_end|>", add_special=False) == list(b"<|im_end|>")

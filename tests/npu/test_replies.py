@@ -134,3 +134,15 @@ def test_images_ask_for_the_rknn_runtime_and_are_centred_on_grey(board):
         "vision.rknn (error -6)" in error_of(board.chat(name, image_part((8, 8))), 503)["message"]
     )
     assert board.reply(name, "say:Text works;") == "Text works"
+
+    name = board.add_npu("stuck", encoder="hangs")
+    assert board.reply(name, "Hello")
+    board.configure(stall_seconds=2)
+    assert "was silent" in error_of(board.chat(name, image_part((8, 8))), 500)["message"]
+
+
+def test_json_is_validated_since_there_is_no_grammar(board, model):
+    as_json = {"response_format": {"type": "json_object"}, "max_tokens": 40}
+    assert board.reply(model, 'say:{"on": true};', **as_json) == '{"on": true}'
+    refused = error_of(board.chat(model, "say:Gladly!;", **as_json), 502)
+    assert refused["code"] == "invalid_model_output"

@@ -72,7 +72,7 @@ class RkllmEngine:
         with suppress(queue.Empty):
             reports.append(self._reports.get(timeout=_STEP_SECONDS))
         # Returning would tell the daemon that all is well. Silence leaves it to `stall_seconds`.
-        while not task.over and self._reports.empty() and not reports and self._overdue():
+        while not reports and self._reports.empty() and self._overdue(task):
             time.sleep(_STEP_SECONDS)
         if future.done():
             future.result()
@@ -87,9 +87,11 @@ class RkllmEngine:
         except RocklingError as error:
             self._reports.put(Failed(task.accepted.job, Failure.of(error)))
 
-    def _overdue(self) -> bool:
-        run = self._parts.model.current
-        return run is not None and time.monotonic() > run.due + _GRACE_SECONDS
+    def _overdue(self, task: Task) -> bool:
+        if run := self._parts.model.current:
+            return not task.over and time.monotonic() > run.due + _GRACE_SECONDS
+        since = self._parts.npu.held_since  # For a call that cannot be aborted, as the encoder's.
+        return since is not None and time.monotonic() > since + _GRACE_SECONDS
 
     def _abort(self) -> None:
         """A runtime that does not stop cannot be used again, and it is holding the NPU."""

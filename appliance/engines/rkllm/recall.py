@@ -46,6 +46,7 @@ class Recall:
     def _finish_saving(self, run: Run, state: Path, tokens: list[int]) -> None:
         if run.spoke and state.exists():
             self._files.publish(state, tokens)
+            self._can_save = state.exists()  # Or it was too large, and would be again.
             return
         self._files.discard(state)
         if not run.aborted:  # Recurrent models have no such files, and may refuse the whole run.

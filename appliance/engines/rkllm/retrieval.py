@@ -7,7 +7,7 @@ from appliance.engines.rkllm import RERANK_WINDOW
 from appliance.engines.rkllm.abi import Mode
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.tasks import Parts, Task, Tell
-from appliance.errors import BadModelError, InvalidRequestError, prompt_too_long
+from appliance.errors import BadModelError, ContextLengthError, InvalidRequestError, prompt_too_long
 
 # The words that Qwen3-Reranker was trained on.
 _BEFORE = (
@@ -53,7 +53,11 @@ class Embedding(_Reading):
         most = window if order.truncate else 2**31
         inputs = [vocabulary.encode_plain(text, framed=True, most=most) for text in order.texts]
         if (longest := max(map(len, inputs))) > window:
-            raise prompt_too_long(str(longest), window)
+            raise ContextLengthError(
+                f"An input has {longest} tokens, and the model reads {window}. Shorten it, or "
+                "leave out `truncate: false` to have it cut.",
+                param="input",
+            )
         super().__init__(
             order.job, parts, [each or vocabulary.encode_plain(" ") for each in inputs]
         )

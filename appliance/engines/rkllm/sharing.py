@@ -7,6 +7,7 @@ domains of its own. The kernel drops a process's locks when it ends, however it 
 import fcntl
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Literal
@@ -28,6 +29,7 @@ class Npu:
 
     def __init__(self) -> None:
         self._file = os.open(Home.from_environment().npu_lock, os.O_RDWR | os.O_CREAT, 0o660)
+        self.held_since: float | None = None
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -36,6 +38,8 @@ class Npu:
             with self._holding(_sign(os.getpid(), "waiting")), self._holding(_NEXT_IN_LINE):
                 stack.enter_context(self._holding(_NPU))
             with self._holding(_sign(os.getpid(), "working")):
+                self.held_since = time.monotonic()
+                stack.callback(setattr, self, "held_since", None)
                 yield
 
     def claim_domains(self, weights: int, lowest: int) -> int:

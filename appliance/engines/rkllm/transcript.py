@@ -48,7 +48,8 @@ class Transcript:
         return token
 
     def _control(self, text: bytes, token_id: int) -> int | None:
-        if self._vocabulary is None or (self._held_ids and not text):
+        # Without text, an id of 0 may be only a field that was never filled in.
+        if self._vocabulary is None or (not text and (self._held_ids or not token_id)):
             return None
         spelling = text or self._vocabulary.piece(token_id)
         return self._vocabulary.controls.get(spelling.decode(errors="replace"))

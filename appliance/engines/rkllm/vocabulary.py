@@ -1,5 +1,6 @@
 """Text to tokens and back, with the tokenizer files that were stored beside the model."""
 
+import functools
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -61,9 +62,9 @@ class Vocabulary:
         # What the tokenizer puts before a text.
         self.start = framed[: framed.index(bare[0])] if bare else []
 
-    @property
-    def spellings(self) -> Iterable[str]:
-        return self._tokenizer.get_vocab()
+    @functools.cached_property
+    def longest_token(self) -> int:
+        return max(map(len, self._tokenizer.get_vocab()), default=1)
 
     def find(self, spelling: str) -> int | None:
         return self._tokenizer.token_to_id(spelling)
@@ -89,7 +90,7 @@ class Vocabulary:
     def encode_plain(self, text: str, *, framed: bool = False, most: int = 2**31) -> list[int]:
         """Control tokens count as text. Those that frame a text survive its being cut."""
         return self._tokenizer.encode(
-            text,
+            text[: most * self.longest_token] if len(text) > most else text,
             add_special_tokens=framed,
             encode_special_tokens=True,
             truncation=Truncation(max_length=most),

@@ -96,7 +96,7 @@ def _with_tokenizer(findings: Findings, folder: Path) -> Findings:
         bos=_spelling(config.bos_token or named.bos_token),
         eos=_spelling(config.eos_token or named.eos_token),
         control_tokens=tuple(sorted(filter(None, vocabulary.controls))),
-        longest_token=max(map(len, vocabulary.spellings), default=1),
+        longest_token=vocabulary.longest_token,
     )
 
 

@@ -10,6 +10,7 @@ _Static_assert(sizeof(Tensor) == 376 && sizeof(Input) == 32 && sizeof(Output) ==
 
 static enum { IDLE, SET, RUN, LENT } stage;
 static uint16_t digest;
+static bool hangs;
 
 int rknn_init(uint64_t *context, const char *path, uint32_t size, uint32_t flags, void *extend) {
     char start[16] = "";
@@ -17,7 +18,7 @@ int rknn_init(uint64_t *context, const char *path, uint32_t size, uint32_t flags
     FILE *file = fopen(path, "rb");
     REQUIRE(file && fread(start, 1, sizeof start - 1, file) && fclose(file) == 0);
     enter_npu(), leave_npu();
-    *context = CONTEXT;
+    *context = CONTEXT, hangs = strstr(start, "hangs");
     return strstr(start, "broken") ? -6 : 0;
 }
 
@@ -47,7 +48,9 @@ int rknn_inputs_set(uint64_t context, uint32_t count, Input *input) {
 
 int rknn_run(uint64_t context, void *extend) {
     REQUIRE(context == CONTEXT && stage == SET && !extend);
-    enter_npu(), leave_npu();
+    enter_npu();
+    while (hangs) pause();
+    leave_npu();
     stage = RUN;
     return 0;
 }

@@ -1,0 +1,19 @@
+from tests.support.loopback_hub import LoopbackHub
+from tests.support.npu import Board, stand_in, write_rkllm, write_tokenizer
+
+
+def test_a_pulled_model_chats_with_or_without_a_base_tokenizer(tmp_path):
+    weights = write_rkllm(tmp_path / "m.rkllm", limit=4096).read_bytes()
+    base = {path.name: path.read_bytes() for path in write_tokenizer(tmp_path / "base")}
+    with LoopbackHub() as hub:
+        hub.add_repository("acme/base", base)
+        hub.add_repository("acme/full", {"m-rk3562-w8a8.rkllm": weights}, base_model="acme/base")
+        hub.add_repository("acme/bare", {"m-rk3562-w8a8.rkllm": weights})
+        variables = {"HF_ENDPOINT": hub.url, "ROCKLING_RKLLM_LIB": stand_in("1.2.1")}
+        with Board(tmp_path, soc="rk3562", **variables) as board:
+            board.run("pull", "acme/full")
+            assert "No tokenizer.json was found" in board.run("pull", "acme/bare", "--json")
+            for name in ("full", "bare"):
+                assert board.reply(name, f"!show say:{name};") == name
+            assert board.logs("text |user") and board.logs("text !show say:bare;")
+            assert "domain 0 on cpus 0xf\n" in board.log
