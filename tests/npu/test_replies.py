@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.support.daemon import error_of
 from tests.support.npu import write_rkllm, write_tokenizer
+from tests.support.parrot import TOOL_TEMPLATE
 
 SYSTEM = "You run the house. " * 20
 
@@ -146,3 +147,11 @@ def test_json_is_validated_since_there_is_no_grammar(board, model):
     assert board.reply(model, 'say:{"on": true};', **as_json) == '{"on": true}'
     refused = error_of(board.chat(model, "say:Gladly!;", **as_json), 502)
     assert refused["code"] == "invalid_model_output"
+
+
+def test_a_tool_call_is_read_by_the_stored_template(board, tmp_path):
+    files = [write_rkllm(tmp_path / "m.rkllm"), *write_tokenizer(tmp_path, TOOL_TEMPLATE)]
+    tools = [{"type": "function", "function": {"name": "on", "parameters": {"type": "object"}}}]
+    script = 'say:<tool_call>\n{"name": "on", "arguments": {}}\n</tool_call>;'
+    answer = board.chat(board.add_files("tools", files), script, tools=tools, max_tokens=99).json()
+    assert answer["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "on"
