@@ -59,16 +59,17 @@ def test_installing_the_runtime_brings_a_model_to_the_npu(tmp_path, tiny_file):
         assert "install rkllm --version 1.2.2" in error_of(board.complete("m"), 503)["message"]
 
 
-def test_when_all_fail_each_gives_its_reason_and_the_loop_is_shown(board, tiny_file):
-    board.add("m", tiny_file, kv_type="q4_0")
+def test_when_all_fail_each_gives_its_reason_and_the_loop_is_shown(board, tiny_file, tmp_path):
+    (tmp_path / "m.gguf").write_bytes(tiny_file.read_bytes().replace(b"attn_norm", b"attn_gone"))
+    board.add("m", tmp_path / "m.gguf")
     board.add_npu("m", OTHER_SOC)
     for _ in range(3):
         message = error_of(board.complete("m"), 422)["message"]
         assert "[rkllm] The file was built" in message and "[llamacpp] llama.cpp" in message
     assert board.listed()["m"]["state"] == "failing"
     assert "failed 3 times in a row" in board.run("list")
-    board.set("m", kv_type=None)
-    assert board.text("m")
+    board.set("m", context=256)
+    assert board.listed()["m"]["state"] == "ready"
 
 
 def test_a_switch_waits_for_the_reply_under_way(board, endless_file):

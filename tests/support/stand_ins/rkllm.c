@@ -192,7 +192,7 @@ static int generate(uint32_t seed, int limit, bool random) {
     if (strstr(text, "!hang")) for (;;) pause();
     if (random) seed ^= rand();
     for (int n = 0, late = habit("late", 0); n < limit; n++) {
-        if (aborted && !strstr(text, "!deaf") && late-- <= 0) break;
+        if (aborted && !strstr(text, "!freeze") && late-- <= 0) break;
         if (n == 3 && strstr(text, "!crash")) raise(SIGSEGV);
         if (n == 3 && strstr(text, "!freeze")) for (;;) pause();
         if (n == 3 && strstr(text, "!error")) return callback(NULL, userdata, ERROR), -1;
