@@ -179,6 +179,7 @@ class TestOpenWebUI:
             return {each["model"]: datetime.fromisoformat(each["expires_at"]) for each in loaded}
 
         assert post("/api/generate", keep_alive=-1).json()["done_reason"] == "load"
+        house.text("smol", max_tokens=1)  # Another app, which names no `keep_alive`.
         assert expiries()["smol:latest"].year > datetime.now().year + 1
         assert post("/api/generate", prompt="", keep_alive=0).json()["done_reason"] == "unload"
         assert "smol:latest" not in expiries()
