@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-import msgspec
-
 from appliance.api import sse
+from appliance.api.tools import arguments_text
 from appliance.events import Call, Event, Finish, Reasoning, Text
 from appliance.request import ToolCall
 
@@ -23,10 +22,6 @@ class Block:
     @property
     def text(self) -> str:
         return "".join(self.pieces)
-
-
-def arguments_text(call: ToolCall) -> str:
-    return msgspec.json.encode(call.arguments).decode()
 
 
 class BlockEncoder(ABC):

@@ -1,7 +1,7 @@
-"""Messages that arrive as a list of parts, as in OpenAI's and Anthropic's dialects."""
+"""A message's role, and content that arrives as a list of parts."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
+from typing import TypeVar, get_args
 
 import msgspec
 
@@ -9,6 +9,14 @@ from appliance.errors import InvalidRequestError
 from appliance.request import Image, Message, Role
 
 Value = TypeVar("Value")
+
+ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
+
+
+def role_of(name: str, field: str, roles: Mapping[str, Role] = ROLES) -> Role:
+    if (role := roles.get(name.strip().lower())) is None:
+        raise InvalidRequestError(f"`{field}` has to be one of: {', '.join(roles)}.", param=field)
+    return role
 
 
 def message_of(role: Role, parts: Iterable[str | Image]) -> Message:

@@ -19,9 +19,10 @@ ROUTES = [*openai.ROUTES, *ollama.ROUTES, *anthropic.ROUTES, *tokens.ROUTES]
 
 
 def _error_body(path: str, error: RocklingError) -> dict[str, object]:
+    path = path.removeprefix("/v1")  # Owners add it to every kind of base URL.
     if path.startswith("/api/"):
         return ollama_errors.error_body(error)
-    if path.startswith("/v1/messages"):
+    if path.startswith(("/messages", "/v1/messages")):
         return anthropic_errors.error_body(error)
     return openai_errors.error_body(error)
 

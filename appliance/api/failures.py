@@ -26,7 +26,10 @@ def named(call: Call, error: Exception) -> RocklingError:
     elif isinstance(error, HTTPException) and call.scope["path"].startswith(_OLLAMA_BUILDS):
         result = NotFoundError("Rockling does not build or push models. Use `rockling import`.")
     elif isinstance(error, HTTPException) and error.status_code == 404:
-        result = NotFoundError(f"There is no route {route}. An OpenAI base URL ends in /v1.")
+        result = NotFoundError(
+            f"There is no route {route}. An OpenAI base URL ends in /v1; "
+            "an Ollama or Anthropic one has no path."
+        )
     elif isinstance(error, HTTPException) and error.status_code == 405:
         other = "POST" if call.method == "GET" else "another method"
         result = WrongMethodError(f"There is no {route}. Try {other}.")

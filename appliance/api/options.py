@@ -2,26 +2,55 @@
 
 import base64
 import re
+import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated
+
+from msgspec import Meta
 
 from appliance.api.bodies import convert
 from appliance.errors import InvalidRequestError, UnsupportedError
-from appliance.request import Image, Tool
+from appliance.request import Image
 from appliance.settings.model import Sampling, StopStrings
 from appliance.units import parse_duration
 
+Alternatives = Annotated[int, Meta(ge=0, le=20)]
+
+_THINKING = {
+    **dict.fromkeys(("false", "none", "minimal"), False),
+    **dict.fromkeys(("true", "low", "medium", "high", "xhigh", "max"), True),
+}
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
+def filled_in(options: Mapping[str, object]) -> dict[str, object]:
+    """Apps pass on an option that the owner left blank as null or as empty text."""
+    return {name: value for name, value in options.items() if value not in (None, "")}
+
+
 def sampling_overrides(options: Mapping[str, object], within: str = "") -> dict[str, object]:
-    given = {k: options[k] for k in Sampling.__struct_fields__ if options.get(k) is not None}
+    names = Sampling.__struct_fields__
+    given = filled_in({name: options.get(name) for name in names})
     checked = convert(given, Sampling, within)
     return {name: getattr(checked, name) for name in given}
 
 
 def stop_strings(value: object, field: str) -> tuple[str, ...]:
     return convert([value] if isinstance(value, str) else value, StopStrings, field)
+
+
+def thinks(switch: object, field: str) -> bool | None:
+    """From a boolean or a level of effort. Models have no levels, only on and off."""
+    word = "" if switch is None else str(switch).strip().lower()
+    if word and word not in _THINKING:
+        words = ", ".join(_THINKING)
+        raise InvalidRequestError(f"`{field}` has to be one of: {words}.", param=field)
+    return _THINKING.get(word)
+
+
+def tokens_to_keep(count: int) -> int:
+    """In llama.cpp and in Ollama, a negative count is the whole prompt."""
+    return count if count >= 0 else sys.maxsize
 
 
 def keep_alive_seconds(value: str | float | None) -> float | None:
@@ -55,10 +84,8 @@ def image(text: str, field: str, offset: int = 0) -> Image:
     return Image(data, offset)
 
 
-def tool(name: str, description: str | None, parameters: dict[str, Any] | None) -> Tool:
-    if not 0 < len(name) <= 128 or not name.isprintable() or re.search(r"""[\s"'<>\\]""", name):
-        raise InvalidRequestError(
-            f"{name[:128]!r} cannot name a tool. Use letters, digits, dots, hyphens and underscores.",
-            param="tools",
-        )
-    return Tool(name, description or "", parameters or {"type": "object", "properties": {}})
+def refuse_fields(document: Mapping[str, object], remedies: Mapping[str, str]) -> None:
+    """Unknown fields are hints, but to ignore one of these would change the answer."""
+    for field, remedy in remedies.items():
+        if document.get(field):
+            raise UnsupportedError(f"`{field}` is not supported. {remedy}", param=field)

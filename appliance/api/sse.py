@@ -8,8 +8,6 @@ MEDIA_TYPE = "text/event-stream"
 # A comment, which every reader skips.
 HEARTBEAT = b": working\n\n"
 
-Json = dict[str, object]
-
 
 def data_event(payload: Mapping[str, object]) -> bytes:
     return b"data: " + msgspec.json.encode(payload) + b"\n\n"

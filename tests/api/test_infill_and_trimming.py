@@ -40,3 +40,11 @@ def test_n_keep_is_the_start_that_survives_trimming(editor):
     assert "x-rockling-trimmed" in response.headers
     usage = editor.complete("coder", start).json()["usage"]
     assert usage["prompt_tokens_details"]["cached_tokens"] == 50
+
+
+def test_a_prompt_that_has_to_stay_whole_is_not_trimmed(editor):
+    assert editor.text("coder", n_keep=-1) == editor.text("coder")
+    refusal = error_of(editor.complete("coder", [7] * 900, n_keep=-1), 400)
+    assert refusal["code"] == "context_length_exceeded"
+    body = {"model": "coder", "prompt": "x" * 900, "raw": True, "options": {"num_keep": -1}}
+    assert editor.http.post("/api/generate", json=body).json() == {"error": refusal["message"]}

@@ -152,6 +152,7 @@ def test_errors_are_raised_before_and_during_a_stream(house):
     [
         ({"messages": []}, "messages"),
         ({"messages": [*HELLO["messages"], {"role": "assistant", "content": "{"}]}, "messages"),
+        ({"messages": [*HELLO["messages"], {"role": "Assistant", "content": "{"}]}, "messages"),
         ({"messages": [{"role": "tool", "content": "Hi"}]}, "messages[0].role"),
         (saying({"text": "Hi"}), "messages[0].content[0].type"),
         (saying({"type": "document", "source": {"type": "base64"}}), "messages[0].content[0].type"),
@@ -160,7 +161,7 @@ def test_errors_are_raised_before_and_during_a_stream(house):
             saying({"type": "image", "source": {"type": "url", "url": "https://a.invalid/b.png"}}),
             "messages[0].content[0].source.url",
         ),
-        (saying({"type": "tool_use", "input": "{}"}), "messages[0].content[0].input"),
+        (saying({"type": "tool_use", "name": "a", "input": "{"}), "messages[0].content[0].input"),
         (
             saying({"type": "tool_result", "content": [{"type": "search_result"}]}),
             "messages[0].content[0].content[0].type",

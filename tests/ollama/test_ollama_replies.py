@@ -84,6 +84,13 @@ def test_generate_applies_the_template_unless_raw_or_on_a_base_model(daemon, cli
         assert (reply.response, reply.prompt_eval_count) == (daemon.text(model, max_tokens=12), 1)
 
 
+def test_no_context_is_handed_out_and_an_empty_one_may_come_back(daemon):
+    response = post(daemon, "generate")
+    assert not any("context" in line for line in reply_lines(response))
+    for empty in (None, "", []):
+        assert text_of(post(daemon, "generate", context=empty, template=empty)) == text_of(response)
+
+
 def test_a_stop_string_ends_the_reply_and_stays_out_of_it(daemon):
     text = text_of(post(daemon, "generate", options=GREEDY | {"num_predict": 60}))
     stop = re.findall("[a-zA-Z]", text)[1]

@@ -7,10 +7,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from appliance.api import options
-from appliance.api.content import message_of, required
+from appliance.api.content import ROLES, message_of, required, role_of
+from appliance.api.tools import Arguments, ToolMode, arguments_of, tool_of
 from appliance.errors import UnsupportedError
 from appliance.models.names import DEFAULT
 from appliance.request import Chat, Image, Message, NamedTool, Request, Tool, ToolCall
+
+# A tool's result is a block here.
+_ROLES = {name: role for name, role in ROLES.items() if role != "tool"}
 
 
 class Source(Struct):
@@ -28,7 +32,7 @@ class WireBlock(Struct):
     thinking: str | None = None
     id: str | None = None
     name: str | None = None
-    input: dict[str, Any] | None = None
+    input: Arguments = None
     tool_use_id: str | None = None
     content: "str | list[WireBlock] | None" = None
     is_error: bool | None = None
@@ -65,11 +69,12 @@ def _parts(content: str | list[WireBlock] | None, field: str) -> list[str | Imag
 
 
 class WireMessage(Struct):
-    role: Literal["user", "assistant", "system"]
+    role: str
     content: str | list[WireBlock] | None = None
 
     def messages(self, field: str) -> Iterator[Message]:
         """Tool results travel inside a user's turn, and become turns of their own."""
+        role = role_of(self.role, f"{field}.role", _ROLES)
         parts: list[str | Image] = []
         thoughts, calls, results = [], [], []
         for block, place in _blocks(self.content, f"{field}.content"):
@@ -78,7 +83,8 @@ class WireMessage(Struct):
                     thoughts.append(block.thinking)
                 case "tool_use":
                     name = required(block.name, f"{place}.name")
-                    calls.append(ToolCall(block.id or "", name, block.input or {}))
+                    arguments = arguments_of(block.input, f"{place}.input")
+                    calls.append(ToolCall(block.id or "", name, arguments))
                 case "tool_result":
                     results.append(block.result(place))
                 case _:
@@ -86,7 +92,7 @@ class WireMessage(Struct):
         yield from results
         if any(parts) or calls or not results:
             reasoning = "\n".join(filter(None, thoughts))
-            said = message_of(self.role, parts)
+            said = message_of(role, parts)
             yield msgspec.structs.replace(said, reasoning=reasoning, tool_calls=calls)
 
 
@@ -104,7 +110,7 @@ class WireTool(Struct):
                 param=f"{field}.type",
             )
         name = required(self.name, f"{field}.name")
-        return options.tool(name, self.description, self.input_schema)
+        return tool_of(name, self.description, self.input_schema)
 
 
 class ToolChoice(Struct):
@@ -112,7 +118,7 @@ class ToolChoice(Struct):
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
-    def choice(self) -> Literal["none", "auto", "required"] | NamedTool:
+    def choice(self) -> ToolMode | NamedTool:
         if self.type == "tool":
             return NamedTool(required(self.name, "tool_choice.name"))
         return "required" if self.type == "any" else self.type or "auto"

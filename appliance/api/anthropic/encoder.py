@@ -3,7 +3,7 @@
 from appliance.api import sse
 from appliance.api.anthropic.errors import error_body
 from appliance.api.blocks import Block, BlockEncoder
-from appliance.api.sse import Json
+from appliance.api.spelling import Json
 from appliance.errors import RocklingError
 from appliance.events import Event, Usage
 from appliance.request import Request

@@ -9,6 +9,7 @@ from appliance.api.anthropic.body import MessagesBody
 from appliance.api.anthropic.encoder import MessageEncoder
 from appliance.api.bodies import convert
 from appliance.api.call import Call
+from appliance.api.content import role_of
 from appliance.api.replies import reply_to
 from appliance.errors import UnsupportedError
 from appliance.request import Request
@@ -23,7 +24,7 @@ async def _read(request: Call) -> tuple[MessagesBody, Request]:
 @post("/v1/messages", status_code=200)
 async def messages(request: Call) -> ASGIApp:
     body, core = await _read(request)
-    if body.messages[-1].role == "assistant":
+    if role_of(body.messages[-1].role, "messages") == "assistant":
         # The caller would glue a fresh answer onto its own beginning of one.
         raise UnsupportedError(
             "`messages` ends with an assistant turn, and Rockling does not continue one. End with "

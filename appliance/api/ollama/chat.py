@@ -1,39 +1,26 @@
 """/api/chat."""
 
-from typing import Any, get_args
+import asyncio
+from collections.abc import Iterator
 
 from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Struct
 
 from appliance.api.call import Call
+from appliance.api.content import role_of
 from appliance.api.ollama.encoder import ChatEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
-from appliance.api.options import tool
-from appliance.errors import InvalidRequestError
-from appliance.request import Chat, Message, Role, ToolCall
-
-_ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
-
-
-class Function(Struct):
-    name: str
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-
-
-class WireTool(Struct):
-    function: Function
-
-
-class CalledFunction(Struct):
-    name: str
-    arguments: dict[str, Any] | None = None
-
-
-class WireCall(Struct):
-    function: CalledFunction
-    id: str | None = None
+from appliance.api.options import thinks
+from appliance.api.tools import (
+    ToolMode,
+    WireCall,
+    WireTool,
+    calls_of,
+    tool_choice_of,
+    tools_of,
+)
+from appliance.request import Chat, Message
 
 
 class WireMessage(Struct):
@@ -49,43 +36,50 @@ class WireMessage(Struct):
 class ChatBody(GenerationBody, kw_only=True):
     messages: list[WireMessage] = []
     tools: list[WireTool] = []
+    tool_choice: ToolMode | WireTool = "auto"
 
 
-def _message(wire: WireMessage, field: str) -> Message:
-    role = _ROLES.get(wire.role.strip().lower())
-    if role is None:
-        raise InvalidRequestError(
-            f"`{field}.role` has to be one of: {', '.join(_ROLES)}.", param=f"{field}.role"
-        )
+def _message(wire: WireMessage, field: str, thought: str) -> Message:
+    role = role_of(wire.role, f"{field}.role")
     return Message(
         role,
         wire.content or "",
         images=images(wire.images or [], f"{field}.images"),
-        reasoning=wire.thinking or "",
-        tool_calls=[
-            ToolCall(call.id or "", call.function.name, call.function.arguments or {})
-            for call in wire.tool_calls or []
-        ],
+        reasoning=wire.thinking or (thought if role == "assistant" else ""),
+        tool_calls=calls_of(wire.tool_calls, f"{field}.tool_calls"),
         call_id=wire.tool_call_id or "",
         tool_name=wire.tool_name or "",
     )
 
 
+def _messages(wires: list[WireMessage]) -> Iterator[Message]:
+    thought = ""
+    for index, wire in enumerate(wires):
+        if wire.role == "thinking":  # Continue keeps a reply's reasoning as a turn ahead of it.
+            thought = wire.content or ""
+        else:
+            yield _message(wire, f"messages[{index}]", thought)
+            thought = ""
+
+
 def _chat(body: ChatBody) -> Chat | None:
-    messages = [_message(wire, f"messages[{index}]") for index, wire in enumerate(body.messages)]
+    messages = list(_messages(body.messages))
     if not messages:
         return None
     if body.system and all(message.role != "system" for message in messages):
         messages.insert(0, Message("system", body.system))
-    functions = (wire.function for wire in body.tools)
-    tools = [tool(f.name, f.description, f.parameters) for f in functions]
-    return Chat(messages, tools=tools, think=body.thinks)
+    return Chat(
+        messages,
+        tools=tools_of(body.tools),
+        tool_choice=tool_choice_of(body.tool_choice),
+        think=thinks(body.think, "think"),
+    )
 
 
 @post("/api/chat", status_code=200)
 async def chat(request: Call) -> ASGIApp:
     body = await request.decode(ChatBody)
-    return await answer(request, body, _chat(body), ChatEncoder)
+    return await answer(request, body, await asyncio.to_thread(_chat, body), ChatEncoder)
 
 
 ROUTES = [chat]

@@ -1,7 +1,6 @@
 """/api/embed, and the older /api/embeddings."""
 
 import asyncio
-import struct
 from typing import Annotated
 
 import msgspec
@@ -10,8 +9,9 @@ from msgspec import Meta
 
 from appliance.api.call import Call
 from appliance.api.ollama.generation import keep_loaded
-from appliance.api.ollama.wire import Json, ModelBody, nanoseconds
+from appliance.api.ollama.wire import ModelBody, nanoseconds
 from appliance.api.options import keep_alive_seconds
+from appliance.api.spelling import Json, numbers
 from appliance.request import EmbedRequest
 
 
@@ -43,12 +43,7 @@ async def _vectors(call: Call, body: VectorBody, texts: str | list[str]) -> list
     )
     async with call.tracked():
         vectors = await call.parts.retrieval.embed(request, call.record)
-    # A full batch is millions of numbers, too many to spell out on the event loop.
-    return await asyncio.to_thread(lambda: [_spelt_out(vector) for vector in vectors])
-
-
-def _spelt_out(vector: bytes) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(struct.unpack(f"<{len(vector) // 4}f", vector)))
+    return await asyncio.to_thread(lambda: [numbers(vector) for vector in vectors])
 
 
 @post("/api/embed", status_code=200)

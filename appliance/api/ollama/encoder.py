@@ -4,7 +4,8 @@ import time
 from abc import ABC, abstractmethod
 
 from appliance.api.ollama.errors import error_body
-from appliance.api.ollama.wire import NDJSON, Json, line, moment, nanoseconds
+from appliance.api.ollama.wire import NDJSON, line, moment, nanoseconds
+from appliance.api.spelling import Json, scored
 from appliance.errors import RocklingError
 from appliance.events import Call, Event, Finish, Reasoning, Text, Token, Usage
 from appliance.serving.activity import Record
@@ -97,9 +98,5 @@ def _tool_call(event: Call) -> Json:
 
 
 def _logprobs(token: Token) -> Json:
-    alternatives = [_scored(*alternative) for alternative in token.alternatives]
-    return _scored(token.piece, token.logprob) | _filled(top_logprobs=alternatives)
-
-
-def _scored(piece: bytes, logprob: float | None) -> Json:
-    return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
+    alternatives = [scored(*alternative) for alternative in token.alternatives]
+    return scored(token.piece, token.logprob) | _filled(top_logprobs=alternatives)

@@ -1,17 +1,25 @@
 """/api/generate."""
 
-from typing import Any
+import asyncio
 
 from litestar import post
 from litestar.types import ASGIApp
 
+from appliance.api.bodies import convert
 from appliance.api.call import Call
 from appliance.api.ollama.encoder import GenerateEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
+from appliance.api.options import refuse_fields, thinks
 from appliance.errors import UnsupportedError
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.request import Chat, Infill, Message, Prompt
+
+_REFUSED = {
+    "template": "Rockling does not run Go templates. Send the finished prompt with `raw: true`, or "
+    "give the model a Jinja one: rockling set MODEL template=TEXT",
+    "context": "To go on from an earlier reply, send the conversation to /api/chat.",
+}
 
 
 class GenerateBody(GenerationBody, kw_only=True):
@@ -19,22 +27,9 @@ class GenerateBody(GenerationBody, kw_only=True):
     suffix: str = ""
     images: list[str] = []
     raw: bool = False
-    template: str = ""
-    context: list[Any] = []
 
 
 def _refuse_what_would_be_lost(body: GenerateBody) -> None:
-    if body.template:
-        raise UnsupportedError(
-            "Rockling does not run the Go template in `template`. Send the finished prompt with "
-            "`raw: true`, or give the model a Jinja one: rockling set MODEL template=TEXT",
-            param="template",
-        )
-    if body.context:
-        raise UnsupportedError(
-            "Rockling does not continue from `context`. Send the conversation to /api/chat.",
-            param="context",
-        )
     verbatim = "suffix" if body.suffix else "raw" if body.raw else None
     templated = "images" if body.images else "system" if body.system else None
     if verbatim and templated:
@@ -54,7 +49,7 @@ def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
         return body.prompt
     system = [Message("system", body.system)] if body.system else []
     question = Message("user", body.prompt, images(body.images, "images"))
-    return Chat([*system, question], think=body.thinks)
+    return Chat([*system, question], think=thinks(body.think, "think"))
 
 
 def _expects_a_chat(model: Model) -> bool:
@@ -65,9 +60,12 @@ def _expects_a_chat(model: Model) -> bool:
 
 @post("/api/generate", status_code=200)
 async def generate(request: Call) -> ASGIApp:
-    body = await request.decode(GenerateBody)
+    document = await request.document()
+    refuse_fields(document, _REFUSED)
+    body = convert(document, GenerateBody)
     model = request.parts.library.resolve(parse_reference(body.wanted).model)
-    return await answer(request, body, _prompt(body, model), GenerateEncoder)
+    prompt = await asyncio.to_thread(_prompt, body, model)
+    return await answer(request, body, prompt, GenerateEncoder)
 
 
 ROUTES = [generate]

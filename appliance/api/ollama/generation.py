@@ -10,19 +10,21 @@ from appliance.api.bodies import convert
 from appliance.api.call import Call
 from appliance.api.ollama.encoder import LineEncoder
 from appliance.api.ollama.wire import NDJSON, ModelBody, line
-from appliance.api.options import image, keep_alive_seconds, sampling_overrides, stop_strings
+from appliance.api.options import (
+    Alternatives,
+    filled_in,
+    image,
+    keep_alive_seconds,
+    sampling_overrides,
+    stop_strings,
+    tokens_to_keep,
+)
 from appliance.api.replies import reply_to
 from appliance.errors import InvalidRequestError
 from appliance.models.names import parse_reference
 from appliance.request import Image, Prompt, Request
 
 Count = Annotated[int, Meta(le=2**63 - 1)]
-
-_THINKING: dict[str, bool | None] = {
-    **dict.fromkeys(("true", "low", "medium", "high", "max"), True),
-    "false": False,
-    "": None,
-}
 
 
 class Options(Struct):
@@ -41,16 +43,7 @@ class GenerationBody(ModelBody, kw_only=True):
     options: dict[str, Any] = {}
     keep_alive: str | float | None = None
     logprobs: bool = False
-    top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
-
-    @property
-    def thinks(self) -> bool | None:
-        word = str(self.think).strip().lower()
-        if word not in _THINKING:
-            raise InvalidRequestError(
-                "`think` has to be true, false, low, medium, high or max.", param="think"
-            )
-        return _THINKING[word]
+    top_logprobs: Alternatives = 0
 
     @property
     def schema(self) -> dict[str, Any] | None:
@@ -66,8 +59,7 @@ class GenerationBody(ModelBody, kw_only=True):
         return None
 
     def request(self, prompt: Prompt) -> Request:
-        # Apps pass an option that the owner left blank on as null or as empty text.
-        given = {name: value for name, value in self.options.items() if value not in (None, "")}
+        given = filled_in(self.options)
         options = convert(given, Options, "options")
         return Request(
             model=self.wanted,
@@ -77,7 +69,7 @@ class GenerationBody(ModelBody, kw_only=True):
             stop=stop_strings(options.stop, "options.stop"),
             logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             schema=self.schema,
-            n_keep=max(0, options.num_keep),
+            n_keep=tokens_to_keep(options.num_keep),
             keep_alive=keep_alive_seconds(self.keep_alive),
         )
 

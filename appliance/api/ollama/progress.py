@@ -10,7 +10,8 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from appliance.api.call import Call
 from appliance.api.failures import named
 from appliance.api.ollama.errors import error_body
-from appliance.api.ollama.wire import NDJSON, Json, line
+from appliance.api.ollama.wire import NDJSON, line
+from appliance.api.spelling import Json
 from appliance.errors import ConflictError, RocklingError
 from appliance.models.downloads.download import Download
 

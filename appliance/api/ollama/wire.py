@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
+from appliance.api.spelling import Json
 from appliance.errors import InvalidRequestError
-
-Json = dict[str, object]
 
 NDJSON = "application/x-ndjson"
 

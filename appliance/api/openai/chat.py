@@ -8,41 +8,40 @@ from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
-from appliance.api.blocks import arguments_text
 from appliance.api.bodies import convert
 from appliance.api.call import Call
+from appliance.api.content import role_of
 from appliance.api.openai import fields
 from appliance.api.openai.choices import (
-    Alternatives,
+    OTHER_CONSTRAINTS,
     ChoicesBody,
     ChoicesEncoder,
     choice,
     text_among,
 )
+from appliance.api.options import Alternatives, refuse_fields, thinks
 from appliance.api.replies import reply_to
-from appliance.api.sse import Json
+from appliance.api.spelling import Json, scored
+from appliance.api.tools import (
+    ToolMode,
+    WireCall,
+    WireTool,
+    arguments_text,
+    calls_of,
+    tool_choice_of,
+    tools_of,
+)
 from appliance.events import Call as CallEvent
 from appliance.events import Event, Reasoning, Usage
-from appliance.request import Chat, Message, ToolCall
+from appliance.request import Chat, Message
 
 _REFUSED = {
+    **OTHER_CONSTRAINTS,
     "functions": "Send them as `tools`.",
     "audio": "Rockling answers in text; leave it out.",
+    "web_search_options": "Rockling does not search the web; leave it out.",
+    "continue_final_message": "Send the finished prompt to /v1/completions.",
 }
-
-
-class CalledFunction(Struct):
-    name: str
-    arguments: fields.Arguments = None
-
-
-class WireCall(Struct):
-    function: CalledFunction
-    id: str | None = None
-
-    def call(self, field: str) -> ToolCall:
-        arguments = fields.arguments_of(self.function.arguments, f"{field}.function.arguments")
-        return ToolCall(self.id or "", self.function.name, arguments)
 
 
 class WireMessage(Struct):
@@ -55,12 +54,11 @@ class WireMessage(Struct):
     name: str | None = None
 
     def message(self, field: str) -> Message:
-        role = fields.role_of(self.role, f"{field}.role")
-        calls = enumerate(self.tool_calls or [])
+        role = role_of(self.role, f"{field}.role")
         return msgspec.structs.replace(
             fields.said(role, self.content, f"{field}.content"),
             reasoning=self.reasoning_content or self.reasoning or "",
-            tool_calls=[wire.call(f"{field}.tool_calls[{index}]") for index, wire in calls],
+            tool_calls=calls_of(self.tool_calls, f"{field}.tool_calls"),
             call_id=self.tool_call_id or "",
             tool_name=(self.name or "") if role == "tool" else "",
         )
@@ -71,22 +69,22 @@ class ChatBody(ChoicesBody, kw_only=True):
     logprobs: bool = False
     top_logprobs: Alternatives = 0
     chat_template_kwargs: dict[str, Any] = {}
-    tools: list[fields.WireTool] = []
-    tool_choice: fields.ToolMode | fields.WireTool = "auto"
+    tools: list[WireTool] = []
+    tool_choice: ToolMode | WireTool = "auto"
     parallel_tool_calls: bool = True
-    reasoning_effort: fields.Effort | None = None
+    reasoning_effort: str | None = None
 
     def chat(self) -> Chat:
         arguments = {k: v for k, v in self.chat_template_kwargs.items() if v is not None}
-        think = fields.thinks(self.reasoning_effort)
+        think = thinks(self.reasoning_effort, "reasoning_effort")
         if "enable_thinking" in arguments:
             switch = arguments.pop("enable_thinking")
             think = convert(switch, bool, "chat_template_kwargs.enable_thinking")
         return Chat(
             [wire.message(f"messages[{index}]") for index, wire in enumerate(self.messages)],
             arguments,
-            tools=fields.tools_of(self.tools),
-            tool_choice=fields.tool_choice_of(self.tool_choice),
+            tools=tools_of(self.tools),
+            tool_choice=tool_choice_of(self.tool_choice),
             parallel_calls=self.parallel_tool_calls,
             think=think,
         )
@@ -110,8 +108,8 @@ class ChatEncoder(ChoicesEncoder):
             content = {"message": {"role": "assistant", "content": None if calls else "", **said}}
         if text.tokens or (self.request.logprobs is not None and not streamed):
             entries = [
-                _scored(token.piece, token.logprob)
-                | {"top_logprobs": [_scored(*other) for other in token.alternatives]}
+                scored(token.piece, token.logprob)
+                | {"top_logprobs": [scored(*other) for other in token.alternatives]}
                 for token in text.tokens
             ]
             content["logprobs"] = {"content": entries}
@@ -124,14 +122,10 @@ def _call(event: CallEvent, *, streamed: bool) -> Json:
     return {"index": event.index, **call} if streamed else call
 
 
-def _scored(piece: bytes, logprob: float | None) -> Json:
-    return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
-
-
 @post("/v1/chat/completions", status_code=200)
 async def chat_completions(request: Call) -> ASGIApp:
     document = await request.document()
-    fields.refuse_fields(document, _REFUSED)
+    refuse_fields(document, _REFUSED)
     body = convert(document, ChatBody)
     logprobs = body.top_logprobs if body.logprobs or body.top_logprobs else None
     core = body.request(document, [await asyncio.to_thread(body.chat)], logprobs)

@@ -11,13 +11,24 @@ from appliance.api import sse
 from appliance.api.openai.errors import error_body
 from appliance.api.openai.fields import Format, TokenLimit, schema_of
 from appliance.api.options import keep_alive_seconds, sampling_overrides, stop_strings
-from appliance.api.sse import Json
+from appliance.api.spelling import Json
 from appliance.errors import RocklingError
 from appliance.events import Event, Finish, FinishReason, Text, Usage
 from appliance.models.names import DEFAULT
 from appliance.request import Prompt, Request, TokenId
 
-Alternatives = Annotated[int, Meta(ge=0, le=20)]
+# llama-server's and vLLM's own ways to hold a reply to a form.
+OTHER_CONSTRAINTS = dict.fromkeys(
+    (
+        "grammar",
+        "json_schema",
+        "structured_outputs",
+        "guided_json",
+        "guided_choice",
+        "guided_regex",
+    ),
+    "Send a JSON schema in `response_format`.",
+)
 
 _DONE = b"data: [DONE]\n\n"
 

@@ -1,5 +1,6 @@
 """/v1/completions."""
 
+import asyncio
 from collections import Counter
 from typing import Annotated, Any
 
@@ -10,9 +11,10 @@ from msgspec import Meta
 
 from appliance.api.bodies import convert
 from appliance.api.call import Call
-from appliance.api.openai.choices import Alternatives, ChoicesBody, ChoicesEncoder, text_among
+from appliance.api.openai.choices import OTHER_CONSTRAINTS, ChoicesBody, ChoicesEncoder, text_among
+from appliance.api.options import Alternatives, refuse_fields, tokens_to_keep
 from appliance.api.replies import reply_to
-from appliance.api.sse import Json
+from appliance.api.spelling import Json
 from appliance.errors import InvalidRequestError
 from appliance.events import Event, Token
 from appliance.request import Infill, Prompt, Request, TokenId
@@ -23,7 +25,11 @@ class CompletionBody(ChoicesBody, kw_only=True):
     echo: bool = False
     logprobs: bool | Alternatives = False
     suffix: str = ""
-    n_keep: Annotated[int, Meta(ge=0, le=2**21)] = 0
+    n_keep: Annotated[int, Meta(ge=-1, le=2**21)] = 0
+
+    def prompts(self) -> list[Prompt]:
+        prompts = _prompts(self.prompt)
+        return [_infill(prompt, self.suffix) for prompt in prompts] if self.suffix else prompts
 
 
 class CompletionEncoder(ChoicesEncoder):
@@ -87,13 +93,12 @@ def _infill(prompt: Prompt, suffix: str) -> Infill:
 @post("/v1/completions", status_code=200)
 async def completions(request: Call) -> ASGIApp:
     document = await request.document()
+    refuse_fields(document, OTHER_CONSTRAINTS)
     body = convert(document, CompletionBody)
-    prompts = _prompts(body.prompt)
-    if body.suffix:
-        prompts = [_infill(prompt, body.suffix) for prompt in prompts]
+    prompts = await asyncio.to_thread(body.prompts)
     logprobs = None if body.logprobs is False else int(body.logprobs)
     core = body.request(document, prompts, logprobs)
-    core = msgspec.structs.replace(core, echo=body.echo, n_keep=body.n_keep)
+    core = msgspec.structs.replace(core, echo=body.echo, n_keep=tokens_to_keep(body.n_keep))
     encoder = CompletionEncoder(request.record.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
 

@@ -6,7 +6,7 @@ import time
 from appliance.api import sse
 from appliance.api.blocks import Block, BlockEncoder
 from appliance.api.openai.errors import error_body
-from appliance.api.sse import Json
+from appliance.api.spelling import Json
 from appliance.errors import RocklingError
 from appliance.events import Event, Usage
 

@@ -11,12 +11,20 @@ from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
 from appliance.api.call import Call
-from appliance.api.content import message_of, required
+from appliance.api.content import message_of, required, role_of
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
-from appliance.api.options import keep_alive_seconds, sampling_overrides
+from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks
 from appliance.api.replies import reply_to
-from appliance.api.sse import Json
+from appliance.api.spelling import Json
+from appliance.api.tools import (
+    Arguments,
+    ToolMode,
+    WireTool,
+    arguments_of,
+    tool_choice_of,
+    tools_of,
+)
 from appliance.errors import UnsupportedError
 from appliance.models.names import DEFAULT
 from appliance.request import Chat, Image, Message, NamedTool, Request, ToolCall
@@ -39,20 +47,20 @@ class Item(Struct):
     summary: fields.Content = None
     call_id: str | None = None
     name: str | None = None
-    arguments: fields.Arguments = None
+    arguments: Arguments = None
     output: fields.Content = None
 
     def message(self, field: str) -> Message:
         match self.type:
             case None | "message":
-                role = fields.role_of(required(self.role, f"{field}.role"), f"{field}.role")
+                role = role_of(required(self.role, f"{field}.role"), f"{field}.role")
                 return fields.said(role, self.content, f"{field}.content")
             case "reasoning":
                 name = "content" if self.content else "summary"
                 thought = fields.said("assistant", self.content or self.summary, f"{field}.{name}")
                 return Message("assistant", "", reasoning=thought.content)
             case "function_call":
-                arguments = fields.arguments_of(self.arguments, f"{field}.arguments")
+                arguments = arguments_of(self.arguments, f"{field}.arguments")
                 call = ToolCall(self.call_id or "", required(self.name, f"{field}.name"), arguments)
                 return Message("assistant", "", tool_calls=[call])
             case "function_call_output":
@@ -71,7 +79,7 @@ class TextOptions(Struct):
 
 
 class ReasoningOptions(Struct):
-    effort: fields.Effort | None = None
+    effort: str | None = None
 
 
 class ResponsesBody(Struct):
@@ -82,8 +90,8 @@ class ResponsesBody(Struct):
     instructions: str | None = None
     stream: bool = False
     max_output_tokens: fields.TokenLimit | None = None
-    tools: list[fields.WireTool] = []
-    tool_choice: fields.ToolMode | fields.WireTool = "auto"
+    tools: list[WireTool] = []
+    tool_choice: ToolMode | WireTool = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = msgspec.field(default_factory=TextOptions)
     reasoning: ReasoningOptions = msgspec.field(default_factory=ReasoningOptions)
@@ -97,10 +105,10 @@ class ResponsesBody(Struct):
         turns = _turns([item.message(f"input[{index}]") for index, item in enumerate(items)])
         return Chat(
             [Message("system", self.instructions), *turns] if self.instructions else turns,
-            tools=fields.tools_of(self.tools),
-            tool_choice=fields.tool_choice_of(self.tool_choice),
+            tools=tools_of(self.tools),
+            tool_choice=tool_choice_of(self.tool_choice),
             parallel_calls=self.parallel_tool_calls,
-            think=fields.thinks(self.reasoning.effort),
+            think=thinks(self.reasoning.effort, "reasoning.effort"),
         )
 
 
@@ -155,7 +163,7 @@ def _format(wire: fields.Format | None, core: Request) -> Json:
 @post("/v1/responses", status_code=200)
 async def responses(request: Call) -> ASGIApp:
     document = await request.document()
-    fields.refuse_fields(document, _REFUSED)
+    refuse_fields(document, _REFUSED)
     body = convert(document, ResponsesBody)
     chat = await asyncio.to_thread(body.chat)
     core = Request(

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import struct
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,7 +11,7 @@ from msgspec import Meta, Struct
 from appliance.api.bodies import convert
 from appliance.api.call import Call
 from appliance.api.options import keep_alive_seconds
-from appliance.api.sse import Json
+from appliance.api.spelling import Json, numbers
 from appliance.errors import UnsupportedError
 from appliance.request import EmbedRequest, RerankRequest
 
@@ -40,6 +39,9 @@ class RerankBody(Struct):
     return_documents: bool = False
     keep_alive: str | float | None = None
 
+    def texts(self) -> list[str]:
+        return [item if isinstance(item, str) else item.text for item in self.documents]
+
 
 @post("/v1/embeddings", status_code=200)
 async def embeddings(request: Call) -> Response[bytes]:
@@ -64,7 +66,7 @@ async def embeddings(request: Call) -> Response[bytes]:
 @post("/v1/rerank", status_code=200)
 async def rerank(request: Call) -> Json:
     body = await request.decode(RerankBody)
-    texts = [item if isinstance(item, str) else item.text for item in body.documents]
+    texts = await asyncio.to_thread(body.texts)
     keep_alive = keep_alive_seconds(body.keep_alive)
     core = RerankRequest(model=body.model, query=body.query, documents=texts, keep_alive=keep_alive)
     async with request.tracked():
@@ -90,11 +92,7 @@ def _texts(given: str | list[Any]) -> list[str]:
 
 
 def _entry(index: int, vector: bytes, encoding: str) -> msgspec.Raw:
-    embedding = (
-        base64.b64encode(vector).decode()
-        if encoding == "base64"
-        else struct.unpack(f"<{len(vector) // 4}f", vector)
-    )
+    embedding = base64.b64encode(vector).decode() if encoding == "base64" else numbers(vector)
     entry = {"object": "embedding", "index": index, "embedding": embedding}
     return msgspec.Raw(msgspec.json.encode(entry))
 
