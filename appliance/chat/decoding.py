@@ -31,6 +31,12 @@ class Decoder:
         # Scored tokens wait, each with its offset, until their text is clear of any stop string.
         self._scored: deque[tuple[int, Token]] = deque()
         self._decoded = self._released = 0
+        # Once finished: why a call that the model meant to make is lost, as a clause.
+        self.fault: str | None = None
+
+    @property
+    def thinking(self) -> bool:
+        return self._thoughts.inside
 
     @property
     def stopped(self) -> bool:
@@ -39,17 +45,21 @@ class Decoder:
     def feed(self, token: Token) -> list[Event]:
         if token.control:
             mark = token.piece.decode(errors="replace")
-            if mark in self._stops:
+            awaited = self._is_awaited(mark)
+            if mark in self._stops and not awaited:
                 self._stop_token = mark
                 return []
-            if self._skip_special_tokens and not self._is_awaited(mark):
+            if self._skip_special_tokens and not awaited:
                 return self._advance("", token)
         return self._advance(self._characters.decode(token.piece), token)
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Whatever was held back. Half a character, cut off by the token limit, is dropped."""
         events = self._advance("", None, ending=reason)
-        calls = [] if self._stops.found else self._calls.parsed()
+        calls, fault = ([], None) if self._stops.found else self._calls.parsed()
+        # Where no tool may be called, an answer is whole without the call that follows it.
+        if reason == "stop" and (self._reading.tools or not self._released):
+            self.fault = fault
         events += [Call(self._choice, index, call) for index, call in enumerate(calls)]
         if calls and reason == "stop":
             return [*events, Finish(self._choice, "tool_calls")]

@@ -1,6 +1,7 @@
 """Keeping a caller's text from being taken for control tokens or images."""
 
 import functools
+import itertools
 import re
 from typing import Any
 
@@ -9,11 +10,13 @@ from appliance.request import Message, Tool, ToolCall
 
 # What becomes of an escape when a template prints a list or a dict the way Python does.
 _SPELLED_ESCAPE = repr(ESCAPE)[1:-1]
+_NUMBERED_IMAGE = re.compile(f"{ESCAPE}.|{IMAGE}([0-9]+){IMAGE}", re.DOTALL)
 
 
 class Escaper:
     def __init__(self, control_tokens: tuple[str, ...]) -> None:
         self._starts = _markup_starts(control_tokens)
+        self._images = (f"{IMAGE}{number}{IMAGE}" for number in itertools.count())
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -28,13 +31,14 @@ class Escaper:
         return Tool(*self.value([tool.name, tool.description, tool.parameters]))
 
     def message(self, message: Message) -> Message:
-        """Its images become part of its text."""
+        """Its images become part of its text, numbered because messages may change places."""
         offsets = sorted(image.offset for image in message.images)
         spans = zip([0, *offsets], [*offsets, None], strict=True)
+        first, *rest = (self.value(message.content[start:end]) for start, end in spans)
         calls = [ToolCall(c.id, *self.value([c.name, c.arguments])) for c in message.tool_calls]
         return Message(
             message.role,
-            IMAGE.join(self.value(message.content[start:end]) for start, end in spans),
+            first + "".join(next(self._images) + text for text in rest),
             reasoning=self.value(message.reasoning),
             tool_calls=calls,
             call_id=message.call_id,
@@ -44,6 +48,12 @@ class Escaper:
 
 def with_escapes_restored(prompt: str) -> str:
     return prompt.replace(_SPELLED_ESCAPE, ESCAPE)
+
+
+def with_images_unnumbered(prompt: str) -> tuple[str, list[int]]:
+    """The prompt with a plain mark for each image, and the numbers in their order."""
+    numbers = [int(number) for number in _NUMBERED_IMAGE.findall(prompt) if number]
+    return _NUMBERED_IMAGE.sub(lambda found: IMAGE if found[1] else found[0], prompt), numbers
 
 
 @functools.lru_cache(maxsize=8)

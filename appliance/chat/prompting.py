@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from appliance.chat import history, sandbox
 from appliance.chat.abilities import THINK_TAGS, thought_marks
-from appliance.chat.escaping import Escaper, with_escapes_restored
+from appliance.chat.escaping import Escaper, with_escapes_restored, with_images_unnumbered
 from appliance.chat.families import GENERIC, family_of
 from appliance.chat.families.family import to_json
 from appliance.chat.grammars import Calling, reply_grammar
@@ -12,7 +12,7 @@ from appliance.chat.layout import layouts
 from appliance.chat.reading import Prompted, Reading, ThoughtMarks
 from appliance.chat.renderer import Render
 from appliance.chat.schemas import Schema, parameter_types, tidy_parameters
-from appliance.errors import InvalidRequestError, RocklingError
+from appliance.errors import RocklingError
 from appliance.request import Chat, NamedTool, Tool
 
 _CHATML_END = "<|im_end|>"
@@ -33,7 +33,7 @@ def prompt(order: Render) -> Prompted:
         return Prompted("", grammar, Reading(json=schema is not None))
 
     template, calling = order.template or _CHATML, allowed_calls(order)
-    text = _conversation(template, chat, order, calling)
+    text, images = with_images_unnumbered(_conversation(template, chat, order, calling))
     marks, thinking = thought_marks(template), False
     if marks:
         held = order.constrain and (schema is not None or calling is not None)
@@ -45,14 +45,15 @@ def prompt(order: Render) -> Prompted:
 
     ends = () if order.template else (_CHATML_END,)
     reading = Reading(marks or THINK_TAGS, thinking, json=schema is not None, ends=ends)
-    # A model that has seen calls may write one even when it must not.
-    if chat.tools or any(message.tool_calls for message in chat.messages):
+    # A model that has seen calls may write one even when it must not, but JSON is only JSON.
+    knows_tools = chat.tools or any(message.tool_calls for message in chat.messages)
+    if calling or (knows_tools and schema is None):
         family = family_of(template)
         reading = replace(reading, family=family.name, ends=ends + family.ends)
     if calling:
         tools = {t.name: parameter_types(tidy_parameters(t.parameters)) for t in calling.tools}
         reading = replace(reading, tools=tools, most_calls=calling.most)
-    return Prompted(text, grammar, reading)
+    return Prompted(text, grammar, reading, images)
 
 
 def allowed_calls(order: Render) -> Calling | None:
@@ -61,23 +62,13 @@ def allowed_calls(order: Render) -> Calling | None:
         return None
     family, choice = family_of(order.template or _CHATML), chat.tool_choice
     if isinstance(choice, NamedTool):
-        if not (named := [tool for tool in chat.tools if tool.name == choice.name]):
-            raise InvalidRequestError(
-                f"`tool_choice` names {choice.name[:100]}, which is missing from `tools`. "
-                "Add it there, or choose another.",
-                param="tool_choice",
-            )
+        named = [tool for tool in chat.tools if tool.name == choice.name]
         return Calling(family, named[:1], required=True, most=1)
     if chat.tools:
         required = choice == "required"
         # A model that never learnt to call, and is made to, has not learnt when to stop either.
         parallel = chat.parallel_calls and family.parallel and not (required and family is GENERIC)
         return Calling(family, chat.tools, required, _MOST_CALLS if parallel else 1)
-    if choice == "required":
-        raise InvalidRequestError(
-            "`tool_choice` requires a call, but `tools` is empty. Offer a tool, or leave it out.",
-            param="tool_choice",
-        )
     return None
 
 

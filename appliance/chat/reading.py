@@ -32,3 +32,5 @@ class Prompted(Struct, frozen=True, tag=True):
     text: str
     grammar: Grammar | None = None
     reading: Reading = Reading()
+    # Which of the chat's images each of the text's image marks stands for.
+    images: list[int] = []

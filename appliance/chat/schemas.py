@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 Schema = dict[str, Any]
 
@@ -88,7 +89,7 @@ def resolve(reference: str, root: Schema) -> Schema | None:
     group = root.get(found[1]) if found else None
     if not found or not isinstance(group, dict):
         return None
-    target = group.get(found[2].replace("~1", "/").replace("~0", "~"))
+    target = group.get(unquote(found[2]).replace("~1", "/").replace("~0", "~"))
     return target if isinstance(target, dict) else None
 
 

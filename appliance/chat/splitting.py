@@ -2,7 +2,6 @@
 
 import secrets
 import string
-from contextlib import suppress
 
 import regex
 
@@ -14,6 +13,7 @@ from appliance.request import ToolCall
 
 _ID_CHARACTERS = string.ascii_letters + string.digits
 _ID_LENGTH = 9  # Mistral's templates take back no other.
+_MALFORMED = "it has a tool call that is not well formed"
 
 
 class Thoughts:
@@ -103,15 +103,24 @@ class Calls:
         self._before, self._held = answer[-1:] or self._before, text[start + len(answer) :]
         return answer
 
-    def parsed(self) -> list[ToolCall]:
-        """The whole calls to tools on offer, up to where the markup breaks off."""
-        tools, calls = self._reading.tools, []
-        if self._family and self._markup:
-            with suppress(ValueError):
-                for name, arguments in self._family.parse("".join(self._markup), tools):
-                    if name in tools and isinstance(arguments, dict):
-                        calls.append(ToolCall(_fresh_id(), name, arguments))
-        return calls[: self._reading.most_calls]
+    def parsed(self) -> tuple[list[ToolCall], str | None]:
+        """The calls up to the first that is of no use, and what is wrong with that one."""
+        calls: list[ToolCall] = []
+        if not (self._family and self._markup):
+            return calls, None
+        tools = self._reading.tools
+        try:
+            for name, arguments in self._family.parse("".join(self._markup), tools):
+                if name not in tools:
+                    return calls, "it calls a tool that is not on offer"
+                if not isinstance(arguments, dict):
+                    return calls, _MALFORMED
+                calls.append(ToolCall(_fresh_id(), name, arguments))
+                if len(calls) == self._reading.most_calls:
+                    break
+        except ValueError:
+            return calls, _MALFORMED
+        return calls, None if calls else _MALFORMED
 
 
 class BareJson:

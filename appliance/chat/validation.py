@@ -9,7 +9,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from appliance.chat.grammars import Calling
-from appliance.chat.schemas import Schema, tidy, tidy_parameters, without_patterns
+from appliance.chat.schemas import Schema, only, tidy, tidy_parameters, without_patterns
 from appliance.request import ToolCall
 
 
@@ -19,8 +19,6 @@ def fault(
     """What is wrong with the reply, as a clause, or None."""
     offered = {tool.name: tool.parameters for tool in calling.tools} if calling else {}
     for call in calls:
-        if call.name not in offered:
-            return f"it calls {call.name}, which is not on offer"
         if reason := _misfit(call.arguments, tidy_parameters(offered[call.name])):
             return f"the arguments of {call.name} do not fit its parameters ({reason})"
     if calls:
@@ -46,8 +44,8 @@ def _misfit(value: object, schema: Schema) -> str | None:
     validator = Draft202012Validator(schema, registry=Registry())  # An empty one fetches nothing.
     try:
         error = best_match(validator.iter_errors(value))
-    except re.error:  # A pattern in another dialect is not the reply's fault.
-        return _misfit(value, without_patterns(schema))
+    except (re.error, OverflowError):  # What Python cannot work out is not the reply's fault.
+        return _misfit(value, only(without_patterns(schema), lambda key: key != "multipleOf"))
     if error is None:
         return None
     return f"it breaks {'/'.join(map(str, error.absolute_schema_path))[:200]}"

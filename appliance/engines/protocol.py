@@ -137,6 +137,8 @@ class Finished(Job, frozen=True):
     # From an engine that learns them only at the end, and so has reported 0.
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
+    # The reply's form was complete, so the model wrote no end token.
+    by_grammar: bool = False
 
 
 class Embedded(Job, frozen=True):

@@ -89,12 +89,14 @@ def _check_tools(chat: Chat, config: Config) -> None:
     choice, names = chat.tool_choice, [tool.name for tool in chat.tools]
     if isinstance(choice, NamedTool) and choice.name not in names:
         raise InvalidRequestError(
-            f"`tool_choice` names {choice.name[:128]!r}, which is missing from `tools`.",
+            f"`tool_choice` names {choice.name[:128]!r}, which is missing from `tools`. "
+            "Add it there, or choose another.",
             param="tool_choice",
         )
     if choice == "required" and not names:
         raise InvalidRequestError(
-            "`tool_choice` requires a call, but `tools` is empty.", param="tools"
+            "`tool_choice` requires a call, but `tools` is empty. Offer a tool, or leave it out.",
+            param="tools",
         )
 
 

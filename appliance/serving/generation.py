@@ -14,7 +14,7 @@ from appliance.models.names import parse_reference
 from appliance.request import Chat, Request
 from appliance.serving.activity import Record
 from appliance.serving.prompting import Prompter, Ready
-from appliance.serving.reply import Reply
+from appliance.serving.reply import Reply, unusable_reply
 from appliance.serving.worker import Worker
 from appliance.settings.model import Sampling
 
@@ -44,10 +44,10 @@ class Generation:
         fault = ""
         for attempt in range(TRIES):
             reply = await self._submit(stack, worker, choices, attempt)
-            if not choices[0].to_check:
+            if not (fault := await self._fault(choices, reply)):
                 return reply
-            if not (fault := await self._fault(choices, await reply.preview())):
-                return reply
+        if "grammar" in worker.plan.abilities:  # No other engine would do better.
+            raise unusable_reply(fault)
         return fault
 
     async def _submit(
@@ -92,7 +92,17 @@ class Generation:
             adapter=self._adapter,
         )
 
-    async def _fault(self, choices: list[Ready], events: list[Event]) -> str:
+    async def _fault(self, choices: list[Ready], reply: Reply) -> str:
+        """A reply that no grammar holds is kept back for as long as trying again can help."""
+        first = choices[0]
+        if first.to_check:
+            events = await reply.preview()
+            return reply.fault or await self._misfit(choices, events)
+        if first.reading.family and not first.grammar:
+            await reply.first_words()
+        return reply.fault or ""
+
+    async def _misfit(self, choices: list[Ready], events: list[Event]) -> str:
         for index, ready in enumerate(choices):
             own = [event for event in events if event.choice == index]
             if not ready.to_check or Finish(index, "length") in own:

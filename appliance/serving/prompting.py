@@ -70,6 +70,8 @@ class Prompter:
         check_length(self._model, prompted.text)
         has_form = self._request.schema is not None or chat.requires_call
         images = [image.data for image in chat.images]
+        if sorted(prompted.images) == [*range(len(images))]:  # Or the engine refuses the prompt.
+            images = [images[number] for number in prompted.images]
         to_check = order if has_form and not order.constrain else None
         return Ready(prompted.text, images, prompted.grammar, prompted.reading, to_check)
 
@@ -103,6 +105,7 @@ class Prompter:
         """Under `overflow=trim`, `chat` without as few of its oldest turns as will do."""
         if self._settings.overflow == "refuse":
             return chat
+        self._record.notices.pop("trimmed", None)  # An earlier worker may have had less room.
         fewest, most = 0, droppable_turns(chat)
         if not most or await self._fits(chat):
             return chat

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Iterator
 
 from appliance.chat.decoding import Decoder
 from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Sampled, Started
-from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Usage
+from appliance.errors import BadReplyError
+from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token, Usage
 from appliance.request import Request
 from appliance.serving.activity import Record
 from appliance.serving.worker import Jobs
@@ -19,11 +20,18 @@ class Reply:
         self._record = record
         self._unaccepted = len(decoders)
         self._events: list[Event] = []
+        # Why a tool call is lost, as a clause.
+        self.fault: str | None = None
         record.usage = Usage()
 
     async def accepted(self) -> None:
         """Wait until the worker has taken every prompt, so that a refusal precedes any stream."""
         while self._unaccepted:
+            await self._receive()
+
+    async def first_words(self) -> None:
+        """Wait until there is something to stream, or else for the end."""
+        while self._decoders and (self.fault or not self._events):
             await self._receive()
 
     async def preview(self) -> list[Event]:
@@ -37,6 +45,8 @@ class Reply:
         while self._events or self._decoders:
             if not self._events:
                 await self._receive()
+            if self.fault:
+                raise unusable_reply(self.fault)
             events, self._events = joined(self._events), []
             if events:
                 yield events
@@ -64,29 +74,42 @@ class Reply:
                 yield Text(choice, prompt if isinstance(prompt, str) else text, tokens)
             case Sampled(_, token):
                 self._count_token()
-                events = self._decoders[choice].feed(token)
-                record.usage.reasoning_tokens += any(isinstance(e, Reasoning) for e in events)
-                yield from events
+                yield from self._decode(self._decoders[choice], token)
                 if self._decoders[choice].stopped:
                     self._jobs.cancel(report.job)
                     yield from self._finish(choice, "stop")
-            case Finished(_, reason, prompt_tokens, cached_tokens):
+            case Finished(_, reason, prompt_tokens, cached_tokens, by_grammar):
                 if counts_prompt:
                     record.usage.prompt_tokens += prompt_tokens or 0
                     record.usage.cached_tokens += cached_tokens or 0
-                if reason == "stop":  # The model wrote its end token.
+                if reason == "stop" and not by_grammar:  # The model wrote its end token.
                     self._count_token()
                 yield from self._finish(choice, reason)
+
+    def _decode(self, decoder: Decoder, token: Token) -> list[Event]:
+        was_thinking, events = decoder.thinking, decoder.feed(token)
+        if (was_thinking and decoder.thinking) or any(isinstance(e, Reasoning) for e in events):
+            self._record.usage.reasoning_tokens += 1
+        return events
 
     def _count_token(self) -> None:
         self._record.first_token = self._record.first_token or self._record.age
         self._record.usage.completion_tokens += 1
 
     def _finish(self, choice: int, reason: FinishReason) -> list[Event]:
-        events = self._decoders.pop(choice).finish(reason)
+        decoder = self._decoders.pop(choice)
+        events = decoder.finish(reason)
+        self.fault = self.fault or decoder.fault
         assert isinstance(events[-1], Finish)
         self._record.outcome = events[-1].reason
         return events
+
+
+def unusable_reply(fault: str) -> BadReplyError:
+    return BadReplyError(
+        f"The model's reply cannot be used: {fault}. Ask again, or choose a model that is better "
+        "with tools."
+    )
 
 
 def joined(events: list[Event]) -> list[Event]:

@@ -45,6 +45,13 @@ class TunedLlamaServer(LlamaServer):
     )
 
 
+def llama_cpp_sources() -> Path:
+    """The llama.cpp that the engine is built from. It is downloaded once, and not compiled."""
+    if not _SOURCES.exists():
+        _fetch_sources()
+    return _SOURCES / "vendor" / "llama.cpp"
+
+
 def _build() -> None:
     if not shutil.which("cmake"):
         raise UnavailableError("building it needs cmake. On Debian: sudo apt install cmake")
@@ -52,10 +59,8 @@ def _build() -> None:
     jobs = max(1, min(len(psutil.Process().cpu_affinity()), psutil.virtual_memory().total >> 30))
     minutes = max(2, 20 // jobs)
     announce_build("llama-server", f"compiling it in {_BUILD} takes a PC {minutes} minutes")
-    if not _SOURCES.exists():
-        _fetch_sources()
     switches = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT)]
-    run(["cmake", "-S", _SOURCES / "vendor" / "llama.cpp", "-B", _BUILD, *switches])
+    run(["cmake", "-S", llama_cpp_sources(), "-B", _BUILD, *switches])
     run(["cmake", "--build", _BUILD, "--target", "llama-server", "--parallel", str(jobs)])
 
 

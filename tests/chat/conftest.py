@@ -3,15 +3,13 @@ import re
 
 import pytest
 
-from bench.servers import llama_server
+from bench.servers.llama_server import llama_cpp_sources
 
 
 @pytest.fixture(scope="session")
 def real_templates():
     """The chat templates in llama.cpp's sources, by name."""
-    if not llama_server._SOURCES.exists():
-        llama_server._fetch_sources()
-    sources = llama_server._SOURCES / "vendor" / "llama.cpp"
+    sources = llama_cpp_sources()
     templates = {path.stem: path.read_text() for path in sources.glob("models/templates/*.jinja")}
     # This one has no file, but is quoted in a test.
     quoting = (sources / "tests" / "test-chat-template.cpp").read_text()

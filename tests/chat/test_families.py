@@ -9,7 +9,6 @@ from jsonschema import validate
 
 from appliance.chat.families import FAMILIES
 from appliance.engines.protocol import ESCAPE
-from appliance.errors import InvalidRequestError
 from appliance.request import Message, NamedTool, Tool, ToolCall
 from tests.support.replies import MARKS, accepts, babble, prompted, read, tokens
 
@@ -173,7 +172,7 @@ class TestParser:
     def test_reads_text_and_calls(self, reading, name):
         calls = [("set-light", ARGUMENTS), ("clock", {})][: reading.most_calls]
         reply = f"One moment.\n{written(name, *calls)}"
-        meddling = {"stop": ("den", "}"), "cut": "light|One "}
+        meddling = {"stop": ("den", "}", "[ARGS]", '<|"|>'), "cut": "light|One "}
         for controls in ((), MARKS):
             events = read(reading, tokens(reply, controls), **meddling)
             assert events == ("", "moment.", calls, "tool_calls")
@@ -235,11 +234,19 @@ def test_tools_calls_and_results_stay_text(real_templates, name):
     assert text.count(typed) == text.count(ESCAPE + typed) >= 5
 
 
-def test_a_choice_needs_its_tool():
-    with pytest.raises(InvalidRequestError, match="open_tap, which is missing"):
-        prompted(tools=TOOLS, tool_choice=NamedTool("open_tap"))
-    with pytest.raises(InvalidRequestError, match="`tools` is empty"):
-        prompted(tool_choice="required")
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_json_that_looks_like_a_call_is_the_answer_when_none_may_be_made(real_templates, name):
+    made = prompted(real_templates[name], tools=TOOLS, tool_choice="none", schema={})
+    for answer in ('{"tool_call": "clock"}', '{"name": "clock", "parameters": {}}'):
+        assert read(made.reading, answer) == ("", answer, [], "stop")
+
+
+def test_a_control_token_in_an_enum_is_written_as_text(real_templates):
+    tools = [Tool("f", "", {"properties": {"a": {"enum": ["<think>"]}}})]
+    name = "google-gemma-4-31B-it"
+    made = prompted(real_templates[name], tools=tools, tool_choice="required", controls=MARKS)
+    replies = (babble(made.grammar, random.Random(seed), MARKS) for seed in range(10))
+    assert [("f", {"a": "<think>"})] in [read(made.reading, reply)[2] for reply in replies]
 
 
 def test_chatglm3_sees_calls_and_results_as_it_was_taught(real_templates):

@@ -48,3 +48,15 @@ def test_whole_turns_are_dropped_and_the_last_one_stays():
     assert kept == ["012345678", "02345678", "05678", "05678"]
     assert trimmed[-1].tools == chat.tools
     assert droppable_turns(Chat([Message("system", "")])) == 0
+
+
+def test_images_follow_results_that_change_places():
+    messages = [
+        Message("user", "Look.", [Image(b"")]),
+        Message("assistant", "", tool_calls=[ToolCall("a", "door", {}), ToolCall("b", "yard", {})]),
+        Message("tool", "Yard", [Image(b"")], call_id="b"),
+        Message("tool", "Door", [Image(b"")], call_id="a"),
+    ]
+    made = prompted(None, messages)
+    assert made.text.index(f"{IMAGE}Door") < made.text.index(f"{IMAGE}Yard")
+    assert made.images == [0, 2, 1]

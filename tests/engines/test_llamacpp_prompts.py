@@ -1,7 +1,9 @@
 import pytest
 
+from appliance.engines.protocol import ESCAPE
 from appliance.errors import ContextLengthError, UnsupportedError
 from appliance.request import Infill
+from tests.support.parrot import write_parrot
 from tests.support.stepping import Bench, text
 from tests.support.tiny_models import TOKENS
 from tests.support.tiny_vision import write_variant
@@ -46,3 +48,9 @@ def test_a_prompt_is_cut_only_if_it_has_to_be_and_can_be(tiny_file):
     for keep in (None, 255, 1000):
         with pytest.raises(ContextLengthError, match="400 tokens"):
             bench.submit(text(1, 400), keep=keep)
+
+
+def test_an_escaped_token_is_text_even_if_the_file_calls_it_user_defined(tmp_path):
+    engine = Bench(write_parrot(tmp_path / "parrot.gguf", ["<|user|>"])).engine
+    assert len(engine.tokenize("a<|user|>b", add_special=False)) == 3
+    assert engine.tokenize(f"a{ESCAPE}<|user|>b", add_special=False) == [*b"a<|user|>b"]

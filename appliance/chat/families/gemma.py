@@ -62,7 +62,9 @@ class _Values:
     def _option(self, option: Schema) -> str:
         rules = self._rules
         if "enum" in option:
-            return either(rules.mark(_spelled(value)) for value in option["enum"])
+            quote = f" {rules.mark(_QUOTE)} "  # The only markup: the caller's strings are text.
+            spellings = (_spelled(value).split(_QUOTE) for value in option["enum"])
+            return either(quote.join(map(literal, parts)) for parts in spellings)
         match option["type"]:
             case ["string"]:
                 return f"{rules.mark(_QUOTE)} {rules.through(_QUOTE, text_for(option))}"

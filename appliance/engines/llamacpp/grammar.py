@@ -12,8 +12,6 @@ from appliance.errors import InvalidRequestError
 
 # A verbose error quotes the reply, and errors are logged.
 _LIMITS = LLParserLimits(verbose_errors=False)
-# Merges with nothing, so text after it is tokenized as in the middle of a reply.
-_SEPARATOR = "\x02"
 # Grammars name a token of this shape as a control token, whatever type the file gives it.
 _LOOKS_LIKE_CONTROL = re.compile(rb"<\|.+\|>")
 
@@ -44,12 +42,10 @@ class _Spelling:
             if self.tokens[token].startswith(b"["):
                 self.tokens[token] = b"<%s>" % self.tokens[token].strip(b"[]")
         self._bytes = {piece[0]: i for i, piece in enumerate(self.tokens) if len(piece) == 1}
-        self._lead = len(vocabulary.encode_plain(_SEPARATOR))
 
     def __call__(self, data: bytes) -> list[int]:
         """The model's usual tokens for `data`, unless they add or change something."""
-        text = _SEPARATOR + data.decode(errors="replace")
-        usual = self._vocabulary.encode_plain(text)[self._lead :]
+        usual = self._vocabulary.encode_continuing(data.decode(errors="replace"))
         if b"".join(self.tokens[token] for token in usual) == data:
             return usual
         return [self._bytes[byte] for byte in data if byte in self._bytes]

@@ -78,7 +78,7 @@ class Job:
         self.written += 1
         yield Sampled(job, self._describe(token, row, self.order.logprobs))
         if form and form.complete:
-            yield Finished(job, "stop")
+            yield Finished(job, "stop", by_grammar=True)
         elif self.written == self._limit:
             yield Finished(job, "length")
 

@@ -9,6 +9,6 @@ def load(order: Load) -> Engine:
         from appliance.engines.llamacpp.engine import LlamaCppEngine
 
         return LlamaCppEngine(order)
-    from appliance.engines.llamacpp.encoder import Encoder
+    from appliance.engines.llamacpp.encoder.engine import Encoder
 
     return Encoder(order)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import llama_cpp as llama
 
@@ -13,6 +14,8 @@ from appliance.errors import InvalidRequestError, UnsupportedError
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
+# Merges with nothing, so text after it is tokenized as in the middle of a text.
+_SEPARATOR = "\x02"
 _SPACE = " \t\n\r\v\f"
 
 
@@ -23,7 +26,7 @@ class Vocabulary:
         self.bos: int = llama.llama_vocab_bos(vocab)
         self._adds_bos = llama.llama_vocab_get_add_bos(vocab)
         self._buffer = ctypes.create_string_buffer(256)
-        attributes = (llama.llama_vocab_get_attr(vocab, token) for token in range(self.size))
+        attributes = [llama.llama_vocab_get_attr(vocab, token) for token in range(self.size)]
         self.controls = {token: flags for token, flags in enumerate(attributes) if flags & _CONTROL}
         ends = {*self.controls, llama.llama_vocab_eos(vocab), llama.llama_vocab_eot(vocab)}
         self.ends = frozenset(token for token in ends if llama.llama_vocab_is_eog(vocab, token))
@@ -33,6 +36,11 @@ class Vocabulary:
         self._by_text = {self.piece(t).decode(errors="replace"): t for t in self.controls}
         texts = sorted(filter(None, self._by_text), key=len, reverse=True)
         self._markup = re.compile("|".join([f"{ESCAPE}.", *map(re.escape, texts)]), re.DOTALL)
+        self._added = tuple(
+            self.piece(token).decode(errors="replace")
+            for token, flags in enumerate(attributes)
+            if flags & llama.LLAMA_TOKEN_ATTR_USER_DEFINED
+        )
 
     def check(self, tokens: Iterable[int], field: str) -> None:
         """An id outside the vocabulary would abort llama.cpp."""
@@ -52,7 +60,7 @@ class Vocabulary:
             plain = plain.lstrip(_SPACE) if strip_start else plain
             plain = plain.rstrip(_SPACE) if flags & llama.LLAMA_TOKEN_ATTR_LSTRIP else plain
             strip_start = bool(flags & llama.LLAMA_TOKEN_ATTR_RSTRIP)
-            tokens += self.encode_plain(_ESCAPED.sub(r"\1", plain))
+            tokens += self._encode_escaped(plain)
             if control is not None:
                 tokens.append(control)
         # Many templates print the BOS token themselves, and a second one harms the model.
@@ -70,6 +78,10 @@ class Vocabulary:
                 return list(out[:count])
             room = -count
         return []
+
+    def encode_continuing(self, text: str) -> list[int]:
+        """Without the space that some vocabularies put before a text."""
+        return self.encode_plain(_SEPARATOR + text)[self._separator_length :]
 
     def encode_infill(self, prefix: str, suffix: str) -> list[int]:
         before = llama.llama_vocab_fim_pre(self._vocab)
@@ -99,6 +111,18 @@ class Vocabulary:
             self._buffer = ctypes.create_string_buffer(-size)
             return self.piece(token)
         return ctypes.string_at(self._buffer, size)
+
+    @cached_property
+    def _separator_length(self) -> int:
+        return len(self.encode_plain(_SEPARATOR))
+
+    def _encode_escaped(self, text: str) -> list[int]:
+        """llama.cpp finds user-defined tokens even in plain text, so an escaped one is cut."""
+        escapes = _ESCAPED.finditer(text)
+        cuts = [found.end() for found in escapes if text.startswith(self._added, found.start(1))]
+        spans = zip([0, *cuts], [*cuts, None], strict=True)
+        first, *rest = (_ESCAPED.sub(r"\1", text[start:end]) for start, end in spans)
+        return self.encode_plain(first) + [t for part in rest for t in self.encode_continuing(part)]
 
     def _encodes_a_leading_space(self) -> bool:
         return b"".join(map(self.piece, self.encode_plain("a"))).startswith(b" ")

@@ -7,7 +7,7 @@ import gguf
 import msgspec
 from gguf import TokenType
 
-from appliance.engines.llamacpp.encoder_wordpiece import (
+from appliance.engines.llamacpp.encoder.wordpiece import (
     LOWERCASE_KEY,
     STRIP_ACCENTS_KEY,
     WordPiece,

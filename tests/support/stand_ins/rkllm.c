@@ -188,7 +188,8 @@ static void *straggle(void *run) {
 
 /* Cues: "say:TEXT;" recites, and the words below misbehave. Without one, it babbles for ever. */
 static int generate(uint32_t seed, int limit, bool random) {
-    char *script = strstr(text, "say:"), *end = script ? strchr(script, ';') : NULL;
+    const char *cue = random && strstr(text, "hot:") ? "hot:" : "say:"; /* "hot:" when sampling. */
+    char *script = strstr(text, cue), *end = script ? strchr(script, ';') : NULL;
     if (strstr(text, "!hang")) for (;;) pause();
     if (random) seed ^= rand();
     for (int n = 0, late = habit("late", 0); n < limit; n++) {

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from appliance.engines.llamacpp.encoder_inputs import Input, Inputs, TooLongError
-from appliance.engines.llamacpp.encoder_model import EncoderModel, Span
-from appliance.engines.llamacpp.encoder_weights import Floats
+from appliance.engines.llamacpp.encoder.inputs import Input, Inputs, TooLongError
+from appliance.engines.llamacpp.encoder.model import EncoderModel, Span
+from appliance.engines.llamacpp.encoder.weights import Floats
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import (
     Accepted,

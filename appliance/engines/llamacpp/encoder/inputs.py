@@ -10,8 +10,8 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp.encoder_weights import Weights
-from appliance.engines.llamacpp.encoder_wordpiece import LOWERCASE_KEY, STRIP_ACCENTS_KEY, WordPiece
+from appliance.engines.llamacpp.encoder.weights import Weights
+from appliance.engines.llamacpp.encoder.wordpiece import LOWERCASE_KEY, STRIP_ACCENTS_KEY, WordPiece
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import ESCAPE
 from appliance.errors import BadModelError, InvalidRequestError

@@ -10,8 +10,8 @@ import llama_cpp as llama
 import numpy as np
 
 from appliance.engines.llamacpp import native
-from appliance.engines.llamacpp.encoder_inputs import Input
-from appliance.engines.llamacpp.encoder_weights import Floats, TokenTypes, Weights
+from appliance.engines.llamacpp.encoder.inputs import Input
+from appliance.engines.llamacpp.encoder.weights import Floats, TokenTypes, Weights
 from appliance.engines.llamacpp.model import context_params, create_context
 from appliance.engines.protocol import Load
 from appliance.errors import BadModelError, RocklingError

@@ -1,0 +1,1 @@
+"""Models that read a text and write none: embedders and rerankers."""
