@@ -23,7 +23,9 @@ def endless_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory, tiny_file):
     """One daemon with real models, for the tests that leave it as they found it."""
-    with Daemon(tmp_path_factory.mktemp("shared")) as daemon:
+    daemon = Daemon(tmp_path_factory.mktemp("shared"))
+    daemon.home.mkdir()  # So that it makes its own database, as at a first start.
+    with daemon:
         daemon.run("pull", hub.SMOLLM, "--name", "smol", "--quant", "f16")
         daemon.run("pull", hub.GPT2, "--quant", "f16")
         daemon.add("tiny", tiny_file)

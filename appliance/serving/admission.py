@@ -76,6 +76,8 @@ def check_length(model: Model, prompt: Prompt) -> None:
     match prompt:
         case list() if len(prompt) >= context:
             raise prompt_too_long(str(len(prompt)), context)
+        case Chat(messages) if len(messages) > context:
+            raise prompt_too_long(f"at least {len(messages)}", context)
         case Chat(messages):
             check_length(model, "".join(message.content for message in messages))
         case Infill(prefix, suffix):

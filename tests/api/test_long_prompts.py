@@ -63,3 +63,8 @@ def test_a_stream_that_has_to_wait_sends_heartbeats_and_listings_answer(daemon):
     with daemon.endless("endless"), daemon.endless("endless") as waiting:
         assert next(waiting.response.iter_bytes()).startswith(b": ")
         assert daemon.http.get("/v1/models").is_success
+
+
+def test_more_turns_than_tokens_are_refused_as_too_long(daemon):
+    messages = [{"role": "user", "content": ""}] * 513
+    assert "at least 513" in error_of(chat(daemon, "strict", messages), 400)["message"]

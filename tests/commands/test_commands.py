@@ -10,7 +10,7 @@ import pytest
 
 from appliance import __version__
 from tests.support import hub
-from tests.support.daemon import Daemon, error_of
+from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.tiny_models import write_gguf, write_lora
 
 
@@ -34,13 +34,14 @@ def test_another_home_is_told_about_the_token(shared, tmp_path):
 
 
 def test_run_answers_from_arguments_or_a_pipe_and_continues_for_a_base_model(shared):
-    shared.set("smol", temperature=0)
+    shared.set("smol", temperature=0, max_tokens=20)
     shared.set("gpt2", temperature=0, max_tokens=1)
     assert "Paris" in shared.run("run", "smol", "What is the capital", "of France?")
     assert "Paris" in shared.run("run", "default", stdin="\ufeffWhat is the capital of France?\r\n")
-    assert "Paris" in shared.run("run", "smol", "What is its capital?", stdin="I live in France.")
     assert shared.run("run", "gpt2", "One, two, three,") == " four\n"
-    shared.set("smol", temperature=None)
+    shared.run("run", "gpt2", "three", stdin="one two")
+    eventually(lambda: " tokens=5+1 " in shared.log.splitlines()[-1])
+    shared.set("smol", temperature=None, max_tokens=None)
     shared.set("gpt2", temperature=None, max_tokens=None)
 
 

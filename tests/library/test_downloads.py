@@ -184,7 +184,7 @@ def test_a_real_pull_survives_kill_9_without_starting_over(tmp_path):
         assert daemon.get(f"/downloads/{download_id}")["completed"] >= held
         assert daemon.ended(download_id)["state"] == "done"
         assert witness.stat().st_size > 250e6
-        assert "Paris" in daemon.run("run", "default", "What is the capital of France?")
+        assert daemon.text("default", "One, two, three,", max_tokens=1) == " four"
 
 
 def test_a_killed_converter_costs_no_download(daemon, hub, weights):

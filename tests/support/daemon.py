@@ -1,14 +1,19 @@
 """A real daemon in a home of its own, with the ways that users have to reach it."""
 
+import functools
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import httpx
 import openai
 import psutil
+
+from appliance.store.database import Database
 
 ROCKLING = [sys.executable, "-m", "appliance"]
 
@@ -20,6 +25,14 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.03)
     return result
+
+
+@functools.cache
+def _empty_database():
+    """Migrated once, which spares each of a hundred daemons a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        Database(path := Path(folder, "rockling.db")).close()
+        return path.read_bytes()
 
 
 def error_of(response, status):
@@ -42,6 +55,9 @@ class Daemon:
         self._log = folder / "daemon.log"
 
     def __enter__(self):
+        if self.command == ROCKLING and not self.home.exists():
+            self.home.mkdir(mode=0o700)
+            (self.home / "rockling.db").write_bytes(_empty_database())
         return self.start()
 
     def __exit__(self, *_):
