@@ -50,6 +50,11 @@ def device_nodes() -> list[str]:
     return [f"dev/dri/{name}" for name in _bound("drm/renderD*", "rknpu")]
 
 
+def card_nodes() -> list[str]:
+    """Whether the runtime opens these too is not documented."""
+    return [f"dev/dri/{name}" for name in _bound("drm/card*", "rknpu")]
+
+
 def _bound(devices: str, driver_name: str) -> list[str]:
     return [
         PurePosixPath(device).name

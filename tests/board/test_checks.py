@@ -57,6 +57,7 @@ NO_NODE = {"sys/class/drm/renderD129/device/driver": None}
         ({"sys/module/rknpu/version": "0.9.6"}, "npu_version", "failure", "0.9.6"),
         ({"sys/module/rknpu/version": "0.9.10"}, "npu_version", "ok", "0.9.10"),
         ({"dev/dri/renderD129": None}, "npu_access", "failure", "/dev/dri/renderD129 is hidden"),
+        ({"dev/dri/card1": None}, "npu_access", "warning", "/dev/dri/card1 is hidden"),
         (NO_NODE, "npu_access", "failure", "no device"),
         (NO_NODE | {"dev/rknpu": ""}, "npu_access", "ok", "/dev/rknpu"),
         ({f"{DEBUGFS}/load": None}, "npu_load", "warning", "unknown"),

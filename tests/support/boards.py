@@ -89,7 +89,8 @@ def _rknpu(device, version, load):
         **_in(DEBUGFS, version=f"RKNPU driver: v{version}", load=f"NPU load:  {load}"),
         "sys/class/drm/renderD128/device/driver": drivers / "rockchip-drm",
         "sys/class/drm/renderD129/device/driver": drivers / "RKNPU",
-        **_in("dev/dri", renderD128="", renderD129=""),
+        "sys/class/drm/card1/device/driver": drivers / "RKNPU",
+        **_in("dev/dri", card1="", renderD128="", renderD129=""),
         **_devfreq(device, "rknpu_ondemand", 300, 600, 1000),
         **_devfreq("dmc", "dmc_ondemand", 528, 1068, 1560, 2112),
     }
