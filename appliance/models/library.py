@@ -1,13 +1,14 @@
 """The installed models: one resolver for every route, and every change that the owner can make."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from sqlmodel import Session, col, delete, update
 
 from appliance.engines.registry import check_engine
+from appliance.engines.rkllm.prompt_folder import forget_prompts
 from appliance.errors import (
     BadModelError,
     InvalidRequestError,
@@ -189,7 +190,7 @@ class Library:
                     await asyncio.to_thread(target.rename, staged)
                 raise
             with suppress(OSError):
-                await asyncio.to_thread(disk.remove, self._orphans_among(earlier), self.folder)
+                await asyncio.to_thread(self._erase, self._orphans_among(earlier))
 
     async def remove(self, model: Model) -> None:
         statement = delete(ModelRow).where(col(ModelRow.name) == model.name)
@@ -208,10 +209,14 @@ class Library:
         paths = [path for file in files for path in file.all_paths]
         async with self.folder_lock:
             try:
-                await asyncio.to_thread(disk.remove, paths, self.folder)
+                await asyncio.to_thread(self._erase, paths)
             except OSError as error:
                 raise storage_error(error) from None
             await self.change(forget)
+
+    def _erase(self, paths: Collection[Path]) -> None:
+        disk.remove(paths, self.folder)
+        forget_prompts(paths)
 
     def all_files(self) -> list[ModelFile]:
         return [

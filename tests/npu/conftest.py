@@ -5,7 +5,7 @@ from tests.support.npu import Board
 
 @pytest.fixture(scope="module")
 def running_board(tmp_path_factory):
-    with Board(tmp_path_factory.mktemp("npu"), "1.2.3", "1.3.0") as board:
+    with Board(tmp_path_factory.mktemp("npu"), "1.2.3", "1.3.0", RKLLM_LOG_LEVEL=2) as board:
         yield board
 
 

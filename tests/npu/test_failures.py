@@ -1,3 +1,4 @@
+import fcntl
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,6 +70,7 @@ def test_a_context_above_the_limit_is_retried_at_it_and_remembered(board):
 
 def test_a_crash_or_a_hang_costs_one_request(board, model):
     assert "crashed" in error_of(board.complete(model, "!crash"), 500)["message"]
+    assert board.logs("GGML_ASSERT(n) failed")
     assert board.text(model, "say:Back;") == "Back"
     board.configure(stall_seconds=1)
     assert "was silent" in error_of(board.complete(model, "!hang"), 500)["message"]
@@ -82,6 +84,17 @@ def test_a_runtime_that_ignores_an_abort_is_replaced_for_the_next_request(board,
     eventually(lambda: not board.get("/requests"))
     assert board.text(model, "say:Next;") == "Next"
     assert "did not stop when it was told to" in board.log
+
+
+def test_a_model_is_refused_until_domains_are_free(board, model):
+    with (board.home / "npu.lock").open("ab") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX, 12, 2)  # As six workers would. Only 14 and 15 adjoin.
+        assert board.text(model, "say:Last;") == "Last"
+        assert board.logs("loaded in domain 14")
+        name = board.add_npu("eighth")
+        assert "rockling stop NAME" in error_of(board.complete(name), 507)["message"]
+        board.run("stop", model)
+        assert eventually(lambda: board.complete(name).is_success, 30)
 
 
 def test_models_take_turns_in_their_own_domains_and_waiting_is_not_freezing(

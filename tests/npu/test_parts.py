@@ -53,7 +53,9 @@ def test_a_long_table_is_no_runaway():
 
 def test_saved_prompts_of_all_models_share_one_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(prompt_files, "DISK_LIMIT", 2500)
-    tokens, models = [1] * 300, [prompt_files.PromptFiles(tmp_path, n) for n in range(4)]
+    monkeypatch.setenv("ROCKLING_HOME", str(tmp_path))
+    model = write_rkllm(tmp_path / "m.rkllm")
+    tokens, models = [1] * 300, [prompt_files.PromptFiles(model, n) for n in range(4)]
     for files in models:
         assert files.place_for(None, tokens, 0) is None
         state = files.place_for(None, tokens, 0)
@@ -61,7 +63,17 @@ def test_saved_prompts_of_all_models_share_one_limit(tmp_path, monkeypatch):
         files.publish(state, tokens)
         assert files.best(None, tokens) == (300, state)
         assert files.best("an adapter", tokens) == (0, None)
-    assert len(list(tmp_path.iterdir())) == 4
+    assert len(list(tmp_path.glob("cache/rkllm/*"))) == 4
+
+
+def test_a_prompt_saved_after_its_model_was_removed_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCKLING_HOME", str(tmp_path))
+    files, tokens = prompt_files.PromptFiles(tmp_path / "gone.rkllm", 0), [1] * 300
+    files.place_for(None, tokens, 0)
+    state = files.place_for(None, tokens, 0)
+    state.touch()
+    files.publish(state, tokens)
+    assert not list(state.parent.iterdir())
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "config.json"])
@@ -72,7 +84,7 @@ def test_a_damaged_companion_is_named(tmp_path, name, content):
     assert name in inspect(write_rkllm(tmp_path / "m.rkllm")).problem
 
 
-def test_a_sentencepiece_tokenizer_gives_bytes_and_one_bos(tmp_path):
+def sentencepiece(tmp_path, **changes):
     words = ["<s>", "\u2581", "a", "\u2581a", *(f"<0x{byte:02X}>" for byte in range(256))]
     path = write_tokenizer(tmp_path)[0]
     file = json.loads(path.read_text())
@@ -91,8 +103,21 @@ def test_a_sentencepiece_tokenizer_gives_bytes_and_one_bos(tmp_path):
     }
     vocab = {word: token for token, word in enumerate(words)}
     file["model"] |= {"vocab": vocab, "merges": ["\u2581 a"], "byte_fallback": True}
-    path.write_text(json.dumps(file))
-    vocabulary = Vocabulary(path)
+    path.write_text(json.dumps(file | changes))
+    return Vocabulary(path)
+
+
+@pytest.mark.parametrize("scheme", ["first", "always", "never"])
+@pytest.mark.parametrize("text", ["a<s>a a", "<s> a<s><s>\na", "<s>a<s>"])
+def test_an_escape_adds_no_space_elsewhere(tmp_path, scheme, text):
+    spaces = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme}
+    vocabulary = sentencepiece(tmp_path, normalizer=None, pre_tokenizer=spaces | {"split": False})
+    plain = vocabulary.encode(f"{text}<x>", add_special=False)
+    assert vocabulary.encode(f"{text}{ESCAPE}<x>", add_special=False) == plain
+
+
+def test_a_sentencepiece_tokenizer_gives_bytes_and_one_bos(tmp_path):
+    vocabulary = sentencepiece(tmp_path)
     tokens = vocabulary.encode("a aé", add_special=True)
     assert tokens == vocabulary.encode("<s>a aé", add_special=True)
     assert list(map(vocabulary.piece, tokens)) == [b"<s>", b"a", b" a", b"\xc3", b"\xa9"]

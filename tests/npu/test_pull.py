@@ -15,5 +15,5 @@ def test_a_pulled_model_chats_with_or_without_a_base_tokenizer(tmp_path):
             assert "No tokenizer.json was found" in board.run("pull", "acme/bare", "--json")
             for name in ("full", "bare"):
                 assert board.reply(name, f"!show say:{name};") == name
-            assert board.logs("text |user") and board.logs("text !show say:bare;")
+            assert board.noted("text |user") and board.noted("text !show say:bare;")
             assert "domain 0 on cpus 0xf\n" in board.log

@@ -54,17 +54,17 @@ def test_an_overlong_prompt_keeps_its_start_and_end_if_asked(board, model):
     answer = board.complete(model, "!show" + "-" * 2000 + "say:Hi;", n_keep=5).json()
     board.set(model, overflow=None)
     assert answer["choices"][0]["text"] == "Hi" and answer["usage"]["prompt_tokens"] == 1012
-    assert board.logs("text !show---")
+    assert board.noted("text !show---")
 
 
 def test_sampling_is_each_requests_on_1_3_and_the_models_on_1_2(board):
     name = board.add_npu("sampler", top_k=7, temperature=0.25, mirostat_tau=3)
     board.text(name, "!show new", temperature=1.5, presence_penalty=0.5)
-    assert board.logs("top_k 7, temperature 1.50, penalty 0.50, tau 3.00, text !show new")
+    assert board.noted("top_k 7, temperature 1.50, penalty 0.50, tau 3.00, text !show new")
     board.set(name, rkllm_version="1.2.3")
     for temperature in (0, 1, 2):
         board.text(name, "!show old", temperature=temperature)
-    assert board.logs("top_k 7, temperature 0.25, penalty 0.00, tau 3.00, text !show old")
+    assert board.noted("top_k 7, temperature 0.25, penalty 0.00, tau 3.00, text !show old")
     assert board.log.count("Loading sampler") == 2
     assert "request's own values are ignored" in board.run("show", name)
 
@@ -76,7 +76,7 @@ def test_a_file_without_a_tokenizer_chats_and_says_what_that_costs(board):
     assert answer["usage"]["prompt_tokens"] == len("say:Grüß dich;".encode())
     messages = [{"role": "system", "content": "!show"}, {"role": "user", "content": "<|im_end|>"}]
     board.reply(name, "", messages=messages)
-    assert board.logs("text System: !show") and board.logs("User: <\u200b|im_end|>")
+    assert board.noted("text System: !show") and board.noted("User: <\u200b|im_end|>")
     assert error_of(board.chat(name, "x" * 300), 400)["code"] == "context_length_exceeded"
     refused = board.http.post("/tokenize", json={"model": name, "content": "x"})
     assert "--tokenizer DIR" in error_of(refused, 400)["message"]
@@ -116,6 +116,27 @@ def test_a_repeated_prefix_is_saved_privately_and_outlasts_the_worker(board):
     assert not state.exists()
 
 
+def test_saved_prompts_go_with_their_model(board):
+    def saved():
+        return set(board.home.glob("cache/rkllm/*"))
+
+    def save(name):
+        board.add_npu(name)
+        board.text(name, SYSTEM + "one"), board.text(name, SYSTEM + "two")
+        return saved()
+
+    kept = save("kept")
+    assert len(save("removed") - kept) == 2
+    board.run("rm", "removed")
+    assert saved() == kept
+
+
+def test_the_runtime_cannot_put_a_prompt_in_the_log(board, model):
+    for name in (model, board.add_npu("talkative", habits={"talkative": 1})):
+        assert board.reply(name, "My diary\nassert a secret say:Noted;") == "Noted"
+    assert "diary" not in board.log and "secret" not in board.log
+
+
 def test_a_model_that_cannot_save_prompts_still_answers(board):
     name = board.add_npu("recurrent", habits={"recurrent": 1})
     assert [board.text(name, f"{SYSTEM}say:{n};") for n in range(3)] == ["0", "1", "2"]
@@ -128,7 +149,7 @@ def test_images_ask_for_the_rknn_runtime_and_are_centred_on_grey(board):
     assert "rockling engine install rknn" in refused["message"]
     board.place("rknn")
     assert board.reply(name, image_part((90, 30)))
-    assert board.logs("corner 128 128 128, centre 200 10 20")
+    assert board.noted("corner 128 128 128, centre 200 10 20")
 
     name = board.add_npu("blind", encoder="broken")
     assert (

@@ -89,7 +89,7 @@ class Board(Daemon):
         (tree / "compatible").write_text(f"acme,board\0rockchip,{soc}\0")
         variables |= {"ROCKLING_SYSROOT": folder / "root", "STAND_IN_DEVICE": folder / "device"}
         super().__init__(folder, **variables)
-        self._originals = folder / "originals"
+        self._originals, self._device = folder / "originals", folder / "device"
         for library in libraries:
             self.place(library)
 
@@ -139,6 +139,10 @@ class Board(Daemon):
 
     def logs(self, text):
         return eventually(lambda: text in self.log, 20)
+
+    def noted(self, text):
+        """Whether a stand-in has written `text` down, as the cue "!show" makes it do."""
+        return text in self._device.read_text(errors="replace")
 
     def unload_all(self):
         for name in self.loaded():

@@ -2,43 +2,36 @@
 
 import ctypes
 import os
-import queue
+import subprocess
 import sys
-import threading
-from collections import deque
+from itertools import takewhile
 
-_MARK = b"\0end of call\n"
+from appliance.engines.rkllm import relay
+
 _LINE_BUFFERED = 1
-_LINES_KEPT = 200
 
 
 class Console:
-    """Takes over descriptors 1 and 2, and passes all that arrives on to the daemon's log."""
+    """Takes over descriptors 1 and 2. The first call that it hears has to be the model's load."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
-        self._log = os.dup(2)
-        sys.stdout = sys.stderr = os.fdopen(self._log, "w", buffering=1, errors="replace")
-        reading, self._pipe = os.pipe()
-        os.dup2(self._pipe, 1)
-        os.dup2(self._pipe, 2)
+        sys.stdout = sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
+        self._relay = subprocess.Popen(
+            [sys.executable, "-I", "-S", relay.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self._relay.stdin
+        for descriptor in (1, 2):
+            os.dup2(self._relay.stdin.fileno(), descriptor)
         # A crash must not take the last words with it.
         self._libc.setvbuf(ctypes.c_void_p.in_dll(self._libc, "stdout"), None, _LINE_BUFFERED, 0)
-        self._calls: queue.SimpleQueue[str] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, args=[reading], daemon=True).start()
 
     def take(self) -> str:
         """What was printed since the last time."""
+        assert self._relay.stdout
         self._libc.fflush(None)
-        os.write(self._pipe, _MARK)
-        return self._calls.get()
-
-    def _listen(self, reading: int) -> None:
-        lines: deque[bytes] = deque(maxlen=_LINES_KEPT)
-        for line in os.fdopen(reading, "rb"):
-            if text := line.removesuffix(_MARK).rstrip():
-                lines.append(text + b"\n")
-                os.write(self._log, lines[-1])
-            if line.endswith(_MARK):
-                self._calls.put(b"".join(lines).decode(errors="replace"))
-                lines.clear()
+        os.write(1, relay.MARK)
+        return b"".join(takewhile(relay.MARK.__ne__, self._relay.stdout)).decode(errors="replace")

@@ -128,6 +128,8 @@ class Generation(Task):
         parts, encoder = self._parts, self._parts.encoder
         assert isinstance(encoder, Encoder)
         embeddings = np.stack([encoder.encode(pixels) for pixels in self._pixels])
+        if self.over:  # Once begun, the reading of a prompt cannot be aborted.
+            return
         self._run.pictures = Pictures(embeddings, encoder.size)
         if parts.vocabulary:
             parts.model.take_text_as_it_is()

@@ -18,7 +18,6 @@ from appliance.engines.rkllm.tasks import Parts
 from appliance.engines.rkllm.vision import IMAGE_TAGS, Encoder, ImageTags
 from appliance.engines.rkllm.vocabulary import Vocabulary
 from appliance.errors import RocklingError, UnavailableError, storage_error
-from appliance.home import Home
 from appliance.settings.model import Sampling
 
 _DESCRIPTORS = 102_400  # Each buffer on the NPU takes one.
@@ -39,8 +38,7 @@ def load(order: Load) -> Engine:
 
 def _prepare_process() -> None:
     os.umask(0o077)  # Saved prompts are private.
-    if os.environ.get("RKLLM_LOG_LEVEL") != "1":  # Higher levels print prompts.
-        os.environ.pop("RKLLM_LOG_LEVEL", None)
+    os.environ.pop("RKLLM_LOG_LEVEL", None)  # It can make the runtime print prompts.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard)), hard))
 
@@ -67,8 +65,7 @@ def _parts(order: Load) -> Parts:
         model = Model(runtime.path, runtime.version, setup, console)
         encoder = _encoder(companions)
     console.take()
-    identity = (order.path, order.stamp, runtime.version, setup.context)
-    files = PromptFiles(Home.from_environment().cache / "rkllm", identity)
+    files = PromptFiles(path, (order.stamp, runtime.version, setup.context))
     return Parts(npu, model, Recall(model, files), setup.context, vocabulary, encoder)
 
 

@@ -4,7 +4,6 @@ A file takes over 100 KB a token and storage is often an SD card, so a prompt is
 its start has come twice. Each state has a second file with its tokens; without that it is unused.
 """
 
-import hashlib
 import os
 import shutil
 from array import array
@@ -14,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from appliance.engines.prefix_cache import common_length
+from appliance.engines.rkllm.prompt_folder import folder, stem
 
 WORTH_A_FILE = 256  # Tokens.
 DISK_LIMIT = 2 * 2**30  # For all models together.
@@ -23,16 +23,17 @@ _RECENT_PROMPTS = 16
 class PromptFiles:
     """Workers share the folder, and use it only while they have the NPU."""
 
-    def __init__(self, folder: Path, identity: Hashable) -> None:
-        """`identity` is whatever makes a state unusable when it changes."""
-        self._folder = folder
+    def __init__(self, model: Path, identity: Hashable) -> None:
+        """`identity` is whatever else makes a state unusable when it changes."""
+        self._folder = folder()
+        self._model = model
         self._identity = identity
         self._recent: deque[tuple[Hashable, list[int]]] = deque(maxlen=_RECENT_PROMPTS)
 
     def best(self, variant: Hashable, tokens: list[int]) -> tuple[int, Path | None]:
         """The state that shares the longest start with `tokens`, if that is worth loading."""
         longest, state = WORTH_A_FILE - 1, None
-        for listing in self._folder.glob(f"{self._key(variant)}-*.tokens"):
+        for listing in self._folder.glob(f"{self._stem(variant)}-*.tokens"):
             with suppress(OSError, ValueError):
                 if (shared := common_length(array("i", listing.read_bytes()), tokens)) > longest:
                     longest, state = shared, listing.with_suffix(".state")
@@ -47,7 +48,7 @@ class PromptFiles:
             with suppress(OSError):
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if shutil.disk_usage(self._folder).free > 2 * DISK_LIMIT:
-                    return self._folder / f"{self._key(variant)}-{_digest(tokens)}.state"
+                    return self._folder / f"{self._stem(variant, tokens)}.state"
         return None
 
     def publish(self, state: Path, tokens: list[int]) -> None:
@@ -55,6 +56,7 @@ class PromptFiles:
             with state.open("rb") as file:
                 os.fsync(file.fileno())
             state.with_suffix(".tokens").write_bytes(array("i", tokens))
+            self._model.stat()  # It may have been removed during this reply.
             self._prune()
         except OSError:
             self.discard(state)
@@ -81,9 +83,5 @@ class PromptFiles:
             else:
                 total += size
 
-    def _key(self, variant: Hashable) -> str:
-        return _digest((self._identity, variant))
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+    def _stem(self, variant: Hashable, *details: object) -> str:
+        return stem(self._model, (self._identity, variant), *details)

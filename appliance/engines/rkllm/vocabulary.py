@@ -61,6 +61,11 @@ class Vocabulary:
         framed, bare = self.encode_plain("a", framed=True), self.encode_plain("a")
         # What the tokenizer puts before a text.
         self.start = framed[: framed.index(bare[0])] if bare else []
+        # Some put a space before a whole text, and none after a control token.
+        self._spaces_only_the_start = any(
+            self._tokenizer.encode(f"{control}a", add_special_tokens=False).ids[1:] != bare
+            for control in texts[:1]
+        )
 
     @functools.cached_property
     def longest_token(self) -> int:
@@ -112,10 +117,19 @@ class Vocabulary:
         tokens, start = [], 0
         for match in self._markup.finditer(text):
             if not match[0].startswith(ESCAPE):
-                tokens += self.encode_plain(_ESCAPED.sub(r"\1", text[start : match.start()]))
+                tokens += self._encode_stretch(text[start : match.start()], first=not start)
                 tokens.append(self.controls[match[0]])
                 start = match.end()
-        return tokens + self.encode_plain(_ESCAPED.sub(r"\1", text[start:]))
+        return tokens + self._encode_stretch(text[start:], first=not start)
+
+    def _encode_stretch(self, stretch: str, *, first: bool) -> list[int]:
+        text = _ESCAPED.sub(r"\1", stretch)
+        if self._spaces_only_the_start and not first:
+            # A line break takes the space instead, and is cut off again.
+            lead, tokens = self.encode_plain("\n"), self.encode_plain(f"\n{text}")
+            if tokens[: len(lead)] == lead:
+                return tokens[len(lead) :]
+        return self.encode_plain(text)
 
     def _read_ends(self, folder: Path) -> Iterable[int]:
         """Before 1.3 the runtime knows only one of a model's end tokens."""

@@ -10,12 +10,15 @@
 #include <unistd.h>
 
 #define REQUIRE(condition) \
-    if (!(condition)) { fprintf(stderr, "VIOLATION: %s\n", #condition); abort(); }
+    if (!(condition)) { fprintf(stderr, "E rkllm: VIOLATION: %s\n", #condition); abort(); }
+
+/* Tells a test what arrived, which the daemon's log must not. */
+#define NOTE(...) dprintf(open_device(), __VA_ARGS__)
 
 static int open_device(void) {
     static int device = -1;
     const char *path = getenv("STAND_IN_DEVICE");
-    if (device < 0) device = open(path ? path : "/dev/null", O_RDWR | O_CREAT, 0600);
+    if (device < 0) device = open(path ? path : "/dev/null", O_RDWR | O_CREAT | O_APPEND, 0600);
     return device;
 }
 

@@ -194,7 +194,7 @@ static int generate(uint32_t seed, int limit, bool random) {
     if (random) seed ^= rand();
     for (int n = 0, late = habit("late", 0); n < limit; n++) {
         if (aborted && !strstr(text, "!freeze") && late-- <= 0) break;
-        if (n == 3 && strstr(text, "!crash")) raise(SIGSEGV);
+        if (n == 3 && strstr(text, "!crash")) SAY("ggml.c:1: GGML_ASSERT(n) failed"), raise(SIGSEGV);
         if (n == 3 && strstr(text, "!freeze")) for (;;) pause();
         if (n == 3 && strstr(text, "!error")) return callback(NULL, userdata, ERROR), -1;
         if (end && script + 4 + n == end) {
@@ -278,6 +278,7 @@ static int run(Input *input, Options *options) {
     if (options->max_new_tokens > 0) limit = options->max_new_tokens;
 #endif
     check_sampling(sampling.top_k, sampling.knobs);
+    if (getenv("RKLLM_LOG_LEVEL") || habit("talkative", 0)) SAY("I rkllm: prompt: %s", text);
     if (length > param.context - 4)
         return SAY("E rkllm: prompt is greater than max context"), habit("status", 0);
     if (options->mode) return deliver_rows(options->mode), 0;
@@ -295,7 +296,7 @@ static int run(Input *input, Options *options) {
     if (habit("reuse", 1) || cache_loaded)
         while (reused < held_length && reused < length - 1 && held[reused] == prompt[reused]) reused++;
     memcpy(held, prompt, sizeof held), held_length = length;
-    if (strstr(text, "!show")) SAY("I stand-in: top_k %d, temperature %.2f, penalty %.2f, tau %.2f, text %s",
+    if (strstr(text, "!show")) NOTE("top_k %d, temperature %.2f, penalty %.2f, tau %.2f, text %s\n",
         sampling.top_k, sampling.knobs.temperature, sampling.knobs.presence, sampling.knobs.tau, text);
 
     if (generate(seed, limit, sampling.knobs.temperature > 0 && sampling.top_k > 1)) return -1;

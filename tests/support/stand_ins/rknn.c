@@ -39,8 +39,8 @@ int rknn_inputs_set(uint64_t context, uint32_t count, Input *input) {
     REQUIRE(context == CONTEXT && stage == IDLE && count == 1 && input->index == 0 && !input->raw);
     REQUIRE(input->size == SIDE * SIDE * 3 && input->type == UINT8 && input->format == NHWC);
     uint8_t *corner = input->pixels, *centre = corner + 3 * (SIDE * SIDE + SIDE) / 2;
-    printf("I stand-in: corner %d %d %d, centre %d %d %d\n",
-           corner[0], corner[1], corner[2], centre[0], centre[1], centre[2]);
+    NOTE("corner %d %d %d, centre %d %d %d\n",
+         corner[0], corner[1], corner[2], centre[0], centre[1], centre[2]);
     digest = 0, stage = SET;
     for (uint32_t n = 0; n < input->size; n++) digest = digest * 31 + input->pixels[n] + (digest >> 9);
     return 0;
