@@ -19,7 +19,7 @@ from msgspec import Struct
 from appliance.errors import Failure
 from appliance.events import FinishReason, Token
 from appliance.request import Infill
-from appliance.settings.model import Loading, Sampling
+from appliance.settings.model import Loading, Priority, Sampling
 
 # In a prompt's text, control tokens count as such unless this noncharacter precedes them.
 # Like a backslash, it makes the next character plain, and is itself written twice.
@@ -82,6 +82,7 @@ class Generate(Job, frozen=True, kw_only=True):
     echo: bool = False
     logprobs: int | None = None
     adapter: Adapter | None = None
+    priority: Priority = "normal"
 
 
 class Embed(Job, frozen=True):

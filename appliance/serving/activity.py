@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from appliance.errors import RequestCancelledError, RocklingError
 from appliance.events import Usage
 from appliance.serving.totals import Totals
+from appliance.settings.model import Priority
 
 # Models come and go while the daemon runs for months. Those beyond this many share one total.
 _MOST_MODELS_COUNTED = 64
@@ -18,6 +19,9 @@ _MOST_MODELS_COUNTED = 64
 class Record:
     id: str
     model: str | None = None
+    # The name of the caller's key, and the priority that the owner gave it.
+    key: str | None = None
+    priority: Priority = "normal"
     usage: Usage = field(default_factory=Usage)
     outcome: str | None = None
     # What the caller should know although it got an answer, for response headers and the log.

@@ -90,6 +90,7 @@ class Generation:
             echo=request.echo,
             logprobs=request.logprobs,
             adapter=self._adapter,
+            priority=self._record.priority,
         )
 
     async def _fault(self, choices: list[Ready], reply: Reply) -> str:

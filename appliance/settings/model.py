@@ -12,6 +12,7 @@ DEFAULT_CONTEXT = 8192
 
 # The releases whose struct layouts are known, oldest first.
 RkllmVersion = Literal["1.2.1", "1.2.2", "1.2.3", "1.3.0", "1.3.1"]
+Priority = Literal["low", "normal", "high"]
 StopStrings = Annotated[tuple[Annotated[str, Meta(max_length=1000)], ...], Meta(max_length=64)]
 
 
