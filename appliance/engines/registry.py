@@ -1,48 +1,16 @@
-"""The engines that Rockling has, best first."""
+"""The engines that Rockling has."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import get_args
+from importlib import import_module
 
-from appliance.engines import llamacpp, rkllm
-from appliance.engines.protocol import Ability
-from appliance.engines.rkllm import runtimes, sharing
+from appliance.engines.spec import EngineSpec
 from appliance.errors import InvalidRequestError
 
-
-@dataclass(frozen=True)
-class EngineSpec:
-    name: str
-    formats: frozenset[str]
-    # Imported by a worker, never by the daemon.
-    module: str
-    # Why it cannot run on this machine, or None if it can.
-    obstacle: Callable[[], str | None]
-    abilities: frozenset[Ability] = frozenset()
-    # The libraries that `rockling engine install` has brought for it.
-    libraries: Callable[[], list[str]] = list
-    # Whether the worker with this process id has a device that workers share, or waits for it.
-    turn_of: Callable[[int], sharing.Turn | None] = lambda _: None
-
-
-ENGINES = [
-    EngineSpec(
-        "rkllm",
-        frozenset({"rkllm"}),
-        f"{rkllm.__name__}.loader",
-        runtimes.obstacle,
-        frozenset({"adapters"}),
-        runtimes.names,
-        sharing.turn_of,
-    ),
-    EngineSpec(
-        "llamacpp",
-        frozenset({"gguf"}),
-        f"{llamacpp.__name__}.loader",
-        llamacpp.obstacle,
-        frozenset(get_args(Ability)),
-    ),
+# Best first. Each is a package here whose `spec` module has a `SPEC`.
+_PACKAGES = [
+    "rkllm",
+    "llamacpp",
 ]
+ENGINES: list[EngineSpec] = [import_module(f"{__package__}.{name}.spec").SPEC for name in _PACKAGES]
 
 
 def spec_of(name: str) -> EngineSpec:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from appliance.engines.findings import VISION_SUFFIXES, Findings
 from appliance.errors import ModelNotFoundError
-from appliance.models.formats.findings import VISION_SUFFIXES, Findings
 from appliance.models.formats.sniffing import parts_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 from sqlmodel import Session
 
+from appliance.engines.findings import Findings
 from appliance.errors import RocklingError
 from appliance.models import disk, records, workshop
-from appliance.models.formats.findings import Findings
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import name_from

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from appliance.channel import Channel
+from appliance.engines.findings import VISION_SUFFIXES
 from appliance.errors import (
     BadModelError,
     Failure,
@@ -16,7 +17,6 @@ from appliance.errors import (
 )
 from appliance.models import disk
 from appliance.models.convert import pipeline
-from appliance.models.formats.findings import VISION_SUFFIXES
 from appliance.models.formats.inspection import inspect
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
 from appliance.models.workshop import Inspect, Prepare, Prepared, Progress, Refused

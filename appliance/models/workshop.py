@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from appliance.children import ChildGoneError, running_child
+from appliance.engines.findings import Findings
 from appliance.errors import Failure, UnavailableError
-from appliance.models.formats.findings import Findings
 
 _MODULE = f"{__package__}.workbench"
 

@@ -10,11 +10,9 @@ import msgspec
 from appliance.board.sysroot import read
 from appliance.engines import registry
 from appliance.engines.protocol import Ability, Load, Purpose
+from appliance.engines.spec import EngineSpec, Subject
 from appliance.errors import BadModelError, RocklingError, UnavailableError, UnsupportedError
-from appliance.models.formats.findings import Findings
 from appliance.models.model import Model, ModelFile
-from appliance.serving import npu
-from appliance.settings.model import Loading
 from appliance.units import MB
 
 Needs = frozenset[Ability | Literal["images"]]
@@ -23,11 +21,9 @@ _PURPOSES: dict[str | None, Purpose] = {
     "embedding": "embed",
     "reranking": "rerank",
 }
-_KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 # Python, numpy and the runtime, and then the vocabulary's tables, a grammar's included.
 _PROCESS_BYTES = 70 * MB
 _BYTES_PER_WORD = 1000
-_CACHE_SHARE_OF_MEMORY = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class Plan:
 Plans = dict[str, Plan | RocklingError]
 
 
-def abilities(spec: registry.EngineSpec, model: Model, file: ModelFile) -> Needs:
+def abilities(spec: EngineSpec, model: Model, file: ModelFile) -> Needs:
     able: Needs = spec.abilities if file.findings.infills else spec.abilities - {"infill"}
     if not _adapters(model, file):
         able -= {"adapters"}
@@ -80,6 +76,16 @@ def circumstances(model: Model, total_memory: int) -> str:
     return hashlib.sha256(repr((ways, machine)).encode()).hexdigest()[:16]
 
 
+def notes(model: Model) -> list[str]:
+    return [
+        note
+        for spec in registry.ENGINES
+        for file in model.files
+        if file.findings.format in spec.formats and not file.problem
+        for note in spec.notes(_subject(model, file))
+    ]
+
+
 def _best_first(model: Model, total_memory: int, needs: Needs) -> Plans:
     plans: Plans = {}
     for spec in registry.ENGINES:
@@ -93,7 +99,7 @@ def _best_first(model: Model, total_memory: int, needs: Needs) -> Plans:
     return plans
 
 
-def _check(model: Model, file: ModelFile, spec: registry.EngineSpec, needs: Needs) -> None:
+def _check(model: Model, file: ModelFile, spec: EngineSpec, needs: Needs) -> None:
     if file.problem:
         raise BadModelError(file.problem)
     if obstacle := spec.obstacle():
@@ -105,45 +111,21 @@ def _check(model: Model, file: ModelFile, spec: registry.EngineSpec, needs: Need
         )
 
 
-def _plan(model: Model, file: ModelFile, spec: registry.EngineSpec, total_memory: int) -> Plan:
+def _plan(model: Model, file: ModelFile, spec: EngineSpec, total_memory: int) -> Plan:
     findings = file.findings
     options = msgspec.structs.replace(model.settings.loading, context=model.context(file))
     purpose = _PURPOSES.get(findings.kind, "generate")
     companions = tuple(map(str, file.companions))
     load = Load(spec.module, str(file.path), file.stamp, options, 0, companions, purpose)
-    memory = _PROCESS_BYTES + _BYTES_PER_WORD * findings.vocabulary
+    load, memory, on_device = spec.fit(load, _subject(model, file), total_memory)
+    memory += _PROCESS_BYTES + _BYTES_PER_WORD * findings.vocabulary
     memory += sum(adapter.size for adapter in _adapters(model, file))
-    on_device = 0
-    if findings.format == "rkllm":
-        load = npu.completed(load, model, file)
-        on_device = npu.device_bytes(file, options.context)
-        memory += on_device + npu.host_bytes(file, options.context)
-    else:
-        state = _state_bytes(findings, options, purpose)
-        if purpose == "generate":
-            cache = int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY))
-            load = msgspec.structs.replace(load, cache_bytes=cache)
-        memory += file.size + state + load.cache_bytes + _buffer_bytes(findings, options, purpose)
-        memory += findings.vision_bytes
     return Plan(model.name, spec.name, load, memory, file, abilities(spec, model, file), on_device)
+
+
+def _subject(model: Model, file: ModelFile) -> Subject:
+    return Subject(file.path, file.size, file.findings, file.sees_images, model.settings)
 
 
 def _adapters(model: Model, file: ModelFile) -> list[ModelFile]:
     return [it for it in model.adapters.values() if it.findings.format == file.findings.format]
-
-
-def _state_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
-    tokens = options.context + (0 if purpose == "generate" else options.batch_size)
-    kv_cache = findings.kv_per_token * tokens * _KV_BYTES[options.kv_type]
-    return int(kv_cache) + 4 * findings.state_per_sequence * options.parallel
-
-
-def _buffer_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
-    # Without flash attention, each head holds a token's scores against the whole context.
-    scores = options.context * (findings.heads + 1 if options.flash_attention == "off" else 1)
-    per_token, batch = findings.activations_per_token + scores, options.batch_size
-    if purpose == "generate":
-        per_token += findings.vocabulary
-    elif not findings.kv_per_token:  # It reads a text whole.
-        batch = max(batch, options.context)
-    return 4 * per_token * batch

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appliance.engines.findings import Findings
 from appliance.errors import InvalidRequestError
-from appliance.models.formats.findings import Findings
 from appliance.models.formats.gguf_header import read_header
 from appliance.models.formats.inspection import inspect
 from appliance.models.names import check_name, name_from

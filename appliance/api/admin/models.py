@@ -13,7 +13,7 @@ from appliance.chat.rewriting import check_pattern
 from appliance.errors import InvalidRequestError
 from appliance.models.model import Model
 from appliance.models.names import DEFAULT, normalise, parse_reference
-from appliance.serving import npu
+from appliance.serving.plans import notes
 from appliance.settings.declarations import apply_changes, with_defaults
 from appliance.settings.model import GROUPS
 
@@ -76,7 +76,7 @@ def _details(parts: Parts, name: str) -> ModelDetails:
         ],
         settings=with_defaults(GROUPS, model.changed_settings),
         changed_settings=sorted(model.changed_settings),
-        notes=[*filter(None, [fallback]), *npu.notes(model)],
+        notes=[*filter(None, [fallback]), *notes(model)],
     )
 
 

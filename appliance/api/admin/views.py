@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from appliance.engines.registry import EngineSpec
+from appliance.engines.spec import EngineSpec
 from appliance.errors import Failure
 
 

@@ -6,12 +6,12 @@ from functools import partial
 
 import msgspec
 
+from appliance.engines.findings import Findings
 from appliance.errors import BadModelError, InvalidRequestError, storage_error
 from appliance.models import disk, workshop
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
-from appliance.models.formats.findings import Findings
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile

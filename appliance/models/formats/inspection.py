@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from appliance.engines.findings import Findings, Kind
 from appliance.errors import BadModelError
-from appliance.models.formats.findings import Findings, Kind
 from appliance.models.formats.gguf_header import (
     Header,
     MalformedError,

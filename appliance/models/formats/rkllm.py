@@ -11,11 +11,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from appliance.engines.findings import Findings, Kind
 from appliance.engines.rkllm.vocabulary import Vocabulary
 from appliance.errors import BadModelError
 from appliance.models.convert.files import read_optional_json
 from appliance.models.convert.tokenizer_files import Token, TokenizerConfig, chat_templates
-from appliance.models.formats.findings import Findings, Kind
 from appliance.models.sources.filenames import quant_in, soc_in
 from appliance.units import MB
 

@@ -1,14 +1,15 @@
-"""What is particular about planning for an NPU file: its runtime, its memory, its limitations."""
+"""What the daemon knows of this engine, and of an NPU file's runtime, memory and limitations."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from appliance.board.soc import soc
 from appliance.engines.protocol import Load
-from appliance.engines.rkllm import RERANK_WINDOW, runtimes
+from appliance.engines.rkllm import RERANK_WINDOW, runtimes, sharing
+from appliance.engines.spec import EngineSpec, Fit, Subject
 from appliance.errors import UnavailableError
-from appliance.models.model import Model, ModelFile
 from appliance.settings.model import Loading
 
 # Without config.json. Qwen3-4B has a byte of KV cache a token for every 33,000 in its file.
@@ -16,10 +17,15 @@ _FILE_BYTES_PER_KV_BYTE = 30_000
 _BUFFERS_SHARE_OF_WEIGHTS = 0.1
 
 
-def completed(load: Load, model: Model, file: ModelFile) -> Load:
-    """With all that the worker depends on and no more, since a change reloads the model."""
+def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
+    context = load.options.context
+    on_device = _device_bytes(file, context)
+    return Fit(_completed(load, file), on_device + _host_bytes(file, context), on_device)
+
+
+def _completed(load: Load, file: Subject) -> Load:
     runtime = runtimes.choose(load.options.rkllm_version)
-    version, companions = runtime.version, set(file.companions)
+    version, companions = runtime.version, set(map(Path, load.companions))
     if file.findings.vocabulary:  # Beside a file that was copied in, it is no companion yet.
         companions.add(file.path.with_name("tokenizer.json"))
     if file.sees_images and runtimes.rknn_path().exists():
@@ -29,11 +35,11 @@ def completed(load: Load, model: Model, file: ModelFile) -> Load:
         stamp=f"{load.stamp}+{runtime.stamp}",
         options=replace(Loading(load.options.context, parallel=1), rkllm_version=version),
         companions=tuple(sorted(map(str, companions))),
-        sampling=model.settings.sampling if _fixes_sampling(version) else None,
+        sampling=file.settings.sampling if _fixes_sampling(version) else None,
     )
 
 
-def device_bytes(file: ModelFile, context: int) -> int:
+def _device_bytes(file: Subject, context: int) -> int:
     findings = file.findings
     # The table of token embeddings, in FP16, is read from storage.
     table = 2 * findings.vocabulary * (findings.dimensions or 0)
@@ -41,17 +47,14 @@ def device_bytes(file: ModelFile, context: int) -> int:
     return max(file.size - table, file.size // 2) + kv_per_token * context + findings.vision_bytes
 
 
-def host_bytes(file: ModelFile, context: int) -> int:
+def _host_bytes(file: Subject, context: int) -> int:
     findings = file.findings
     rows = min(context, RERANK_WINDOW) if findings.kind == "reranking" else 1
     buffers = (file.size + findings.vision_bytes) * _BUFFERS_SHARE_OF_WEIGHTS
     return int(buffers) + 4 * rows * findings.vocabulary
 
 
-def notes(model: Model) -> list[str]:
-    file = next((f for f in model.files if f.findings.format == "rkllm" and not f.problem), None)
-    if file is None:
-        return []
+def _notes(file: Subject) -> list[str]:
     findings, chip, found = file.findings, soc(), []
     if not findings.vocabulary:
         found.append(
@@ -65,7 +68,7 @@ def notes(model: Model) -> list[str]:
     if file.sees_images and not runtimes.rknn_path().exists():
         found.append("Images need the RKNN runtime: rockling engine install rknn")
     with suppress(UnavailableError):
-        version = runtimes.choose(model.settings.loading.rkllm_version).version
+        version = runtimes.choose(file.settings.loading.rkllm_version).version
         made = f" Toolkit {findings.toolkit} made it." if findings.toolkit else ""
         found.append(f"Its NPU file runs on RKLLM {version}.{made}")
         if _fixes_sampling(version):
@@ -78,3 +81,16 @@ def notes(model: Model) -> list[str]:
 
 def _fixes_sampling(version: str | None) -> bool:
     return (version or "").startswith("1.2.")
+
+
+SPEC = EngineSpec(
+    name="rkllm",
+    formats=frozenset({"rkllm"}),
+    module=f"{__package__}.loader",
+    obstacle=runtimes.obstacle,
+    fit=_fit,
+    abilities=frozenset({"adapters"}),
+    notes=_notes,
+    libraries=runtimes.names,
+    turn_of=sharing.turn_of,
+)

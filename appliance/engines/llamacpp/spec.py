@@ -1,0 +1,58 @@
+"""What the daemon knows of this engine, and the memory that a GGUF file takes on it."""
+
+import functools
+import importlib.util
+from typing import get_args
+
+from msgspec.structs import replace
+
+from appliance.engines.findings import Findings
+from appliance.engines.protocol import Ability, Load, Purpose
+from appliance.engines.spec import EngineSpec, Fit, Subject
+from appliance.settings.model import Loading
+
+_KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
+_CACHE_SHARE_OF_MEMORY = 1 / 16
+
+
+@functools.cache
+def _obstacle() -> str | None:
+    if importlib.util.find_spec("llama_cpp"):
+        return None
+    return "llama-cpp-python is not installed; install Rockling again, with its dependencies"
+
+
+def _fit(load: Load, file: Subject, total_memory: int) -> Fit:
+    findings = file.findings
+    state = _state_bytes(findings, load.options, load.purpose)
+    if load.purpose == "generate":
+        load = replace(load, cache_bytes=int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY)))
+    buffers = _buffer_bytes(findings, load.options, load.purpose)
+    return Fit(load, file.size + findings.vision_bytes + state + load.cache_bytes + buffers)
+
+
+def _state_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
+    tokens = options.context + (0 if purpose == "generate" else options.batch_size)
+    kv_cache = findings.kv_per_token * tokens * _KV_BYTES[options.kv_type]
+    return int(kv_cache) + 4 * findings.state_per_sequence * options.parallel
+
+
+def _buffer_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
+    # Without flash attention, each head holds a token's scores against the whole context.
+    scores = options.context * (findings.heads + 1 if options.flash_attention == "off" else 1)
+    per_token, batch = findings.activations_per_token + scores, options.batch_size
+    if purpose == "generate":
+        per_token += findings.vocabulary
+    elif not findings.kv_per_token:  # It reads a text whole.
+        batch = max(batch, options.context)
+    return 4 * per_token * batch
+
+
+SPEC = EngineSpec(
+    name="llamacpp",
+    formats=frozenset({"gguf"}),
+    module=f"{__package__}.loader",
+    obstacle=_obstacle,
+    fit=_fit,
+    abilities=frozenset(get_args(Ability)),
+)

@@ -1,0 +1,49 @@
+"""How an engine declares itself to the daemon, which never imports the engine proper."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from appliance.engines.findings import Findings
+from appliance.engines.protocol import Ability, Load
+from appliance.settings.model import ModelSettings
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One of a model's files, as an engine is asked about it."""
+
+    path: Path
+    size: int
+    findings: Findings
+    sees_images: bool
+    settings: ModelSettings
+
+
+class Fit(NamedTuple):
+    # With all that the worker depends on and no more, since a change reloads the model.
+    load: Load
+    # In bytes, beyond what any worker takes.
+    memory: int
+    # The part of `memory` that a driver holds, and that does not show as the process's own.
+    device_memory: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSpec:
+    name: str
+    formats: frozenset[str]
+    # Has the `load` function. Imported by a worker, never by the daemon.
+    module: str
+    # Why it cannot run on this machine, or None if it can.
+    obstacle: Callable[[], str | None]
+    # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
+    fit: Callable[[Load, Subject, int], Fit]
+    abilities: frozenset[Ability] = frozenset()
+    # What the owner should know about how a file runs.
+    notes: Callable[[Subject], list[str]] = lambda _: []
+    # The libraries that `rockling engine install` has brought for it.
+    libraries: Callable[[], list[str]] = list
+    # Whether the worker with this process id has a device that workers share, or waits for it.
+    turn_of: Callable[[int], Literal["waiting", "working"] | None] = lambda _: None
