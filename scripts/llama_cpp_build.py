@@ -34,21 +34,37 @@ def wheel() -> Path:
     return next(folder.glob("*.whl"))
 
 
+def sources() -> Path:
+    """llama-cpp-python's source package, with llama.cpp under vendor/. It is downloaded once."""
+    folder = CACHE / "sources" / f"llama_cpp_python-{VERSION}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+        package = ["--no-binary", "llama-cpp-python", f"llama-cpp-python=={VERSION}"]
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            subprocess.run([*pip, "--dest", scratch, *package], check=True)
+            subprocess.run(["tar", "-xof", f"{folder.name}.tar.gz"], cwd=scratch, check=True)
+            Path(scratch, folder.name).rename(folder)
+    return folder
+
+
+def jobs() -> int:
+    """A compiler can take a gigabyte, and a small board has more cores than gigabytes."""
+    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30
+    return max(1, min(len(os.sched_getaffinity(0)), gigabytes))
+
+
 def _compile(folder: Path) -> None:
     if not (os.environ.get("CXX") or shutil.which("c++")):
         sys.exit("llama.cpp needs a C++ compiler. On Debian: sudo apt install build-essential")
-    cores = len(os.sched_getaffinity(0))
-    # A compiler can take a gigabyte, and a small board has more cores than gigabytes.
-    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30
-    jobs = max(1, min(cores, gigabytes))
     print(
-        f"Compiling llama.cpp (llama-cpp-python {VERSION}) with {jobs} jobs. That takes about "
-        f"{max(2, 16 // jobs)} minutes on a PC and longer on a board, once: the result is kept "
+        f"Compiling llama.cpp (llama-cpp-python {VERSION}) with {jobs()} jobs. That takes about "
+        f"{max(2, 16 // jobs())} minutes on a PC and longer on a board, once: the result is kept "
         f"in {folder}.",
         file=sys.stderr,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    settings = {"CMAKE_ARGS": CMAKE_ARGS, "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}
+    settings = {"CMAKE_ARGS": CMAKE_ARGS, "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs())}
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-cache-dir"]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         command = [*pip, "--wheel-dir", scratch, f"llama-cpp-python=={VERSION}"]

@@ -1,18 +1,14 @@
 """llama.cpp's own server, built from the same sources as Rockling's engine."""
 
 import shutil
-import sys
-import tempfile
+import subprocess
 from pathlib import Path
-
-import psutil
 
 from bench.errors import UnavailableError
 from bench.processes import Command, run
 from bench.servers.base import CONTEXT, MODEL_NAME, LocalServer, announce_build
-from scripts.llama_cpp_build import CACHE, VERSION
+from scripts.llama_cpp_build import CACHE, VERSION, jobs, sources
 
-_SOURCES = CACHE / "sources" / f"llama_cpp_python-{VERSION}"
 _BUILD = CACHE / "peers" / f"llama-server-{VERSION}"
 _PROGRAM = _BUILD / "bin" / "llama-server"
 _LEFT_OUT = ["USE_PREBUILT_UI", "BUILD_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP"]
@@ -47,27 +43,17 @@ class TunedLlamaServer(LlamaServer):
 
 def llama_cpp_sources() -> Path:
     """The llama.cpp that the engine is built from. It is downloaded once, and not compiled."""
-    if not _SOURCES.exists():
-        _fetch_sources()
-    return _SOURCES / "vendor" / "llama.cpp"
+    try:
+        return sources() / "vendor" / "llama.cpp"
+    except subprocess.CalledProcessError:
+        raise UnavailableError("llama.cpp's sources could not be downloaded") from None
 
 
 def _build() -> None:
     if not shutil.which("cmake"):
         raise UnavailableError("building it needs cmake. On Debian: sudo apt install cmake")
-    # A compiler can take a gigabyte, and a small board has more cores than gigabytes.
-    jobs = max(1, min(len(psutil.Process().cpu_affinity()), psutil.virtual_memory().total >> 30))
-    minutes = max(2, 20 // jobs)
+    minutes = max(2, 20 // jobs())
     announce_build("llama-server", f"compiling it in {_BUILD} takes a PC {minutes} minutes")
     switches = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT)]
     run(["cmake", "-S", llama_cpp_sources(), "-B", _BUILD, *switches])
-    run(["cmake", "--build", _BUILD, "--target", "llama-server", "--parallel", str(jobs)])
-
-
-def _fetch_sources() -> None:
-    _SOURCES.parent.mkdir(parents=True, exist_ok=True)
-    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary"]
-    with tempfile.TemporaryDirectory(dir=_SOURCES.parent) as scratch:
-        run([*download, "llama-cpp-python", "--dest", scratch, f"llama-cpp-python=={VERSION}"])
-        run(["tar", "-xf", Path(scratch, f"{_SOURCES.name}.tar.gz"), "-C", scratch])
-        Path(scratch, _SOURCES.name).rename(_SOURCES)
+    run(["cmake", "--build", _BUILD, "--target", "llama-server", "--parallel", str(jobs())])

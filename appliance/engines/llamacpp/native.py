@@ -5,15 +5,14 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from pathlib import Path
 
 import llama_cpp as llama
 
 from appliance.board import soc
+from appliance.engines.llamacpp import backends
 
 _WARNING, _ERROR = 3, 4
 _NUMA = {"distribute": 1, "isolate": 2, "numactl": 3}
-_LIBRARIES = Path(llama.__file__).parent / "lib"
 
 # A failed call returns only NULL; the reason is in what was logged on the way.
 _errors: list[str] = []
@@ -43,6 +42,7 @@ def start(threads: int, numa: str) -> int:
     if threads <= len(cores) and numa == "off":
         os.sched_setaffinity(0, cores)
     llama.llama_log_set(log_callback, ctypes.c_void_p())
+    backends.load()
     llama.llama_backend_init()
     if numa != "off":
         llama.llama_numa_init(_NUMA[numa])
@@ -62,9 +62,8 @@ class _PoolParams(ctypes.Structure):
 
 def attach_thread_pool(context: llama.llama_context_p, threads: int) -> None:
     """Without one, ggml sets up its threads anew for every step. The bindings lack these calls."""
-    library = ctypes.CDLL(str(_LIBRARIES / "libllama.so"))
     params = _PoolParams()
-    library.ggml_threadpool_params_init(ctypes.byref(params), threads)
-    library.ggml_threadpool_new.restype = ctypes.c_void_p
-    pool = ctypes.c_void_p(library.ggml_threadpool_new(ctypes.byref(params)))
-    library.llama_attach_threadpool(ctypes.c_void_p(context), pool, pool)
+    backends.library.ggml_threadpool_params_init(ctypes.byref(params), threads)
+    new_pool = backends.function("CPU", "ggml_threadpool_new", ctypes.c_void_p, ctypes.c_void_p)
+    pool = ctypes.c_void_p(new_pool(ctypes.byref(params)))
+    backends.library.llama_attach_threadpool(ctypes.c_void_p(context), pool, pool)

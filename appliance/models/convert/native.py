@@ -9,6 +9,7 @@ from pathlib import Path
 
 import llama_cpp
 
+from appliance.engines.llamacpp import backends
 from appliance.errors import BadModelError
 from appliance.models.quants import QUANTS
 from appliance.units import MB
@@ -92,6 +93,7 @@ def _listening(listener: Callable[[str], None]) -> Iterator[None]:
     llama_cpp.llama_log_get(ctypes.pointer(previous), ctypes.pointer(previous_data))
     llama_cpp.llama_log_set(callback, ctypes.c_void_p())
     try:
+        backends.load()
         yield
     finally:
         llama_cpp.llama_log_set(previous, previous_data)

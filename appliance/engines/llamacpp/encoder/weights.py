@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import os
-from pathlib import Path
 
 import gguf
 import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
+from appliance.engines.llamacpp import backends
 from appliance.engines.llamacpp.model import load_weights
 from appliance.settings.model import Loading
 
@@ -77,7 +77,7 @@ class _OpenParams(ctypes.Structure):
 
 def _map_tables(path: str, width: int, *names: str) -> list[_Table]:
     """All or none. Through ggml, since the gguf package takes seconds over a vocabulary."""
-    ggml = ctypes.CDLL(str(Path(llama.__file__).parent / "lib" / "libllama.so"))
+    ggml = backends.library
     ggml.gguf_init_from_file.restype = ctypes.c_void_p
     ggml.gguf_find_tensor.restype = ctypes.c_int64
     for sizer in (
