@@ -5,15 +5,15 @@ import secrets
 import signal
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 import click
 
+from bench.chart import chart
 from bench.client import Endpoint
 from bench.errors import BenchError
 from bench.footprint import FOOTPRINTS
-from bench.runs import Plan, measure_local, measure_remote
+from bench.runs import RANDOM_MODEL, Plan, measure_local, measure_remote
 from bench.scenarios import SCENARIOS
 from bench.servers.base import LocalServer
 from bench.servers.llama_server import LlamaServer, TunedLlamaServer
@@ -44,25 +44,27 @@ class _SomeOf(click.ParamType[list[str]]):
 @click.option("--scenarios", type=_SomeOf(_SCENARIOS), help=f"Any of {', '.join(_SCENARIOS)}.")
 @click.option("--rounds", type=click.IntRange(1), default=4, show_default=True)
 @click.option(
-    "--model",
-    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-    help="A GGUF file; SmolLM2-135M-Instruct in Q4_0 by default.",
+    "--model", help=f"A GGUF file, or {RANDOM_MODEL}; SmolLM2-135M-Instruct in Q4_0 by default."
 )
 @click.option("--threads", type=click.IntRange(1), help="One for each core by default.")
 @click.option("--url", help="Measure the server that is running at this address instead.")
 @click.option("--name", help="The model to ask for at --url.")
 @click.option("--seed", type=int, help="For the long prompts; new each run, so none is cached.")
 @click.option("--json", "json_file", type=click.File("wb", lazy=False), help="Save every sample.")
+@click.option(
+    "--chart", "svg_file", type=click.File("w", lazy=False), help="Draw the waits as SVG."
+)
 def main(
     servers: list[str] | None,
     scenarios: list[str] | None,
     rounds: int,
-    model: Path | None,
+    model: str | None,
     threads: int | None,
     url: str | None,
     name: str | None,
     seed: int | None,
     json_file: BinaryIO | None,
+    svg_file: TextIO | None,
 ) -> None:
     """Send a household's work to Rockling and its peers, and compare them.
 
@@ -90,6 +92,8 @@ def main(
     click.echo(report.markdown())
     if json_file:
         json_file.write(report.json())
+    if svg_file:
+        svg_file.write(chart(report.compared))
     sys.exit(report.failed)
 
 

@@ -90,6 +90,8 @@ ESSAYS = [
     for subject in _SUBJECTS
 ]
 
+DEEP_ESSAY = [App("deep").chat(0)[0], ESSAYS[0][1]]
+
 # Not generated: a small model loses its place among sentences that all look alike.
 _PARAGRAPH = (
     "The boiler in the cellar was serviced on Monday, and the engineer found that the pressure "

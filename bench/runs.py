@@ -10,6 +10,7 @@ import click
 from bench.client import Endpoint
 from bench.errors import BenchError, UnavailableError
 from bench.footprint import FOOTPRINTS, measure_footprints, missing_footprints
+from bench.random_model import write_random_model
 from bench.report import Report, this_machine
 from bench.results import Results
 from bench.rounds import Comparison
@@ -17,6 +18,8 @@ from bench.scenarios import SCENARIOS, Scenario
 from bench.servers.base import CONTEXT, LocalServer, RemoteServer, Server
 from bench.servers.rockling import Rockling, default_model
 from scripts.llama_cpp_build import CACHE
+
+RANDOM_MODEL = "random-1.5b"
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,14 @@ def measure_remote(plan: Plan, endpoint: Endpoint) -> Report:
 
 
 def measure_local(
-    plan: Plan, kinds: Sequence[type[LocalServer]], model: Path | None, threads: int
+    plan: Plan, kinds: Sequence[type[LocalServer]], wanted: str | None, threads: int
 ) -> Report:
     # Not in /tmp, which may be held in memory: Rockling's cache and a 2 GB download land here.
     folder = CACHE / "bench"
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="run-", dir=folder) as temporary:
         scratch = Path(temporary)
-        model = model or default_model(scratch)
+        model = _model(wanted, scratch)
         report = Report(
             {
                 "Machine": this_machine(),
@@ -79,6 +82,16 @@ def measure_local(
         if Rockling in kinds:
             report.footprints = measure_footprints(plan.footprints, model, scratch)
     return report
+
+
+def _model(wanted: str | None, scratch: Path) -> Path:
+    if wanted == RANDOM_MODEL:
+        path = scratch / f"{RANDOM_MODEL}-Q4_0.gguf"
+        write_random_model(path, default_model(scratch), CONTEXT)
+        return path
+    if wanted and not Path(wanted).is_file():
+        raise BenchError(f"There is no file {wanted}. Give a GGUF file, or {RANDOM_MODEL}.")
+    return Path(wanted).resolve() if wanted else default_model(scratch)
 
 
 def _install(server: LocalServer, model: Path, threads: int, report: Report) -> bool:

@@ -17,6 +17,7 @@ from bench.results import Figure
 from bench.servers.base import LocalServer, Server
 
 _ESSAY_TOKENS = 96
+_DEEP_TOKENS = 48
 _REWRITE_TOKENS = 64
 _ANSWER_TOKENS = 8
 
@@ -102,9 +103,8 @@ def rewrite(visit: Visit) -> list[float]:
     return _writing_speed(visit, [prompts.REWRITE], _REWRITE_TOKENS, samples=2)
 
 
-def schema(visit: Visit) -> list[float]:
+def _fill_form(visit: Visit) -> float:
     form = {"name": "command", "strict": True, "schema": prompts.FORM_SCHEMA}
-    visit.ask(prompts.FORM)
     reply = visit.server.endpoint.ask(
         prompts.FORM, 256, response_format={"type": "json_schema", "json_schema": form}
     )
@@ -112,7 +112,16 @@ def schema(visit: Visit) -> list[float]:
         msgspec.json.decode(reply.text, type=prompts.Form)
     except msgspec.DecodeError as error:
         raise BenchError(f"the reply does not fit the schema ({error}): {reply.text!r}") from error
-    return [1000 * (reply.ended - reply.sent)]
+    return 1000 * (reply.ended - reply.sent)
+
+
+def schema(visit: Visit) -> list[float]:
+    visit.ask(prompts.FORM)
+    return [_fill_form(visit) for _ in range(3)]
+
+
+def deep(visit: Visit) -> list[float]:
+    return _writing_speed(visit, [prompts.DEEP_ESSAY], _DEEP_TOKENS, samples=3)
 
 
 def cold(visit: Visit) -> list[float]:
@@ -169,4 +178,5 @@ SCENARIOS = [
     Scenario(apps, "ms", "to first token", max_rounds=1),
     Scenario(busy, "ms", "to first token", max_rounds=2),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),
+    Scenario(deep, "tokens/s", max_rounds=2),
 ]
