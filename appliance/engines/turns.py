@@ -30,8 +30,12 @@ class Standing:
     _aged: float = math.inf
 
     @property
+    def weight(self) -> float:
+        return _WEIGHT[self.priority]
+
+    @property
     def size(self) -> float:
-        return _WEIGHT[self.priority] * self.work
+        return self.weight * self.work
 
     @property
     def rank(self) -> float:

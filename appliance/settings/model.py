@@ -36,10 +36,13 @@ class Loading(Struct, frozen=True):
         Meta(
             ge=16,
             le=4096,
-            description="Prompt tokens read in one step. Cancelling waits for the step to end.",
+            description="The most prompt tokens read in one step. A slow machine takes fewer.",
         ),
     ] = 512
     parallel: Annotated[int, Meta(ge=1, le=16, description="Replies written at once.")] = 4
+    drafting: Annotated[
+        bool, Meta(description="Write several tokens at a step where a reply repeats earlier text.")
+    ] = True
     mmap: Annotated[bool, Meta(description="Map the file instead of reading it in.")] = True
     mlock: Annotated[bool, Meta(description="Keep the weights from being paged out.")] = False
     kv_type: Annotated[

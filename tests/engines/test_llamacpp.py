@@ -26,7 +26,8 @@ def alone(path, prompt, count=8, **fields):
 def test_several_replies_advance_in_one_step_while_a_prompt_is_read_in_chunks(files):
     bench = Bench(files["llama"])
     short = [bench.submit(text(seed, 4), 50) for seed in range(3)]
-    bench.step(), bench.step()
+    for _ in range(10):  # Until then they are so little work that the prompt would wait.
+        bench.step()
     long = bench.submit(text(9, 100))
     for _ in range(4):
         assert sorted(r.job for r in bench.step() if isinstance(r, Sampled)) == short

@@ -16,6 +16,7 @@ class Bench:
         load = Load("", str(path), "", options, cache, tuple(map(str, companions)))
         self.engine = LlamaCppEngine(load)
         self.tokens, self.accepted, self.cached, self.finished = defaultdict(list), {}, {}, {}
+        self.steps = 0
 
     def submit(self, prompt, count=8, **fields):
         job = len(self.accepted) + 1
@@ -27,6 +28,7 @@ class Bench:
 
     def step(self):
         """A step that computes. One that starts jobs does nothing else."""
+        self.steps += 1
         reports = self.engine.step()
         if any(isinstance(report, Started) for report in reports):
             reports += self.engine.step()

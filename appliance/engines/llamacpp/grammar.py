@@ -95,6 +95,10 @@ class Form:
         _check(self._matcher)
         return np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
 
+    def forced(self) -> list[int]:
+        """The tokens that have to come next, which `allowed` would offer one by one."""
+        return [] if self._awaited else self._matcher.compute_ff_tokens()
+
     def fits(self, token: int) -> bool:
         """False for a token that ends the trigger and goes on in a way that the form forbids."""
         if not self._awaited or not (overshoot := self._overshoot(token)):

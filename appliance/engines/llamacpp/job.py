@@ -1,14 +1,17 @@
 """One request's way from its prompt to the end of its reply."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from appliance.engines.llamacpp import cells
+from appliance.engines.llamacpp.drafts import Drafter
 from appliance.engines.llamacpp.grammar import Form
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler, scored
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Echoed, Finished, Generate, Report, Sampled
+from appliance.engines.turns import Standing, work_left
 from appliance.events import Token
 
 
@@ -27,60 +30,101 @@ class Job:
         self.tiles = prompt.tiles
         self.written = 0
         self.started = False
+        self.standing = Standing(order.priority, 0)
+        # Cleared once stepping back has cost it work, which could otherwise go on for ever.
+        self.gives_way = True
+        self.done = 0  # Tokens read, as far as is known while it waits.
         self._limit = limit
         self._form = form
         self._model = model
         self._vocabulary = vocabulary
         self._sampler = Sampler(order, list(filter(cells.is_text, self.tokens)), limit, vocabulary)
         self._echoed: list[Token] = []
+        self._drafter = Drafter()
+        self._last_written = 0  # The token that was last sampled, and those forced after it.
+        self._ending = None if limit else Finished(order.job, "length")
 
     @property
     def scores_prompt(self) -> bool:
         return self.order.echo and self.order.logprobs is not None and not self.written
 
-    def unread(self, done: int) -> list[int]:
-        """The text that the next step may take, given that `done` tokens have been read."""
+    @property
+    def reusable(self) -> list[int]:
+        """The last token always goes through the model, for its logits."""
+        return [] if self.scores_prompt else self.tokens[:-1]
+
+    @property
+    def replying(self) -> bool:
+        """False also for a reply that has to read its text again, after it was swapped out."""
+        return len(self.tokens) - self.done <= self._last_written
+
+    def reach(self, done: int) -> None:
+        self.done = done
+        self.standing.work = work_left(len(self.tokens) - done, self.written)
+
+    def unread(self) -> list[int]:
+        """The text that the next step may take."""
         for start in self.tiles:
-            if start >= done:
-                return self.tokens[done:start]
-        sampling, tokens = self.order.sampling, self.tokens[done:]
+            if start >= self.done:
+                return self.tokens[self.done : start]
+        sampling, tokens = self.order.sampling, self.tokens[self.done :]
         # Rounding depends on the batch. Asked again, a prompt is cached up to its last token, so
         # a reply that is meant to be repeatable reads that token alone the first time too.
         repeatable = sampling.seed != -1 or not sampling.temperature
-        return tokens[:-1] if repeatable and len(tokens) > 1 else tokens
+        return tokens[:-1] if repeatable and not self.written and len(tokens) > 1 else tokens
 
-    def advance(self, chunk: Chunk, first_row: int, done: int) -> Iterator[Report]:
-        """Go on from the logits of `chunk`, which brought the tokens read up to `done`."""
+    def draft(self) -> list[int]:
+        return self._drafter.draft(self.tokens)[: self._limit - self.written - 1]
+
+    def advance(self, chunk: Chunk, first_row: int) -> Iterator[Report]:
+        """Go on from the logits of `chunk`. Afterwards, `done` leaves out a draft's wrong part."""
+        start, known = self.done, len(self.tokens)
+        self.reach(min(start + len(chunk.tokens), known))
         if self.scores_prompt:
             self._score_prompt(chunk, first_row)
-        if done < len(self.tokens):
+        if self.done < known:
             return
         if self.order.echo and not self.written:
             yield Echoed(self.order.job, self._vocabulary.decode(self.tokens), self._echoed)
-        if self._limit:
-            yield from self._write(first_row + len(chunk.tokens) - 1)
-        else:
-            yield Finished(self.order.job, "length")
+        draft = chunk.tokens[known - start :]
+        while not self._ending and self.done == len(self.tokens):
+            yield from self._write(first_row + self.done - start - 1)
+            pairs = zip(self.tokens[known:], draft, strict=False)
+            self.reach(known + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+        if draft:
+            self._drafter.learn(len(draft), self.done - known)
+        if self._ending:
+            yield self._ending
 
-    def _write(self, row: int) -> Iterator[Report]:
-        job, form = self.order.job, self._form
+    def _write(self, row: int) -> Iterator[Sampled]:
+        form, self._last_written = self._form, 0
         if form:
             token = self._sampler.sample_within(form, self._model.logits(row))
         else:
             token = self._sampler.sample(self._model, row)
         # Where a form cannot end, an end token is one that its grammar spells out.
         if token in self._vocabulary.ends and (not form or form.may_end):
-            yield Finished(job, "stop")
+            self._ending = Finished(self.order.job, "stop")
             return
+        yield self._append(token, row)
+        # A token's log-probability takes a step of its own, even if there is no choice.
+        if form and not self._ending and self.order.logprobs is None:
+            for token in form.forced()[: self._limit - self.written]:
+                self._sampler.accept(token)
+                yield self._append(token, row)
+
+    def _append(self, token: int, row: int) -> Sampled:
+        job, form = self.order.job, self._form
         if form:
             form.advance(token)
         self.tokens.append(token)
         self.written += 1
-        yield Sampled(job, self._describe(token, row, self.order.logprobs))
+        self._last_written += 1
         if form and form.complete:
-            yield Finished(job, "stop", by_grammar=True)
+            self._ending = Finished(job, "stop", by_grammar=True)
         elif self.written == self._limit:
-            yield Finished(job, "length")
+            self._ending = Finished(job, "length")
+        return Sampled(job, self._describe(token, row, self.order.logprobs))
 
     def _score_prompt(self, chunk: Chunk, first_row: int) -> None:
         if chunk.position == 0:  # Nothing predicts the first token.

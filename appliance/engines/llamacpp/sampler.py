@@ -51,8 +51,12 @@ class Sampler:
         allowed = form.allowed()
         while not form.fits(token := self._choose(allowed, logits)):
             allowed[token] = False
-        llama.llama_sampler_accept(self._chain, token)
+        self.accept(token)
         return token
+
+    def accept(self, token: int) -> None:
+        """Count a token for the penalties."""
+        llama.llama_sampler_accept(self._chain, token)
 
     def _choose(self, allowed: NDArray[np.bool_], logits: NDArray[np.float32]) -> int:
         wanted = allowed.copy()

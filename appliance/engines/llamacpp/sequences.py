@@ -47,8 +47,21 @@ class Sequences:
         self._recurrent |= llama.llama_model_is_hybrid(model.handle)
 
     @property
-    def any_free(self) -> bool:
-        return not all(sequence.in_use for sequence in self._all)
+    def count(self) -> int:
+        return len(self._all)
+
+    @property
+    def can_rewind(self) -> bool:
+        return not self._recurrent
+
+    def reusable(self, adapter: Adapter | None, wanted: list[int]) -> int:
+        live = (self._prefix(other).usable_for(adapter, wanted) for other in self._all)
+        return max(self._cache.best(adapter, wanted)[0], *live)
+
+    def rewind(self, sequence: Sequence, length: int) -> None:
+        """Take back the end of what the last step added."""
+        if length < len(sequence.tokens):
+            self._cut(sequence, length)
 
     def acquire(self, adapter: Adapter | None, wanted: list[int]) -> Sequence:
         """A sequence that already holds as much of the start of `wanted` as can be had."""

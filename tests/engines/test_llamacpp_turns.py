@@ -1,0 +1,82 @@
+"""Short work overtakes long work inside one llama.cpp worker."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from appliance.engines import turns
+from appliance.engines.llamacpp.pace import STEP_SECONDS, Pace
+from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
+from tests.support.tiny_models import write_gguf
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write_gguf(tmp_path_factory.mktemp("models") / "tiny.gguf", context=4096)[0]
+
+
+def steps_to_first_token(bench, job):
+    before = bench.steps
+    while not bench.tokens[job]:
+        bench.step()
+    return bench.steps - before
+
+
+@pytest.mark.parametrize(
+    "room", [{"context": 4096}, {"context": 1024}, {"context": 4096, "parallel": 1}], ids=str
+)
+def test_a_known_prompt_overtakes_documents_even_if_they_hold_all_the_room(path, room):
+    bench, house = Bench(path, **room), text("house", 900)
+    bench.run([*house, 1])
+    documents = [bench.submit(text(seed, 700 + seed)) for seed in range(6)]
+    bench.step(), bench.step()
+    command = bench.submit([*house, 2, 3, 4])
+    assert steps_to_first_token(bench, command) == 2
+    bench.drain()
+    assert list(bench.finished)[1:] == [command, *documents]
+    alone = Bench(path, **room)
+    expected = alone.tokens[alone.run(text(0, 700))]
+    assert_same_but_for_near_ties(bench.tokens[documents[0]], expected)
+
+
+def test_a_priority_outweighs_size(path):
+    bench = Bench(path, context=4096)
+    low = bench.submit(text(1, 5), priority="low")
+    normal = bench.submit(text(2, 100))
+    high = bench.submit(text(3, 1000), priority="high")
+    bench.drain()
+    assert list(bench.finished) == [high, normal, low]
+
+
+def test_a_long_reply_goes_on_while_a_prompt_is_read(path):
+    bench = Bench(path, context=4096, drafting=False)
+    essay = bench.submit(text(1, 5), 2000)
+    while len(bench.tokens[essay]) < 300:
+        bench.step()
+    steps = steps_to_first_token(bench, bench.submit(text(2, 310)))
+    assert len(bench.tokens[essay]) == 300 + steps == 311
+
+
+@pytest.mark.parametrize("cache", [0, 10**7])
+@pytest.mark.parametrize("parallel", [1, 4])
+@pytest.mark.parametrize("priority", ["low", "normal"])
+def test_endless_short_work_starves_no_document(path, monkeypatch, cache, parallel, priority):
+    monkeypatch.setattr(turns, "_HALF_LIFE_SECONDS", 1e-5)
+    bench = Bench(path, context=1024, parallel=parallel, cache=cache)
+    document = bench.submit(text("invoice", 800), priority=priority)
+    for step in range(3000):
+        if len(bench.accepted) - len(bench.finished) < 4:
+            bench.submit(text(step, 4), 3)
+        bench.step()
+        if document in bench.finished:
+            return
+    pytest.fail("The document never ended.")
+
+
+@given(st.floats(0.1, 1e6), st.integers(16, 4096))
+def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most):
+    pace = Pace(most)
+    pace.learn(tokens_per_second)
+    assert 16 <= pace.tokens <= most
+    assert pace.tokens <= 64 or pace.tokens / tokens_per_second <= STEP_SECONDS * 1.001
+    assert pace.tokens == most or pace.tokens + 64 > tokens_per_second * STEP_SECONDS
