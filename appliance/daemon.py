@@ -6,17 +6,16 @@ import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from datetime import UTC, datetime
 
-import uvicorn
 import uvloop
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from appliance import __version__
 from appliance.access.token import AdminToken
-from appliance.api.app import create_app
 from appliance.api.parts import Parts
+from appliance.api.server import Server
 from appliance.board.clocks import Clocks
 from appliance.board.history import SAMPLE_SECONDS, History
 from appliance.board.memory import memory
@@ -25,8 +24,9 @@ from appliance.board.soc import soc
 from appliance.chat.templates import Templates
 from appliance.claims import claim
 from appliance.engines.registry import runnable_formats
-from appliance.errors import UnavailableError, storage_error
+from appliance.errors import RocklingError, storage_error
 from appliance.home import Home, local_url
+from appliance.mdns import Announcer
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.offer import Machine
@@ -38,11 +38,11 @@ from appliance.serving.residency import Residency
 from appliance.serving.retrieval import Retrieval
 from appliance.store.config import Configuration
 from appliance.store.database import Database
+from appliance.systemd import Systemd
 from appliance.units import MB
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_FINISH_REPLIES = 5
 _SYSTEM_MEMORY = 500 * MB
 
 
@@ -59,8 +59,16 @@ def run(home: Home, host: str, port: int) -> None:
 
 
 async def _serve(home: Home, listener: socket.socket) -> None:
-    async with _parts(home) as parts:
-        server = _Server(parts)
+    systemd = Systemd()
+    damage: list[RocklingError] = []
+    async with _database(home) as database, _parts(home, database, listener) as parts:
+        server = Server(parts, systemd)
+
+        def stop_to_recover(error: RocklingError) -> None:
+            damage.append(error)
+            server.stop()
+
+        database.on_damage = stop_to_recover
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
         gc.freeze()  # The libraries' objects stay for good, so collections need not walk them.
@@ -69,14 +77,22 @@ async def _serve(home: Home, listener: socket.socket) -> None:
             "Rockling %s is listening at %s, with its state in %s", __version__, url, home.root
         )
         await server.serve([listener])
+    if damage:
+        raise damage[0]
     log.info("Rockling has stopped")
 
 
 @asynccontextmanager
-async def _parts(home: Home) -> AsyncIterator[Parts]:
+async def _database(home: Home) -> AsyncIterator[Database]:
+    with closing(Database(home.database)) as database:
+        await database.back_up()
+        yield database
+        await database.back_up()
+
+
+@asynccontextmanager
+async def _parts(home: Home, database: Database, listener: socket.socket) -> AsyncIterator[Parts]:
     async with AsyncExitStack() as stack:
-        database = Database(home.database)
-        stack.callback(database.close)
         config = Configuration(database)
         await config.load()
 
@@ -110,7 +126,11 @@ async def _parts(home: Home) -> AsyncIterator[Parts]:
 
         templates = Templates()
         stack.push_async_callback(templates.close)
+        announcer = Announcer(listener, lambda: config.current)
+        stack.push_async_callback(announcer.close)
         chores = (
+            (announcer.follow, 2),
+            (database.back_up, 3600),
             (residency.tend, 1),
             (FolderWatcher(library).look, 2),
             (history.sample, SAMPLE_SECONDS),
@@ -146,35 +166,3 @@ async def _periodically(*chores: tuple[Callable[[], Awaitable[None]], int]) -> A
         logging.getLogger("apscheduler").setLevel(logging.CRITICAL)  # It calls a cancel an error.
         scheduler.shutdown()
         await asyncio.sleep(0)
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, parts: Parts) -> None:
-        config = uvicorn.Config(
-            create_app(parts),
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,  # `access` decides whom to believe.
-            server_header=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH_REPLIES + 2,
-        )
-        super().__init__(config)
-        self._activity = parts.activity
-
-    def capture_signals(self) -> nullcontext[None]:  # type: ignore[override]
-        """Uvicorn would raise the signal again, before the workers and the database are closed."""
-        return nullcontext()
-
-    def stop(self) -> None:
-        """Replies get a moment to finish; a second signal ends them at once."""
-        grace = 0 if self.should_exit else _SECONDS_TO_FINISH_REPLIES
-        self.should_exit = True
-        asyncio.get_running_loop().call_later(grace, self._interrupt_replies)
-
-    def _interrupt_replies(self) -> None:
-        error = UnavailableError("Rockling is shutting down. Try again shortly.", retry_after=5)
-        for request_id in self._activity.records:
-            self._activity.interrupt(request_id, error)

@@ -7,6 +7,11 @@ from pathlib import Path
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 11434
 
+# Folders beside the database. Each one that was set aside has a note that says what happened.
+BACKUPS = "backups"
+DAMAGED = "damaged"
+DAMAGE_NOTE = "what-happened.txt"
+
 
 def variable(name: str) -> str:
     return os.environ.get(name, "").strip()

@@ -3,7 +3,9 @@
 from types import ModuleType
 
 from appliance.board.checks import (
+    backups,
     clocks,
+    database,
     descriptors,
     disk,
     heat,
@@ -19,7 +21,7 @@ from appliance.board.findings import Finding, Situation, Verdict
 
 _CHECKS = (
     *(npu_driver, npu_version, npu_access, npu_runtime, npu_load, descriptors),
-    *(clocks, heat, memory, disk, sd_card),
+    *(clocks, heat, memory, disk, sd_card, database, backups),
 )
 
 

@@ -21,6 +21,19 @@ class Config(Struct, frozen=True):
             description="A worker or a stream's reader that stalls for this long is dropped.",
         ),
     ] = 600
+    stop_seconds: Annotated[
+        int, Meta(ge=0, le=60, description="How long replies may go on when Rockling is stopped.")
+    ] = 20
+    mdns: Annotated[
+        bool, Meta(description="Announce Rockling by mDNS, if it listens beyond this machine.")
+    ] = True
+    mdns_name: Annotated[
+        str,
+        Meta(
+            pattern=r"^[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?(\.local)?$",
+            description="It is announced as NAME.local. Letters, digits and hyphens.",
+        ),
+    ] = "rockling"
     raise_clocks: Annotated[
         bool,
         Meta(

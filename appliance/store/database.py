@@ -1,6 +1,8 @@
 """Opening the database, and running transactions away from the event loop."""
 
 import asyncio
+import logging
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -9,19 +11,32 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from sqlalchemy import Engine, StaticPool, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
 
 from appliance.errors import ConflictError, DiskFullError, RocklingError
+from appliance.home import BACKUPS
+from appliance.store.backups import Backups
+from appliance.store.damage import damage_in, is_corruption, is_obstacle
 from appliance.units import MB
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 # The newest migration. Revisions are numbered, so a later one is told without loading Alembic.
 REVISION = "0001"
+
+
+class _DamagedError(RocklingError):
+    def __init__(self, path: Path, damage: str) -> None:
+        super().__init__(
+            f"{path} is damaged ({damage}). Rockling stops, and restores the last backup when it "
+            "starts again."
+        )
 
 
 def _open(path: Path) -> sqlite3.Connection:
@@ -47,18 +62,38 @@ def connect(path: Path) -> Engine:
 
 class Database:
     def __init__(self, path: Path) -> None:
+        self.on_damage: Callable[[RocklingError], None] = lambda _: None
         self._path = path
-        self._bring_up_to_date()
+        self._backups = Backups(path)
+        self._changes_backed_up: int | None = None
+        try:
+            self._bring_up_to_date()
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from None
         self._engine = connect(path)
         self._thread = ThreadPoolExecutor(1, "database")
 
     async def run(self, work: Callable[[Session], Result]) -> Result:
         """Run `work` as one transaction. Transactions run in the order of these calls."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
+        return await self._in_turn(lambda: self._transact(work))
+
+    async def back_up(self) -> None:
+        """Writes only on a new day or after a change, to spare an SD card."""
+        try:
+            await self._in_turn(self._back_up)
+        except (RocklingError, OSError, sqlite3.Error) as error:
+            log.warning("The database was not backed up: %s", error)
 
     def close(self) -> None:
         self._thread.shutdown()
         self._engine.dispose()
+
+    async def _in_turn(self, work: Callable[[], Result]) -> Result:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except _DamagedError as error:
+            self.on_damage(error)
+            raise
 
     def _transact(self, work: Callable[[Session], Result]) -> Result:
         try:
@@ -69,31 +104,59 @@ class Database:
         except DatabaseError as error:
             raise self._explain(error.orig) from None
 
-    def _bring_up_to_date(self) -> None:
-        found = self._revision()
-        if found > REVISION:
-            raise RocklingError(
-                f"{self._path} belongs to a newer Rockling and was left untouched. "
-                "Install that version again, or set ROCKLING_HOME to another folder."
-            )
-        if found < REVISION:
-            # In a child, so that the daemon does not carry Alembic in memory for months.
-            command = [sys.executable, "-P", "-m", f"{__package__}.migrate", str(self._path)]
-            migration = subprocess.run(command, capture_output=True, text=True)
-            if migration.returncode:
-                raise RocklingError(
-                    f"Cannot upgrade {self._path}, which is unchanged: {migration.stderr.strip()}. "
-                    "Check that its disk has room and can be written."
-                )
+    def _back_up(self) -> None:
+        with closing(self._engine.raw_connection()) as pooled:
+            connection = cast(sqlite3.Connection, pooled.driver_connection)
+            if connection.total_changes == self._changes_backed_up and not self._backups.due:
+                return
+            if damage := damage_in(connection):
+                raise _DamagedError(self._path, damage)
+            self._backups.write_daily(connection.serialize())
+            self._changes_backed_up = connection.total_changes
 
-    def _revision(self) -> str:
+    def _bring_up_to_date(self) -> None:
+        if damage := self._damage():
+            self._backups.recover(damage)
+        with closing(_open(self._path)) as connection:
+            found = self._revision(connection)
+            if found == REVISION:
+                return
+            if found:
+                self._backups.write_before_upgrade(connection.serialize(), found)
+        # In a child, so that the daemon does not carry Alembic in memory for months.
+        command = [sys.executable, "-P", "-m", f"{__package__}.migrate", str(self._path)]
+        migration = subprocess.run(command, capture_output=True, text=True)
+        if migration.returncode:
+            raise RocklingError(
+                f"Cannot upgrade {self._path}, which is unchanged: {migration.stderr.strip()}. "
+                "Check that its disk has room and can be written."
+            )
+
+    def _damage(self) -> str | None:
+        with closing(_open(self._path)) as connection:
+            found = self._revision(connection)  # First: what a newer version wrote is not judged.
+            if damage := damage_in(connection):
+                return damage
+            tables = connection.execute("SELECT * FROM sqlite_master").fetchall()
+        if not found and (tables or self._backups.newest_first()):
+            return "its version is gone" if tables else "it was empty or missing"
+        return None
+
+    def _revision(self, connection: sqlite3.Connection) -> str | None:
         try:
-            with closing(_open(self._path)) as connection:
-                if not connection.execute("PRAGMA table_info(alembic_version)").fetchall():
-                    return ""
-                return str(connection.execute("SELECT * FROM alembic_version").fetchone()[0])
-        except sqlite3.DatabaseError as error:
-            raise self._explain(error) from None
+            (found,) = connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()
+        except (sqlite3.DatabaseError, ValueError) as error:
+            if is_obstacle(error):
+                raise
+            return None
+        if not re.fullmatch("[0-9]{4}", str(found)):
+            return None
+        if str(found) > REVISION:
+            raise RocklingError(
+                f"{self._path} belongs to a newer Rockling and was left untouched. Install that "
+                f"version again, or go back to a backup in {self._path.with_name(BACKUPS)}."
+            )
+        return str(found)
 
     def _explain(self, error: BaseException | None) -> RocklingError:
         if getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE"):
@@ -101,7 +164,6 @@ class Database:
                 f"The disk that holds {self._path} is full, so nothing was changed. "
                 "Free some space and try again."
             )
-        return RocklingError(
-            f"Cannot use {self._path}: {error}. Check its disk and permissions. If it is damaged, "
-            "move it aside: the models are found again, without their settings."
-        )
+        if is_corruption(error):
+            return _DamagedError(self._path, str(error))
+        return RocklingError(f"Cannot use {self._path}: {error}. Check its disk and permissions.")

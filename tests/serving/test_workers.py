@@ -95,6 +95,7 @@ def test_a_full_queue_says_when_to_come_back(served):
 
 
 def test_shutdown_ends_streams_with_an_error_and_leaves_no_process(served):
+    served.configure(stop_seconds=1)
     with served.endless("m") as stream:
         next(stream)
         worker = served.worker("m")

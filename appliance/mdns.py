@@ -1,0 +1,116 @@
+"""Announcing the appliance on the local network, so that it can be reached by name."""
+
+import asyncio
+import importlib
+import ipaddress
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import psutil
+
+from appliance.settings.appliance import Config
+
+if TYPE_CHECKING:
+    from zeroconf.asyncio import AsyncZeroconf
+
+log = logging.getLogger(__name__)
+
+_KIND = "_http._tcp.local."
+_MOST_NAMESAKES = 20
+_MILLISECONDS_FOR_AN_ANSWER = 1500
+# Bridges to this machine's own containers, whose addresses no other machine can reach.
+_INWARD = ("docker", "br-", "veth", "hassio", "virbr", "podman", "cni", "lxcbr", "lxdbr", "incusbr")
+
+
+class _Announcement(NamedTuple):
+    name: str
+    addresses: tuple[str, ...]
+
+
+class Announcer:
+    def __init__(self, listener: socket.socket, config: Callable[[], Config]) -> None:
+        host, self._port = listener.getsockname()[:2]
+        self._host = ipaddress.ip_address(host)
+        self._config = config
+        self._current: _Announcement | None = None
+        self._zeroconf: AsyncZeroconf | None = None
+
+    async def follow(self) -> None:
+        """Keep up with the settings, and with addresses that come late or change."""
+        wanted = self._wanted()
+        if wanted == self._current:
+            return
+        await self.close()
+        self._current = wanted
+        if wanted:
+            await asyncio.to_thread(importlib.import_module, "zeroconf.asyncio")
+            await self._announce(wanted)
+
+    async def close(self) -> None:
+        zeroconf, self._zeroconf = self._zeroconf, None
+        if zeroconf:
+            await zeroconf.async_close()
+
+    def _wanted(self) -> _Announcement | None:
+        config = self._config()
+        if self._host.is_loopback or not config.mdns:
+            return None
+        addresses = [a for a in _outward() if self._host.is_unspecified or a == str(self._host)]
+        name = config.mdns_name.removesuffix(".local")
+        return _Announcement(name, tuple(addresses)) if addresses else None
+
+    async def _announce(self, wanted: _Announcement) -> None:
+        from zeroconf import Error
+        from zeroconf.asyncio import AsyncZeroconf
+
+        try:
+            self._zeroconf = zeroconf = AsyncZeroconf(list(wanted.addresses))
+            for number in range(1, _MOST_NAMESAKES + 1):
+                name = f"{wanted.name}-{number}" if number > 1 else wanted.name
+                if await self._take(zeroconf, name, wanted.addresses):
+                    log.info("Announced by mDNS as http://%s.local:%d", name, self._port)
+                    return
+            reason = f"{wanted.name}.local is taken"
+        except (OSError, Error) as error:
+            reason = str(error) or type(error).__name__
+        log.warning("Cannot announce by mDNS: %s. See the settings `mdns` and `mdns_name`.", reason)
+
+    async def _take(self, zeroconf: "AsyncZeroconf", name: str, addresses: tuple[str, ...]) -> bool:
+        from zeroconf import AddressResolverIPv4, NonUniqueNameException, ServiceInfo
+
+        # Registering looks only for another service of this name, and not for another host.
+        host = AddressResolverIPv4(f"{name}.local.")
+        await host.async_request(zeroconf.zeroconf, _MILLISECONDS_FOR_AN_ANSWER)
+        if not set(host.parsed_addresses()) <= set(addresses):
+            return False
+        service = ServiceInfo(
+            _KIND,
+            f"{name}.{_KIND}",
+            self._port,
+            properties={"path": "/admin"},
+            server=host.name,
+            parsed_addresses=list(addresses),
+        )
+        with suppress(NonUniqueNameException):
+            await (await zeroconf.async_register_service(service))
+            return True
+        return False
+
+
+def _outward() -> list[str]:
+    """This machine's IPv4 addresses on the networks that it shares with others."""
+    try:
+        links, addresses = psutil.net_if_stats(), psutil.net_if_addrs()
+    except OSError:  # An interface has just gone.
+        return []
+    return sorted(
+        address.address
+        for name, link in links.items()
+        if {"running", "broadcast", "multicast"} <= set(link.flags.split(","))
+        and not name.startswith(_INWARD)
+        for address in addresses.get(name, ())
+        if address.family == socket.AF_INET
+    )

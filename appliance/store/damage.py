@@ -1,0 +1,48 @@
+"""Telling a damaged database from a sound one, and from a disk that is merely in the way."""
+
+import json
+import sqlite3
+
+# The file cannot be reached just now, which says nothing about what is in it.
+_OBSTACLES = (
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
+    *(sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PERM, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_READONLY),
+)
+_JSON_COLUMNS = """
+    SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c
+    WHERE t.type = 'table' AND c.type = 'JSON'
+"""
+
+
+def is_obstacle(error: BaseException) -> bool:
+    return _code(error) in _OBSTACLES
+
+
+def is_corruption(error: BaseException | None) -> bool:
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def damage_in(connection: sqlite3.Connection) -> str | None:
+    """Reads every row, since SQLite's own check passes over garbled text."""
+    try:
+        (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            return str(verdict).splitlines()[-1]
+        for _ in connection.iterdump():
+            pass
+        for table, column in connection.execute(_JSON_COLUMNS).fetchall():
+            for (value,) in connection.execute(f'SELECT "{column}" FROM "{table}"').fetchall():
+                if isinstance(value, str | bytes):
+                    json.loads(value)
+    except sqlite3.DatabaseError as error:
+        if is_obstacle(error):
+            raise
+        # Without a code it is the driver's complaint about text, which quotes the text.
+        return str(error) if _code(error) else "a value is garbled"
+    except ValueError:
+        return "a value is garbled"
+    return None
+
+
+def _code(error: BaseException | None) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,0 +1,25 @@
+"""A network namespace with nothing but loopback, for tests whose packets must go nowhere."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+_UNSHARE = ["unshare", "--map-root-user", "--net"]
+
+
+def run_isolated(module, *arguments):
+    """Run `module` in a new namespace. It calls `enter` before it does anything else."""
+    command = [*_UNSHARE, sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2]).returncode
+
+
+def enter():
+    """Bring loopback up, after making sure that there is no other way out."""
+    links = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
+    assert not links, f"This is not a new namespace: {socket.if_nameindex()}"
+    ip("link set lo up")
+
+
+def ip(command):
+    subprocess.run(["ip", *command.split()], check=True)
