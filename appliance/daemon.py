@@ -31,11 +31,13 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.offer import Machine
 from appliance.models.watcher import FolderWatcher
+from appliance.recent_log import RecentLog
 from appliance.serving.activity import Activity
 from appliance.serving.inference import Inference
 from appliance.serving.pool import Pool
 from appliance.serving.residency import Residency
 from appliance.serving.retrieval import Retrieval
+from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.store.config import Configuration
 from appliance.store.database import Database
 from appliance.systemd import Systemd
@@ -59,9 +61,10 @@ def run(home: Home, host: str, port: int) -> None:
 
 
 async def _serve(home: Home, listener: socket.socket) -> None:
+    logging.getLogger().addHandler(recent_log := RecentLog())
     systemd = Systemd()
     damage: list[RocklingError] = []
-    async with _database(home) as database, _parts(home, database, listener) as parts:
+    async with _database(home) as database, _parts(home, database, listener, recent_log) as parts:
         server = Server(parts, systemd)
 
         def stop_to_recover(error: RocklingError) -> None:
@@ -91,7 +94,9 @@ async def _database(home: Home) -> AsyncIterator[Database]:
 
 
 @asynccontextmanager
-async def _parts(home: Home, database: Database, listener: socket.socket) -> AsyncIterator[Parts]:
+async def _parts(
+    home: Home, database: Database, listener: socket.socket, recent_log: RecentLog
+) -> AsyncIterator[Parts]:
     async with AsyncExitStack() as stack:
         config = Configuration(database)
         await config.load()
@@ -120,6 +125,10 @@ async def _parts(home: Home, database: Database, listener: socket.socket) -> Asy
         library.on_change = residency.follow_library
         await library.change()
 
+        speeds = Speeds(home.root / "speeds.json", lambda: library.models)
+        stack.push_async_callback(speeds.save)
+        activity.on_undisturbed = speeds.add
+
         downloads = Downloads(database, library, machine)
         stack.push_async_callback(downloads.close)
         await downloads.start()
@@ -135,6 +144,7 @@ async def _parts(home: Home, database: Database, listener: socket.socket) -> Asy
             (FolderWatcher(library).look, 2),
             (history.sample, SAMPLE_SECONDS),
             (templates.close_if_idle, 60),
+            (speeds.save, SAVE_SECONDS),
         )
         await stack.enter_async_context(_periodically(*chores))
 
@@ -148,6 +158,8 @@ async def _parts(home: Home, database: Database, listener: socket.socket) -> Asy
             inference=Inference(library, residency, templates, config),
             retrieval=Retrieval(library, residency, config),
             activity=activity,
+            speeds=speeds,
+            log=recent_log,
             sensors=sensors,
             history=history,
             machine=machine,

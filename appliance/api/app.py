@@ -7,6 +7,7 @@ from litestar.types import ASGIApp
 
 from appliance import __version__
 from appliance.api import dialects, guards, metrics
+from appliance.api.admin import activity as admin_activity
 from appliance.api.admin import board as admin_board
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import models as admin_models
@@ -28,6 +29,7 @@ def routes() -> list[Router]:
         *admin_models.ROUTES,
         *admin_downloads.ROUTES,
         *admin_running.ROUTES,
+        *admin_activity.ROUTES,
         *admin_system.ROUTES,
         *admin_board.ROUTES,
     ]

@@ -10,10 +10,12 @@ from appliance.home import Home
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.offer import Machine
+from appliance.recent_log import RecentLog
 from appliance.serving.activity import Activity
 from appliance.serving.inference import Inference
 from appliance.serving.residency import Residency
 from appliance.serving.retrieval import Retrieval
+from appliance.serving.speeds import Speeds
 from appliance.store.config import Configuration
 
 
@@ -28,6 +30,8 @@ class Parts:
     inference: Inference
     retrieval: Retrieval
     activity: Activity
+    speeds: Speeds
+    log: RecentLog
     sensors: Sensors
     history: History
     machine: Callable[[], Machine]

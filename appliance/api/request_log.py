@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 def with_request_log(app: ASGIApp) -> ASGIApp:
     async def logged(scope: Scope, receive: Receive, send: Send) -> None:
         facts = cast(dict[str, Any], scope)
-        record = facts[RECORD] = Record(secrets.token_hex(12))
-        method, path, status = facts["method"], facts["path"], 0
+        record = facts[RECORD] = _new_record(facts)
+        method, status = facts["method"], 0
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -30,9 +30,19 @@ def with_request_log(app: ASGIApp) -> ASGIApp:
             await app(scope, receive, send_with_id)
         finally:
             if method not in ("GET", "HEAD", "OPTIONS") or status >= 400:
-                log.info("%s %s %d %s", method, quote(path[:200], "/:+"), status, _summary(record))
+                log.info("%s %s %d %s", method, record.route, status, _summary(record))
 
     return logged
+
+
+def _new_record(facts: dict[str, Any]) -> Record:
+    agent = next((value for name, value in facts["headers"] if name == b"user-agent"), b"")
+    return Record(
+        secrets.token_hex(12),
+        route=quote(facts["path"][:200], "/:+"),
+        address=facts["client"][0] if facts["client"] else "",
+        user_agent=agent[:64].decode("latin-1"),
+    )
 
 
 def _headers(record: Record) -> list[tuple[bytes, bytes]]:

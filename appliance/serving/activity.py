@@ -1,10 +1,13 @@
-"""The requests under way: their timings, and stopping one by its id. No prompt text comes here."""
+"""Requests under way and just ended: their timings, and stopping one. No prompt text comes here."""
 
 import asyncio
+import re
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from appliance.errors import RequestCancelledError, RocklingError
 from appliance.events import Usage
@@ -13,12 +16,23 @@ from appliance.settings.model import Priority
 
 # Models come and go while the daemon runs for months. Those beyond this many share one total.
 _MOST_MODELS_COUNTED = 64
+_RECENT_REQUESTS = 200
+# With fewer tokens than these, a speed would measure little but overheads.
+_ENOUGH_READ, _ENOUGH_WRITTEN = 32, 8
+_PRODUCT = re.compile(r"[A-Za-z][A-Za-z0-9 ._-]{0,31}")
 
 
 @dataclass(eq=False)
 class Record:
     id: str
+    route: str = ""
+    address: str = ""
+    user_agent: str = ""
     model: str | None = None
+    # What ran it, and how many replies it asked for.
+    engine: str | None = None
+    file_stamp: str = ""
+    choices: int = 1
     # The name of the caller's key, and the priority that the owner gave it.
     key: str | None = None
     priority: Priority = "normal"
@@ -30,17 +44,53 @@ class Record:
     # Seconds after it arrived.
     started: float | None = None
     first_token: float | None = None
+    ended: float | None = None
+    # Why the prefix cache could not help, as a sentence for the owner.
+    cache_hint: str | None = None
 
     @property
     def age(self) -> float:
-        return time.monotonic() - self.arrived
+        return self.ended or time.monotonic() - self.arrived
+
+    @property
+    def app(self) -> str:
+        product = _PRODUCT.match(self.user_agent)
+        name = product[0].strip() if product else self.address
+        return self.key or ("Browser" if name == "Mozilla" else name)
+
+    @property
+    def reading_speed(self) -> float | None:
+        tokens = self.usage.prompt_tokens - self.usage.cached_tokens
+        if self.started is None or tokens < _ENOUGH_READ:
+            return None
+        return _speed(tokens, (self.first_token or self.age) - self.started)
+
+    @property
+    def writing_speed(self) -> float | None:
+        if self.first_token is None or self.usage.completion_tokens < _ENOUGH_WRITTEN:
+            return None
+        return _speed(self.usage.completion_tokens - 1, self.age - self.first_token)
+
+
+def _speed(tokens: int, seconds: float) -> float | None:
+    return round(tokens / seconds, 1) if seconds > 0 else None
+
+
+class Ended(NamedTuple):
+    record: Record
+    time: float
+    error: str | None
 
 
 class Activity:
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self.totals: dict[str, Totals] = {}
+        self.recent: deque[Ended] = deque(maxlen=_RECENT_REQUESTS)
         self.on_work: Callable[[], None] = lambda: None
+        # Hears of each reply that had the machine to itself, and so shows its model's speed.
+        self.on_undisturbed: Callable[[Record], None] = lambda _: None
+        self._last_work_ended = 0.0
         self._deadlines: dict[str, asyncio.Timeout] = {}
         self._interruptions: dict[str, RocklingError] = {}
 
@@ -63,6 +113,7 @@ class Activity:
         finally:
             del self.records[record.id]
             self._count(record, outcome)
+            self._remember(record, None if outcome == "ok" else outcome)
 
     def running_and_waiting(self) -> tuple[int, int]:
         running = sum(record.started is not None for record in self.records.values())
@@ -88,6 +139,17 @@ class Activity:
         finally:
             del self._deadlines[request_id]
             self._interruptions.pop(request_id, None)
+
+    def _remember(self, record: Record, error: str | None) -> None:
+        record.ended = record.age
+        self.recent.append(Ended(record, time.time(), error))
+        if record.started is None:
+            return
+        running, _ = self.running_and_waiting()
+        alone = not running and self._last_work_ended <= record.arrived + record.started
+        self._last_work_ended = record.arrived + record.ended
+        if alone and record.choices == 1 and not error:
+            self.on_undisturbed(record)
 
     def _count(self, record: Record, outcome: str) -> None:
         """`record.model` is a name from the library, never one that a caller made up."""

@@ -61,6 +61,8 @@ class Errand:
         await self.stack.aclose()
         lease = self._residency.lease(self._model, self._keep_alive, seats, needs)
         self._worker = await self.stack.enter_async_context(lease)
+        record, plan = self._record, self._worker.plan
+        record.engine, record.file_stamp, record.choices = plan.engine, plan.file.stamp, seats
         return self._worker
 
 

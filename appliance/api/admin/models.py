@@ -6,7 +6,7 @@ import msgspec
 from litestar import delete, get, patch, put
 from msgspec import Struct
 
-from appliance.api.admin.views import AdapterView, FileView, ModelDetails, ModelSummary
+from appliance.api.admin.views import AdapterView, FileView, ModelDetails, ModelSummary, SpeedView
 from appliance.api.call import Call
 from appliance.api.parts import Parts
 from appliance.chat.rewriting import check_pattern
@@ -47,6 +47,7 @@ def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
         state=state,
         problem=problem,
         added=model.added,
+        speeds=[SpeedView(*speed) for speed in parts.speeds.of(model)],
     )
 
 

@@ -48,7 +48,10 @@ async def list_requests(request: Call) -> list[RequestView]:
     return [
         RequestView(
             id=record.id,
+            app=record.app,
             model=record.model,
+            engine=record.engine,
+            priority=record.priority,
             state="writing" if record.first_token else "reading" if record.started else "waiting",
             seconds=record.age,
             prompt_tokens=record.usage.prompt_tokens,

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from appliance.engines.spec import EngineSpec
 from appliance.errors import Failure
+from appliance.settings.model import Priority
 
 
 class FileView(Struct):
@@ -22,6 +23,13 @@ class AdapterView(Struct):
     problem: str | None
 
 
+class SpeedView(Struct):
+    engine: str
+    # Tokens a second.
+    reading: float | None
+    writing: float | None
+
+
 class ModelSummary(Struct):
     name: str
     aliases: list[str]
@@ -36,6 +44,7 @@ class ModelSummary(Struct):
     state: str
     problem: str | None
     added: float
+    speeds: list[SpeedView]
 
 
 class ModelDetails(ModelSummary):
@@ -65,7 +74,10 @@ class LoadedView(Struct):
 
 class RequestView(Struct):
     id: str
+    app: str
     model: str | None
+    engine: str | None
+    priority: Priority
     state: str
     seconds: float
     prompt_tokens: int

@@ -1,0 +1,81 @@
+"""How fast each model has read and written on each engine, as real requests have shown."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from appliance.models.model import Model
+from appliance.serving.activity import Record
+
+SAVE_SECONDS = 3600
+_SAMPLES = 9
+
+
+class Speed(NamedTuple):
+    engine: str
+    # Tokens a second.
+    reading: float | None
+    writing: float | None
+
+
+class _Samples(Struct):
+    # Of the file that was measured.
+    stamp: str
+    reading: list[float] = []
+    writing: list[float] = []
+
+
+class Speeds:
+    """Kept in memory. To spare an SD card, `save` writes only what has changed, and is rare."""
+
+    def __init__(self, file: Path, installed: Callable[[], Mapping[str, Model]]) -> None:
+        self._file = file
+        self._installed = installed
+        self._models: dict[str, dict[str, _Samples]] = {}
+        self._changed = False
+        with suppress(OSError, ValueError):  # What is damaged will be measured again.
+            saved = file.read_bytes()
+            self._models = msgspec.json.decode(saved, type=dict[str, dict[str, _Samples]])
+
+    def add(self, record: Record) -> None:
+        """`record` had the machine to itself."""
+        reading, writing = record.reading_speed, record.writing_speed
+        if not (record.model and record.engine and (reading or writing)):
+            return
+        engines = self._models.setdefault(record.model, {})
+        samples = engines.get(record.engine)
+        if samples is None or samples.stamp != record.file_stamp:
+            samples = engines[record.engine] = _Samples(record.file_stamp)
+        for latest, speed in ((samples.reading, reading), (samples.writing, writing)):
+            if speed:
+                latest[:] = [*latest, speed][-_SAMPLES:]
+        self._changed = True
+
+    def of(self, model: Model) -> list[Speed]:
+        stamps = {file.stamp for file in model.files}
+        return [
+            Speed(engine, _typical(samples.reading), _typical(samples.writing))
+            for engine, samples in self._models.get(model.name, {}).items()
+            if samples.stamp in stamps
+        ]
+
+    async def save(self) -> None:
+        if self._changed:
+            installed, self._changed = self._installed(), False
+            self._models = {name: it for name, it in self._models.items() if name in installed}
+            await asyncio.to_thread(self._write, msgspec.json.encode(self._models))
+
+    def _write(self, content: bytes) -> None:
+        with suppress(OSError):
+            (draft := self._file.with_suffix(".new")).write_bytes(content)
+            draft.replace(self._file)
+
+
+def _typical(samples: list[float]) -> float | None:
+    return round(median(samples), 1) if samples else None
