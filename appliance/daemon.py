@@ -13,6 +13,8 @@ import uvloop
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from appliance import __version__
+from appliance.access.callers import Access
+from appliance.access.keys import SAVE_USE_SECONDS
 from appliance.access.token import AdminToken
 from appliance.api.parts import Parts
 from appliance.api.server import Server
@@ -101,6 +103,10 @@ async def _parts(
         config = Configuration(database)
         await config.load()
 
+        access = Access(database, config, AdminToken(home.token))
+        await access.load()
+        stack.push_async_callback(access.keys.save_use)
+
         activity = Activity()
         clocks = Clocks(
             home.root / "governors.json",
@@ -144,13 +150,15 @@ async def _parts(
             (FolderWatcher(library).look, 2),
             (history.sample, SAMPLE_SECONDS),
             (templates.close_if_idle, 60),
+            (access.keys.save_use, SAVE_USE_SECONDS),
             (speeds.save, SAVE_SECONDS),
         )
         await stack.enter_async_context(_periodically(*chores))
 
         yield Parts(
             home=home,
-            token=AdminToken(home.token),
+            listening=listener.getsockname()[:2],
+            access=access,
             config=config,
             library=library,
             downloads=downloads,

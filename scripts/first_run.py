@@ -1,4 +1,4 @@
-"""`make run`: serve, and on first use pull the starter model and show one real answer."""
+"""`make run`: serve, and on first use show one real answer and the way into the panel."""
 
 import json
 import os
@@ -7,6 +7,9 @@ import subprocess
 import sys
 import time
 
+from appliance.api.admin.access_views import LinkView, LoginState
+from appliance.cli.client import Client
+from appliance.errors import RocklingError
 from appliance.home import Home
 
 STARTER = "smollm2-135m-instruct"
@@ -24,14 +27,20 @@ def wait_until_listening(daemon: subprocess.Popen[bytes], home: Home, launched: 
 
 
 def introduce(url: str) -> None:
-    environment = os.environ | {"ROCKLING_URL": url}
-    listing = subprocess.run([*ROCKLING, "list", "--json"], env=environment, stdout=subprocess.PIPE)
+    os.environ["ROCKLING_URL"] = url
+    listing = subprocess.run([*ROCKLING, "list", "--json"], stdout=subprocess.PIPE)
     if listing.returncode == 0 and not json.loads(listing.stdout):
         print(f"\nPulling the starter model, {STARTER}.", flush=True)
-        if subprocess.run([*ROCKLING, "pull", STARTER], env=environment).returncode == 0:
+        if subprocess.run([*ROCKLING, "pull", STARTER]).returncode == 0:
             print(f"\n>>> {QUESTION}", flush=True)
-            subprocess.run([*ROCKLING, "run", STARTER, QUESTION], env=environment)
-    print(f"\nPoint apps at {url}/v1, with the model `default`. Ctrl-C stops Rockling.", flush=True)
+            subprocess.run([*ROCKLING, "run", STARTER, QUESTION])
+    print(f"\nThe panel is at {url}/admin")
+    try:
+        if not Client().admin("GET", "/login", LoginState).has_password:
+            print(f"Set its password first: {Client().admin('POST', '/link', LinkView).url}")
+    except RocklingError as error:
+        print(error.message)
+    print(f"Point apps at {url}/v1, with the model `default`. Ctrl-C stops Rockling.", flush=True)
 
 
 def main() -> None:

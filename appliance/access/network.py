@@ -1,92 +1,163 @@
-"""Who may use the app routes without a key: the household, but no web page that it visits."""
+"""Who gets in without a key or a login: the household, but no web page that it visits."""
 
 from collections.abc import Mapping
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import urlsplit
 
+from appliance.access.addresses import Address, is_at_home, parse_address, within
 from appliance.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.appliance import Config
 
-Address = IPv4Address | IPv6Address
-
-_PRIVATE = (
-    *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
-    "100.64.0.0/10",  # Tailscale
-    *("::1/128", "fc00::/7", "fe80::/10"),
-)
 _HOME_DOMAINS = (
     *(".local", ".lan", ".home", ".home.arpa", ".internal", ".localdomain"),
     *(".fritz.box", ".ts.net"),
 )
 _DESKTOP_SCHEMES = ("app", "tauri", "vscode-webview")
-_FORWARDING_HEADERS = ("x-forwarded-for", "forwarded", "x-real-ip")
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_FORWARDING_HEADERS = (
+    *("x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"),
+    *("forwarded", "x-real-ip", "cf-connecting-ip"),
+)
+_SEND_A_KEY = "Send a key from `rockling key create NAME`, as `Authorization: Bearer KEY`"
 
 
-def check_household(peer: str, headers: Mapping[str, str], config: Config) -> None:
-    if not _within(_client(peer, headers, config), _PRIVATE):
-        raise UnauthorizedError(
-            "This request comes from outside the home network, so it needs a valid key, "
-            "sent as `Authorization: Bearer KEY`."
-        )
-    host = headers.get("host", "")
-    name = _hostname(host)
-    is_local = "." not in name or name.endswith(_HOME_DOMAINS) or _address(name) is not None
-    if not is_local and name not in map(_hostname, config.allowed_hosts):
-        raise ForbiddenError(
-            f"The host name {name[:100]!r} is not a home network's. If it is yours, list it: "
-            "rockling config allowed_hosts=NAME"
-        )
-    origin = headers.get("origin")
-    if origin is not None and not _origin_allowed(origin.lower(), host.lower(), config):
-        raise ForbiddenError(
-            f"The web page at {origin[:100]!r} may not call Rockling. If it is yours, list it: "
-            "rockling config allowed_origins=ORIGIN"
-        )
+@dataclass
+class Arrival:
+    """Where a request comes from, as far as that can be believed."""
 
+    peer: str
+    headers: Mapping[str, str]
+    config: Config
 
-def _client(peer: str, headers: Mapping[str, str], config: Config) -> Address | None:
-    client = _address(peer)
-    if not any(name in headers for name in _FORWARDING_HEADERS):
+    @cached_property
+    def client(self) -> Address | None:
+        """None if a proxy hides it."""
+        if not self._is_forwarded:
+            return parse_address(self.peer)
+        if not self._is_from_listed_proxy:
+            return None
+        # Each proxy appends whom it heard from, so only the right-hand end can be believed.
+        for hop in reversed(self.headers.get("x-forwarded-for", "").split(",")):
+            client = parse_address(hop)
+            if not within(client, self.config.trusted_proxies):
+                break
         return client
-    if not _within(client, config.trusted_proxies):
-        raise UnauthorizedError(
-            f"This request was forwarded by {peer}, which is not a listed proxy. Send a valid "
-            f"key, or list it: rockling config trusted_proxies={peer}"
+
+    @property
+    def address(self) -> str:
+        """For the owner to read."""
+        return str(self.client or parse_address(self.peer) or "")
+
+    @property
+    def host(self) -> str:
+        return self.headers.get("host", "").lower()
+
+    @property
+    def is_encrypted(self) -> bool:
+        told = self.headers.get("x-forwarded-proto", "").partition(",")[0].strip().lower()
+        if told and self._is_from_listed_proxy:
+            return told == "https"
+        return self._page.startswith("https://") and self.is_from_own_page
+
+    @property
+    def origin(self) -> str:
+        """The appliance's address, as the caller sees it."""
+        return f"{'https' if self.is_encrypted else 'http'}://{self.host}"
+
+    @property
+    def is_from_own_page(self) -> bool:
+        """Or from no page at all. Following a link counts, since the linking page sees nothing."""
+        if "origin" in self.headers:
+            scheme, _, place = self._page.partition("://")
+            port = _DEFAULT_PORTS.get(scheme)
+            return bool(port and place.removesuffix(port) == self.host.removesuffix(port))
+        is_foreign = self.headers.get("sec-fetch-site") in ("same-site", "cross-site")
+        return not is_foreign or self.headers.get("sec-fetch-mode") == "navigate"
+
+    def check_household(self) -> None:
+        """For the app routes."""
+        if self.config.require_keys:
+            raise UnauthorizedError(
+                f"The owner requires keys, and this request has no valid one. {_SEND_A_KEY}, "
+                "or turn that off: rockling config require_keys=false"
+            )
+        self._check_address()
+        self._check_host()
+        if "origin" in self.headers and not self._is_from_allowed_page:
+            raise ForbiddenError(
+                f"The web page at {self._page[:100]!r} may not call Rockling. If it is yours, "
+                "list it: rockling config allowed_origins=ORIGIN"
+            )
+
+    def check_visitor(self) -> None:
+        """For the way to a login, which is open to any network."""
+        self._check_host()
+        if not self.is_from_own_page:
+            raise ForbiddenError(
+                "Only the panel's own pages may log in. If this is one, and it is behind a "
+                "reverse proxy, have the proxy pass the Host header on unchanged."
+            )
+
+    def _check_address(self) -> None:
+        if is_at_home(self.client):
+            return
+        proxy = self.address
+        if self.client or not self._is_forwarded:
+            reason = f"This request comes from outside the home network. {_SEND_A_KEY}."
+        elif self._is_from_listed_proxy:
+            reason = (
+                f"The proxy at {proxy} does not say whose request this is. {_SEND_A_KEY}, or "
+                "have the proxy add X-Forwarded-For."
+            )
+        else:
+            reason = (
+                f"This request was forwarded by {proxy}, which is not a listed proxy. "
+                f"{_SEND_A_KEY}, or list it: rockling config trusted_proxies={proxy}"
+            )
+        raise UnauthorizedError(reason)
+
+    def _check_host(self) -> None:
+        name = hostname(self.host)
+        is_local = "." not in name or name.endswith(_HOME_DOMAINS) or parse_address(name)
+        if not is_local and name not in map(hostname, self.config.allowed_hosts):
+            raise ForbiddenError(
+                f"The host name {name[:100]!r} is not a home network's. If it is yours, list it: "
+                "rockling config allowed_hosts=NAME"
+            )
+
+    @property
+    def _page(self) -> str:
+        return self.headers.get("origin", "").lower()
+
+    @property
+    def _is_from_allowed_page(self) -> bool:
+        scheme, _, place = self._page.partition("://")
+        return (
+            scheme in _DESKTOP_SCHEMES
+            or self.is_from_own_page
+            or hostname(self._page) in ("localhost", "127.0.0.1", "::1")
+            or any(_names_page(entry, scheme, place) for entry in self.config.allowed_origins)
         )
-    # Each proxy appends whom it heard from, so only the right-hand end can be believed.
-    for hop in reversed(headers.get("x-forwarded-for", "").split(",")):
-        client = _address(hop.strip())
-        if not _within(client, config.trusted_proxies):
-            break
-    return client
+
+    @property
+    def _is_forwarded(self) -> bool:
+        return any(name in self.headers for name in _FORWARDING_HEADERS)
+
+    @property
+    def _is_from_listed_proxy(self) -> bool:
+        return within(parse_address(self.peer), self.config.trusted_proxies)
 
 
-def _origin_allowed(origin: str, host: str, config: Config) -> bool:
-    scheme, _, place = origin.partition("://")
-    listed = (entry.lower() for entry in config.allowed_origins)
-    return (
-        scheme in _DESKTOP_SCHEMES
-        or (bool(place) and place == host)
-        or _hostname(origin) in ("localhost", "127.0.0.1", "::1")
-        # A pasted address may carry a path, and a typed one may lack the scheme.
-        or any(entry == place or f"{entry}/".startswith(f"{origin}/") for entry in listed)
-    )
-
-
-def _hostname(text: str) -> str:
+def hostname(text: str) -> str:
     try:
         return (urlsplit(text if "://" in text else f"//{text}").hostname or "").rstrip(".")
     except ValueError:
         return text
 
 
-def _address(text: str) -> Address | None:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return None
-    return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
-
-
-def _within(address: Address | None, networks: tuple[str, ...]) -> bool:
-    return address is not None and any(address in ip_network(n, strict=False) for n in networks)
+def _names_page(entry: str, scheme: str, place: str) -> bool:
+    """A pasted address may carry a path or the default port, and a typed one no scheme."""
+    listed_scheme, _, rest = entry.strip().lower().rpartition("://")
+    listed_place = rest.partition("/")[0].removesuffix(_DEFAULT_PORTS.get(scheme, ""))
+    return bool(place) and listed_scheme in ("", scheme) and listed_place == place

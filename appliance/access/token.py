@@ -1,9 +1,9 @@
 """`admin.token`: whoever can read the file is the owner."""
 
-import hmac
 import os
-import secrets
 from pathlib import Path
+
+from appliance.access.secret import new_secret, same
 
 _SHORTEST = 16
 
@@ -12,7 +12,7 @@ class AdminToken:
     def __init__(self, path: Path) -> None:
         self._token = read_token(path) if path.exists() else ""
         if len(self._token) < _SHORTEST:
-            self._token = secrets.token_urlsafe(32)
+            self._token = new_secret()
             draft = path.with_suffix(".new")
             draft.unlink(missing_ok=True)
             with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -20,10 +20,8 @@ class AdminToken:
                 os.fsync(file.fileno())
             draft.replace(path)
 
-    def matches(self, authorization: str) -> bool:
-        scheme, _, given = authorization.strip().partition(" ")
-        same = hmac.compare_digest(given.strip().encode(), self._token.encode())
-        return same and scheme.lower() == "bearer"
+    def matches(self, given: str) -> bool:
+        return same(given, self._token)
 
 
 def read_token(path: Path) -> str:

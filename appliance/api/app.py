@@ -10,10 +10,14 @@ from appliance.api import dialects, guards, metrics
 from appliance.api.admin import activity as admin_activity
 from appliance.api.admin import board as admin_board
 from appliance.api.admin import downloads as admin_downloads
+from appliance.api.admin import keys as admin_keys
+from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import running as admin_running
+from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import system as admin_system
 from appliance.api.call import Call
+from appliance.api.page_headers import with_page_headers
 from appliance.api.parts import Parts
 from appliance.api.request_log import with_request_log
 
@@ -32,11 +36,13 @@ def routes() -> list[Router]:
         *admin_activity.ROUTES,
         *admin_system.ROUTES,
         *admin_board.ROUTES,
+        *admin_keys.ROUTES,
     ]
     return [
-        Router("/", route_handlers=[health]),
+        Router("/", route_handlers=[health], guards=[guards.anyone]),
         Router("/", route_handlers=for_apps, guards=[guards.apps]),
         Router("/admin/api", route_handlers=for_owner, guards=[guards.owner]),
+        Router("/admin/api", route_handlers=[*admin_logins.ROUTES, *admin_sign_in.ROUTES]),
     ]
 
 
@@ -45,11 +51,16 @@ def create_app(parts: Parts) -> ASGIApp:
         routes(),
         state=State({"parts": parts}),
         request_class=Call,
-        exception_handlers={Exception: dialects.respond_to_failure},
+        exception_handlers={
+            Exception: dialects.respond_to_failure,
+            guards.LoginNeededError: guards.send_to_login,
+        },
         # Any page may ask; the guards then turn away those without a key or a listed origin.
         cors_config=CORSConfig(expose_headers=["x-request-id", "retry-after"]),
         openapi_config=None,
         logging_config=None,
         debug=False,
     )
-    return with_request_log(app)
+    return with_request_log(
+        with_page_headers(app), lambda record: parts.access.keys.count(record.key, record.usage)
+    )

@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import Any, cast
 
 from litestar import Request
 
+from appliance.access.callers import Caller
+from appliance.access.network import Arrival
 from appliance.api.bodies import Shape, convert, parse_json
 from appliance.api.parts import Parts
 from appliance.errors import RequestCancelledError, TooLargeError
@@ -14,6 +17,7 @@ from appliance.serving.activity import Record
 from appliance.units import MB
 
 RECORD = "rockling.record"
+LOGIN_COOKIE = "rockling_login"
 
 _PARSED_ON_THE_LOOP = 100_000
 
@@ -26,6 +30,24 @@ class Call(Request[Any, Any, Any]):
     @property
     def record(self) -> Record:
         return cast(dict[str, Record], self.scope)[RECORD]
+
+    @cached_property
+    def arrival(self) -> Arrival:
+        headers = {name.lower(): ", ".join(self.headers.getall(name)) for name in self.headers}
+        return Arrival(self.client.host if self.client else "", headers, self.parts.config.current)
+
+    @property
+    def origin(self) -> str:
+        return self.arrival.origin
+
+    @cached_property
+    def caller(self) -> Caller:
+        return self.identify()
+
+    def identify(self) -> Caller:
+        """Afresh, for a stream that may outlast its login."""
+        cookie = self.cookies.get(LOGIN_COOKIE, "")
+        return self.parts.access.identify(self.arrival, self.method, cookie)
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:

@@ -1,35 +1,80 @@
-"""The access rule of each group of routes."""
+"""The access rules. Every route has exactly one."""
 
-from typing import Any
+from typing import Any, cast
+from urllib.parse import quote
 
+from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
+from litestar.response import Redirect
 
-from appliance.access.network import check_household
 from appliance.api.call import Call
-from appliance.errors import UnauthorizedError
+from appliance.errors import ForbiddenError, UnauthorizedError
+from appliance.settings.model import Priority
 
 Connection = ASGIConnection[Any, Any, Any, Any]
 
-
-async def apps(call: Connection, _handler: BaseRouteHandler) -> None:
-    assert isinstance(call, Call)
-    if not is_owner(call):
-        headers = {name: ", ".join(call.headers.getall(name)) for name in call.headers}
-        check_household(call.client.host if call.client else "", headers, call.parts.config.current)
+LOGIN_PAGE = "/admin/login"
 
 
-async def owner(call: Connection, _handler: BaseRouteHandler) -> None:
-    assert isinstance(call, Call)
-    if not is_owner(call):
-        raise UnauthorizedError(
-            "This is for the owner. Send `Authorization: Bearer` with the text of admin.token, "
-            "from the daemon's ROCKLING_HOME."
+class LoginNeededError(Exception):
+    """Answered by `send_to_login`."""
+
+
+async def anyone(_connection: Connection, _handler: BaseRouteHandler) -> None:
+    """Said out loud, so that a route without a rule is always a mistake."""
+
+
+async def visitors(connection: Connection, _handler: BaseRouteHandler) -> None:
+    """The way to a login."""
+    call = _identified(connection)
+    if not call.caller.is_owner:
+        call.arrival.check_visitor()
+
+
+async def apps(connection: Connection, _handler: BaseRouteHandler) -> None:
+    call = _identified(connection)
+    if not (call.caller.key or call.caller.is_owner):
+        call.arrival.check_household()
+
+
+async def pages(connection: Connection, _handler: BaseRouteHandler) -> None:
+    """The owner's browser. Any other is sent to log in."""
+    call = _identified(connection)
+    if not call.caller.is_owner:
+        raise LoginNeededError
+
+
+async def owner(connection: Connection, _handler: BaseRouteHandler) -> None:
+    call = _identified(connection)
+    if call.caller.is_owner:
+        return
+    if call.caller.key:
+        raise ForbiddenError(
+            "An app's key cannot manage Rockling. For one that can: "
+            "rockling key create NAME --owner"
         )
-
-
-def is_owner(call: Call) -> bool:
-    anthropic_style = f"Bearer {call.headers.get('x-api-key', '')}"
-    return any(
-        map(call.parts.token.matches, (call.headers.get("authorization", ""), anthropic_style))
+    if call.caller.may_be_forged:
+        raise ForbiddenError(
+            "A login counts only from the panel's own pages, which send X-CSRF-Token. Reload the "
+            "page. A reverse proxy has to pass the Host header on unchanged."
+        )
+    raise UnauthorizedError(
+        "This is for the owner. Log in at /admin, or send `Authorization: Bearer` with an owner's "
+        "key or the text of admin.token, from the daemon's ROCKLING_HOME."
     )
+
+
+def send_to_login(request: Request[Any, Any, Any], _error: Exception) -> Redirect:
+    return Redirect(f"{LOGIN_PAGE}?next={quote(request.scope['path'][:200])}", status_code=303)
+
+
+def _identified(call: Connection) -> Call:
+    assert isinstance(call, Call)
+    call.record.address = call.arrival.address
+    if key := call.caller.key:
+        call.record.key, call.record.priority = key.name, cast(Priority, key.priority)
+    return call
+
+
+RULES = (anyone, visitors, apps, pages, owner)

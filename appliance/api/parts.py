@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from appliance.access.token import AdminToken
+from appliance.access.callers import Access
 from appliance.board.history import History
 from appliance.board.readings import Sensors
 from appliance.home import Home
@@ -22,7 +22,9 @@ from appliance.store.config import Configuration
 @dataclass(frozen=True)
 class Parts:
     home: Home
-    token: AdminToken
+    # The host and port of the daemon's socket.
+    listening: tuple[str, int]
+    access: Access
     config: Configuration
     library: Library
     downloads: Downloads

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from appliance.serving.activity import Record
 log = logging.getLogger(__name__)
 
 
-def with_request_log(app: ASGIApp) -> ASGIApp:
+def with_request_log(app: ASGIApp, on_end: Callable[[Record], None]) -> ASGIApp:
     async def logged(scope: Scope, receive: Receive, send: Send) -> None:
         facts = cast(dict[str, Any], scope)
         record = facts[RECORD] = _new_record(facts)
@@ -29,6 +30,7 @@ def with_request_log(app: ASGIApp) -> ASGIApp:
         try:
             await app(scope, receive, send_with_id)
         finally:
+            on_end(record)
             if method not in ("GET", "HEAD", "OPTIONS") or status >= 400:
                 log.info("%s %s %d %s", method, record.route, status, _summary(record))
 

@@ -56,6 +56,9 @@ class Config(Struct, frozen=True):
     max_waiting: Annotated[
         int, Meta(ge=1, le=10000, description="Replies that may wait for their turn.")
     ] = 128
+    require_keys: Annotated[bool, Meta(description="Apps need a key even on the home network.")] = (
+        False
+    )
     allowed_hosts: Annotated[
         tuple[str, ...], Meta(description="Public host names under which apps may reach Rockling.")
     ] = ()
@@ -67,6 +70,33 @@ class Config(Struct, frozen=True):
         tuple[str, ...],
         Meta(description="Addresses or networks of proxies whose X-Forwarded-For is believed."),
     ] = ()
+    oidc_issuer: Annotated[
+        str, Meta(max_length=500, description="The issuer URL of an OpenID Connect provider.")
+    ] = ""
+    oidc_client_id: Annotated[
+        str, Meta(max_length=500, description="Rockling's client ID at that provider.")
+    ] = ""
+    oidc_client_secret: Annotated[
+        str,
+        Meta(description="Its client secret, if it has one. Never shown.", extra={"secret": True}),
+    ] = ""
+    oidc_group: Annotated[
+        str, Meta(max_length=500, description="The provider's group whose members may log in.")
+    ] = ""
+    oidc_users: Annotated[
+        tuple[str, ...], Meta(description="User names or verified e-mail addresses that may, too.")
+    ] = ()
+
+    @property
+    def offers_oidc(self) -> bool:
+        """Never to everyone who has an account."""
+        return bool(
+            self.oidc_issuer and self.oidc_client_id and (self.oidc_group or self.oidc_users)
+        )
+
+    @property
+    def oidc_terms(self) -> str:
+        return repr((self.oidc_issuer, self.oidc_client_id, self.oidc_group, self.oidc_users))
 
     def __post_init__(self) -> None:
         for proxy in self.trusted_proxies:

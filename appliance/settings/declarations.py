@@ -10,6 +10,9 @@ from appliance.errors import InvalidRequestError
 
 Groups = Iterable[type[Struct]]
 
+# Stands for a secret in listings. A form that sends it back changes nothing.
+MASK = "********"
+
 _SWITCHES = {
     **dict.fromkeys(("true", "on", "yes", "1"), True),
     **dict.fromkeys(("false", "off", "no", "0"), False),
@@ -22,6 +25,7 @@ class Declaration(Struct, frozen=True):
     kind: inspect.Type
     default: object
     help: str
+    secret: bool
 
     @property
     def accepts(self) -> str:
@@ -81,8 +85,9 @@ def declarations(groups: Groups) -> dict[str, Declaration]:
             assert isinstance(field.type, inspect.Metadata)
             assert field.type.extra_json_schema
             help_text = field.type.extra_json_schema["description"]
+            secret = "secret" in (field.type.extra or {})
             found[field.name] = Declaration(
-                field.name, group, field.type.type, field.default, help_text
+                field.name, group, field.type.type, field.default, help_text, secret
             )
     return found
 
@@ -105,7 +110,7 @@ def apply_changes(
             raise InvalidRequestError(f"There is no setting {key[:80]!r}. {hint}", param=key[:80])
         if value is None or value == "":
             result.pop(name, None)
-        else:
+        elif not (known[name].secret and value == MASK):
             result[name] = known[name].check(value)
     return result
 

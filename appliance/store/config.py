@@ -6,9 +6,11 @@ import msgspec
 from sqlmodel import Session, delete, select
 
 from appliance.settings.appliance import GROUPS, Config
-from appliance.settings.declarations import apply_changes
+from appliance.settings.declarations import MASK, apply_changes, declarations
 from appliance.store.database import Database
 from appliance.store.tables import ConfigRow
+
+SECRETS = {name for name, setting in declarations(GROUPS).items() if setting.secret}
 
 
 class Configuration:
@@ -16,17 +18,22 @@ class Configuration:
         self._database = database
         self.current = Config()
 
+    def shown(self) -> dict[str, object]:
+        values = msgspec.structs.asdict(self.current)
+        return values | {name: MASK for name in SECRETS if values[name]}
+
     async def load(self) -> None:
         self.current = msgspec.convert(await self._database.run(_stored), Config)
 
     async def change(self, changes: Mapping[str, object]) -> None:
-        def write(session: Session) -> None:
-            values = apply_changes(GROUPS, _stored(session), changes)
-            session.exec(delete(ConfigRow))
-            session.add_all(ConfigRow(name=name, value=value) for name, value in values.items())
-
-        await self._database.run(write)
+        await self._database.run(lambda session: write_config(session, changes))
         await self.load()
+
+
+def write_config(session: Session, changes: Mapping[str, object]) -> None:
+    values = apply_changes(GROUPS, _stored(session), changes)
+    session.exec(delete(ConfigRow))
+    session.add_all(ConfigRow(name=name, value=value) for name, value in values.items())
 
 
 def _stored(session: Session) -> dict[str, object]:

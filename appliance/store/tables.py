@@ -62,3 +62,43 @@ class DownloadRow(SQLModel, table=True):
     order: dict[str, Any] = Field(sa_type=JSON)
     offer: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     failure: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+
+
+class KeyRow(SQLModel, table=True):
+    __tablename__ = "key"
+
+    digest: str = Field(primary_key=True)
+    name: str
+    hint: str
+    priority: str
+    owner: bool
+    added: float = Field(default_factory=time.time)
+    revoked: bool = False
+    last_used: float | None = None
+    requests: int = Field(default=0, sa_type=BigInteger)
+    prompt_tokens: int = Field(default=0, sa_type=BigInteger)
+    completion_tokens: int = Field(default=0, sa_type=BigInteger)
+
+
+class LoginRow(SQLModel, table=True):
+    __tablename__ = "login"
+
+    # The digest of its cookie.
+    id: str = Field(primary_key=True)
+    user: str
+    # The settings under which a provider's user was let in. When they change, the login ends.
+    oidc_terms: str | None
+    address: str
+    browser: str
+    added: float
+    expires: float
+
+
+class PasswordRow(SQLModel, table=True):
+    __tablename__ = "password"
+
+    id: int = Field(default=1, primary_key=True)
+    argon2: str = ""
+    # The digest of the one-time link's secret.
+    link: str = ""
+    link_expires: float = 0

@@ -77,7 +77,7 @@ def test_any_app_may_pull_what_is_installed(daemon, app, hub, name):
 def test_an_app_is_told_how_the_owner_downloads_copies_and_deletes(app, hub, offered):
     source, asked = offered[0], len(hub.requests)
     status, message = refused(app.pull, source)
-    assert status == 403 and f"rockling pull {source}" in message and "admin.token" in message
+    assert status == 403 and f"rockling pull {source}" in message and "--owner" in message
     assert len(hub.requests) == asked
     assert refused(app.copy, "tiny", "stolen")[0] == 403
     status, message = refused(app.delete, "tiny")

@@ -1,6 +1,5 @@
 """The appliance itself: its settings and its engines."""
 
-import msgspec
 from litestar import get, patch
 
 from appliance.api.admin.models import SettingsChange
@@ -11,13 +10,13 @@ from appliance.engines import registry
 
 @get("/config")
 async def show_config(request: Call) -> dict[str, object]:
-    return msgspec.structs.asdict(request.parts.config.current)
+    return request.parts.config.shown()
 
 
 @patch("/config")
 async def change_config(request: Call) -> dict[str, object]:
     await request.parts.config.change((await request.decode(SettingsChange)).settings)
-    return msgspec.structs.asdict(request.parts.config.current)
+    return request.parts.config.shown()
 
 
 @get("/engines")

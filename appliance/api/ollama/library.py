@@ -7,7 +7,6 @@ from litestar.types import ASGIApp
 from msgspec import Struct
 
 from appliance.api.call import Call
-from appliance.api.guards import is_owner
 from appliance.api.ollama.progress import report
 from appliance.api.ollama.wire import ModelBody
 from appliance.errors import ForbiddenError, InvalidRequestError
@@ -28,10 +27,9 @@ class CopyBody(Struct):
 
 def _require_owner(call: Call, refusal: str) -> None:
     # Not a 401: Ollama's command line would hide the message, and ask to sign in at ollama.com.
-    if not is_owner(call):
+    if not call.caller.is_owner:
         raise ForbiddenError(
-            f"{refusal} Or give this app the owner's key: the text of admin.token, from the "
-            "daemon's ROCKLING_HOME, sent as `Authorization: Bearer`."
+            f"{refusal} Or give this app an owner's key, from `rockling key create NAME --owner`."
         )
 
 

@@ -92,7 +92,7 @@ def make_client() -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
             auth=Keyring(),
-            verify=_trusted_authorities(),
+            verify=trusted_authorities(),
             # Sizes, ranges and digests all count the bytes as stored.
             headers={"User-Agent": f"rockling/{__version__}", "Accept-Encoding": "identity"},
         )
@@ -108,7 +108,7 @@ def make_client() -> httpx.AsyncClient:
         ) from None
 
 
-def _trusted_authorities() -> ssl.SSLContext:
+def trusted_authorities() -> ssl.SSLContext:
     context = httpx.create_ssl_context()
     context.load_default_certs()
     for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):

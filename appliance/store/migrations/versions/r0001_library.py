@@ -1,4 +1,4 @@
-"""Models, their files and aliases, the appliance's settings, and downloads."""
+"""Models, their files and aliases, the appliance's settings, downloads, and who gets in."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -51,4 +51,35 @@ def upgrade() -> None:
         sa.Column("order", sa.JSON, nullable=False),
         sa.Column("offer", sa.JSON),
         sa.Column("failure", sa.JSON),
+    )
+    op.create_table(
+        "key",
+        sa.Column("digest", sa.String, primary_key=True),
+        sa.Column("name", sa.String, nullable=False),
+        sa.Column("hint", sa.String, nullable=False),
+        sa.Column("priority", sa.String, nullable=False),
+        sa.Column("owner", sa.Boolean, nullable=False),
+        sa.Column("added", sa.Float, nullable=False),
+        sa.Column("revoked", sa.Boolean, nullable=False),
+        sa.Column("last_used", sa.Float),
+        sa.Column("requests", sa.BigInteger, nullable=False),
+        sa.Column("prompt_tokens", sa.BigInteger, nullable=False),
+        sa.Column("completion_tokens", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "login",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("user", sa.String, nullable=False),
+        sa.Column("oidc_terms", sa.String),
+        sa.Column("address", sa.String, nullable=False),
+        sa.Column("browser", sa.String, nullable=False),
+        sa.Column("added", sa.Float, nullable=False),
+        sa.Column("expires", sa.Float, nullable=False),
+    )
+    op.create_table(
+        "password",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("argon2", sa.String, nullable=False),
+        sa.Column("link", sa.String, nullable=False),
+        sa.Column("link_expires", sa.Float, nullable=False),
     )

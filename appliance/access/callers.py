@@ -1,0 +1,62 @@
+"""From the credentials that a request carries to who is calling."""
+
+from dataclasses import dataclass
+
+from appliance.access.keys import Keys
+from appliance.access.logins import Logins, csrf_token
+from appliance.access.network import Arrival
+from appliance.access.password import Password
+from appliance.access.secret import same
+from appliance.access.token import AdminToken
+from appliance.store.config import Configuration
+from appliance.store.database import Database
+from appliance.store.tables import KeyRow, LoginRow
+
+_READING = ("GET", "HEAD", "OPTIONS")
+
+
+@dataclass(frozen=True)
+class Caller:
+    has_admin_token: bool = False
+    key: KeyRow | None = None
+    login: LoginRow | None = None
+    csrf_token: str = ""
+    # A browser sent a good cookie, but not for one of the panel's pages.
+    may_be_forged: bool = False
+
+    @property
+    def is_owner(self) -> bool:
+        return self.has_admin_token or bool(self.login or (self.key and self.key.owner))
+
+
+class Access:
+    def __init__(self, database: Database, config: Configuration, token: AdminToken) -> None:
+        self.keys = Keys(database)
+        self.logins = Logins(database, config)
+        self.password = Password(database, self.logins)
+        self._token = token
+
+    async def load(self) -> None:
+        for part in (self.keys, self.logins, self.password):
+            await part.load()
+
+    def identify(self, arrival: Arrival, method: str, cookie: str) -> Caller:
+        scheme, _, bearer = arrival.headers.get("authorization", "").strip().partition(" ")
+        offered = (
+            bearer if scheme.lower() == "bearer" else "",
+            arrival.headers.get("x-api-key", ""),
+        )
+        secrets = [secret.strip() for secret in offered if secret]
+        # All are looked up, so that a revoked key is refused whatever comes with it.
+        keys = [key for secret in secrets if (key := self.keys.identify(secret))]
+        if any(map(self._token.matches, secrets)):
+            return Caller(has_admin_token=True)
+        if keys:
+            return Caller(key=keys[0])
+        if not (cookie and (login := self.logins.identify(cookie))):
+            return Caller()
+        token = csrf_token(cookie)
+        is_meant = method in _READING or same(arrival.headers.get("x-csrf-token", ""), token)
+        if is_meant and arrival.is_from_own_page:
+            return Caller(login=login, csrf_token=token)
+        return Caller(may_be_forged=True)

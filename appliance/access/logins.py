@@ -1,0 +1,84 @@
+"""The browsers that the owner is logged in with."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from sqlmodel import Session, col, delete, select
+
+from appliance.access.network import Arrival
+from appliance.access.secret import digest, new_secret
+from appliance.errors import DiskFullError
+from appliance.store.config import Configuration
+from appliance.store.database import Database
+from appliance.store.tables import LoginRow
+
+log = logging.getLogger(__name__)
+
+LOGIN_SECONDS = 30 * 86400
+
+_MOST_LOGINS = 50
+
+
+def csrf_token(cookie: str) -> str:
+    """Only a page that was served with this cookie can know it, and it reveals no cookie."""
+    return digest(f"csrf {cookie}")
+
+
+class Logins:
+    def __init__(self, database: Database, config: Configuration) -> None:
+        self._database = database
+        self._config = config
+        self._all: dict[str, LoginRow] = {}
+
+    async def load(self) -> None:
+        rows = await self._database.run(lambda session: session.exec(select(LoginRow)).all())
+        self._all = {row.id: row for row in rows}
+
+    def listed(self) -> list[LoginRow]:
+        """The newest comes first."""
+        return sorted(filter(self._holds, self._all.values()), key=lambda login: -login.added)
+
+    def identify(self, cookie: str) -> LoginRow | None:
+        login = self._all.get(digest(cookie))
+        return login if login and self._holds(login) else None
+
+    async def begin(self, arrival: Arrival, oidc_user: str | None = None) -> str:
+        """The new login's cookie."""
+        cookie, now = new_secret(), time.time()
+        login = LoginRow(
+            id=digest(cookie),
+            user=oidc_user or "owner",
+            oidc_terms=None if oidc_user is None else arrival.config.oidc_terms,
+            address=arrival.address,
+            browser=arrival.headers.get("user-agent", "")[:200],
+            added=now,
+            expires=now + LOGIN_SECONDS,
+        )
+        self._all = {kept.id: kept for kept in [login, *self.listed()][:_MOST_LOGINS]}
+        others_go = delete(LoginRow).where(col(LoginRow.id).not_in(list(self._all)))
+        stored = LoginRow(**login.model_dump())
+
+        def write(session: Session) -> None:
+            session.exec(others_go)
+            session.add(stored)
+
+        try:
+            await self._database.run(write)
+        except DiskFullError:  # The owner has to get in, to make room.
+            log.warning("The disk is full, so this login lasts only until Rockling stops.")
+        return cookie
+
+    async def end(self, ids: Iterable[str]) -> None:
+        ended = list(ids)
+        statement = delete(LoginRow).where(col(LoginRow.id).in_(ended))
+        await self._database.run(lambda session: session.exec(statement))
+        for login_id in ended:
+            self._all.pop(login_id, None)
+
+    async def end_all(self) -> None:
+        await self.end(self._all)
+
+    def _holds(self, login: LoginRow) -> bool:
+        terms = self._config.current.oidc_terms
+        return time.time() < login.expires and login.oidc_terms in (None, terms)

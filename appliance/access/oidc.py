@@ -1,0 +1,184 @@
+"""Signing in through an OpenID Connect provider, by the code flow with PKCE.
+
+A sign-in keeps nothing here. Its state, nonce and verifier all derive from one secret that the
+browser holds in a cookie, so strangers who start thousands crowd nobody out.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote_plus
+
+import httpx
+import msgspec
+from authlib.common.errors import AuthlibBaseError
+from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+from authlib.oidc.core import CodeIDToken
+from joserfc import jwt
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet
+from joserfc.jws import JWSRegistry
+from msgspec import Struct
+
+from appliance.access.secret import digest, same
+from appliance.errors import ForbiddenError, SourceError
+from appliance.models.sources.client import trusted_authorities
+from appliance.settings.appliance import Config
+
+Shape = TypeVar("Shape")
+
+_DISCOVERY = "/.well-known/openid-configuration"
+# Never `none`, nor one whose key the client shares.
+_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+_CLOCK_SKEW_SECONDS = 120
+_PATIENCE_SECONDS = 15
+
+
+class _Provider(Struct):
+    issuer: str
+    authorization_endpoint: str
+    token_endpoint: str
+    jwks_uri: str
+    userinfo_endpoint: str | None = None
+    scopes_supported: list[str] = []
+
+
+class _Grant(Struct):
+    id_token: str
+    access_token: str
+
+
+class _Person(Struct):
+    sub: str
+    preferred_username: str | None = None
+    email: str | None = None
+    email_verified: Any = False
+    groups: list[str] | str | None = None
+
+
+class SignIn:
+    def __init__(self, config: Config, secret: str, callback: str) -> None:
+        self._config = config
+        self._client_id = config.oidc_client_id.strip()
+        self._callback = callback
+        self._state, self._nonce, self._verifier = (
+            digest(f"{purpose} {secret}") if secret else ""
+            for purpose in ("state", "nonce", "verifier")
+        )
+
+    async def start(self) -> str:
+        """Where to send the browser."""
+        provider = await self._discover()
+        groups = ["groups"] if "groups" in provider.scopes_supported else []
+        return prepare_grant_uri(
+            provider.authorization_endpoint,
+            client_id=self._client_id,
+            response_type="code",
+            redirect_uri=self._callback,
+            scope=["openid", "profile", "email", *groups],
+            state=self._state,
+            nonce=self._nonce,
+            code_challenge=create_s256_code_challenge(self._verifier),
+            code_challenge_method="S256",
+        )
+
+    async def finish(self, answer: Mapping[str, str]) -> str:
+        """The user's name, if `answer` brings back one who may manage Rockling."""
+        if not same(answer.get("state", ""), self._state):
+            raise ForbiddenError(
+                "This sign-in did not start in this browser, or took too long. Try again."
+            )
+        if not answer.get("code"):
+            reason = answer.get("error", "no reason given")[:80]
+            raise ForbiddenError(f"The provider refused the sign-in ({reason}). Try again.")
+        provider = await self._discover()
+        grant = await self._redeem(provider, answer["code"])
+        person = self._verify(provider, grant, await _ask(provider.jwks_uri, dict[str, Any]))
+        if not self._admits(person) and provider.userinfo_endpoint:
+            # Some providers keep all but the subject out of the token.
+            bearer = {"Authorization": f"Bearer {grant.access_token}"}
+            fuller = await _ask(provider.userinfo_endpoint, _Person, headers=bearer)
+            person = fuller if fuller.sub == person.sub else person
+        name = (person.preferred_username or person.email or person.sub)[:100]
+        if not self._admits(person):
+            raise ForbiddenError(
+                f"{name} may not manage Rockling. That takes a `groups` claim with the setting "
+                "oidc_group, or a place in oidc_users."
+            )
+        return name
+
+    async def _discover(self) -> _Provider:
+        issuer = self._config.oidc_issuer.strip().removesuffix(_DISCOVERY).rstrip("/")
+        issuer = issuer if "://" in issuer else f"https://{issuer}"
+        provider = await _ask(issuer + _DISCOVERY, _Provider)
+        if provider.issuer.rstrip("/").lower() != issuer.lower():
+            raise SourceError(
+                f"The provider calls itself {provider.issuer[:200]!r}. If that is right, put it "
+                "into the setting oidc_issuer."
+            )
+        return provider
+
+    async def _redeem(self, provider: _Provider, code: str) -> _Grant:
+        form = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "redirect_uri": self._callback,
+            "client_id": self._client_id,
+            "code_verifier": self._verifier,
+        }
+        secret = self._config.oidc_client_secret.strip()
+        auth = (quote_plus(self._client_id), quote_plus(secret)) if secret else None
+        return await _ask(provider.token_endpoint, _Grant, "POST", data=form, auth=auth)
+
+    def _verify(self, provider: _Provider, grant: _Grant, keys: Any) -> _Person:
+        registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
+        try:
+            token = jwt.decode(grant.id_token, KeySet.import_key_set(keys), registry=registry)
+            CodeIDToken(
+                token.claims,
+                token.header,
+                {"iss": {"values": [provider.issuer]}, "aud": {"values": [self._client_id]}},
+                {
+                    "nonce": self._nonce,
+                    "client_id": self._client_id,
+                    "access_token": grant.access_token,
+                },
+            ).validate(leeway=_CLOCK_SKEW_SECONDS)
+            return msgspec.convert(token.claims, _Person)
+        except (JoseError, AuthlibBaseError, ValueError, LookupError, TypeError) as error:
+            raise ForbiddenError(
+                f"The provider's ID token is not valid ({str(error)[:120]}). Check the setting "
+                "oidc_client_id, the board's clock, and that the provider has a signing key."
+            ) from None
+
+    def _admits(self, person: _Person) -> bool:
+        groups = [person.groups] if isinstance(person.groups, str) else person.groups or []
+        group = _folded(self._config.oidc_group)
+        # Many providers let a user claim any address, as an e-mail or as a user name.
+        names = [name for name in (person.sub, person.preferred_username or "") if "@" not in name]
+        if person.email_verified is True and "@" in (person.email or ""):
+            names.append(person.email or "")
+        listed = {user.encode().lower() for user in self._config.oidc_users if user}
+        return bool(group and group in map(_folded, groups)) or any(
+            name.encode().lower() in listed for name in names
+        )
+
+
+def _folded(group: str) -> bytes:
+    """Keycloak puts a slash first. As bytes, only ASCII changes case, so no look-alike matches."""
+    return group.strip().removeprefix("/").encode().lower()
+
+
+async def _ask(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:
+    try:
+        authorities = await asyncio.to_thread(trusted_authorities)
+        async with httpx.AsyncClient(verify=authorities, timeout=_PATIENCE_SECONDS) as client:
+            response = await client.request(method, url, **details)
+        if response.is_success:
+            return msgspec.json.decode(response.content, type=shape)
+        problem = f"it answers {response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, OverflowError, ValueError) as error:
+        problem = str(error)[:120] or type(error).__name__
+    settings = "oidc_client_id and oidc_client_secret" if shape is _Grant else "oidc_issuer"
+    raise SourceError(f"Cannot use the provider at {url[:200]} ({problem}). Check {settings}.")

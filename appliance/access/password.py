@@ -1,0 +1,124 @@
+"""The owner's password, and the one-time link that sets it."""
+
+import asyncio
+import time
+import unicodedata
+
+from sqlmodel import Session, delete, select
+
+from appliance.access.addresses import Address
+from appliance.access.logins import Logins
+from appliance.access.secret import digest, new_secret, same
+from appliance.access.throttle import Throttle
+from appliance.errors import ForbiddenError, InvalidRequestError, UnauthorizedError
+from appliance.store.database import Database
+from appliance.store.tables import PasswordRow
+
+_LINK_SECONDS = 86400
+_SHORTEST, _LONGEST = 8, 1000
+
+
+class Password:
+    def __init__(self, database: Database, logins: Logins) -> None:
+        self._database = database
+        self._logins = logins
+        self._row = PasswordRow()
+        self._throttle = Throttle()
+        # A link works once, and a hash takes 64 MiB.
+        self._one_at_a_time = asyncio.Lock()
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self._row.argon2)
+
+    async def load(self) -> None:
+        stored = await self._database.run(lambda session: session.exec(select(PasswordRow)).first())
+        self._row = stored or PasswordRow()
+
+    async def new_link(self) -> tuple[str, float]:
+        """Its secret and when it expires. The link before it stops working."""
+        secret, expires = new_secret(), time.time() + _LINK_SECONDS
+        async with self._one_at_a_time:
+            await self._store(
+                PasswordRow(argon2=self._row.argon2, link=digest(secret), link_expires=expires)
+            )
+        return secret, expires
+
+    async def check(self, password: str, client: Address | None) -> None:
+        if not self.is_set:
+            raise UnauthorizedError(
+                "There is no password yet. Set one with the link that `rockling admin-link` prints."
+            )
+        self._throttle.attempt(client)
+        async with self._one_at_a_time:
+            if not await asyncio.to_thread(_matches, self._row.argon2, password):
+                raise UnauthorizedError(
+                    "The password is wrong. To set a new one, run `rockling admin-link`.",
+                    param="password",
+                )
+        self._throttle.forgive(client)
+
+    async def set_by_link(self, link: str, password: str, client: Address | None) -> None:
+        async with self._one_at_a_time:
+            secret = link.rpartition("#")[2].strip()
+            if not same(digest(secret), self._row.link) or self._row.link_expires < time.time():
+                raise ForbiddenError(
+                    "This link has been used, replaced or cut short, or is more than a day old. "
+                    "Get a new one with `rockling admin-link`.",
+                    param="link",
+                )
+            _check_length(password)
+            await self._replace(password, client)
+
+    async def change(self, current: str, password: str, client: Address | None) -> None:
+        _check_length(password)
+        self._throttle.attempt(client)
+        async with self._one_at_a_time:
+            if not await asyncio.to_thread(_matches, self._row.argon2, current):
+                raise ForbiddenError(
+                    "The current password is wrong. Without it, use `rockling admin-link`.",
+                    param="current",
+                )
+            await self._replace(password, client)
+
+    async def _replace(self, password: str, client: Address | None) -> None:
+        hashed = await asyncio.to_thread(_hash, password)
+        await self._logins.end_all()
+        await self._store(PasswordRow(argon2=hashed))
+        self._throttle.forgive(client)
+
+    async def _store(self, row: PasswordRow) -> None:
+        def write(session: Session) -> None:
+            session.exec(delete(PasswordRow))
+            session.add(row)
+
+        await self._database.run(write)
+        self._row = row
+
+
+def _as_meant(typed: str) -> str:
+    """Keyboards differ in how they compose an accent, and a phone's adds a space."""
+    return unicodedata.normalize("NFKC", typed).strip()
+
+
+def _check_length(password: str) -> None:
+    if not _SHORTEST <= len(_as_meant(password)) <= _LONGEST:
+        raise InvalidRequestError(
+            f"A password has {_SHORTEST} to {_LONGEST} characters. A few words make a good one.",
+            param="password",
+        )
+
+
+def _hash(password: str) -> str:
+    from argon2 import PasswordHasher
+
+    return PasswordHasher().hash(_as_meant(password))
+
+
+def _matches(hashed: str, password: str) -> bool:
+    from argon2 import PasswordHasher, exceptions
+
+    try:
+        return PasswordHasher().verify(hashed, _as_meant(password))
+    except (exceptions.VerificationError, exceptions.InvalidHashError):
+        return False

@@ -1,0 +1,67 @@
+"""The apps' keys."""
+
+from typing import cast, get_args
+
+import msgspec
+from litestar import delete, get, patch, post
+from msgspec import Struct
+
+from appliance.access.keys import revoked
+from appliance.api.admin.access_views import KeyView, NewKeyView
+from appliance.api.call import Call
+from appliance.errors import InvalidRequestError
+from appliance.settings.model import Priority
+
+
+class NewKey(Struct):
+    name: str
+    priority: str = "normal"
+    owner: bool = False
+
+
+class KeyChange(Struct):
+    priority: str
+
+
+def _priority(typed: str) -> Priority:
+    word = typed.strip().lower()
+    if word not in get_args(Priority):
+        raise InvalidRequestError("`priority` is low, normal or high.", param="priority")
+    return cast(Priority, word)
+
+
+@get("/keys")
+async def list_keys(request: Call) -> list[KeyView]:
+    """List the keys that work."""
+    return msgspec.convert(request.parts.access.keys.listed(), list[KeyView], from_attributes=True)
+
+
+@post("/keys", status_code=200, body=NewKey)
+async def create_key(request: Call) -> NewKeyView:
+    """Make a key. This answer is the only one that holds it."""
+    body, keys = await request.decode(NewKey), request.parts.access.keys
+    key, secret = await keys.create(body.name, _priority(body.priority), owner=body.owner)
+    return msgspec.convert(key.model_dump() | {"key": secret}, NewKeyView)
+
+
+@patch("/keys/{name:str}", body=KeyChange)
+async def change_key(request: Call, name: str) -> KeyView:
+    """Change a key's priority."""
+    body, keys = await request.decode(KeyChange), request.parts.access.keys
+    key = keys.resolve(name)
+    await keys.change(key, priority=_priority(body.priority))
+    return msgspec.convert(key, KeyView, from_attributes=True)
+
+
+@delete("/keys/{name:str}")
+async def revoke_key(request: Call, name: str) -> None:
+    """Revoke a key, and stop its requests."""
+    keys, activity = request.parts.access.keys, request.parts.activity
+    key = keys.resolve(name)
+    await keys.change(key, revoked=True)
+    for record in activity.records.values():
+        if record.key == key.name:
+            activity.interrupt(record.id, revoked())
+
+
+ROUTES = [list_keys, create_key, change_key, revoke_key]

@@ -1,0 +1,34 @@
+"""Getting in as an app, or as the owner's browser."""
+
+import httpx
+
+PASSWORD = "correct horse battery"
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def new_key(daemon, name, **fields):
+    return daemon.admin.post("/keys", json={"name": name} | fields).raise_for_status().json()["key"]
+
+
+def new_link(daemon):
+    return daemon.admin.post("/link").raise_for_status().json()["url"].partition("#")[2]
+
+
+def browser(daemon, **headers):
+    """It keeps its cookies."""
+    return httpx.Client(base_url=daemon.url, headers=headers, timeout=120, trust_env=False)
+
+
+def logged_in(daemon, password=None):
+    """With no `password`, it sets PASSWORD first. It sends what the panel's pages send."""
+    client = browser(daemon, Origin=daemon.url)
+    if password:
+        response = client.post("/admin/api/login", json={"password": password})
+    else:
+        body = {"password": PASSWORD, "link": new_link(daemon)}
+        response = client.post("/admin/api/password", json=body)
+    client.headers["X-CSRF-Token"] = response.raise_for_status().json()["csrf_token"]
+    return client
