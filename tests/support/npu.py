@@ -27,7 +27,7 @@ CONTROLS = [
 
 
 @functools.cache
-def stand_in(version):
+def stand_in(version, compiler="cc"):
     """The library that calls itself RKLLM `version`, or the one for "rknn"."""
     folder = Path(tempfile.mkdtemp(prefix="stand-in-"))
     atexit.register(shutil.rmtree, folder)
@@ -38,7 +38,7 @@ def stand_in(version):
         folder / f"lib{name}rt.so",
     )
     flags = ["-shared", "-fPIC", "-pthread", f'-DVERSION="{version}"', f"-DLAYOUT={layout}"]
-    subprocess.run(["cc", *flags, source, "-o", library], check=True)
+    subprocess.run([compiler, *flags, source, "-o", library], check=True)
     return library
 
 

@@ -1,5 +1,6 @@
 """Tiny vision projectors with seeded random weights, for the models of `tiny_models`."""
 
+import base64
 import io
 
 import gguf
@@ -91,6 +92,12 @@ def picture(seed, size=(SIDE, SIDE), kind="PNG"):
     """An image file of seeded patches of colour."""
     colours = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
     return saved(Image.fromarray(colours).resize(size, Image.Resampling.NEAREST), kind)
+
+
+def picture_part(seed=0):
+    """A picture, as a part of a chat message."""
+    url = f"data:image/png;base64,{base64.b64encode(picture(seed)).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def saved(image, kind="PNG", **options):
