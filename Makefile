@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install lint format bench docs lock
+.PHONY: setup run test test-apps test-install deb test-package test-arm64 lint format bench docs lock
 
 setup: $(READY)
 
@@ -28,6 +29,20 @@ test-apps: setup
 
 test-install: setup
 	$(BIN)/pytest -m install $(ARGS)
+
+test-package: setup
+	$(MAKE) deb ARCH=
+	$(BIN)/pytest -m package $(ARGS)
+
+test-arm64: setup
+	$(MAKE) deb ARCH=arm64
+	$(BIN)/pytest -m arm64 $(ARGS)
+
+# Not in .venv, which takes a second build of llama.cpp and a newer Python than Ubuntu 22.04 has.
+deb:
+	@test -x $(TOOLS)/pip || $(PYTHON) -m venv .tools
+	@$(TOOLS)/pip install --quiet --disable-pip-version-check --constraint requirements.txt py-rattler uv
+	@$(TOOLS)/python -m scripts.deb $(ARCH)
 
 lint: setup
 	$(BIN)/ruff check
