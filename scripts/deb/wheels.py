@@ -13,6 +13,8 @@ from scripts.llama_cpp_build import sources
 
 _UV = Path(sys.executable).with_name("uv")
 _LICENCE_FILE = re.compile(r"LICEN[CS]E|COPYING|NOTICE|\.dist-info/licenses/")
+# Stated in the project's repository, but not in its wheel.
+_LICENCES = {"tokenizers": "Apache-2.0"}
 _ONLY_FOR_DEVELOPERS = ("bin", ".lock", "**/tests", "**/*.pyi", "**/*.[ach]", "**/*.p[xy][dx]")
 
 
@@ -56,5 +58,5 @@ def _component(package: Distribution) -> Component:
     classes = [c.rpartition(" :: ")[2] for c in facts.get_all("Classifier", []) if "License" in c]
     stated = [*facts.get_all("License-Expression", []), *classes, *facts.get_all("License", [])]
     files = [Path(file.locate()) for file in package.files or [] if _LICENCE_FILE.search(str(file))]
-    licence = next(iter(stated), "").partition("\n")[0]
+    licence = next(iter(stated), _LICENCES.get(package.name, "")).partition("\n")[0]
     return Component(package.name, package.version, licence, [f for f in files if f.is_file()])
