@@ -105,7 +105,7 @@ class Client:
             raise UnauthorizedError(
                 f"The daemon at {self.url} wants its admin token, and {self._home.token} is "
                 "unreadable or another's. Set ROCKLING_HOME to the daemon's, and run this as a "
-                "user who may read it."
+                "user who may read it: with the package, root or a member of group rockling."
             )
         raise error
 

@@ -1,5 +1,6 @@
 """`rockling engine`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -37,6 +38,7 @@ def list_engines(as_json: bool) -> None:
 @click.option("--from", "copy", type=Path, metavar="FILE", help="A copy to use, offline.")
 def install(name: str, version: str | None, copy: Path | None) -> None:
     """Fetch a library of Rockchip's: rkllm for NPU models, rknn for their images."""
+    os.umask(0o002)  # The package's daemon is another user, and its whole group may install.
     installer = install_rkllm if name == "rkllm" else install_rknn
     version = version and version.strip().lower().removeprefix("v")
     path = installer(version, copy and copy.expanduser(), lambda text: say(text, err=True))
