@@ -38,8 +38,8 @@ class Channel(Generic[Incoming]):
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
 
-    def has_message(self) -> bool:
-        return bool(self._poll.poll(0))
+    def has_message(self, within: float = 0) -> bool:
+        return bool(self._poll.poll(1000 * within))
 
     def receive(self) -> Incoming:
         (size,) = LENGTH.unpack(self._read(LENGTH.size))

@@ -10,12 +10,15 @@ The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jo
 
 A job with many texts reports `Accepted` again as its count grows.
 `Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
+The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
 """
 
-from typing import Literal, Protocol
+from collections.abc import Mapping
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from appliance.engines.turns import Standing
 from appliance.errors import Failure
 from appliance.events import FinishReason, Token
 from appliance.request import Infill
@@ -90,11 +93,13 @@ class Embed(Job, frozen=True):
     texts: list[str]
     truncate: bool
     dimensions: int | None
+    priority: Priority = "normal"
 
 
 class Rerank(Job, frozen=True):
     query: str
     documents: list[str]
+    priority: Priority = "normal"
 
 
 class Tokenize(Job, frozen=True):
@@ -108,6 +113,18 @@ class Detokenize(Job, frozen=True):
 
 class Cancel(Job, frozen=True):
     pass
+
+
+class Pause(Struct, frozen=True, tag=True):
+    """A paused worker takes orders and gives signs of life, but does not compute."""
+
+    paused: bool
+
+
+class Workload(Struct, frozen=True, tag=True):
+    # All jobs, each with what is left of it in the measure of `turns.work_left`.
+    jobs: dict[int, tuple[Priority, float]] = {}
+    computing: bool = False
 
 
 class Loaded(Struct, frozen=True, tag=True):
@@ -166,7 +183,7 @@ class Failed(Job, frozen=True):
 
 
 Work = Generate | Embed | Rerank
-Order = Load | Work | Tokenize | Detokenize | Cancel
+Order = Load | Work | Tokenize | Detokenize | Cancel | Pause
 LastReport = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
 Report = Accepted | Started | Echoed | Sampled | LastReport
 
@@ -176,6 +193,10 @@ class Engine(Protocol):
 
     @property
     def busy(self) -> bool: ...
+
+    @property
+    def standings(self) -> Mapping[int, Standing]:
+        """Of all its jobs, with `work` up to date."""
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]: ...
 
@@ -190,3 +211,13 @@ class Engine(Protocol):
 
     def step(self) -> list[Report]:
         """Do a bounded amount of work on the submitted jobs."""
+
+
+@runtime_checkable
+class SelfDriven(Protocol):
+    """An engine whose runtime goes on between steps, so that leaving them out is no pause."""
+
+    computing: bool
+
+    def rest(self) -> list[Report]:
+        """Called in place of `step` during a pause. Stop computing as soon as that can be done."""

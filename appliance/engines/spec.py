@@ -9,6 +9,8 @@ from appliance.engines.findings import Findings
 from appliance.engines.protocol import Ability, Load
 from appliance.settings.model import ModelSettings
 
+Device = Literal["cpu", "npu"]
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -40,6 +42,8 @@ class EngineSpec:
     obstacle: Callable[[], str | None]
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
     fit: Callable[[Load, Subject, int], Fit]
+    # What its workers compete for. None if they compute on another machine.
+    device: Device | None = "cpu"
     abilities: frozenset[Ability] = frozenset()
     # What the owner should know about how a file runs.
     notes: Callable[[Subject], list[str]] = lambda _: []

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from appliance.settings.model import Priority
@@ -13,6 +14,17 @@ _WRITING_COST = 4
 _SHORT_REPLY = 16
 # Work that has been overtaken for this long counts half.
 _HALF_LIFE_SECONDS = 5.0
+# Once it is ahead, it stays there for this share of the time for which it was overtaken, or this
+# many seconds at most.
+_TURN_SHARE, _LONGEST_TURN = 0.25, 10.0
+# Work is not interrupted for work that is less by no more than this factor.
+_ALIKE = 2
+_CHARACTERS_PER_TOKEN = 4
+
+
+def tokens_in(texts: Iterable[str]) -> int:
+    """A guess, for ranking what has not been tokenised yet."""
+    return sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
 
 
 def work_left(unread: int, written: int) -> int:
@@ -28,6 +40,7 @@ class Standing:
     work: float
     arrival: float = field(default_factory=itertools.count().__next__)
     _aged: float = math.inf
+    _seconds_owed: float = 0
 
     @property
     def weight(self) -> float:
@@ -42,8 +55,16 @@ class Standing:
         """The lowest goes first."""
         return min(self.size, self._aged)
 
+    def gives_way_to(self, other: "Standing") -> bool:
+        return self.rank > _ALIKE * other.rank
+
     def had_turn(self) -> None:
-        self._aged = math.inf
+        self._aged, self._seconds_owed = math.inf, 0
+
+    def ran_for(self, seconds: float) -> None:
+        self._seconds_owed -= seconds
+        if self._seconds_owed <= 0:
+            self.had_turn()
 
     def waited_for(self, other: "Standing", seconds: float) -> None:
         """Only being overtaken ages a job, and only until it is ahead of what overtook it.
@@ -53,3 +74,24 @@ class Standing:
         if other.arrival > self.arrival:
             aged = self.rank * 0.5 ** (seconds / _HALF_LIFE_SECONDS)
             self._aged = min(self.rank, max(aged, other.size / 2))
+            self._seconds_owed = min(self._seconds_owed + _TURN_SHARE * seconds, _LONGEST_TURN)
+
+
+def place(standing: Standing) -> tuple[float, float]:
+    """A key that sorts the next in line first."""
+    return standing.rank, standing.arrival
+
+
+def first_in_line(standings: Iterable[Standing]) -> Standing:
+    return min(standings, key=place)
+
+
+def pass_time(queue: Iterable[Standing], served: Collection[Standing], seconds: float) -> None:
+    """Only the oldest that waits ages, so a pile comes forward one by one and never as a whole."""
+    waiting = (standing for standing in queue if standing not in served)
+    if oldest := min(waiting, key=lambda standing: standing.arrival, default=None):
+        later = [standing for standing in served if standing.arrival > oldest.arrival]
+        if later:
+            oldest.waited_for(min(later, key=lambda standing: standing.size), seconds)
+    for standing in served:
+        standing.ran_for(seconds)

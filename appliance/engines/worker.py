@@ -15,18 +15,22 @@ from appliance.engines.protocol import (
     Load,
     Loaded,
     Order,
+    Pause,
     Report,
     Rerank,
     Sampled,
+    SelfDriven,
     Started,
     Tokenize,
     Tokenized,
+    Workload,
 )
 from appliance.errors import Failure, RocklingError
 
 # Each delivery wakes the daemon and a client, which take a core from the inference threads.
 # Twenty a second read as a steady stream.
 SLICE_SECONDS = 0.05
+_PAUSED_SLICE_SECONDS = 0.25
 
 
 class Outbox:
@@ -34,7 +38,8 @@ class Outbox:
 
     def __init__(self, channel: Channel[Order]) -> None:
         self._channel = channel
-        self._reports: list[Report] = []
+        self._reports: list[Report | Workload] = []
+        self._workload = Workload()
         self._awaiting_first_token: set[int] = set()
         self._due = 0.0
 
@@ -42,23 +47,31 @@ class Outbox:
         self._reports.append(report)
         if not isinstance(report, Sampled) or report.job in self._awaiting_first_token:
             self.forget(report.job)
-            self._due = 0.0
         if isinstance(report, Started):
             self._awaiting_first_token.add(report.job)
 
     def forget(self, job: int) -> None:
         self._awaiting_first_token.discard(job)
+        self._due = 0.0
 
-    def deliver_if_due(self) -> None:
+    def deliver_if_due(self, engine: Engine, *, paused: bool) -> None:
         """Even an empty slice is sent: it tells the daemon that the engine is not stuck."""
         if (now := time.monotonic()) >= self._due:
+            if (workload := _workload(engine, paused=paused)) != self._workload:
+                self._workload = workload
+                self._reports.append(workload)
             self._channel.send(self._reports)
             self._reports = []
             self._due = now + SLICE_SECONDS
 
 
+def _workload(engine: Engine, *, paused: bool) -> Workload:
+    jobs = {job: (standing.priority, standing.work) for job, standing in engine.standings.items()}
+    return Workload(jobs, engine.computing if isinstance(engine, SelfDriven) else not paused)
+
+
 def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
-    assert not isinstance(order, Load)
+    assert not isinstance(order, Load | Pause)
     try:
         match order:
             case Generate() | Embed() | Rerank():
@@ -76,14 +89,24 @@ def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
 
 
 def serve(engine: Engine, channel: Channel[Order]) -> None:
-    outbox = Outbox(channel)
+    outbox, paused = Outbox(channel), False
     while True:
         while not engine.busy or channel.has_message():
-            obey(engine, channel.receive(), outbox)
-            outbox.deliver_if_due()
-        for report in engine.step():
+            if isinstance(order := channel.receive(), Pause):
+                paused = order.paused
+            else:
+                obey(engine, order, outbox)
+                outbox.deliver_if_due(engine, paused=paused)
+        for report in _rest(engine, channel) if paused else engine.step():
             outbox.add(report)
-        outbox.deliver_if_due()
+        outbox.deliver_if_due(engine, paused=paused)
+
+
+def _rest(engine: Engine, channel: Channel[Order]) -> list[Report]:
+    if isinstance(engine, SelfDriven):
+        return engine.rest()
+    channel.has_message(within=_PAUSED_SLICE_SECONDS)
+    return []
 
 
 def main() -> None:

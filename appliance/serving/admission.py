@@ -3,6 +3,7 @@
 from typing import Literal
 
 from appliance.engines.protocol import Ability
+from appliance.engines.turns import tokens_in
 from appliance.errors import (
     BadModelError,
     InvalidRequestError,
@@ -25,6 +26,8 @@ _ONLY = {"embedding": "only makes embeddings", "reranking": "only reranks"}
 def usable_model(library: Library, name: str, record: Record) -> Model:
     model = library.resolve(parse_reference(name).model)
     record.model = model.name
+    if record.priority == "normal":  # Or the key has spoken.
+        record.priority = model.settings.residency.priority
     if model.problem:
         raise BadModelError(model.problem, param="model")
     return model
@@ -64,6 +67,19 @@ def needs_of(request: Request) -> Needs:
         "logprobs": request.logprobs is not None,
     }
     return frozenset(need for need, asked in wanted.items() if asked)
+
+
+def likely_unread(prompt: Prompt) -> int:
+    """In tokens. All of a chat but its last message is likely to be in the prefix cache."""
+    match prompt:
+        case Chat(messages):
+            return tokens_in(message.content for message in messages[-1:])
+        case Infill(prefix, suffix):
+            return tokens_in((prefix, suffix))
+        case str():
+            return tokens_in((prompt,))
+        case _:
+            return len(prompt)
 
 
 def longest_text(model: Model) -> int:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from appliance.engines.protocol import Accepted, Job
+from appliance.engines.turns import Standing, work_left
 from appliance.errors import WorkerDiedError
 from appliance.models.model import Model
 from appliance.serving.activity import Record
@@ -20,13 +21,20 @@ class Errand:
     """One request's hold on a worker, which lasts until the `async with` block ends."""
 
     def __init__(
-        self, residency: Residency, model: Model, record: Record, keep_alive: float | None = None
+        self,
+        residency: Residency,
+        model: Model,
+        record: Record,
+        keep_alive: float | None = None,
+        unread: int = 0,
     ) -> None:
+        """`unread` guesses at the tokens to be read, which ranks it until a worker knows better."""
         self.stack = AsyncExitStack()
         self._residency = residency
         self._model = model
         self._record = record
         self._keep_alive = keep_alive
+        self._standing = Standing(record.priority, work_left(unread, 0))
         self._worker: Worker | None = None
 
     async def __aenter__(self) -> "Errand":
@@ -59,7 +67,7 @@ class Errand:
 
     async def _lease(self, seats: int, needs: Needs) -> Worker:
         await self.stack.aclose()
-        lease = self._residency.lease(self._model, self._keep_alive, seats, needs)
+        lease = self._residency.lease(self._model, self._keep_alive, seats, needs, self._standing)
         self._worker = await self.stack.enter_async_context(lease)
         record, plan = self._record, self._worker.plan
         record.engine, record.file_stamp, record.choices = plan.engine, plan.file.stamp, seats

@@ -12,7 +12,14 @@ from appliance.errors import BadReplyError, prompt_too_long
 from appliance.models.library import Library
 from appliance.request import Chat, Request
 from appliance.serving.activity import Record
-from appliance.serving.admission import admit, check_length, longest_text, needs_of, usable_model
+from appliance.serving.admission import (
+    admit,
+    check_length,
+    likely_unread,
+    longest_text,
+    needs_of,
+    usable_model,
+)
 from appliance.serving.errands import Errand, ask
 from appliance.serving.generation import TRIES, Generation
 from appliance.serving.plans import Needs
@@ -38,8 +45,8 @@ class Inference:
         admit(request, model, config)
         max_pixels = config.max_image_megapixels * 10**6
         generation = Generation(request, model, record, self.templates, max_pixels)
-        needs = needs_of(request)
-        async with Errand(self._residency, model, record, request.keep_alive) as errand:
+        needs, unread = needs_of(request), sum(map(likely_unread, request.prompts))
+        async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
             start = partial(generation.start, errand.stack)
             reply = await errand.run(start, request.choices, needs)
             strict: Needs = frozenset({*needs, "grammar"})

@@ -8,8 +8,10 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from appliance.board.memory import memory, private_memory
+from appliance.engines.turns import place
 from appliance.errors import RocklingError, UnavailableError
 from appliance.serving.scheduler import Resident, Scheduler, Ticket
+from appliance.serving.traffic import Traffic
 from appliance.serving.worker import Worker
 from appliance.store.config import Configuration
 from appliance.units import MB
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 # Left to the machine's other services, to grow into.
 _RESERVE = 200 * MB
+# A worker that has been silent for this long may be stuck, so others no longer pause for it.
+_SUSPECT_SECONDS = 10
 
 
 class Pool:
@@ -25,6 +29,7 @@ class Pool:
         self.scheduler = Scheduler(self, time.monotonic)
         self.workers: dict[Resident, Worker] = {}
         self._config = config
+        self._traffic = Traffic(time.monotonic)
         self._tasks: dict[Resident, asyncio.Task[None]] = {}
         self._answers: dict[Ticket, asyncio.Future[Worker | RocklingError]] = {}
 
@@ -51,8 +56,11 @@ class Pool:
     def tend(self) -> None:
         limit = self._config.current.stall_seconds
         for worker in self.workers.values():
-            if worker.silence() > limit:
+            if (silence := worker.silence()) > limit:
                 worker.die(f"was silent for over {limit} s (`stall_seconds`) and was killed")
+            elif silence > _SUSPECT_SECONDS:
+                worker.drop_claims()
+        self._traffic.review()
         if memory_limit := self._config.current.memory_limit_mb:  # It may have been lowered.
             self.scheduler.make_room(memory_limit * MB)
         self.scheduler.settle()
@@ -73,7 +81,7 @@ class Pool:
         return min(budget, self._config.current.memory_limit_mb * MB or budget)
 
     def start(self, resident: Resident) -> None:
-        self.workers[resident] = Worker(resident.plan)
+        self.workers[resident] = Worker(resident.plan, self._traffic)
         self._tasks[resident] = asyncio.create_task(self._supervise(resident))
 
     def stop(self, resident: Resident) -> None:
@@ -92,7 +100,8 @@ class Pool:
     async def _supervise(self, resident: Resident) -> None:
         plan = resident.plan
         log.info("Loading %s on %s", plan.model, plan.engine)
-        death = await self.workers[resident].run(partial(self.scheduler.loaded, resident))
+        first = min((ticket.standing for ticket in resident.tickets), key=place, default=None)
+        death = await self.workers[resident].run(partial(self.scheduler.loaded, resident), first)
         log.log(logging.INFO if resident.state == "stopping" else logging.ERROR, "%s", death)
         del self.workers[resident], self._tasks[resident]
         self.scheduler.exited(resident, death)

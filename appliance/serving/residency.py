@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from appliance.board.memory import memory
 from appliance.engines.rkllm.failures import ContextLimitError
+from appliance.engines.turns import Standing, work_left
 from appliance.errors import BusyError, ConflictError, RocklingError, UnsupportedError
 from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
@@ -63,16 +64,18 @@ class Residency:
         keep_alive: float | None = None,
         seats: int = 1,
         needs: Needs = frozenset(),
+        standing: Standing | None = None,
     ) -> AsyncIterator[Worker]:
         """A worker on the first engine that can load `model`."""
         plans = plans_for(model, self._total_memory, needs)
+        standing = standing or Standing(model.settings.residency.priority, work_left(0, 0))
         failures: dict[str, RocklingError] = {}
         async with AsyncExitStack() as stack:
             for engine, plan in plans.items():
                 try:
                     if isinstance(plan, RocklingError):
                         raise plan
-                    worker = await self._enter(stack, Ticket(plan, keep_alive, seats))
+                    worker = await self._enter(stack, Ticket(plan, keep_alive, standing, seats))
                 except BusyError:
                     raise
                 except RocklingError as error:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from appliance.engines.protocol import Embed, Embedded, Ranked, Rerank
+from appliance.engines.turns import tokens_in
 from appliance.errors import InvalidRequestError, UnsupportedError
 from appliance.models.library import Library
 from appliance.models.model import Model
@@ -25,16 +26,24 @@ class Retrieval:
         model = self._model(request.model, "embedding", record)
         self._check(request.texts, "input")
         order = partial(
-            Embed, texts=request.texts, truncate=request.truncate, dimensions=request.dimensions
+            Embed,
+            texts=request.texts,
+            truncate=request.truncate,
+            dimensions=request.dimensions,
+            priority=record.priority,
         )
-        async with Errand(self._residency, model, record, request.keep_alive) as errand:
+        unread = tokens_in(request.texts)
+        async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
             return (await errand.run(lambda worker: ask(worker, order, Embedded, record))).vectors
 
     async def rerank(self, request: RerankRequest, record: Record) -> list[float]:
         model = self._model(request.model, "reranking", record)
         self._check(request.documents, "documents")
-        order = partial(Rerank, query=request.query, documents=request.documents)
-        async with Errand(self._residency, model, record, request.keep_alive) as errand:
+        order = partial(
+            Rerank, query=request.query, documents=request.documents, priority=record.priority
+        )
+        unread = tokens_in(request.documents)
+        async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
             return (await errand.run(lambda worker: ask(worker, order, Ranked, record))).scores
 
     def _model(self, name: str, kind: str, record: Record) -> Model:

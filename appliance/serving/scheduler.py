@@ -1,7 +1,7 @@
 """Which models are loaded. It hears events and decides; processes are `Effects`' business.
 
-Tickets are served in order. While one waits for memory, later ones wait too, unless their model is
-pinned: otherwise a busy model would never fall idle to make room.
+Tickets are served by their standing. While one waits for memory, those behind it wait too, unless
+their model is pinned: otherwise a busy model would never fall idle to make room.
 """
 
 import math
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from appliance.engines.turns import Standing, pass_time, place
 from appliance.errors import BusyError, NoMemoryError, RocklingError
 from appliance.serving.backoff import Backoff
 from appliance.serving.plans import Plan
@@ -21,6 +22,7 @@ class Ticket:
 
     plan: Plan
     keep_alive: float | None
+    standing: Standing
     seats: int = 1
 
 
@@ -62,6 +64,7 @@ class Scheduler:
         self._effects = effects
         self._clock = clock
         self._queue: list[Ticket] = []
+        self._counted_until = clock()
 
     @property
     def waiting(self) -> int:
@@ -87,11 +90,13 @@ class Scheduler:
             )
             self._effects.refuse(ticket, BusyError(message, retry_after=5))
             return
+        self._count_time()
         self._queue.append(ticket)
         self.settle()
 
     def release(self, ticket: Ticket) -> None:
         """The request has ended, wherever it had got to."""
+        self._count_time()
         if ticket in self._queue:
             self._queue.remove(ticket)
         resident = self.residents.get(ticket.plan.model)
@@ -124,8 +129,9 @@ class Scheduler:
 
     def settle(self) -> None:
         """Do whatever is possible now. Call it also when time has passed."""
+        self._count_time()
         held = False
-        for ticket in list(self._queue):
+        for ticket in sorted(self._queue, key=lambda ticket: place(ticket.standing)):
             resident = self.residents.get(ticket.plan.model)
             if resident is None:
                 held = held or not self._load(ticket)
@@ -137,6 +143,12 @@ class Scheduler:
             expired = resident.state == "ready" and self.seconds_left(resident) <= 0
             if not resident.tickets and (resident.retiring or expired):
                 self._stop(resident)
+
+    def _count_time(self) -> None:
+        now = self._clock()
+        seconds, self._counted_until = now - self._counted_until, now
+        served = [t.standing for resident in self.residents.values() for t in resident.tickets]
+        pass_time((ticket.standing for ticket in self._queue), served, seconds)
 
     def _load(self, ticket: Ticket) -> bool:
         """Start the ticket's model or refuse it. False if it has to wait for memory."""

@@ -7,12 +7,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from appliance.children import Child, ChildGoneError, running_child
-from appliance.engines.protocol import Cancel, Failed, Job, LastReport, Loaded, Report
+from appliance.engines.protocol import (
+    Cancel,
+    Failed,
+    Job,
+    LastReport,
+    Loaded,
+    Pause,
+    Report,
+    Workload,
+)
 from appliance.engines.registry import spec_of
+from appliance.engines.turns import Standing
 from appliance.errors import RocklingError, WorkerDiedError
 from appliance.serving.plans import Plan
+from appliance.serving.traffic import Lane, Traffic
 
 _MODULE = "appliance.engines.worker"
+
+News = list[Report | Loaded | Workload]
 
 
 class Jobs:
@@ -51,9 +64,11 @@ class Jobs:
 
 
 class Worker:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, traffic: Traffic) -> None:
         self.plan = plan
-        self._child: Child[list[Report | Loaded]] | None = None
+        self._traffic = traffic
+        self._lane = Lane(spec_of(plan.engine).device, self._set_paused)
+        self._child: Child[News] | None = None
         self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
         self._ids = itertools.count(1)
         self._loading = True
@@ -75,12 +90,15 @@ class Worker:
             self._last_heard = time.monotonic()
         return time.monotonic() - self._last_heard if self._loading or self._routes or turn else 0
 
-    async def run(self, on_loaded: Callable[[], None]) -> RocklingError:
+    async def run(self, on_loaded: Callable[[], None], wanted_by: Standing | None) -> RocklingError:
         """Returns why the process ended, once it is gone."""
         try:
-            async with running_child(_MODULE, list[Report | Loaded], self.plan.model) as child:
+            async with running_child(_MODULE, News, self.plan.model) as child:
                 self._child = child
                 child.send(self.plan.load)
+                if wanted_by and self._lane.device == "npu":  # Loading needs the NPU to itself.
+                    load = Workload({0: (wanted_by.priority, wanted_by.work)})
+                    self._traffic.hear(self._lane, load)
                 while self._death is None:
                     self._route(await child.receive(), on_loaded)
         except ChildGoneError as gone:
@@ -100,10 +118,15 @@ class Worker:
 
     def kill(self, reason: RocklingError) -> None:
         self._death = self._death or reason
+        self.drop_claims()
         for jobs in self._routes.values():
             jobs.end(self._death)
         if self._child:
             self._child.kill()
+
+    def drop_claims(self) -> None:
+        """Until it is next heard from, no other worker pauses for this one."""
+        self._traffic.hear(self._lane, Workload())
 
     @contextmanager
     def jobs(self, count: int) -> Iterator[Jobs]:
@@ -121,15 +144,23 @@ class Worker:
             for job in jobs.ids:
                 self._cancel(job)
 
+    def _set_paused(self, paused: bool) -> None:
+        assert self._child
+        self._child.send(Pause(paused))
+
     def _cancel(self, job: int) -> None:
         if jobs := self._routes.pop(job, None):
             jobs.send(Cancel(job))
 
-    def _route(self, reports: list[Report | Loaded], on_loaded: Callable[[], None]) -> None:
+    def _route(self, reports: News, on_loaded: Callable[[], None]) -> None:
         self._last_heard = time.monotonic()
         for report in reports:
-            if isinstance(report, Loaded):
+            if isinstance(report, Workload):
+                if not self._death:
+                    self._traffic.hear(self._lane, report)
+            elif isinstance(report, Loaded):
                 self._loading = False
+                self.drop_claims()
                 on_loaded()
             elif self._loading and isinstance(report, Failed):
                 error = report.failure.error()

@@ -153,7 +153,7 @@ class Replying(Struct, frozen=True):
 
 
 class Residency(Struct, frozen=True):
-    """Where a model runs, and how long it stays."""
+    """Where a model runs, how soon, and how long it stays."""
 
     engine: Annotated[
         str, Meta(description="An engine from `rockling engine list`, or auto to try each in turn.")
@@ -165,6 +165,10 @@ class Residency(Struct, frozen=True):
     pinned: Annotated[
         bool, Meta(description="Load at start and never unload, whatever apps ask for.")
     ] = False
+    priority: Annotated[
+        Priority,
+        Meta(description="Whether its requests go before or after others, unless the key says."),
+    ] = "normal"
 
     def __post_init__(self) -> None:
         parse_duration(self.keep_alive)

@@ -104,7 +104,8 @@ def test_models_take_turns_in_their_own_domains_and_waiting_is_not_freezing(
         return (pid := board.loaded().get(name, {}).get("pid")) and turn_of(pid) == "waiting"
 
     monkeypatch.setenv("ROCKLING_HOME", str(board.home))
-    cold, slow = board.add_npu("cold"), board.add_npu("slow", habits={"pace_us": 50_000})
+    cold = board.add_npu("cold")
+    slow = board.add_npu("slow", tokenizer=False, habits={"pace_us": 50_000})  # It cannot yield.
     assert board.text(model, "say:Warm;") == "Warm"
     with ThreadPoolExecutor() as pool:
         with board.endless(slow) as stream:

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from appliance.engines.protocol import Load
+from appliance.engines.turns import Standing
 from appliance.errors import BusyError, NoMemoryError, UnavailableError, WorkerDiedError
 from appliance.serving.plans import Plan
 from appliance.serving.scheduler import Scheduler, Ticket
@@ -49,8 +50,8 @@ class World:
         assert ticket in self.open and ticket not in self.granted | self.refused
         self.refused[ticket] = error
 
-    def ask(self, wanted, keep_alive=math.inf, max_waiting=128):
-        self.open.append(ticket := Ticket(wanted, keep_alive))
+    def ask(self, wanted, keep_alive=math.inf, max_waiting=128, work=100, priority="normal"):
+        self.open.append(ticket := Ticket(wanted, keep_alive, Standing(priority, work)))
         self.scheduler.submit(ticket, max_waiting)
         return ticket
 
@@ -98,6 +99,31 @@ def test_a_model_that_is_answering_stays_and_cannot_starve_the_next(world):
     world.release(answering)
     world.let_processes_act()
     assert waiting in world.granted and latecomer not in world.granted
+
+
+def test_the_queue_goes_by_priority_then_work_then_arrival(world):
+    answering = world.ask(plan("a", 60))
+    low, long = world.ask(plan("b", 60), priority="low"), world.ask(plan("c", 60), work=8000)
+    short, twin = world.ask(plan("d", 60)), world.ask(plan("e", 60))
+    high = world.ask(plan("f", 60), work=8000, priority="high")
+    while world.open:
+        world.let_processes_act()
+        world.release(list(world.granted)[-1])
+    assert list(world.granted) == [answering, high, short, twin, long, low]
+
+
+@pytest.mark.parametrize("priority", ["low", "normal"])
+def test_short_requests_pass_a_document_that_waits_for_memory_but_not_for_ever(world, priority):
+    answering = world.ask(plan("a", 60))
+    world.let_processes_act()
+    document, passed = world.ask(plan("b", 60), work=8000, priority=priority), 0
+    while (latecomer := world.ask(plan("a", 60))) in world.granted:
+        world.release(answering)
+        answering, passed, world.now = latecomer, passed + 1, world.now + 1
+        assert passed < 120
+    world.release(answering)
+    world.let_processes_act()
+    assert passed > 20 and document in world.granted and latecomer not in world.granted
 
 
 def test_a_model_that_cannot_fit_beside_a_pinned_one_is_refused(world):
@@ -150,7 +176,11 @@ def test_whatever_happens_every_request_ends_within_the_budget_and_no_worker_lea
         model, event = choose.choice(list(sizes)), choose.random()
         if event < 0.3:
             wanted = plan(model, sizes[model], version=choose.random() < 0.1)
-            world.ask(wanted, choose.choice([0, 5, math.inf]), max_waiting=12)
+            work, priority = (
+                choose.choice([64, 500, 8000]),
+                choose.choice(["low", "normal", "high"]),
+            )
+            world.ask(wanted, choose.choice([0, 5, math.inf]), 12, work, priority)
         elif event < 0.55 and world.open:
             world.release(choose.choice(world.open))
         elif event < 0.85 and world.processes:

@@ -1,9 +1,8 @@
-"""One job at a time, on a thread beside the worker's own, which stays free to abort it."""
+"""One job's turn at a time, on a thread beside the worker's own, which stays free to abort it."""
 
 import os
 import queue
 import time
-from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -11,25 +10,34 @@ from appliance.engines.protocol import Accepted, Embed, Failed, Generate, Report
 from appliance.engines.rkllm.generation import Generation
 from appliance.engines.rkllm.retrieval import Embedding, Reranking
 from appliance.engines.rkllm.tasks import Parts, Task
+from appliance.engines.turns import Standing, first_in_line, pass_time
 from appliance.errors import Failure, RocklingError
 
 _STEP_SECONDS = 0.05
 # How late the runtime may be, with a token or with obeying an abort, before it is suspect.
 _GRACE_SECONDS = 5
+# Short work often has a sequel, as when a voice command has called a tool. Since reading cannot be
+# interrupted, more work than this leaves the NPU free for a moment after it has given way.
+_LONG_READ, _REST_SECONDS = 512, 1.0
 
 
 class RkllmEngine:
     def __init__(self, parts: Parts, thread: ThreadPoolExecutor) -> None:
         self._parts = parts
         self._thread = thread
-        self._waiting: deque[Task] = deque()
+        self._tasks: list[Task] = []
+        self.computing = False
         self._running: tuple[Task, Future[None]] | None = None
         # None only wakes the reader.
         self._reports: queue.SimpleQueue[Report | None] = queue.SimpleQueue()
 
     @property
     def busy(self) -> bool:
-        return bool(self._running or self._waiting)
+        return bool(self._running or self._tasks)
+
+    @property
+    def standings(self) -> dict[int, Standing]:
+        return {task.accepted.job: task.standing for task in self._tasks if not task.over}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         return self._parts.require_vocabulary().encode(text, add_special=add_special)
@@ -52,21 +60,54 @@ class RkllmEngine:
                 task = Embedding(order, self._parts)
             case Rerank():
                 task = Reranking(order, self._parts)
-        self._waiting.append(task)
+        self._tasks.append(task)
         return task.accepted
 
     def cancel(self, job: int) -> None:
-        self._waiting = deque(task for task in self._waiting if task.accepted.job != job)
-        if self._running and self._running[0].accepted.job == job:
-            self._running[0].over = True
+        for task in self._tasks:
+            task.over |= task.accepted.job == job
+        self._tasks = [task for task in self._tasks if not task.over]
 
     def step(self) -> list[Report]:
+        self._rank(paused=False)
         if self._running is None:
-            task = self._waiting.popleft()
+            self._begin_turn()
+        return self._listen()
+
+    def rest(self) -> list[Report]:
+        self._rank(paused=True)
+        return self._listen()
+
+    def _rank(self, *, paused: bool) -> None:
+        if not (standings := self.standings):
+            return
+        leader = first_in_line(standings.values())
+        for task in self._tasks:
+            task.in_the_way = paused or task.standing.gives_way_to(leader)
+            if task.in_the_way and task.standing.work > _LONG_READ:
+                task.rests_until = time.monotonic() + _REST_SECONDS
+
+    def _begin_turn(self) -> None:
+        now = time.monotonic()
+        ready = {t.standing: t for t in self._tasks if not t.in_the_way and t.rests_until <= now}
+        if ready:
+            task = ready[first_in_line(ready)]
             self._running = task, self._thread.submit(self._perform, task)
             self._running[1].add_done_callback(lambda _: self._reports.put(None))
-        task, future = self._running
-        if task.over:
+
+    def _end_turn(self) -> None:
+        self._running = None
+        self._tasks = [task for task in self._tasks if not task.over]
+        for task in self._tasks:
+            task.weigh()
+
+    def _listen(self) -> list[Report]:
+        if self._running is None:
+            self.computing = False
+            time.sleep(_STEP_SECONDS)
+            return []
+        (task, future), began = self._running, time.monotonic()
+        if task.stopping:
             self._abort()
         reports = []
         with suppress(queue.Empty):
@@ -74,9 +115,12 @@ class RkllmEngine:
         # Returning would tell the daemon that all is well. Silence leaves it to `stall_seconds`.
         while not reports and self._reports.empty() and self._overdue(task):
             time.sleep(_STEP_SECONDS)
+        self.computing = future.done() or self._parts.npu.held_since is not None
+        if self.computing:
+            pass_time(self.standings.values(), [task.standing], time.monotonic() - began)
         if future.done():
             future.result()
-            self._running = None
+            self._end_turn()
         while not self._reports.empty():
             reports.append(self._reports.get())
         return [report for report in reports if report]
@@ -85,11 +129,12 @@ class RkllmEngine:
         try:
             task.perform(self._reports.put)
         except RocklingError as error:
+            task.over = True
             self._reports.put(Failed(task.accepted.job, Failure.of(error)))
 
     def _overdue(self, task: Task) -> bool:
         if run := self._parts.model.current:
-            return not task.over and time.monotonic() > run.due + _GRACE_SECONDS
+            return not task.stopping and time.monotonic() > run.due + _GRACE_SECONDS
         since = self._parts.npu.held_since  # For a call that cannot be aborted, as the encoder's.
         return since is not None and time.monotonic() > since + _GRACE_SECONDS
 
@@ -106,7 +151,7 @@ class RkllmEngine:
 
     def _see_abort_through(self) -> None:
         """Should the worker have to end, a job that it has not accepted goes to the next one."""
-        while self._running and self._running[0].over:
+        while self._running and self._running[0].stopping:
             run = self._parts.model.current
             if run is None or run.due > time.monotonic() + _GRACE_SECONDS:
                 return

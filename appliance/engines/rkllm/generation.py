@@ -1,6 +1,12 @@
-"""Writing one reply."""
+"""Writing one reply.
 
+A reply that is in the way breaks off between two tokens, and later reads its prompt and itself
+again. The runtime can also pause a run, but what it then expects as input is not documented.
+"""
+
+import math
 import re
+import time
 from functools import partial
 
 import numpy as np
@@ -22,6 +28,7 @@ from appliance.engines.rkllm.tasks import Parts, Task, Tell
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import Encoder, Pictures
 from appliance.engines.rkllm.vocabulary import defused
+from appliance.engines.turns import Standing, work_left
 from appliance.errors import (
     BadModelError,
     BadReplyError,
@@ -36,6 +43,8 @@ _IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
 # Its start and end tags, and a BOS token that the runtime may add.
 _TOKENS_AROUND_AN_IMAGE = 3
 _BYTES_PER_TOKEN = 4
+# A reply does not break off this close to the start of a run, or to its limit.
+_FEW_TOKENS = 4
 
 
 class Generation(Task):
@@ -66,25 +75,41 @@ class Generation(Task):
         # Left to itself, the runtime would drop the start of a full context and carry on.
         limit = min(order.max_tokens, parts.window - length)
         self._transcript = Transcript(parts.vocabulary, limit)
-        self._run = Run(prompt, length, sampling=order.sampling, limit=limit)
+        self._run = self._first_run = Run(prompt, length, sampling=order.sampling, limit=limit)
+        self._run_began = 0.0
+        self._keeps_turn_until = math.inf
+        self.standing = Standing(order.priority, 0)
+        self.weigh()
+
+    def weigh(self) -> None:
+        unread, prompt = self._run.length, self._run.prompt
+        if isinstance(prompt, list):
+            unread -= self._parts.recall.known(prompt, self._order.adapter)
+        self.standing.work = work_left(unread, len(self._transcript.ids))
 
     def perform(self, tell: Tell) -> None:
         parts, order, run = self._parts, self._order, self._run
         if not run.limit:
+            self.over = True
             tell(Started(order.job, 0))
             tell(Finished(order.job, "length"))
             return
         run.on_token = partial(self._hear, tell)
         with parts.npu.turn():
-            if self.over:
+            if self.over or self.in_the_way:
                 return
-            tell(Started(order.job, 0))
+            if run is self._first_run:
+                tell(Started(order.job, 0))
+            self._run_began, self._keeps_turn_until = time.monotonic(), math.inf
             run.adapter = parts.model.load_adapter(order.adapter) if order.adapter else None
             if self._pixels:
                 self._run_with_images()
             else:
                 parts.recall.run(run, order.adapter)
-        if not self.over:
+        if self.breaking_off:
+            self._run, self.breaking_off = self._continuation(), False
+        elif not self.over:
+            self.over = True
             self._check_outcome()
             tell(self._last_report())
 
@@ -136,7 +161,7 @@ class Generation(Task):
         parts.recall.run_afresh(self._run)
 
     def _hear(self, tell: Tell, text: bytes, token_id: int, whole: bool) -> None:
-        if self.over:
+        if self.over or self.breaking_off:
             return
         transcript = self._transcript
         # At an end token or the limit the runtime may stop by itself, which keeps its KV cache.
@@ -148,6 +173,31 @@ class Generation(Task):
         if ran_on or transcript.runaway or transcript.garbled:
             self.over = True
             tell(self._last_report())
+        self.standing.work = work_left(0, len(transcript.ids))
+        self._earn_time()
+        self.breaking_off = whole and self.in_the_way and self._can_break_off()
+
+    def _earn_time(self) -> None:
+        """After a break it writes for as long as it had to read, so that breaks cannot stall it."""
+        now, resumed = time.monotonic(), self._run is not self._first_run
+        self._keeps_turn_until = min(
+            self._keeps_turn_until, now + resumed * (now - self._run_began)
+        )
+
+    def _can_break_off(self) -> bool:
+        first, transcript = self._first_run, self._transcript
+        return (
+            isinstance(first.prompt, list)
+            and not transcript.ending
+            and _FEW_TOKENS <= transcript.room <= self._run.limit - _FEW_TOKENS
+            and first.length + len(transcript.ids) + transcript.room <= self._parts.window
+            and time.monotonic() >= self._keeps_turn_until
+        )
+
+    def _continuation(self) -> Run:
+        assert isinstance(self._first_run.prompt, list)
+        tokens = self._first_run.prompt + self._transcript.ids
+        return Run(tokens, len(tokens), sampling=self._order.sampling, limit=self._transcript.room)
 
     def _check_outcome(self) -> None:
         run, printed = self._run, self._run.printed.lower()
@@ -166,7 +216,7 @@ class Generation(Task):
                 "Hold it to another version: rockling set MODEL rkllm_version=V"
             )
             return Failed(job, Failure.of(error))
-        read, counted = self._run.prompt_tokens_read, self.accepted.prompt_tokens
+        read, counted = self._first_run.prompt_tokens_read, self.accepted.prompt_tokens
         if not counted:
             return Finished(job, reason, prompt_tokens=read)
         # Only a runtime that says it read less than the prompt has proved that it reused the rest.

@@ -20,6 +20,11 @@ class Recall:
         self._loaded: Path | None = None
         self._can_save = True
 
+    def known(self, tokens: list[int], adapter: Adapter | None) -> int:
+        """How many of a prompt's tokens would not have to be read. Any thread may ask."""
+        held = self._held if adapter == self._adapter else None
+        return max(self._files.best(adapter, tokens)[0], common_length(held or [], tokens))
+
     def run_afresh(self, run: Run) -> None:
         """For vectors, which come out as noise otherwise, and images, whose tokens are alike."""
         self._forget()

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from appliance.engines.protocol import Accepted, Embed, Embedded, Ranked, Rerank
+from appliance.engines.protocol import Accepted, Embed, Embedded, Ranked, Report, Rerank
 from appliance.engines.rkllm import RERANK_WINDOW
 from appliance.engines.rkllm.abi import Mode
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.tasks import Parts, Task, Tell
+from appliance.engines.turns import Standing, work_left
 from appliance.errors import BadModelError, ContextLengthError, InvalidRequestError, prompt_too_long
 
 # The words that Qwen3-Reranker was trained on.
@@ -22,29 +23,45 @@ _AFTER = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 
 
 class _Reading(Task):
-    """Takes one row of numbers from each of several inputs."""
+    """Takes one row of numbers from each of several inputs, and a turn for each."""
 
-    def __init__(self, job: int, parts: Parts, inputs: list[list[int]]) -> None:
-        self.accepted = Accepted(job, sum(map(len, inputs)))
+    def __init__(
+        self,
+        order: Embed | Rerank,
+        parts: Parts,
+        inputs: list[list[int]],
+        mode: Mode,
+        columns: slice | list[int],
+    ) -> None:
+        self.accepted = Accepted(order.job, sum(map(len, inputs)))
+        self.standing = Standing(order.priority, work_left(self.accepted.prompt_tokens, 0))
         self._parts = parts
         self._inputs = inputs
+        self._mode = mode
+        self._columns = columns
+        self._rows: list[np.ndarray] = []
 
-    def _rows(self, mode: Mode, columns: slice | list[int]) -> np.ndarray | None:
-        """None if the task was cancelled."""
-        parts, rows = self._parts, []
-        for tokens in self._inputs:
-            run = Run(tokens, len(tokens), mode)
-            with parts.npu.turn():  # For each input, so that other models get a word in.
-                if not self.over:
-                    parts.recall.run_afresh(run)
-            if self.over:
-                return None
-            if run.last_row is None or not (run.last_row.any() and np.isfinite(run.last_row).all()):
-                raise parts.model.explain(run, "read the text")
-            if isinstance(columns, list) and max(columns) >= len(run.last_row):
-                raise BadModelError("The tokenizer is another model's. Import it with its own.")
-            rows.append(run.last_row[columns])
-        return np.array(rows, np.float64)
+    def perform(self, tell: Tell) -> None:
+        parts, columns, tokens = self._parts, self._columns, self._inputs[len(self._rows)]
+        run = Run(tokens, len(tokens), self._mode)
+        with parts.npu.turn():
+            if self.over or self.in_the_way:
+                return
+            parts.recall.run_afresh(run)
+        if self.over:
+            return
+        if run.last_row is None or not (run.last_row.any() and np.isfinite(run.last_row).all()):
+            raise parts.model.explain(run, "read the text")
+        if isinstance(columns, list) and max(columns) >= len(run.last_row):
+            raise BadModelError("The tokenizer is another model's. Import it with its own.")
+        self._rows.append(run.last_row[columns])
+        self.standing.work -= len(tokens)
+        if len(self._rows) == len(self._inputs):
+            self.over = True
+            tell(self._result(np.array(self._rows, np.float64)))
+
+    def _result(self, rows: np.ndarray) -> Report:
+        raise NotImplementedError
 
 
 class Embedding(_Reading):
@@ -58,22 +75,18 @@ class Embedding(_Reading):
                 "leave out `truncate: false` to have it cut.",
                 param="input",
             )
-        super().__init__(
-            order.job, parts, [each or vocabulary.encode_plain(" ") for each in inputs]
-        )
+        inputs = [each or vocabulary.encode_plain(" ") for each in inputs]
+        super().__init__(order, parts, inputs, Mode.GET_LAST_HIDDEN_LAYER, slice(order.dimensions))
         self._dimensions = order.dimensions
 
-    def perform(self, tell: Tell) -> None:
-        vectors = self._rows(Mode.GET_LAST_HIDDEN_LAYER, slice(self._dimensions))
-        if vectors is None:
-            return
-        if (self._dimensions or 0) > vectors.shape[1]:
+    def _result(self, rows: np.ndarray) -> Embedded:
+        if (self._dimensions or 0) > rows.shape[1]:
             raise InvalidRequestError(
-                f"The model's vectors have {vectors.shape[1]} dimensions. Ask for no more.",
+                f"The model's vectors have {rows.shape[1]} dimensions. Ask for no more.",
                 param="dimensions",
             )
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        tell(Embedded(self.accepted.job, [vector.astype("<f4").tobytes() for vector in vectors]))
+        vectors = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+        return Embedded(self.accepted.job, [vector.astype("<f4").tobytes() for vector in vectors])
 
 
 class Reranking(_Reading):
@@ -82,16 +95,15 @@ class Reranking(_Reading):
         yes, no = vocabulary.find("yes"), vocabulary.find("no")
         if yes is None or no is None or "<|im_start|>" not in vocabulary.controls:
             raise BadModelError("On the NPU, only Qwen3 rerankers work. Use one, or a GGUF build.")
-        self._answers = [yes, no]
         before, after = (vocabulary.encode(it, add_special=False) for it in (_BEFORE, _AFTER))
         room = window - len(before) - len(after)
         question = f"{_INSTRUCTION}\n<Query>: {order.query}\n<Document>:"
         if (asked := len(vocabulary.encode_plain(question))) >= room:
             raise prompt_too_long(str(window - room + asked), window)
         pairs = (vocabulary.encode_plain(f"{question} {it}", most=room) for it in order.documents)
-        super().__init__(order.job, parts, [before + pair + after for pair in pairs])
+        inputs = [before + pair + after for pair in pairs]
+        super().__init__(order, parts, inputs, Mode.GET_LOGITS, [yes, no])
 
-    def perform(self, tell: Tell) -> None:
-        if (logits := self._rows(Mode.GET_LOGITS, self._answers)) is not None:
-            yes, no = logits.T
-            tell(Ranked(self.accepted.job, np.exp(yes - np.logaddexp(yes, no)).tolist()))
+    def _result(self, rows: np.ndarray) -> Ranked:
+        yes, no = rows.T
+        return Ranked(self.accepted.job, np.exp(yes - np.logaddexp(yes, no)).tolist())

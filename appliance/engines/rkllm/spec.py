@@ -89,6 +89,7 @@ SPEC = EngineSpec(
     module=f"{__package__}.loader",
     obstacle=runtimes.obstacle,
     fit=_fit,
+    device="npu",
     abilities=frozenset({"adapters"}),
     notes=_notes,
     libraries=runtimes.names,

@@ -9,6 +9,7 @@ from appliance.engines.rkllm.recall import Recall
 from appliance.engines.rkllm.sharing import Npu
 from appliance.engines.rkllm.vision import Encoder
 from appliance.engines.rkllm.vocabulary import Vocabulary
+from appliance.engines.turns import Standing
 from appliance.errors import RocklingError, UnsupportedError
 
 Tell = Callable[[Report], None]
@@ -44,8 +45,23 @@ class Task:
     """Creating one checks its order, so that what can be refused is refused at once."""
 
     accepted: Accepted
+    standing: Standing
     # Once set, the task reports nothing more, and whatever it is running is aborted.
     over = False
+    # Set while far shorter work wants the NPU. The task lets go of it where it can.
+    in_the_way = False
+    # It has let go in the middle of a run, which has to be aborted.
+    breaking_off = False
+    # The earliest time for its next turn.
+    rests_until = 0.0
+
+    @property
+    def stopping(self) -> bool:
+        return self.over or self.breaking_off
+
+    def weigh(self) -> None:
+        """Bring `standing` up to date with what the runtime remembers. Only between turns."""
 
     def perform(self, tell: Tell) -> None:
+        """Take one turn. The task gets more until it is `over`."""
         raise NotImplementedError

@@ -18,8 +18,10 @@ class Transcript:
         self.runaway = False
         # The model wrote a row of its output layer that is no token: its numbers have overflowed.
         self.garbled = False
+        self.room = limit
+        # The reply up to its last whole character, for the model to read again.
+        self.ids: list[int] = []
         self._vocabulary = vocabulary
-        self._room = limit
         self._held_text = b""
         self._held_ids: list[int] = []
         self._recent: deque[tuple[bytes, int]] = deque(maxlen=_LONGEST_LOOP)
@@ -34,16 +36,19 @@ class Transcript:
                 self.ending = "stop"
                 return None
             token = Token(self._vocabulary.piece(control), control=True)
+            self.ids.append(control)
         elif _PADDING.fullmatch(text):
             self.garbled, self.ending = True, "length"
             return None
         elif whole and not text and not self._held_ids:
             return None
         else:
+            ids = [*self._held_ids, token_id]
             token = Token(self._characters(text, token_id, whole))
-        self._room -= 1
+            self.ids += self._spelling(token.piece, ids) if whole else []
+        self.room -= 1
         self._watch_for_loops((text, token_id))
-        if self.runaway or not self._room:
+        if self.runaway or not self.room:
             self.ending = "length"
         return token
 
@@ -66,6 +71,12 @@ class Transcript:
             spelled = b"".join(map(self._vocabulary.piece, ids))
             return spelled if _is_text(spelled) else data
         return data
+
+    def _spelling(self, text: bytes, ids: list[int]) -> list[int]:
+        """The runtime's ids, unless it has left some out."""
+        if self._vocabulary is None or b"".join(map(self._vocabulary.piece, ids)) == text:
+            return ids
+        return self._vocabulary.encode_plain(text.decode(errors="replace"))
 
     def _watch_for_loops(self, token: tuple[bytes, int]) -> None:
         for back, earlier in enumerate(self._recent):

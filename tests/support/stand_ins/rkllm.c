@@ -202,8 +202,8 @@ static int generate(uint32_t seed, int limit, bool random) {
             else if (habit("eos", 0)) emit(param.skip_special ? "" : "<|im_end|>", TURN_END, NORMAL);
             if (end) break;
         }
-        seed = seed * 1664525 + 1013904223;
-        unsigned char letter[2] = {strstr(text, "!loop") ? "abc"[n % 3] : 'a' + (seed >> 16) % 26};
+        unsigned char letter[2] = {strstr(text, "!loop") ? "abc"[n % 3] : 'a' + (seed * 2654435761u >> 16) % 26};
+        seed = seed * 31 + *letter; /* As in a prompt, so a reply read again goes on the same. */
         if (strstr(text, "!pad")) emit("[PAD151935]", 151935, NORMAL);
         else if (end) emit_byte((unsigned char *)script + 4, n);
         else emit_byte(letter, 0);
@@ -296,6 +296,7 @@ static int run(Input *input, Options *options) {
     if (habit("reuse", 1) || cache_loaded)
         while (reused < held_length && reused < length - 1 && held[reused] == prompt[reused]) reused++;
     memcpy(held, prompt, sizeof held), held_length = length;
+    usleep(habit("read_us", 0) * (length - reused));
     if (strstr(text, "!show")) NOTE("top_k %d, temperature %.2f, penalty %.2f, tau %.2f, text %s\n",
         sampling.top_k, sampling.knobs.temperature, sampling.knobs.presence, sampling.knobs.tau, text);
 

@@ -1,5 +1,6 @@
-"""Embedding and reranking. Jobs take turns, a batch at a time, so a small one is never stuck."""
+"""Embedding and reranking. Jobs take turns by their standing, a batch at a time."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from appliance.engines.protocol import (
     Rerank,
     Work,
 )
+from appliance.engines.turns import Standing, pass_time, place, tokens_in, work_left
 from appliance.errors import ContextLengthError, Failure, InvalidRequestError, RocklingError
 
 _CHARACTERS_PER_STEP = 100_000
@@ -38,6 +40,14 @@ class Job:
     inputs: deque[Input] = field(default_factory=deque)
     outputs: list[Floats] = field(default_factory=list)
     tokens: int = 0
+    standing: Standing = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.standing = Standing(self.order.priority, 0)
+
+    def weigh(self) -> None:
+        unread = tokens_in(self.texts) + sum(len(each.tokens) for each in self.inputs)
+        self.standing.work = work_left(unread, 0)
 
 
 class Encoder:
@@ -45,13 +55,17 @@ class Encoder:
         self._model = EncoderModel(order)
         self._vocabulary = Vocabulary(self._model.weights.vocab)
         self._inputs = Inputs(self._model.weights, self._vocabulary, self._model.window)
-        self._jobs: deque[Job] = deque()  # The first one has the next turn.
+        self._jobs: list[Job] = []
         self._long_job: Job | None = None
         self._long_position = 0
 
     @property
     def busy(self) -> bool:
         return bool(self._jobs)
+
+    @property
+    def standings(self) -> dict[int, Standing]:
+        return {job.order.job: job.standing for job in self._jobs}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         tokens = self._inputs.plain(text)
@@ -75,6 +89,7 @@ class Encoder:
                 order, lambda text: self._inputs.single(text, truncate=truncate), deque(order.texts)
             )
         accepted = self._prepare_some(job)
+        job.weigh()
         self._jobs.append(job)
         return accepted
 
@@ -83,8 +98,21 @@ class Encoder:
             self._drop(cancelled)
 
     def step(self) -> list[Report]:
-        job = self._jobs[0]
-        self._jobs.rotate(-1)
+        job, began = self._next_job(), time.monotonic()
+        reports = self._advance(job)
+        job.weigh()
+        pass_time(self.standings.values(), [job.standing], time.monotonic() - began)
+        return reports
+
+    def _next_job(self) -> Job:
+        """Only one long input is under way at a time, which bounds the KV memory."""
+        job = min(self._jobs, key=lambda job: place(job.standing))
+        return self._long_job if self._long_job and self._is_at_long_input(job) else job
+
+    def _is_at_long_input(self, job: Job) -> bool:
+        return bool(job.inputs) and len(job.inputs[0].tokens) > self._model.batch_size
+
+    def _advance(self, job: Job) -> list[Report]:
         try:
             # All texts are checked before any is computed, so that a refusal wastes no work.
             if job.texts:
@@ -126,7 +154,7 @@ class Encoder:
 
     def _next_batch(self, job: Job) -> list[Span]:
         room = self._model.batch_size
-        if job.inputs and len(job.inputs[0].tokens) > room:
+        if self._is_at_long_input(job):
             return self._next_of_long_input(job)
         spans: list[Span] = []
         for sequence in range(_LONG + 1, self._model.sequences):
@@ -137,9 +165,6 @@ class Encoder:
         return spans
 
     def _next_of_long_input(self, job: Job) -> list[Span]:
-        """Only one is under way at a time, which bounds the KV memory."""
-        if self._long_job not in (None, job):
-            return []
         start, end = self._long_position, len(job.inputs[0].tokens)
         if self._model.reads_in_parts and end - start > self._model.batch_size:
             self._long_job, self._long_position = job, start + self._model.batch_size
