@@ -35,11 +35,13 @@ from appliance.models.sources.offer import Machine
 from appliance.models.watcher import FolderWatcher
 from appliance.recent_log import RecentLog
 from appliance.serving.activity import Activity
+from appliance.serving.caching import Caching
 from appliance.serving.inference import Inference
 from appliance.serving.pool import Pool
 from appliance.serving.residency import Residency
 from appliance.serving.retrieval import Retrieval
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
+from appliance.serving.warming import Warming
 from appliance.store.config import Configuration
 from appliance.store.database import Database
 from appliance.systemd import Systemd
@@ -128,6 +130,8 @@ async def _parts(
         library = Library(database, home.models)
         residency = Residency(library, Pool(config))
         stack.push_async_callback(residency.close)
+        caching = Caching(home.cache, config, library, residency)
+        stack.push_async_callback(caching.save_preambles)
         library.on_change = residency.follow_library
         await library.change()
 
@@ -141,12 +145,17 @@ async def _parts(
 
         templates = Templates()
         stack.push_async_callback(templates.close)
+        inference = Inference(library, residency, templates, config, caching)
+        warming = Warming(caching, library, residency, inference, activity)
+        stack.push_async_callback(warming.close)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
         chores = (
             (announcer.follow, 2),
             (database.back_up, 3600),
             (residency.tend, 1),
+            (caching.tend, 2),
+            (warming.tend, 2),
             (FolderWatcher(library).look, 2),
             (history.sample, SAMPLE_SECONDS),
             (templates.close_if_idle, 60),
@@ -163,7 +172,7 @@ async def _parts(
             library=library,
             downloads=downloads,
             residency=residency,
-            inference=Inference(library, residency, templates, config),
+            inference=inference,
             retrieval=Retrieval(library, residency, config),
             activity=activity,
             speeds=speeds,

@@ -9,6 +9,7 @@ The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jo
     Detokenize -> Detokenized
 
 A job with many texts reports `Accepted` again as its count grows.
+An engine with a prefix cache also gets `Allowance`, `Forget` and `Quit`, which have no answer.
 `Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
 The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
 """
@@ -67,12 +68,32 @@ class Load(Struct, frozen=True, tag=True):
     sampling: Sampling | None = None
 
 
+class Allowance(Struct, frozen=True, tag=True):
+    """What the owner lets the prefix cache do."""
+
+    folder: str
+    enabled: bool
+    # In bytes, for all models together.
+    quota: int
+    daily: int
+
+
+class Forget(Struct, frozen=True, tag=True):
+    """Drop every prompt that is in memory."""
+
+
+class Quit(Struct, frozen=True, tag=True):
+    """Save the prefix cache, and exit."""
+
+
 class Job(Struct, frozen=True, tag=True):
     job: int
 
 
 class Generate(Job, frozen=True, kw_only=True):
     prompt: str | list[int] | Infill
+    # How many of its characters come before the conversation, if that is known.
+    preamble: int = 0
     images: list[bytes] = []
     max_pixels: int = 25_000_000
     grammar: Grammar | None = None
@@ -128,7 +149,7 @@ class Workload(Struct, frozen=True, tag=True):
 
 
 class Loaded(Struct, frozen=True, tag=True):
-    pass
+    remembers: bool = False
 
 
 class Accepted(Job, frozen=True):
@@ -183,7 +204,7 @@ class Failed(Job, frozen=True):
 
 
 Work = Generate | Embed | Rerank
-Order = Load | Work | Tokenize | Detokenize | Cancel | Pause
+Order = Load | Allowance | Forget | Quit | Work | Tokenize | Detokenize | Cancel | Pause
 LastReport = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
 Report = Accepted | Started | Echoed | Sampled | LastReport
 
@@ -221,3 +242,18 @@ class SelfDriven(Protocol):
 
     def rest(self) -> list[Report]:
         """Called in place of `step` during a pause. Stop computing as soon as that can be done."""
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """What an engine with a prefix cache offers besides."""
+
+    def allow(self, allowance: Allowance) -> None: ...
+
+    def settle(self) -> None:
+        """It has had nothing to do for a while."""
+
+    def forget(self) -> None: ...
+
+    def close(self) -> None:
+        """The process is about to end, and will be killed if this takes long."""

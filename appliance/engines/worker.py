@@ -1,21 +1,26 @@
 """The process that holds one loaded model, whichever engine runs it."""
 
 import importlib
+import os
 import time
 
 from appliance.channel import Channel
 from appliance.engines.protocol import (
+    Allowance,
     Cancel,
     Detokenize,
     Detokenized,
     Embed,
     Engine,
     Failed,
+    Forget,
     Generate,
     Load,
     Loaded,
     Order,
     Pause,
+    Quit,
+    Remembering,
     Report,
     Rerank,
     Sampled,
@@ -31,6 +36,8 @@ from appliance.errors import Failure, RocklingError
 # Twenty a second read as a steady stream.
 SLICE_SECONDS = 0.05
 _PAUSED_SLICE_SECONDS = 0.25
+# A tool's result or an app's next request often comes sooner than this.
+_SECONDS_BEFORE_SETTLING = 1
 
 
 class Outbox:
@@ -72,6 +79,10 @@ def _workload(engine: Engine, *, paused: bool) -> Workload:
 
 def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
     assert not isinstance(order, Load | Pause)
+    if isinstance(order, Allowance | Forget | Quit):
+        assert isinstance(engine, Remembering)
+        _tend_cache(engine, order)
+        return
     try:
         match order:
             case Generate() | Embed() | Rerank():
@@ -88,11 +99,28 @@ def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
         outbox.add(Failed(order.job, Failure.of(error)))
 
 
+def _tend_cache(engine: Remembering, order: Allowance | Forget | Quit) -> None:
+    match order:
+        case Allowance():
+            engine.allow(order)
+        case Forget():
+            engine.forget()
+        case Quit():
+            engine.close()
+            os._exit(0)  # Native destructors could hang.
+
+
+def _next_order(engine: Engine, channel: Channel[Order]) -> Order:
+    if not channel.has_message(within=_SECONDS_BEFORE_SETTLING) and isinstance(engine, Remembering):
+        engine.settle()
+    return channel.receive()
+
+
 def serve(engine: Engine, channel: Channel[Order]) -> None:
     outbox, paused = Outbox(channel), False
     while True:
         while not engine.busy or channel.has_message():
-            if isinstance(order := channel.receive(), Pause):
+            if isinstance(order := _next_order(engine, channel), Pause):
                 paused = order.paused
             else:
                 obey(engine, order, outbox)
@@ -118,7 +146,7 @@ def main() -> None:
     except RocklingError as error:
         channel.send([Failed(0, Failure.of(error))])
     else:
-        channel.send([Loaded()])
+        channel.send([Loaded(isinstance(engine, Remembering))])
         serve(engine, channel)
 
 

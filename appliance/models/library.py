@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sqlmodel import Session, col, delete, update
 
+from appliance.engines.prefix_cache.folder import Folder
 from appliance.engines.registry import check_engine
-from appliance.engines.rkllm.prompt_folder import forget_prompts
 from appliance.errors import (
     BadModelError,
     InvalidRequestError,
@@ -17,6 +17,7 @@ from appliance.errors import (
     RocklingError,
     storage_error,
 )
+from appliance.home import Home
 from appliance.models import disk, records
 from appliance.models.model import Fallback, Model, ModelFile
 from appliance.models.names import DEFAULT, check_name, name_from, normalise
@@ -216,7 +217,7 @@ class Library:
 
     def _erase(self, paths: Collection[Path]) -> None:
         disk.remove(paths, self.folder)
-        forget_prompts(paths)
+        Folder(Home.from_environment().cache).forget(paths)
 
     def all_files(self) -> list[ModelFile]:
         return [

@@ -79,6 +79,7 @@ class Generation:
         return Generate(
             job=job,
             prompt=ready.prompt,
+            preamble=ready.preamble,
             images=ready.images,
             max_pixels=self._max_pixels,
             grammar=ready.grammar,

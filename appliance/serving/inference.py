@@ -20,6 +20,7 @@ from appliance.serving.admission import (
     needs_of,
     usable_model,
 )
+from appliance.serving.caching import Caching
 from appliance.serving.errands import Errand, ask
 from appliance.serving.generation import TRIES, Generation
 from appliance.serving.plans import Needs
@@ -31,15 +32,23 @@ from appliance.store.config import Configuration
 
 class Inference:
     def __init__(
-        self, library: Library, residency: Residency, templates: Templates, config: Configuration
+        self,
+        library: Library,
+        residency: Residency,
+        templates: Templates,
+        config: Configuration,
+        caching: Caching,
     ) -> None:
         self.templates = templates
         self._library = library
         self._residency = residency
         self._config = config
+        self._caching = caching
 
     @asynccontextmanager
-    async def generate(self, request: Request, record: Record) -> AsyncIterator[Reply]:
+    async def generate(
+        self, request: Request, record: Record, *, warming: bool = False
+    ) -> AsyncIterator[Reply]:
         """All that can be refused is refused on entry. Leaving the block frees the engine."""
         config, model = self._config.current, usable_model(self._library, request.model, record)
         admit(request, model, config)
@@ -62,6 +71,8 @@ class Inference:
                     "engine=auto, and Rockling falls back to that."
                 )
             yield reply
+        if not warming:
+            self._caching.note(request, model, record)
 
     async def count_tokens(self, request: Request, record: Record) -> int:
         [chat] = request.prompts

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from appliance.board.memory import memory, private_memory
+from appliance.engines.protocol import Allowance
 from appliance.engines.turns import place
 from appliance.errors import RocklingError, UnavailableError
 from appliance.serving.scheduler import Resident, Scheduler, Ticket
@@ -28,6 +29,7 @@ class Pool:
     def __init__(self, config: Configuration) -> None:
         self.scheduler = Scheduler(self, time.monotonic)
         self.workers: dict[Resident, Worker] = {}
+        self.allowance: Allowance | None = None
         self._config = config
         self._traffic = Traffic(time.monotonic)
         self._tasks: dict[Resident, asyncio.Task[None]] = {}
@@ -52,6 +54,12 @@ class Pool:
         self.scheduler.retire(model)
         if resident and resident.state == "stopping":
             await asyncio.wait([self._tasks[resident]])
+
+    def allow(self, allowance: Allowance) -> None:
+        if allowance != self.allowance:
+            self.allowance = allowance
+            for worker in self.workers.values():
+                worker.tell_cache(allowance)
 
     def tend(self) -> None:
         limit = self._config.current.stall_seconds
@@ -85,7 +93,7 @@ class Pool:
         self._tasks[resident] = asyncio.create_task(self._supervise(resident))
 
     def stop(self, resident: Resident) -> None:
-        self.workers[resident].kill(UnavailableError(f"{resident.plan.model} was unloaded."))
+        self.workers[resident].stop(UnavailableError(f"{resident.plan.model} was unloaded."))
 
     def grant(self, ticket: Ticket, resident: Resident) -> None:
         self._answer(ticket, self.workers[resident])
@@ -97,11 +105,16 @@ class Pool:
         if not self._answers[ticket].cancelled():
             self._answers[ticket].set_result(answer)
 
+    def _loaded(self, resident: Resident) -> None:
+        if self.allowance:
+            self.workers[resident].tell_cache(self.allowance)
+        self.scheduler.loaded(resident)
+
     async def _supervise(self, resident: Resident) -> None:
         plan = resident.plan
         log.info("Loading %s on %s", plan.model, plan.engine)
         first = min((ticket.standing for ticket in resident.tickets), key=place, default=None)
-        death = await self.workers[resident].run(partial(self.scheduler.loaded, resident), first)
+        death = await self.workers[resident].run(partial(self._loaded, resident), first)
         log.log(logging.INFO if resident.state == "stopping" else logging.ERROR, "%s", death)
         del self.workers[resident], self._tasks[resident]
         self.scheduler.exited(resident, death)

@@ -15,6 +15,7 @@ from appliance.request import Chat, Infill, Message, Prompt, Request
 from appliance.serving.activity import Record
 from appliance.serving.admission import check_length, longest_text
 from appliance.serving.errands import ask
+from appliance.serving.preambles import preamble_length
 from appliance.serving.worker import Worker
 
 # Trimming leaves this share of the context for the reply, unless the request wants less.
@@ -30,6 +31,7 @@ class Ready(NamedTuple):
     reading: Reading
     # Set when the reply has a required form that the engine cannot hold it to.
     to_check: Render | None
+    preamble: int = 0
 
 
 def literal(text: str) -> str:
@@ -73,7 +75,8 @@ class Prompter:
         if sorted(prompted.images) == [*range(len(images))]:  # Or the engine refuses the prompt.
             images = [images[number] for number in prompted.images]
         to_check = order if has_form and not order.constrain else None
-        return Ready(prompted.text, images, prompted.grammar, prompted.reading, to_check)
+        preamble = preamble_length(chat, prompted.text)
+        return Ready(prompted.text, images, prompted.grammar, prompted.reading, to_check, preamble)
 
     def _completed(self, chat: Chat) -> Chat:
         """`chat` with the model's settings for whatever it leaves open."""

@@ -8,12 +8,15 @@ from contextlib import contextmanager
 
 from appliance.children import Child, ChildGoneError, running_child
 from appliance.engines.protocol import (
+    Allowance,
     Cancel,
     Failed,
+    Forget,
     Job,
     LastReport,
     Loaded,
     Pause,
+    Quit,
     Report,
     Workload,
 )
@@ -24,6 +27,8 @@ from appliance.serving.plans import Plan
 from appliance.serving.traffic import Lane, Traffic
 
 _MODULE = "appliance.engines.worker"
+# For writing the prefix cache. A request may be waiting for the memory.
+_SECONDS_TO_QUIT = 15
 
 News = list[Report | Loaded | Workload]
 
@@ -72,6 +77,8 @@ class Worker:
         self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
         self._ids = itertools.count(1)
         self._loading = True
+        self._remembers = False
+        self._quitting = False
         self._last_heard = time.monotonic()
         self._death: RocklingError | None = None
 
@@ -99,7 +106,7 @@ class Worker:
                 if wanted_by and self._lane.device == "npu":  # Loading needs the NPU to itself.
                     load = Workload({0: (wanted_by.priority, wanted_by.work)})
                     self._traffic.hear(self._lane, load)
-                while self._death is None:
+                while self._death is None or self._quitting:
                     self._route(await child.receive(), on_loaded)
         except ChildGoneError as gone:
             self.die(str(gone))
@@ -117,12 +124,23 @@ class Worker:
         )
 
     def kill(self, reason: RocklingError) -> None:
-        self._death = self._death or reason
-        self.drop_claims()
-        for jobs in self._routes.values():
-            jobs.end(self._death)
+        self._end_jobs(reason)
         if self._child:
             self._child.kill()
+
+    def stop(self, reason: RocklingError) -> None:
+        """Like `kill`, but it may save its prefix cache first."""
+        if not self._remembers:
+            self.kill(reason)
+        elif self._death is None:
+            self._end_jobs(reason)
+            self._quitting = True
+            self.tell_cache(Quit())
+            asyncio.get_running_loop().call_later(_SECONDS_TO_QUIT, self.kill, reason)
+
+    def tell_cache(self, order: Allowance | Forget | Quit) -> None:
+        if self._child and self._remembers:
+            self._child.send(order)
 
     def drop_claims(self) -> None:
         """Until it is next heard from, no other worker pauses for this one."""
@@ -148,6 +166,12 @@ class Worker:
         assert self._child
         self._child.send(Pause(paused))
 
+    def _end_jobs(self, reason: RocklingError) -> None:
+        self._death = self._death or reason
+        self.drop_claims()
+        for jobs in self._routes.values():
+            jobs.end(self._death)
+
     def _cancel(self, job: int) -> None:
         if jobs := self._routes.pop(job, None):
             jobs.send(Cancel(job))
@@ -159,7 +183,7 @@ class Worker:
                 if not self._death:
                     self._traffic.hear(self._lane, report)
             elif isinstance(report, Loaded):
-                self._loading = False
+                self._loading, self._remembers = False, report.remembers
                 self.drop_claims()
                 on_loaded()
             elif self._loading and isinstance(report, Failed):

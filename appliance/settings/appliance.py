@@ -40,6 +40,17 @@ class Config(Struct, frozen=True):
             description="On a Rockchip board, run CPU, NPU and memory flat out while there is work."
         ),
     ] = True
+    cache: Annotated[
+        bool,
+        Meta(description="Keep what was computed of prompts. Turning it off deletes all of that."),
+    ] = True
+    cache_disk_mb: Annotated[
+        int,
+        Meta(ge=0, le=10**7, description="Disk for the prompts of all models. 0 is memory only."),
+    ] = 4000
+    cache_daily_mb: Annotated[
+        int, Meta(ge=0, le=10**7, description="How much the prompt cache may write in a day.")
+    ] = 4000
     max_body_mb: Annotated[int, Meta(ge=1, le=1024, description="Size of a request body.")] = 32
     max_json_depth: Annotated[
         int, Meta(ge=8, le=512, description="Nesting of a request's JSON.")

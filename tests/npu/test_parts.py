@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from appliance.engines.protocol import ESCAPE
-from appliance.engines.rkllm import prompt_files
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vocabulary import Vocabulary
 from appliance.models.formats.inspection import inspect
@@ -49,31 +48,6 @@ def test_a_long_table_is_no_runaway():
         for piece in [b"|", b" 0 "] * 20 + [b"%d\n" % row]:
             transcript.hear(piece, 0, True)
     assert transcript.ending is None
-
-
-def test_saved_prompts_of_all_models_share_one_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(prompt_files, "DISK_LIMIT", 2500)
-    monkeypatch.setenv("ROCKLING_HOME", str(tmp_path))
-    model = write_rkllm(tmp_path / "m.rkllm")
-    tokens, models = [1] * 300, [prompt_files.PromptFiles(model, n) for n in range(4)]
-    for files in models:
-        assert files.place_for(None, tokens, 0) is None
-        state = files.place_for(None, tokens, 0)
-        state.write_bytes(bytes(1000))
-        files.publish(state, tokens)
-        assert files.best(None, tokens) == (300, state)
-        assert files.best("an adapter", tokens) == (0, None)
-    assert len(list(tmp_path.glob("cache/rkllm/*"))) == 4
-
-
-def test_a_prompt_saved_after_its_model_was_removed_is_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setenv("ROCKLING_HOME", str(tmp_path))
-    files, tokens = prompt_files.PromptFiles(tmp_path / "gone.rkllm", 0), [1] * 300
-    files.place_for(None, tokens, 0)
-    state = files.place_for(None, tokens, 0)
-    state.touch()
-    files.publish(state, tokens)
-    assert not list(state.parent.iterdir())
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "config.json"])

@@ -96,45 +96,60 @@ def test_the_commands_bring_in_a_tokenizer_and_an_adapter(board, tmp_path):
     assert "is for the rk3576" in details["notes"][0] and "Toolkit 1.2.1" in details["notes"][1]
 
 
+def states(board):
+    return set(board.home.glob("cache/states/*/*.state"))
+
+
 def test_a_repeated_prefix_is_saved_privately_and_outlasts_the_worker(board):
-    name, folder = board.add_npu("saver"), board.home / "cache/rkllm"
+    name, before = board.add_npu("saver"), states(board)
     assert cached(board.complete(name, SYSTEM + "one")) == 0
-    assert not folder.exists()
+    assert states(board) == before
     assert cached(board.complete(name, SYSTEM + "2")) == len(SYSTEM)
-    [state] = folder.glob("*.state")
-    assert [stat.S_IMODE(it.stat().st_mode) for it in (folder, state)] == [0o700, 0o600]
+    [state] = states(board) - before
+    assert [stat.S_IMODE(it.stat().st_mode) for it in (state.parent, state)] == [0o700, 0o600]
     board.unload_all()
     assert cached(board.complete(name, SYSTEM + "three")) == len(SYSTEM)
     assert cached(board.complete(name, "Another app")) == 0
     assert cached(board.complete(name, SYSTEM + "four")) == len(SYSTEM)
 
-    board.set(name, rkllm_version="1.2.3")
-    assert cached(board.complete(name, SYSTEM + "say:Old;")) == 0
-    board.set(name, rkllm_version=None)
-    state.write_bytes(b"")
+    state.write_bytes(state.read_bytes()[::-1])
+    board.unload_all()
     assert board.text(name, SYSTEM + "say:Still here;", max_tokens=20) == "Still here"
     assert not state.exists()
 
 
-def test_saved_prompts_go_with_their_model(board):
-    def saved():
-        return set(board.home.glob("cache/rkllm/*"))
+def test_a_prefix_that_comes_once_a_load_is_saved_for_that_runtime_alone(board):
+    name, found = board.add_npu("seldom"), []
+    for question in "abc":
+        found.append(cached(board.complete(name, SYSTEM + question)))
+        board.unload_all()
+    assert found == [0, 0, len(SYSTEM)]
+    board.set(name, rkllm_version="1.2.3")
+    assert cached(board.complete(name, SYSTEM + "say:Old;")) == 0
 
+
+def test_saved_prompts_go_with_their_model(board):
     def save(name):
         board.add_npu(name)
         board.text(name, SYSTEM + "one"), board.text(name, SYSTEM + "two")
-        return saved()
+        return states(board)
 
     kept = save("kept")
-    assert len(save("removed") - kept) == 2
+    assert len(save("removed") - kept) == 1
     board.run("rm", "removed")
-    assert saved() == kept
+    assert states(board) == kept
 
 
 def test_the_runtime_cannot_put_a_prompt_in_the_log(board, model):
     for name in (model, board.add_npu("talkative", habits={"talkative": 1})):
         assert board.reply(name, "My diary\nassert a secret say:Noted;") == "Noted"
     assert "diary" not in board.log and "secret" not in board.log
+
+
+def test_show_says_when_the_runtime_cannot_cache_a_model(board, model, tmp_path):
+    board.add("hybrid", write_rkllm(tmp_path / "Qwen3.5-2B-rk3588-w8a8.rkllm"))
+    assert "cannot cache" in board.run("show", "hybrid")
+    assert "cannot cache" not in str(board.get(f"/models/{model}")["notes"])
 
 
 def test_a_model_that_cannot_save_prompts_still_answers(board):

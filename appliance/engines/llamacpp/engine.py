@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 
 from appliance.engines.llamacpp import prompt
 from appliance.engines.llamacpp.grammar import Forms
@@ -10,11 +11,20 @@ from appliance.engines.llamacpp.job import Job
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.pace import Pace
 from appliance.engines.llamacpp.roster import Roster
-from appliance.engines.llamacpp.sequences import Sequences
+from appliance.engines.llamacpp.sequences import Sequences, identity
 from appliance.engines.llamacpp.vision import Projector
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.engines.prefix_cache import PrefixCache
-from appliance.engines.protocol import Accepted, Failed, Finished, Generate, Load, Report, Work
+from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.engines.protocol import (
+    Accepted,
+    Allowance,
+    Failed,
+    Finished,
+    Generate,
+    Load,
+    Report,
+    Work,
+)
 from appliance.engines.turns import Standing
 from appliance.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
 
@@ -25,7 +35,7 @@ class LlamaCppEngine:
         self._context = order.options.context
         self._model = Model(order.path, order.options)
         self._vocabulary = Vocabulary(self._model.vocab)
-        self._cache = PrefixCache(order.cache_bytes)
+        self._cache = PrefixCache(order.cache_bytes, Path(order.path), identity(order))
         self._sequences = Sequences(self._model, order.options.parallel, self._cache)
         self._roster = Roster(self._sequences, self._context)
         self._pace = Pace(self._model.batch_size)
@@ -63,7 +73,10 @@ class LlamaCppEngine:
             self._model.load_adapter(order.adapter)
         form = self._forms.compile(order.grammar) if order.grammar else None
         limit = min(order.max_tokens, self._context - length)
-        self._roster.add(Job(order, given, limit, form, self._model, self._vocabulary))
+        job = Job(order, given, limit, form, self._model, self._vocabulary)
+        partings = prompt.partings(order, given.tokens, self._vocabulary)
+        job.marks = self._sequences.expect(order.adapter, job.reusable, partings)
+        self._roster.add(job)
         return Accepted(order.job, length, given.dropped)
 
     def cancel(self, job: int) -> None:
@@ -82,6 +95,20 @@ class LlamaCppEngine:
             reports += self._run(batch)
         self._roster.end_turn(jobs[0], batch, time.monotonic() - began)
         return reports
+
+    def allow(self, allowance: Allowance) -> None:
+        self._cache.allow(allowance)
+
+    def settle(self) -> None:
+        self._sequences.save_all()
+        self._cache.settle()
+
+    def forget(self) -> None:
+        self._sequences.forget()
+        self._cache.forget()
+
+    def close(self) -> None:
+        self._cache.close(self._sequences.save_all)
 
     @cached_property
     def _forms(self) -> Forms:
@@ -111,7 +138,8 @@ class LlamaCppEngine:
     def _next_batch(self, jobs: list[Job]) -> dict[Job, Chunk]:
         batch, room = {}, self._pace.tokens
         for job in sorted(jobs, key=lambda job: not job.replying):  # Replies before prompts.
-            if not (tokens := job.unread()[:room]):
+            sequence = self._roster.running[job]
+            if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
                 continue
             reaches_end = job.done + len(tokens) == len(job.tokens)
             outputs = len(tokens) if job.scores_prompt else int(reaches_end)
@@ -119,7 +147,6 @@ class LlamaCppEngine:
             if self._drafts and job.replying and len(jobs) == 1:
                 draft = job.draft()[: min(room - len(tokens), self._roster.spare_cells)]
                 tokens, outputs = tokens + draft, outputs + len(draft)
-            sequence = self._roster.running[job]
             batch[job] = Chunk(sequence.id, sequence.position, tokens, outputs)
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
@@ -145,6 +172,7 @@ class LlamaCppEngine:
         sequence = self._roster.running[job]
         sequence.extend(chunk.tokens)
         self._sequences.rewind(sequence, job.done)
+        self._sequences.checkpoint(sequence)
         if reports and isinstance(reports[-1], Finished | Failed):
             self._roster.remove(job)
         return reports

@@ -9,6 +9,7 @@ from appliance.engines.llamacpp.grammar import Form
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler, scored
+from appliance.engines.llamacpp.sequences import Marks
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Echoed, Finished, Generate, Report, Sampled
 from appliance.engines.turns import Standing, work_left
@@ -28,6 +29,7 @@ class Job:
         self.order = order
         self.tokens = list(prompt.tokens)  # The prompt and the reply so far.
         self.tiles = prompt.tiles
+        self.marks = Marks()
         self.written = 0
         self.started = False
         self.standing = Standing(order.priority, 0)

@@ -1,11 +1,13 @@
 """From each kind of prompt to the tokens that the model reads."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from appliance.engines.llamacpp import cells
 from appliance.engines.llamacpp.vision import Projector, Tile
 from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.prefix_cache.prefix import common_length
 from appliance.engines.protocol import ESCAPE, IMAGE, Generate
 from appliance.errors import InvalidRequestError, prompt_too_long
 from appliance.request import Infill
@@ -72,6 +74,17 @@ def with_images(
     if not cells.is_text(prompt.tokens[-1]):  # Only a token yields logits.
         prompt.tokens += vocabulary.encode_plain("\n")
     return prompt
+
+
+def partings(order: Generate, tokens: list[int], vocabulary: Vocabulary) -> Iterator[int]:
+    """Where later prompts are likely to go another way: after the preamble, and the last turn."""
+    turn_ends = [place for place, token in enumerate(tokens[:-1], 1) if token in vocabulary.ends]
+    yield from turn_ends[-1:]
+    if order.preamble and isinstance(order.prompt, str):
+        preamble = vocabulary.encode(order.prompt[: order.preamble], add_special=True)
+        yield common_length(preamble[:-1], tokens)  # Its last token may merge with a question.
+    else:
+        yield from turn_ends[:1]
 
 
 def _split_at_images(text: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from appliance.engines.llamacpp.job import Job
 from appliance.engines.llamacpp.sequences import Sequence, Sequences
-from appliance.engines.prefix_cache import common_length
+from appliance.engines.prefix_cache.prefix import common_length
 from appliance.engines.protocol import Started
 
 # A job waits for another to read their common prefix, if that spares it this many tokens.
@@ -99,7 +99,8 @@ class Roster:
 
     def _start(self, job: Job) -> Iterator[Started]:
         self._waiting.remove(job)
-        sequence = self.running[job] = self._sequences.acquire(job.order.adapter, job.reusable)
+        sequence = self._sequences.acquire(job.order.adapter, job.reusable, job.marks)
+        self.running[job] = sequence
         if not job.started:
             job.started = True
             yield Started(job.order.job, len(sequence.tokens))

@@ -13,7 +13,8 @@ from PIL.Image import Image
 from appliance.engines.llamacpp import cells, native, pictures
 from appliance.engines.llamacpp.model import Model
 from appliance.engines.llamacpp.sequences import Sequence
-from appliance.engines.prefix_cache import Prefix, PrefixCache
+from appliance.engines.prefix_cache.cache import PrefixCache, State
+from appliance.engines.prefix_cache.prefix import Prefix
 from appliance.errors import BadModelError, InvalidRequestError, RocklingError
 
 
@@ -103,19 +104,21 @@ class Projector:
 
     def _embeddings(self, tile: Tile) -> ctypes.Array[ctypes.c_float]:
         """They share the prefix cache's memory, and serve the same image after any other text."""
-        key = Prefix("embeddings", tile.cells[:1])
+        key = Prefix.of("embeddings", tile.cells[:1])
         count: int = len(tile.cells) * llama.llama_model_n_embd_inp(self._model.handle)
         floats = ctypes.c_float * count
-        found, held = self._cache.best(key.variant, key.tokens)
-        if found and held:
-            return floats.from_buffer(self._cache.use(held))
+        if saved := self._cache.fetch(key):
+            return floats.from_buffer(saved[1])
         if mtmd.mtmd_encode_chunk(self._handle, tile.chunk):
             raise _failure()
         output = floats.from_address(
             ctypes.addressof(mtmd.mtmd_get_output_embd(self._handle).contents)
         )
-        if saved := self._cache.reserve(key, ctypes.sizeof(output)):
-            saved[:] = bytes(output)
+
+        def fill(state: State) -> None:
+            state[:] = bytes(output)
+
+        self._cache.save(key, ctypes.sizeof(output), fill)
         return output
 
 

@@ -6,7 +6,16 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
-from appliance.engines.protocol import Accepted, Embed, Failed, Generate, Report, Rerank, Work
+from appliance.engines.protocol import (
+    Accepted,
+    Allowance,
+    Embed,
+    Failed,
+    Generate,
+    Report,
+    Rerank,
+    Work,
+)
 from appliance.engines.rkllm.generation import Generation
 from appliance.engines.rkllm.retrieval import Embedding, Reranking
 from appliance.engines.rkllm.tasks import Parts, Task
@@ -124,6 +133,18 @@ class RkllmEngine:
         while not self._reports.empty():
             reports.append(self._reports.get())
         return [report for report in reports if report]
+
+    def allow(self, allowance: Allowance) -> None:
+        self._parts.recall.cache.allow(allowance)
+
+    def settle(self) -> None:
+        """The runtime writes its states itself, during a run."""
+
+    def forget(self) -> None:
+        self._parts.recall.forget()
+
+    def close(self) -> None:
+        self._parts.recall.cache.close()
 
     def _perform(self, task: Task) -> None:
         try:

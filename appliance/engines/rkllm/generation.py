@@ -105,7 +105,7 @@ class Generation(Task):
             if self._pixels:
                 self._run_with_images()
             else:
-                parts.recall.run(run, order.adapter)
+                parts.recall.run(run, order.adapter, resumed=run is not self._first_run)
         if self.breaking_off:
             self._run, self.breaking_off = self._continuation(), False
         elif not self.over:

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from appliance.board.soc import soc
+from appliance.engines.prefix_cache.cache import PrefixCache
 from appliance.engines.protocol import Engine, Load
 from appliance.engines.rkllm import runtimes
 from appliance.engines.rkllm.console import Console
 from appliance.engines.rkllm.engine import RkllmEngine
 from appliance.engines.rkllm.model import Model, Setup
-from appliance.engines.rkllm.prompt_files import PromptFiles
 from appliance.engines.rkllm.recall import Recall
 from appliance.engines.rkllm.sharing import Npu
 from appliance.engines.rkllm.tasks import Parts
@@ -65,8 +65,8 @@ def _parts(order: Load) -> Parts:
         model = Model(runtime.path, runtime.version, setup, console)
         encoder = _encoder(companions)
     console.take()
-    files = PromptFiles(path, (order.stamp, runtime.version, setup.context))
-    return Parts(npu, model, Recall(model, files), setup.context, vocabulary, encoder)
+    cache = PrefixCache(0, path, (order.stamp, runtime.version, setup.context))
+    return Parts(npu, model, Recall(model, cache), setup.context, vocabulary, encoder)
 
 
 def _encoder(companions: list[Path]) -> Encoder | RocklingError:

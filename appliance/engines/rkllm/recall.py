@@ -1,80 +1,112 @@
-"""Keeping what the runtime remembers of earlier prompts useful, and never wrong."""
+"""Keeping what the runtime remembers of earlier prompts useful, and never wrong.
+
+The runtime holds one prompt, and saves a state only into a file and only during a run. So of the
+prefix cache it uses the disk alone, and it saves a prompt as its start comes for the second time.
+"""
 
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.engines.prefix_cache import common_length
+from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.engines.prefix_cache.folder import Filed, erase
+from appliance.engines.prefix_cache.prefix import Prefix
 from appliance.engines.protocol import Adapter
 from appliance.engines.rkllm.model import Model, Run
-from appliance.engines.rkllm.prompt_files import WORTH_A_FILE, PromptFiles
 from appliance.errors import RocklingError
+
+# Not every release is known to reuse what it holds, so a file wins unless it is this much shorter.
+_TRUST_IN_A_FILE = 512
 
 
 class Recall:
-    def __init__(self, model: Model, files: PromptFiles) -> None:
+    def __init__(self, model: Model, cache: PrefixCache) -> None:
+        self.cache = cache
         self._model = model
-        self._files = files
         # The last prompt, or None if the KV cache holds something that must not be built on.
-        self._held: list[int] | None = []
+        self._held: Prefix | None = Prefix.of(None, [])
         self._adapter: Adapter | None = None
-        self._loaded: Path | None = None
+        self._loaded: Filed | None = None
         self._can_save = True
+        self._bytes_per_token = 0  # Known once a file has been written.
 
     def known(self, tokens: list[int], adapter: Adapter | None) -> int:
-        """How many of a prompt's tokens would not have to be read. Any thread may ask."""
-        held = self._held if adapter == self._adapter else None
-        return max(self._files.best(adapter, tokens)[0], common_length(held or [], tokens))
+        """How many of them need not be read. Any thread may ask."""
+        prompt = Prefix.of(adapter, tokens)
+        return self.cache.best(prompt, self._in_runtime(prompt))[0]
+
+    def forget(self) -> None:
+        """The next run starts from nothing. Any thread may ask."""
+        self.cache.forget()
+        self._held = None
 
     def run_afresh(self, run: Run) -> None:
         """For vectors, which come out as noise otherwise, and images, whose tokens are alike."""
-        self._forget()
+        self._clear()
         self._held = None
         self._model.run(run)
 
-    def run(self, run: Run, adapter: Adapter | None) -> None:
+    def run(self, run: Run, adapter: Adapter | None, *, resumed: bool = False) -> None:
         """Generate, on top of as much of the prompt as has been read before."""
-        if self._held is None or adapter != self._adapter:
-            self._forget()
-        tokens = run.prompt if isinstance(run.prompt, list) else []
-        covered, state = self._files.best(adapter, tokens)
-        run.save_to = self._files.place_for(adapter, tokens, covered) if self._can_save else None
-        in_memory = common_length(self._held or [], tokens)
-        self._switch_to(None if run.save_to or in_memory > covered + WORTH_A_FILE else state)
+        if self._held is None or adapter != self._adapter or not self.cache.enabled:
+            self._clear()
+        prompt = Prefix.of(adapter, run.prompt if isinstance(run.prompt, list) else [])
+        repeated = 0 if resumed else self.cache.note(prompt)
+        size = self._bytes_per_token * len(prompt)
+        run.save_to = self.cache.draft(prompt, size, repeated) if self._can_save else None
+        self._choose_file(prompt, saving=bool(run.save_to))
 
         self._held, self._adapter = None, adapter
         self._model.run(run)
         if not (run.aborted or run.failed):  # What those leave behind is not documented.
-            self._held = tokens
-        if run.save_to:
-            self._finish_saving(run, run.save_to, tokens)
-
-    def _finish_saving(self, run: Run, state: Path, tokens: list[int]) -> None:
-        if run.spoke and state.exists():
-            self._files.publish(state, tokens)
-            self._can_save = state.exists()  # Or it was too large, and would be again.
+            self._held = prompt
+        if not (draft := run.save_to):
             return
-        self._files.discard(state)
+        if run.spoke and (written := _size_of(draft)):
+            self._bytes_per_token = written // len(prompt)
+            self.cache.publish(draft, prompt, size, repeated)
+            return
+        erase(draft)
         if not run.aborted:  # Recurrent models have no such files, and may refuse the whole run.
             self._can_save = False
             if not run.spoke:
                 run.failed = False
-                self.run(run, self._adapter)
+                self.run(run, adapter, resumed=True)
 
-    def _switch_to(self, state: Path | None) -> None:
-        if state == self._loaded:
+    def _in_runtime(self, prompt: Prefix) -> int:
+        held = self._held
+        return held.usable_for(prompt) if held is not None and self.cache.enabled else 0
+
+    def _choose_file(self, prompt: Prefix, *, saving: bool) -> None:
+        """Whether a state can be saved on top of a loaded file is not documented."""
+        have = max(0, self._in_runtime(prompt) - _TRUST_IN_A_FILE)
+        entry = None if saving else self.cache.best(prompt, have)[1]
+        if entry is self._loaded:
             return
+        self._release()
+        if isinstance(entry, Filed):
+            self._loaded = entry if self.cache.load(entry, self._load) else None
+            if not self._loaded:
+                self._clear()
+
+    def _load(self, state: Path) -> Path | None:
+        with suppress(RocklingError):
+            self._model.load_prompt(state)
+            return state
+        return None
+
+    def _release(self) -> None:
         if self._loaded:
             self._loaded = None
             self._model.release_prompt()
-        if state:
-            with suppress(RocklingError, OSError), self._files.trying(state):
-                self._model.load_prompt(state)
-                self._loaded = state
-            if not self._loaded:
-                self._files.discard(state)
-                self._forget()
 
-    def _forget(self) -> None:
-        self._switch_to(None)
+    def _clear(self) -> None:
+        self._release()
         self._model.clear()
-        self._held = []
+        self._held = Prefix.of(None, [])
+
+
+def _size_of(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0

@@ -1,5 +1,6 @@
 """What the daemon knows of this engine, and of an NPU file's runtime, memory and limitations."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from appliance.settings.model import Loading
 # Without config.json. Qwen3-4B has a byte of KV cache a token for every 33,000 in its file.
 _FILE_BYTES_PER_KV_BYTE = 30_000
 _BUFFERS_SHARE_OF_WEIGHTS = 0.1
+_RECURRENT = re.compile(r"rwkv|lfm2|qwen3[._-]5(?![0-9]*b)", re.IGNORECASE)
 
 
 def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
@@ -62,6 +64,11 @@ def _notes(file: Subject) -> list[str]:
             "system prompts, history and tools work less well, thinking is off, prompts are "
             "neither counted in advance, trimmed nor saved, and /tokenize, embedding and reranking "
             "are refused. To mend that: rockling import FILE --tokenizer DIR"
+        )
+    if _RECURRENT.search(findings.architecture or file.path.name):
+        found.append(
+            "RKLLM cannot cache the prompts of a recurrent or hybrid model, so each is read in "
+            "full. For an app with a long prompt, use another model, or a GGUF file on the CPU."
         )
     if chip and findings.soc not in (None, chip):
         found.append(f"By its name, its NPU file is for the {findings.soc}, not this {chip}.")

@@ -1,0 +1,62 @@
+"""The states that one worker keeps in its own memory."""
+
+from appliance.engines.prefix_cache.entry import Demand, Entry, rank
+from appliance.engines.prefix_cache.index import Index
+
+# Entries in more demand than a newcomer may keep this much of the room from it. The rest is for
+# what has yet to prove itself: a new chat, or a document that has stepped aside.
+_PROTECTED_SHARE = 3 / 4
+
+
+class Held(Entry):
+    # Emptied when the entry is dropped, which also stops its being written.
+    state: bytearray
+
+
+class Memory:
+    def __init__(self, capacity: int) -> None:
+        self.index: Index[Held] = Index()
+        self._capacity = capacity
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.index)
+
+    def holds(self, entry: Entry) -> bool:
+        """A state that has come twice needs an entry of its own, not a place in a longer one."""
+        _, nearest = self.index.best(entry.prefix)
+        others = self.index.kin(entry.core) if entry.repeated or not nearest else [nearest]
+        return any(other.prefix.covers(entry.prefix) for other in others)
+
+    def admit(self, entry: Entry) -> Held | None:
+        """Room for the state of `entry`, unless that would push out what is worth more."""
+        if entry.size > self._capacity:
+            return None
+        self._take_over(entry)
+        victims, kept = sorted(self.index, key=rank), 0
+        while (
+            victims and rank(victims[-1]) > rank(entry) and kept < _PROTECTED_SHARE * self._capacity
+        ):
+            kept += victims.pop().size
+        if kept + entry.size > self._capacity:
+            return None
+        excess = self.size + entry.size - self._capacity
+        for victim in victims:
+            if excess > 0:
+                excess -= victim.size
+                self.drop(victim)
+        held = Held(entry.prefix, entry.size, entry.demand, entry.repeated, bytearray(entry.size))
+        self.index.add(held)
+        return held
+
+    def drop(self, entry: Held) -> None:
+        self.index.discard(entry)
+        entry.state = bytearray()
+
+    def _take_over(self, entry: Entry) -> None:
+        """An earlier copy of the same prompt is worth keeping only for its own ending."""
+        for other in self.index.kin(entry.core):
+            if entry.supersedes(other):
+                other.demand, other.repeated = Demand(1, other.demand.last), 0
+            if not other.repeated and entry.prefix.covers(other.prefix):
+                self.drop(other)

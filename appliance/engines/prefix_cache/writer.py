@@ -1,0 +1,58 @@
+"""Writing to disk beside the engine, without taking its cores or its memory's bandwidth."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from xxhash import xxh3_64
+
+from appliance.engines.prefix_cache.disk import PIECE_BYTES, Disk
+from appliance.engines.prefix_cache.folder import erase
+from appliance.engines.prefix_cache.memory import Held
+
+# A piece takes about a millisecond, so a model that is never idle loses under a hundredth.
+_PAUSE_WHILE_BUSY_SECONDS = 0.25
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.idle = threading.Event()
+        self._thread = ThreadPoolExecutor(1)
+        self._queued: set[Held] = set()
+        self._hurried = False
+
+    def later(self, work: Callable[[], object]) -> None:
+        self._thread.submit(work)
+
+    def write(self, disk: Disk, entry: Held) -> None:
+        if entry not in self._queued:
+            self._queued.add(entry)
+            self.later(lambda: self._write(disk, entry))
+
+    def finish(self) -> None:
+        """Write what is queued at full speed, and leave the syncing to the kernel."""
+        self._hurried = True
+        self.idle.set()
+        self._thread.submit(lambda: None).result()
+        self._hurried = False
+
+    def _write(self, disk: Disk, entry: Held) -> None:
+        self.idle.wait(_PAUSE_WHILE_BUSY_SECONDS)
+        self._queued.discard(entry)
+        state, digest = memoryview(entry.state), xxh3_64()
+        if not state or not (draft := disk.draft(entry)):
+            return
+        with suppress(OSError):
+            with draft.open("r+b") as file:
+                for start in range(0, len(state), PIECE_BYTES):
+                    if not entry.state:
+                        break
+                    file.write(piece := state[start : start + PIECE_BYTES])
+                    digest.update(piece)
+                    self.idle.wait(_PAUSE_WHILE_BUSY_SECONDS)
+            if entry.state and (filed := disk.publish(draft, entry, digest.intdigest())):
+                if not self._hurried:
+                    disk.sync(filed)
+                return
+        erase(draft)
