@@ -12,12 +12,14 @@ from appliance.api.admin import board as admin_board
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import keys as admin_keys
 from appliance.api.admin import logins as admin_logins
+from appliance.api.admin import markdown as admin_markdown
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import running as admin_running
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import system as admin_system
 from appliance.api.call import Call
 from appliance.api.page_headers import with_page_headers
+from appliance.api.panel import routes as panel
 from appliance.api.parts import Parts
 from appliance.api.request_log import with_request_log
 
@@ -37,12 +39,14 @@ def routes() -> list[Router]:
         *admin_system.ROUTES,
         *admin_board.ROUTES,
         *admin_keys.ROUTES,
+        *admin_markdown.ROUTES,
     ]
     return [
         Router("/", route_handlers=[health], guards=[guards.anyone]),
         Router("/", route_handlers=for_apps, guards=[guards.apps]),
         Router("/admin/api", route_handlers=for_owner, guards=[guards.owner]),
         Router("/admin/api", route_handlers=[*admin_logins.ROUTES, *admin_sign_in.ROUTES]),
+        *panel.routers(),
     ]
 
 
@@ -62,5 +66,6 @@ def create_app(parts: Parts) -> ASGIApp:
         debug=False,
     )
     return with_request_log(
-        with_page_headers(app), lambda record: parts.access.keys.count(record.key, record.usage)
+        with_page_headers(panel.with_front_door(app)),
+        lambda record: parts.access.keys.count(record.key, record.usage),
     )

@@ -6,9 +6,9 @@ from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 _POLICY = (
     "default-src 'none'",
-    *(f"{kind}-src 'self'" for kind in ("script", "style", "connect", "font", "manifest")),
-    "img-src 'self' data: blob:",
-    "form-action 'self'",
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "connect")),
+    "img-src 'self' data:",
+    "form-action 'none'",  # A form sent before its script has loaded would put a password in a URL.
     "base-uri 'none'",
     "frame-ancestors 'none'",
 )

@@ -31,10 +31,16 @@ def with_request_log(app: ASGIApp, on_end: Callable[[Record], None]) -> ASGIApp:
             await app(scope, receive, send_with_id)
         finally:
             on_end(record)
-            if method not in ("GET", "HEAD", "OPTIONS") or status >= 400:
+            if status >= 400 or not _is_read(facts):
                 log.info("%s %s %d %s", method, record.route, status, _summary(record))
 
     return logged
+
+
+def _is_read(facts: dict[str, Any]) -> bool:
+    handler = facts.get("route_handler")
+    marked = handler is not None and "changes_nothing" in handler.opt
+    return marked or facts["method"] in ("GET", "HEAD", "OPTIONS")
 
 
 def _new_record(facts: dict[str, Any]) -> Record:

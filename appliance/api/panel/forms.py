@@ -1,0 +1,119 @@
+"""Form fields, generated from the settings' declarations."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from msgspec import inspect
+
+from appliance.settings import appliance, model
+from appliance.settings.declarations import Declaration, declarations
+
+Control = Literal["switch", "menu", "number", "line", "lines", "secret"]
+
+_APPLIANCE = declarations(appliance.GROUPS)
+_MODEL = declarations(model.GROUPS)
+
+# A setting stands in the first section whose pattern it matches.
+_SECTIONS = {
+    "Who gets in": "require_|allowed_|trusted_",
+    "Single sign-on": "oidc_",
+    "Prompt cache": ".*cache|.*warm",
+    "Limits": "max_",
+    "General": "",
+}
+_SPELLINGS = {
+    **{word: word.upper() for word in ("gpu", "id", "json", "kv", "numa", "oidc", "rkllm", "rpc")},
+    "mb": "(MB)",
+    "gb": "(GB)",
+    "mdns": "mDNS",
+}
+_LONG_TEXTS = ("system", "template")
+_WITH_BUTTONS = ("engine", "pinned")
+
+
+class Field(NamedTuple):
+    name: str
+    label: str
+    control: Control
+    value: str
+    default: str
+    options: list[str]
+    help: str
+
+
+class Section(NamedTuple):
+    title: str
+    help: str
+    fields: list[Field]
+
+    @property
+    def changed(self) -> int:
+        return sum(field.value != field.default for field in self.fields)
+
+
+def appliance_sections(values: Mapping[str, object]) -> list[Section]:
+    sections = {title: Section(title, "", []) for title in ("General", *_SECTIONS)}
+    for name, declaration in _APPLIANCE.items():
+        title = next(title for title, start in _SECTIONS.items() if re.match(start, name))
+        sections[title].fields.append(_field(declaration, values[name]))
+    return [section for section in sections.values() if section.fields]
+
+
+def model_sections(values: Mapping[str, object]) -> list[Section]:
+    return [
+        Section(
+            group.__name__,
+            group.__doc__ or "",
+            [
+                _field(_MODEL[name], values[name])
+                for name in group.__struct_fields__
+                if name not in _WITH_BUTTONS
+            ],
+        )
+        for group in model.GROUPS
+    ]
+
+
+def label(name: str) -> str:
+    words = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+    return words if name.startswith("mdns") else words[0].upper() + words[1:]
+
+
+def _field(declaration: Declaration, value: object) -> Field:
+    name, kind = declaration.name, declaration.kind
+    return Field(
+        name=name,
+        label=label(name),
+        control=_control(declaration),
+        value=_as_typed(name, value),
+        default=_as_typed(name, declaration.default),
+        options=list(map(str, kind.values)) if isinstance(kind, inspect.LiteralType) else [],
+        help=declaration.help,
+    )
+
+
+def _control(declaration: Declaration) -> Control:
+    match declaration.kind:
+        case inspect.BoolType():
+            return "switch"
+        case inspect.LiteralType():
+            return "menu"
+        case inspect.IntType() | inspect.FloatType():
+            return "number"
+    if declaration.secret:
+        return "secret"
+    return "lines" if declaration.name in _LONG_TEXTS else "line"
+
+
+def _as_typed(name: str, value: object) -> str:
+    """The text that `Declaration.check` would turn back into `value`."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if not isinstance(value, list | tuple):
+        return str(value)
+    items = list(map(str, value))
+    if items and (name == "stop" or any(re.search(r"[\s,\[\]]", item) for item in items)):
+        return json.dumps(items, ensure_ascii=False)
+    return ", ".join(items)

@@ -1,0 +1,69 @@
+"""One event stream for each open page, which sends a region's HTML whenever it has changed."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+
+from litestar import get
+from litestar.response import Stream
+
+from appliance.api import sse
+from appliance.api.call import Call
+from appliance.api.panel.rendering import render_region
+from appliance.errors import InvalidRequestError, UnauthorizedError
+
+# The templates in web/templates/live, and the seconds between two looks at each.
+REGIONS = {
+    "readings": 2,
+    "running": 1,
+    "health": 30,
+    "board": 30,
+    "first-model": 1,
+    "downloads": 1,
+    "installed": 2,
+    "catalogue": 10,
+    "model": 2,
+    "model-settings": 10,
+    "keys": 5,
+    "recent": 2,
+    "log": 2,
+    "config": 10,
+    "engines": 10,
+    "cache": 5,
+    "logins": 10,
+}
+_SECONDS_BETWEEN_BEATS = 15
+
+
+@get("/live")
+async def follow(request: Call, regions: str = "") -> Stream:
+    names = set(regions.split(","))
+    if not names <= REGIONS.keys():
+        raise InvalidRequestError("This page is out of date. Reload it.", param="regions")
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return Stream(_changes(request, names), media_type=sse.MEDIA_TYPE, headers=headers)
+
+
+async def _changes(call: Call, names: set[str]) -> AsyncIterator[bytes]:
+    shown: dict[str, str] = {}
+    for second in itertools.count():
+        if not _is_still_owner(call):
+            return
+        due = {name: await render_region(call, name) for name in names if _due(name, second)}
+        if changed := {name: str(html) for name, html in due.items() if html != shown.get(name)}:
+            shown |= changed
+            yield sse.data_event(changed)
+        elif second % _SECONDS_BETWEEN_BEATS == 0:
+            yield sse.HEARTBEAT
+        await asyncio.sleep(1)
+
+
+def _is_still_owner(call: Call) -> bool:
+    try:
+        return call.identify().is_owner
+    except UnauthorizedError:
+        return False
+
+
+def _due(name: str, second: int) -> bool:
+    return second % REGIONS[name] == 0

@@ -1,0 +1,78 @@
+"""The pages and their files."""
+
+import asyncio
+from typing import Any, cast
+
+from litestar import Response, Router, get
+from litestar.response import Redirect
+from litestar.response.redirect import ASGIRedirectResponse
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from appliance.api import guards
+from appliance.api.admin import sign_in
+from appliance.api.call import Call
+from appliance.api.panel import live
+from appliance.api.panel.assets import assets
+from appliance.api.panel.rendering import render
+from appliance.errors import NotFoundError
+
+PAGES = ("overview", "welcome", "models", "model", "chat", "apps", "activity", "settings")
+
+
+@get("/admin/static/{digest:str}/{name:str}")
+async def static_file(digest: str, name: str) -> Response[bytes]:
+    files = await asyncio.to_thread(assets)
+    if not (asset := files.by_name.get(name)):
+        raise NotFoundError(f"The panel has no file {name[:80]!r}. Reload the page.")
+    kept = {"Cache-Control": "max-age=31536000, immutable"} if digest == files.digest else {}
+    return Response(asset.content, media_type=asset.media_type, headers=kept)
+
+
+@get("/admin/login")
+async def login_page(request: Call) -> Response[str]:
+    wanted = request.query_params.get("next", "")
+    target = wanted if wanted in (f"/admin/{page}" for page in PAGES) else "/admin"
+    if request.caller.login:
+        return Redirect(target, status_code=303)
+    return await _page(request, "login", next=target, refusal=sign_in.refusal(request))
+
+
+@get("/admin/setup")
+async def setup_page(request: Call) -> Response[str]:
+    return await _page(request, "setup")
+
+
+@get(["/admin", "/admin/{page:str}"])
+async def owners_page(request: Call, page: str = "overview") -> Response[str]:
+    if page.lower() in PAGES:
+        return await _page(request, page.lower())
+    return await _page(request, "missing", status=404)
+
+
+async def _page(call: Call, page: str, status: int = 200, **values: object) -> Response[str]:
+    html = await render(call, f"pages/{page}", page=page, **values)
+    return Response(str(html), status_code=status, media_type="text/html")
+
+
+def with_front_door(app: ASGIApp) -> ASGIApp:
+    """`/` is an app's route, but a browser is sent on to the panel, even where apps need keys."""
+
+    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+        facts = cast(dict[str, Any], scope)
+        at_door = (facts["method"], facts["path"]) == ("GET", "/")
+        # Not `text/html`, which Java's HTTP client asks for too.
+        if at_door and b"application/xhtml+xml" in dict(facts["headers"]).get(b"accept", b""):
+            await ASGIRedirectResponse("/admin", status_code=303)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return door
+
+
+def routers() -> list[Router]:
+    return [
+        Router("/", route_handlers=[static_file], guards=[guards.anyone]),
+        Router("/", route_handlers=[login_page, setup_page], guards=[guards.visitors]),
+        Router("/", route_handlers=[owners_page], guards=[guards.pages]),
+        Router("/admin", route_handlers=[live.follow], guards=[guards.owner]),
+    ]

@@ -1,0 +1,95 @@
+// One of the model's turns: how it arrives, and how it looks meanwhile.
+
+import { api, Refusal, send } from "./api.js";
+import { element } from "./notices.js";
+
+// Each rendering takes the board's CPU from the model.
+const MILLISECONDS_BETWEEN_RENDERINGS = 1000;
+
+export class Reply {
+  #reasoning = element("p", "");
+  #fold = element("details", "reasoning", element("summary", "", "Reasoning"), this.#reasoning);
+  #formatted = element("div", "markdown");
+  // What has arrived since the last rendering.
+  #tail = element("span", "tail");
+  #figures = element("p", "figures");
+  #rendered = 0;
+  #renderedAt = 0;
+  node = element("article", "reply", this.#fold, this.#formatted, this.#tail, this.#figures);
+
+  constructor(turn = { role: "assistant", content: "", thinking: "", figures: "" }) {
+    this.turn = turn;
+    this.#show();
+  }
+
+  /** What came before a stop or a failure stays in `turn`. */
+  async receive(body, signal) {
+    this.node.setAttribute("aria-busy", "true");
+    try {
+      for await (const line of lines(await send("POST", "/api/chat", body, signal))) {
+        if (line.error) throw new Refusal(line.error);
+        this.turn.content += line.message.content;
+        this.turn.thinking += line.message.thinking ?? "";
+        if (line.done) this.turn.figures = figures(line);
+        this.#show();
+        if (line.done) return;
+        if (Date.now() - this.#renderedAt > MILLISECONDS_BETWEEN_RENDERINGS) {
+          this.render(this.turn.content.lastIndexOf("\n") + 1);
+        }
+      }
+      throw new TypeError();
+    } catch (error) {
+      if (signal.aborted) this.turn.figures = "Stopped";
+      else throw error instanceof Refusal ? error : new Refusal("The connection broke. Try again.");
+    } finally {
+      await this.render();
+      this.#show();
+      this.node.removeAttribute("aria-busy");
+    }
+  }
+
+  /** Formats the text up to `end`. If that fails, it stays as it was written. */
+  async render(end = this.turn.content.length) {
+    if (end <= this.#rendered) return;
+    this.#renderedAt = Date.now();
+    const text = this.turn.content.slice(0, end);
+    const answer = await api("POST /markdown", { text }).catch(() => null);
+    if (!answer || end <= this.#rendered) return;
+    this.#formatted.innerHTML = answer.html;
+    this.#rendered = end;
+    this.#show();
+  }
+
+  #show() {
+    this.#fold.hidden = !this.turn.thinking;
+    this.#reasoning.textContent = this.turn.thinking.trim();
+    this.#tail.textContent = this.turn.content.slice(this.#rendered).trimStart();
+    this.#figures.textContent = this.turn.figures;
+  }
+}
+
+async function* lines(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let pending = "";
+  for (let chunk; !(chunk = await reader.read()).done; ) {
+    const whole = (pending + chunk.value).split("\n");
+    pending = whole.pop();
+    yield* whole.map((line) => JSON.parse(line));
+  }
+}
+
+function figures(last) {
+  const tokens = last.eval_count;
+  const firstToken = (last.load_duration + last.prompt_eval_duration) / 1e9;
+  // The first token came with the prompt, before the time of writing began.
+  const speed = (tokens - 1) / (last.eval_duration / 1e9);
+  return [
+    last.model,
+    tokens === 1 ? "1 token" : `${tokens} tokens`,
+    tokens > 1 && Number.isFinite(speed) && `${speed.toFixed(1)} tokens/s`,
+    `first token after ${firstToken.toFixed(2)} s`,
+    last.done_reason === "length" && "cut off at the limit",
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
