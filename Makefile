@@ -4,7 +4,7 @@ READY := .venv/.ready
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install deb test-package test-arm64 lint format bench docs lock
+.PHONY: setup run test test-apps test-install deb test-package test-arm64 soak fuzz lint format bench docs lock
 
 setup: $(READY)
 
@@ -37,6 +37,12 @@ test-package: setup
 test-arm64: setup
 	$(MAKE) deb ARCH=arm64
 	$(BIN)/pytest -m arm64 $(ARGS)
+
+soak: setup
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: setup
+	unshare --map-root-user --net $(BIN)/python -m tests.fuzz $(ARGS)
 
 # Not in .venv, which takes a second build of llama.cpp and a newer Python than Ubuntu 22.04 has.
 deb:

@@ -28,6 +28,8 @@ def damage_in(connection: sqlite3.Connection) -> str | None:
         (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":
             return str(verdict).splitlines()[-1]
+        if connection.execute("PRAGMA foreign_key_check").fetchall():
+            return "a row has lost its owner"
         for _ in connection.iterdump():
             pass
         for table, column in connection.execute(_JSON_COLUMNS).fetchall():

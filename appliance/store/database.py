@@ -7,12 +7,13 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import TypeVar, cast
 
+import msgspec
 from sqlalchemy import Engine, StaticPool, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
@@ -167,3 +168,18 @@ class Database:
         if is_corruption(error):
             return _DamagedError(self._path, str(error))
         return RocklingError(f"Cannot use {self._path}: {error}. Check its disk and permissions.")
+
+
+@asynccontextmanager
+async def open_database(path: Path) -> AsyncIterator[Database]:
+    """For the daemon's lifetime. It is backed up once more at the end."""
+    with closing(Database(path)) as database:
+        try:
+            yield database
+        except msgspec.ValidationError as error:
+            # Not set aside unasked: if a bug is the cause, the backup would fare no better.
+            raise RocklingError(
+                f"{path} holds a value that makes no sense ({error}). Move the file aside, and "
+                "the next start restores the last backup."
+            ) from None
+        await database.back_up()

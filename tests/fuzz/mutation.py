@@ -45,12 +45,14 @@ def survives(attempt, rounds):
         except (Exception, HangError) as error:
             frames = traceback.extract_tb(error.__traceback__)
             ours = [frame for frame in frames if "/appliance/" in frame.filename] or frames
-            story = "".join([*traceback.format_list(ours[-3:]), repr(error)[:300]])
-            faults.setdefault((type(error), ours[-1][:2]), f"Round {number}:\n{story}")
+            story = "".join([*traceback.format_list(ours[-3:]), repr(error)[:1000]])
+            faults.setdefault(
+                (type(error), ours[-1][:2], str(error)[:30]), f"Round {number}:\n{story}"
+            )
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
     if faults:
-        pytest.fail("\n\n".join(faults.values()), pytrace=False)
+        pytest.fail("\n\n".join(list(faults.values())[:20]), pytrace=False)
     assert accepted, "Every input was refused, so the parser's depths went untried."
 
 
@@ -74,6 +76,10 @@ def garbled(chance, data, reach=None):
     return bytes(data)
 
 
+def any_value(chance):
+    return copy.deepcopy(chance.choice(_VALUES))
+
+
 def reshaped(chance, document):
     """Still JSON, but with members dropped or swapped for odd values."""
     root = [copy.deepcopy(document)]
@@ -85,7 +91,7 @@ def reshaped(chance, document):
         if parent is not root and chance.random() < 0.15:
             del parent[key]
         else:
-            parent[key] = copy.deepcopy(chance.choice(_VALUES))
+            parent[key] = any_value(chance)
     return root[0]
 
 

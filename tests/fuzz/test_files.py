@@ -4,7 +4,7 @@ import asyncio
 import json
 import shutil
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import msgspec
 import pytest
@@ -16,7 +16,7 @@ from appliance.models.convert.pipeline import convert
 from appliance.models.formats.inspection import inspect
 from appliance.models.library import Library
 from appliance.store.config import Configuration
-from appliance.store.database import Database
+from appliance.store.database import open_database
 from tests.convert.checkpoints import CONFIGS, write_checkpoint
 from tests.fuzz.mutation import garbled, reshaped, spoiled_json, survives
 from tests.support.npu import write_rkllm, write_tokenizer
@@ -87,16 +87,15 @@ def test_checkpoints(tmp_path):
 
 
 def test_the_database(daemon, tiny_file, tmp_path):
-    """With a sound backup beside it, no damage may keep the daemon from starting."""
     daemon.add("m", tiny_file, max_tokens=5, stop=["x"])
     daemon.configure(allowed_hosts="one.example.org", max_tools=7)
     daemon.stop()
     path = daemon.home / "rockling.db"
-    sound = path.read_bytes()
+    sound, (backup,) = path.read_bytes(), daemon.home.glob("backups/*")
     in_use = [at for at, byte in enumerate(sound) if byte]
 
     async def start():
-        with closing(Database(path)) as database:
+        async with open_database(path) as database:
             await Configuration(database).load()
             await Library(database, daemon.models).change()
 
@@ -104,6 +103,7 @@ def test_the_database(daemon, tiny_file, tmp_path):
         at = chance.choice(in_use)
         path.write_bytes(sound[:at] + garbled(chance, sound[at:], 4))
         shutil.rmtree(daemon.home / "damaged", ignore_errors=True)
+        backup.write_bytes(sound)
         asyncio.run(start())
 
     survives(attempt, 600)

@@ -1,6 +1,5 @@
 """A network namespace with nothing but loopback, for tests whose packets must go nowhere."""
 
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,9 +15,13 @@ def run_isolated(module, *arguments):
 
 def enter():
     """Bring loopback up, after making sure that there is no other way out."""
-    links = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
-    assert not links, f"This is not a new namespace: {socket.if_nameindex()}"
+    assert not links_up(), "This is not a new namespace."
     ip("link set lo up")
+
+
+def links_up():
+    listing = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
+    return [line.split()[0] for line in listing.splitlines()]
 
 
 def ip(command):

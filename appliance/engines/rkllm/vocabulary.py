@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from tokenizers import Tokenizer, Truncation
@@ -20,14 +21,26 @@ _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>")
 _UNPRINTABLE = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
 _LETTER_TO_BYTE = dict(enumerate(_UNPRINTABLE, 256))
 
+# The tokenizers library makes a table as long as the highest id, and aborts if that does not fit.
+_Id = Annotated[int, msgspec.Meta(ge=0, lt=2**22)]
+
 
 class _Named(msgspec.Struct):
     content: str
     special: bool = False
 
 
+class _Added(_Named):
+    id: _Id = 0
+
+
+class _Model(msgspec.Struct):
+    vocab: dict[str, _Id] | list[object] = {}  # A list in Unigram models.
+
+
 class _Outline(msgspec.Struct):
-    added_tokens: list[_Named] = []
+    model: _Model
+    added_tokens: list[_Added] = []
     decoder: object = None
 
 
