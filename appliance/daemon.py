@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
 import uvloop
@@ -43,7 +43,7 @@ from appliance.serving.retrieval import Retrieval
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.warming import Warming
 from appliance.store.config import Configuration
-from appliance.store.database import Database
+from appliance.store.database import Database, open_database
 from appliance.systemd import Systemd
 from appliance.units import MB
 
@@ -68,7 +68,10 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     logging.getLogger().addHandler(recent_log := RecentLog())
     systemd = Systemd()
     damage: list[RocklingError] = []
-    async with _database(home) as database, _parts(home, database, listener, recent_log) as parts:
+    async with (
+        open_database(home.database) as database,
+        _parts(home, database, listener, recent_log) as parts,
+    ):
         server = Server(parts, systemd)
 
         def stop_to_recover(error: RocklingError) -> None:
@@ -87,14 +90,6 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     if damage:
         raise damage[0]
     log.info("Rockling has stopped")
-
-
-@asynccontextmanager
-async def _database(home: Home) -> AsyncIterator[Database]:
-    with closing(Database(home.database)) as database:
-        await database.back_up()
-        yield database
-        await database.back_up()
 
 
 @asynccontextmanager
