@@ -82,6 +82,7 @@ async def _serve(home: Home, listener: socket.socket) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
         gc.freeze()  # The libraries' objects stay for good, so collections need not walk them.
+        gc.enable()
         url = local_url(*listener.getsockname()[:2])
         log.info(
             "Rockling %s is listening at %s, with its state in %s", __version__, url, home.root

@@ -21,8 +21,15 @@ class Templates:
 
     def __init__(self) -> None:
         self._child: Child[_Answer] | None = None
+        self._ready = False
         self._turn = asyncio.Lock()
         self._last_used = 0.0
+
+    async def wake(self) -> None:
+        """Have the process start up meanwhile, as a model loads."""
+        if self._child is None:
+            async with self._turn:
+                await self._process()
 
     async def render(self, order: Render) -> Prompted:
         answer = await self._answer(order)
@@ -57,7 +64,6 @@ class Templates:
 
     async def _answer(self, order: Render | Check) -> _Answer:
         async with self._turn:
-            self._last_used = time.monotonic()
             try:
                 answer = await self._ask(order)
             except ChildGoneError:  # It may have been killed while idle.
@@ -71,14 +77,22 @@ class Templates:
             raise answer.failure.error()
         return answer
 
+    async def _process(self) -> Child[_Answer]:
+        self._last_used = time.monotonic()
+        if self._child is None:
+            self._ready = False
+            self._child = await start_child("appliance.chat.process", _Answer, "templates")
+        return self._child
+
     async def _ask(self, order: Render | Check) -> _Answer:
         try:
-            if self._child is None:
-                self._child = await start_child("appliance.chat.process", _Answer, "templates")
-                await self._child.receive()
-            self._child.send(order)
+            child = await self._process()
+            if not self._ready:
+                await child.receive()
+                self._ready = True
+            child.send(order)
             async with asyncio.timeout(_SECONDS):
-                return await self._child.receive()
+                return await child.receive()
         except BaseException as error:
             await self.close()  # Its late answer must not reach the next request.
             if isinstance(error, TimeoutError) and _has_schemas(order):

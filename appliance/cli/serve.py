@@ -1,5 +1,7 @@
 """`rockling serve`."""
 
+import gc
+
 import click
 
 from appliance.home import DEFAULT_HOST, DEFAULT_PORT, Home
@@ -22,6 +24,7 @@ from appliance.home import DEFAULT_HOST, DEFAULT_PORT, Home
 )
 def serve(host: str, port: int) -> None:
     """Run the daemon."""
+    gc.disable()  # Until it serves: collecting would take a tenth of the start.
     from appliance import daemon  # The other commands start faster without its libraries.
 
     daemon.run(Home.from_environment(), host.strip().strip("[]") or DEFAULT_HOST, port)

@@ -52,6 +52,8 @@ class Inference:
         """All that can be refused is refused on entry. Leaving the block frees the engine."""
         config, model = self._config.current, usable_model(self._library, request.model, record)
         admit(request, model, config)
+        if isinstance(request.prompts[0], Chat):
+            await self.templates.wake()
         max_pixels = config.max_image_megapixels * 10**6
         generation = Generation(request, model, record, self.templates, max_pixels)
         needs, unread = needs_of(request), sum(map(likely_unread, request.prompts))
