@@ -51,7 +51,7 @@ def lan_address() -> str | None:
         routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()]
     outward = {interface for interface, destination, *_ in routes if destination == "00000000"}
     candidates = [pair for pair in _own(socket.AF_INET) if not pair[1].is_loopback]
-    candidates.sort(key=lambda pair: (pair[0] not in outward, pair[1].is_global))
+    candidates.sort(key=lambda pair: (pair[0] not in outward, not is_at_home(pair[1])))
     return str(candidates[0][1]) if candidates else None
 
 

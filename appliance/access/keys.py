@@ -56,9 +56,9 @@ class Keys:
         self._unsaved: set[str] = set()
 
     async def load(self) -> None:
-        """Take in the rows that memory lacks. Of the others, memory has the later counts."""
+        """Where memory has a key already, its counts are the later ones."""
         for row in await self._database.run(lambda session: session.exec(select(KeyRow)).all()):
-            self.all.setdefault(row.digest, row).revoked |= row.revoked
+            self.all.setdefault(row.digest, row).sqlmodel_update(row.model_dump(exclude=_USE))
 
     def listed(self) -> list[KeyRow]:
         return sorted((key for key in self.all.values() if not key.revoked), key=lambda k: k.added)

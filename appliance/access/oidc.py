@@ -5,6 +5,7 @@ browser holds in a cookie, so strangers who start thousands crowd nobody out.
 """
 
 import asyncio
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote_plus
@@ -33,6 +34,8 @@ _DISCOVERY = "/.well-known/openid-configuration"
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 _CLOCK_SKEW_SECONDS = 120
 _PATIENCE_SECONDS = 15
+
+_authorities = functools.cache(trusted_authorities)
 
 
 class _Provider(Struct):
@@ -109,8 +112,8 @@ class SignIn:
         return name
 
     async def _discover(self) -> _Provider:
-        issuer = self._config.oidc_issuer.strip().removesuffix(_DISCOVERY).rstrip("/")
-        issuer = issuer if "://" in issuer else f"https://{issuer}"
+        typed = self._config.oidc_issuer.strip().removesuffix(_DISCOVERY)
+        issuer = (typed if "://" in typed else f"https://{typed}").rstrip("/")
         provider = await _ask(issuer + _DISCOVERY, _Provider)
         if provider.issuer.rstrip("/").lower() != issuer.lower():
             raise SourceError(
@@ -172,7 +175,7 @@ def _folded(group: str) -> bytes:
 
 async def _ask(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:
     try:
-        authorities = await asyncio.to_thread(trusted_authorities)
+        authorities = await asyncio.to_thread(_authorities)
         async with httpx.AsyncClient(verify=authorities, timeout=_PATIENCE_SECONDS) as client:
             response = await client.request(method, url, **details)
         if response.is_success:

@@ -8,12 +8,14 @@ from litestar.types import ASGIApp
 from appliance import __version__
 from appliance.api import dialects, guards, metrics
 from appliance.api.admin import activity as admin_activity
+from appliance.api.admin import backup as admin_backup
 from appliance.api.admin import board as admin_board
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import keys as admin_keys
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import markdown as admin_markdown
 from appliance.api.admin import models as admin_models
+from appliance.api.admin import openapi as admin_openapi
 from appliance.api.admin import running as admin_running
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import system as admin_system
@@ -39,6 +41,8 @@ def routes() -> list[Router]:
         *admin_system.ROUTES,
         *admin_board.ROUTES,
         *admin_keys.ROUTES,
+        *admin_backup.ROUTES,
+        *admin_openapi.ROUTES,
         *admin_markdown.ROUTES,
     ]
     return [

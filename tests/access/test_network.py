@@ -1,16 +1,13 @@
-import socket
 import stat
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
-from appliance.access.addresses import is_at_home
 from appliance.access.network import Arrival
 from appliance.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.appliance import Config
 from tests.support.credentials import bearer, new_key
 from tests.support.daemon import error_of
+from tests.support.namespace import run_isolated
 
 
 def test_the_token_is_private_and_works_from_any_origin(home):
@@ -84,25 +81,8 @@ def test_strangers_are_told_what_would_let_them_in(peer, headers, refusal, remed
         Arrival(peer, headers, LISTED).check_household()
 
 
-@pytest.mark.parametrize(
-    ("peer", "is_let_in"),
-    [
-        ("2001:db8:0:1::99", True),
-        ("2001:db8:0:2::99", False),
-        ("203.0.113.6", False),
-        ("::ffff:203.0.113.6", False),
-        ("::2", False),
-    ],
-)
-def test_an_ipv6_neighbour_is_at_home_and_a_public_ipv4_one_is_not(monkeypatch, peer, is_let_in):
-    own = {
-        "::1": socket.AF_INET6,
-        "2001:db8:0:1::5": socket.AF_INET6,
-        "203.0.113.5": socket.AF_INET,
-    }
-    entries = [SimpleNamespace(address=address, family=family) for address, family in own.items()]
-    monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": entries})
-    assert is_at_home(Arrival(peer, {}, LISTED).client) == is_let_in
+def test_an_ipv6_neighbour_is_at_home_and_a_public_ipv4_one_is_not(tmp_path):
+    assert run_isolated("tests.access.neighbours", tmp_path) == 0
 
 
 def test_a_proxy_is_believed_once_it_is_listed(home):

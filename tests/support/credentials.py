@@ -18,8 +18,10 @@ def new_link(daemon):
 
 
 def browser(daemon, **headers):
-    """It keeps its cookies."""
-    return httpx.Client(base_url=daemon.url, headers=headers, timeout=120, trust_env=False)
+    """It keeps its cookies. There is no TLS here, and loading certificates is slow."""
+    return httpx.Client(
+        base_url=daemon.url, headers=headers, timeout=120, trust_env=False, verify=False
+    )
 
 
 def logged_in(daemon, password=None):

@@ -17,6 +17,7 @@ from appliance.serving.health import examine
 
 @get("/status")
 async def show_status(request: Call) -> StatusView:
+    """Read the board's sensors."""
     readings = await asyncio.to_thread(request.parts.sensors.read)
     return StatusView(
         **msgspec.structs.asdict(readings),
@@ -27,6 +28,7 @@ async def show_status(request: Call) -> StatusView:
 
 @get("/history")
 async def show_history(request: Call, span: str = "hour") -> list[Sample]:
+    """List the readings of the last hour or day."""
     match span.strip().lower():
         case "hour" | "":
             return request.parts.history.last("hour", time.time())
@@ -37,6 +39,7 @@ async def show_history(request: Call, span: str = "hour") -> list[Sample]:
 
 @get("/doctor")
 async def list_findings(request: Call) -> list[Finding]:
+    """Run the health checks."""
     return await asyncio.to_thread(examine, request.parts.home, request.parts.config.current)
 
 

@@ -60,23 +60,27 @@ def _view(download: Download) -> DownloadView:
 
 @get("/catalogue")
 async def list_catalogue(request: Call) -> list[catalogue.Listed]:
+    """List the suggested models, and whether each fits this board."""
     return catalogue.listing(request.parts.machine())
 
 
 @get("/downloads")
 async def list_downloads(request: Call) -> list[DownloadView]:
+    """List the downloads, oldest first."""
     return [_view(download) for download in request.parts.downloads.all.values()]
 
 
-@post("/downloads", status_code=200)
+@post("/downloads", status_code=200, body=PullBody)
 async def pull(request: Call) -> DownloadView:
+    """Start to download a model."""
     body = await request.decode(PullBody)
     wish = wish_to_pull(request.parts.library, body.source, body.name, body.quant)
     return _view(await request.parts.downloads.add(wish))
 
 
-@post("/imports", status_code=200)
+@post("/imports", status_code=200, body=ImportBody)
 async def announce_import(request: Call) -> DownloadView:
+    """Announce a model's files, whose bytes follow as the download's content."""
     body = await request.decode(ImportBody)
     wish = wish_to_import(
         request.parts.library,
@@ -89,15 +93,17 @@ async def announce_import(request: Call) -> DownloadView:
     return _view(await request.parts.downloads.add(wish))
 
 
-@post("/adapters", status_code=200)
+@post("/adapters", status_code=200, body=AdapterBody)
 async def announce_adapter(request: Call) -> DownloadView:
+    """Announce an adapter's file, whose bytes follow as the download's content."""
     body = await request.decode(AdapterBody)
     wish = wish_for_adapter(request.parts.library, body.files, body.model, body.name, body.scale)
     return _view(await request.parts.downloads.add(wish))
 
 
-@put("/downloads/{download_id:str}/content")
+@put("/downloads/{download_id:str}/content", body=bytes)
 async def send_content(request: Call, download_id: str) -> DownloadView:
+    """Send the announced files, one after another."""
     download = request.parts.downloads.get(download_id)
     await request.parts.downloads.send(download, request.chunks())
     return _view(download)
@@ -105,11 +111,13 @@ async def send_content(request: Call, download_id: str) -> DownloadView:
 
 @get("/downloads/{download_id:str}")
 async def show_download(request: Call, download_id: str) -> DownloadView:
+    """Show a download's progress."""
     return _view(request.parts.downloads.get(download_id))
 
 
 @post("/downloads/{download_id:str}/pause", status_code=200)
 async def pause(request: Call, download_id: str) -> DownloadView:
+    """Pause a download."""
     download = request.parts.downloads.get(download_id)
     await request.parts.downloads.pause(download)
     return _view(download)
@@ -117,6 +125,7 @@ async def pause(request: Call, download_id: str) -> DownloadView:
 
 @post("/downloads/{download_id:str}/resume", status_code=200)
 async def resume(request: Call, download_id: str) -> DownloadView:
+    """Carry on with a paused or failed download."""
     download = request.parts.downloads.get(download_id)
     request.parts.downloads.resume(download)
     return _view(download)
@@ -124,6 +133,7 @@ async def resume(request: Call, download_id: str) -> DownloadView:
 
 @delete("/downloads/{download_id:str}")
 async def cancel(request: Call, download_id: str) -> None:
+    """Cancel a download, and discard what has arrived."""
     await request.parts.downloads.cancel(request.parts.downloads.get(download_id))
 
 

@@ -83,6 +83,7 @@ def _details(parts: Parts, name: str) -> ModelDetails:
 
 @get("/models")
 async def list_models(request: Call) -> list[ModelSummary]:
+    """List the installed models, the active one first."""
     library = request.parts.library
     active = library.active
     return [_summary(request.parts, model, active) for model in library.listed()]
@@ -90,11 +91,13 @@ async def list_models(request: Call) -> list[ModelSummary]:
 
 @get("/models/{name:path}")
 async def show_model(request: Call, name: str) -> ModelDetails:
+    """Show a model's files, adapters and settings."""
     return _details(request.parts, name[1:])
 
 
-@patch("/models/{name:path}")
+@patch("/models/{name:path}", body=SettingsChange)
 async def change_settings(request: Call, name: str) -> ModelDetails:
+    """Change a model's settings, all or none. A null restores the default."""
     parts, changes = request.parts, (await request.decode(SettingsChange)).settings
     model = parts.library.resolve(name[1:])
     checked = apply_changes(GROUPS, {}, changes)
@@ -108,6 +111,7 @@ async def change_settings(request: Call, name: str) -> ModelDetails:
 
 @delete("/models/{name:path}")
 async def remove_model(request: Call, name: str) -> None:
+    """Delete a model with its files."""
     model, given = request.parts.library.resolve(name[1:]), normalise(name[1:])
     if given in (DEFAULT, *model.aliases):
         drop = "" if given == DEFAULT else f" To drop the alias: rockling alias rm {given}."
@@ -119,15 +123,17 @@ async def remove_model(request: Call, name: str) -> None:
     await request.parts.residency.pool.unload(model.name)
 
 
-@put("/active")
+@put("/active", body=ModelChoice)
 async def activate(request: Call) -> ModelDetails:
+    """Choose the model that answers to `default`."""
     model = request.parts.library.resolve((await request.decode(ModelChoice)).model)
     await request.parts.library.activate(model)
     return _details(request.parts, model.name)
 
 
-@put("/aliases/{alias:path}")
+@put("/aliases/{alias:path}", body=ModelChoice)
 async def add_alias(request: Call, alias: str) -> ModelDetails:
+    """Give a model another name."""
     model = request.parts.library.resolve((await request.decode(ModelChoice)).model)
     await request.parts.library.add_alias(alias[1:], model)
     return _details(request.parts, model.name)
@@ -135,11 +141,13 @@ async def add_alias(request: Call, alias: str) -> ModelDetails:
 
 @delete("/aliases/{alias:path}")
 async def remove_alias(request: Call, alias: str) -> None:
+    """Drop an alias."""
     await request.parts.library.remove_alias(alias[1:])
 
 
 @delete("/adapters/{name:path}")
 async def remove_adapter(request: Call, name: str) -> None:
+    """Delete an adapter, named as MODEL+ADAPTER."""
     reference, library = parse_reference(name[1:]), request.parts.library
     await library.remove_adapter(library.resolve(reference.model), reference.adapter or "")
 

@@ -11,6 +11,7 @@ from appliance.errors import NotFoundError, RequestCancelledError
 
 @get("/loaded")
 async def list_loaded(request: Call) -> list[LoadedView]:
+    """List the loaded models."""
     pool, views = request.parts.residency.pool, []
     for resident, worker in pool.workers.items():
         plan, left = resident.plan, pool.scheduler.seconds_left(resident)
@@ -32,6 +33,7 @@ async def list_loaded(request: Call) -> list[LoadedView]:
 
 @put("/loaded/{name:path}", status_code=204)
 async def load(request: Call, name: str) -> None:
+    """Load a model, and wait until it is ready."""
     model = request.parts.library.resolve(name[1:])
     request.record.model = model.name
     async with request.tracked(), request.parts.residency.lease(model):
@@ -40,11 +42,13 @@ async def load(request: Call, name: str) -> None:
 
 @delete("/loaded/{name:path}")
 async def unload(request: Call, name: str) -> None:
+    """Unload a model, once its replies have finished."""
     await request.parts.residency.unload(request.parts.library.resolve(name[1:]))
 
 
 @get("/requests")
 async def list_requests(request: Call) -> list[RequestView]:
+    """List the running and waiting requests."""
     return [
         RequestView(
             id=record.id,
@@ -63,6 +67,7 @@ async def list_requests(request: Call) -> list[RequestView]:
 
 @delete("/requests/{request_id:str}")
 async def cancel_request(request: Call, request_id: str) -> None:
+    """Stop a request."""
     bare_id = request_id.strip().lower()[-24:]  # A dialect puts its prefix before the id.
     if not request.parts.activity.interrupt(
         bare_id, RequestCancelledError("The owner stopped it.")

@@ -6,21 +6,25 @@ from appliance.api.admin.models import SettingsChange
 from appliance.api.admin.views import EngineView
 from appliance.api.call import Call
 from appliance.engines import registry
+from appliance.settings.appliance import Config
 
 
-@get("/config")
+@get("/config", answer=Config)
 async def show_config(request: Call) -> dict[str, object]:
+    """Show the appliance's settings, with secrets masked."""
     return request.parts.config.shown()
 
 
-@patch("/config")
+@patch("/config", body=SettingsChange, answer=Config)
 async def change_config(request: Call) -> dict[str, object]:
+    """Change the appliance's settings, all or none. A null restores the default."""
     await request.parts.config.change((await request.decode(SettingsChange)).settings)
     return request.parts.config.shown()
 
 
 @get("/engines")
 async def list_engines() -> list[EngineView]:
+    """List the engines, and why one cannot run here."""
     return [EngineView.of(spec) for spec in registry.ENGINES]
 
 

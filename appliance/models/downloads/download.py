@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from appliance.errors import Failure
+from appliance.models.choices import Choices
 from appliance.models.sources.offer import Offer
 from appliance.store.tables import DownloadRow
 
@@ -28,6 +29,8 @@ class Order(Struct, frozen=True, kw_only=True):
     # Set when the file is to become this adapter of the model.
     adapter: str | None = None
     scale: float = 1.0
+    # From a backup, for when the model has arrived.
+    restored: Choices | None = None
 
 
 class Meter:

@@ -163,6 +163,8 @@ class Downloads:
                 if not is_installed(self._library, download.name, download.order):
                     raise
                 await asyncio.to_thread(self._staging.clear, download.id)
+            if choices := download.order.restored:
+                await self._library.change(lambda session: choices.apply(session, download.name))
             await self._record(download, "done")
 
         await _to_the_end(install())

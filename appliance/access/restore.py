@@ -1,0 +1,96 @@
+"""Putting a backup into effect, in one transaction."""
+
+from itertools import count
+
+from msgspec.structs import asdict, replace
+from sqlmodel import Session, select
+
+from appliance.access.backup import Backup, SavedKey, SavedModel
+from appliance.access.keys import Keys, check_key_name
+from appliance.chat.rewriting import check_pattern
+from appliance.engines.registry import check_engine
+from appliance.errors import InvalidRequestError, RocklingError
+from appliance.models.choices import Choices
+from appliance.models.downloads.manager import Downloads
+from appliance.models.downloads.orders import wish_to_pull
+from appliance.models.library import Library
+from appliance.models.names import check_name
+from appliance.settings import appliance, model
+from appliance.settings.declarations import apply_changes, declarations
+from appliance.store.config import SECRETS, Configuration, write_config
+from appliance.store.tables import KeyRow, ModelRow
+
+
+async def restore(
+    backup: Backup, config: Configuration, keys: Keys, library: Library, downloads: Downloads
+) -> list[str]:
+    """What the owner should know, or has left to do."""
+    defaults = dict.fromkeys(declarations(appliance.GROUPS).keys() - SECRETS)
+    notes: list[str] = []
+    absent: list[SavedModel] = []
+
+    def write(session: Session) -> None:
+        write_config(session, defaults | backup.settings)
+        notes.extend(filter(None, [_restore_key(session, key) for key in backup.keys]))
+        for saved in map(_checked, backup.models):
+            if session.get(ModelRow, saved.name):
+                saved.apply(session, saved.name)
+            if not (found := library.models.get(saved.name)) or found.problem:
+                absent.append(saved)
+
+    async with keys.naming:
+        try:
+            await library.change(write)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(
+                f"Nothing was restored. {error.message}", param=error.param
+            ) from None
+        await keys.load()
+    await config.load()
+    if config.current.offers_oidc and not config.current.oidc_client_secret:
+        notes.append(
+            "A backup holds no secrets. If your provider gave one, set oidc_client_secret."
+        )
+    return notes + [await _fetch(saved, library, downloads) for saved in absent]
+
+
+def _restore_key(session: Session, saved: SavedKey) -> str | None:
+    """A key that either side has revoked stays so. Keys made since the backup stay too."""
+    if known := session.get(KeyRow, saved.digest):
+        known.priority, known.revoked = saved.priority, known.revoked or saved.revoked
+        if known.revoked and not saved.revoked:
+            return f"The key {known.name} has been revoked since, and stays revoked."
+        return None
+    wanted = name = check_key_name(saved.name)
+    taken = {key.name.casefold() for key in session.exec(select(KeyRow)) if not key.revoked}
+    numbers = count(2)
+    while name.casefold() in taken and not saved.revoked:
+        name = f"{wanted[:56]}-{next(numbers)}"
+    session.add(KeyRow(**asdict(saved) | {"name": name}))
+    return None if name == wanted else f"Another key is named {wanted}, so this one is now {name}."
+
+
+def _checked(saved: SavedModel) -> SavedModel:
+    name = check_name(saved.name)
+    try:
+        settings = apply_changes(model.GROUPS, {}, saved.settings)
+        check_engine(model.ModelSettings.of(settings).residency.engine)
+        if pattern := settings.get("cut"):
+            check_pattern(str(pattern))
+        aliases = [check_name(alias) for alias in saved.aliases]
+    except RocklingError as error:
+        raise InvalidRequestError(f"For {name}: {error.message}", param=error.param) from None
+    return replace(saved, name=name, settings=settings, aliases=aliases)
+
+
+async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> str:
+    remedy = f"Add {saved.name} under that name, and restore once more for its settings."
+    if not saved.source:
+        return f"{saved.name} is not installed, and did not come from a download. {remedy}"
+    choices = Choices(settings=saved.settings, aliases=saved.aliases, active=saved.active)
+    try:
+        wish = wish_to_pull(library, saved.source, saved.name, None)
+        await downloads.add(wish._replace(order=replace(wish.order, restored=choices)))
+    except RocklingError as error:
+        return f"{saved.name} cannot be downloaded. {error.message} {remedy}"
+    return f"{saved.name} is being downloaded, and gets its settings when it arrives."

@@ -1,0 +1,131 @@
+from urllib.parse import unquote
+
+import httpx
+import pytest
+from joserfc.jwk import OctKey
+
+from tests.support.credentials import browser
+from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, Provider, new_signing_key
+
+
+@pytest.fixture
+def provider(home):
+    with Provider() as provider:
+        home.configure(
+            oidc_issuer=provider.issuer,
+            oidc_client_id=CLIENT_ID,
+            oidc_client_secret=CLIENT_SECRET,
+            oidc_group="admins",
+        )
+        yield provider
+
+
+def way_back(client):
+    """Where the provider sends the browser."""
+    there = client.get("/admin/api/oidc/start").headers["location"]
+    return httpx.URL(client.get(there).headers["location"])
+
+
+def refusal(client, url=None):
+    """None if the browser ends up logged in."""
+    response = client.get(url or way_back(client))
+    logged_in = client.get("/admin/api/logins").is_success
+    assert response.headers["location"] == ("/admin" if logged_in else "/admin/login")
+    return None if logged_in else unquote(client.cookies["rockling_refusal"])
+
+
+def test_a_member_of_the_group_is_in_until_the_group_changes(home, provider):
+    client = browser(home)
+    assert client.get("/admin/api/login").json()["oidc"]
+    assert refusal(client) is None
+    assert client.get("/admin/api/logins").json()[0]["user"] == "ada"
+    home.configure(oidc_group="parents")
+    assert client.get("/admin/api/logins").status_code == 401
+
+
+def test_an_answer_counts_only_in_the_browser_that_asked_and_only_once(home, provider):
+    client, other = browser(home), browser(home)
+    url = way_back(client)
+    for state in ("wrong", ""):
+        assert "did not start" in refusal(client, url.copy_set_param("state", state))
+        assert "did not start" in refusal(other, url.copy_set_param("state", state))
+    stolen = way_back(other).copy_set_param("code", url.params["code"])
+    assert "answers 400" in refusal(other, stolen)
+
+    url = way_back(client)
+    replay = browser(home, Cookie=f"rockling_sign_in={client.cookies['rockling_sign_in']}")
+    assert refusal(client, url) is None
+    assert replay.get(url).headers["location"] == "/admin/login"
+
+
+@pytest.mark.parametrize(
+    ("claims", "reason"),
+    [
+        ({"aud": "another-app"}, "'aud'"),
+        ({"aud": [CLIENT_ID, "another-app"], "azp": "another-app"}, "'azp'"),
+        ({"iss": "http://127.0.0.1/other"}, "'iss'"),
+        ({"nonce": "old"}, "'nonce'"),
+        ({"exp": 1000}, "expired"),
+        ({"groups": ["guests", "admins-to-be", "/guests/admins"]}, "oidc_group"),
+        ({"groups": "not-admins"}, "oidc_group"),
+        ({"groups": None}, "oidc_group"),
+    ],
+)
+def test_a_token_that_is_not_for_this_sign_in_is_refused(home, provider, claims, reason):
+    provider.claims |= claims
+    assert reason in refusal(browser(home))
+
+
+@pytest.mark.parametrize(
+    "signing", [("ES256", new_signing_key()), ("HS256", OctKey.generate_key())]
+)
+def test_a_token_needs_the_providers_signature(home, provider, signing):
+    provider.signing = signing
+    assert "not valid" in refusal(browser(home))
+
+
+@pytest.mark.parametrize(
+    ("claims", "is_let_in"),
+    [
+        ({"preferred_username": "Kim"}, True),
+        ({"preferred_username": "\u212aim"}, False),
+        ({"email": "Bo@example.org", "email_verified": True}, True),
+        ({"email": "bo@example.org", "email_verified": False}, False),
+        ({"preferred_username": "bo@example.org"}, False),
+        ({"groups": [""]}, False),
+    ],
+)
+def test_users_can_be_listed_instead(home, provider, claims, is_let_in):
+    home.configure(oidc_group=None, oidc_users="KIM, bo@example.org")
+    provider.claims |= claims
+    assert (refusal(browser(home)) is None) == is_let_in
+
+
+@pytest.mark.parametrize(("subject", "is_let_in"), [("u-1", True), ("u-2", False)])
+def test_the_groups_may_come_from_the_same_users_userinfo(home, provider, subject, is_let_in):
+    provider.claims, provider.userinfo = {"sub": "u-1"}, {"sub": subject, "groups": ["admins"]}
+    assert (refusal(browser(home)) is None) == is_let_in
+
+
+def test_a_pasted_discovery_address_and_a_client_without_a_secret_work(home, provider):
+    provider.client_secret = None
+    pasted = f" {provider.issuer}.well-known/openid-configuration "
+    home.configure(oidc_issuer=pasted, oidc_client_secret=None)
+    assert refusal(browser(home)) is None
+
+
+def test_each_mistake_names_its_setting(home, provider):
+    home.configure(oidc_client_secret="wrong")
+    assert "oidc_client_secret" in refusal(browser(home))
+    for issuer in (provider.issuer + "typo", "http://127.0.0.1:port", "ftp://127.0.0.1"):
+        home.configure(oidc_issuer=issuer)
+        assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
+    home.configure(oidc_issuer=provider.issuer, oidc_group=None)
+    assert "oidc_group or oidc_users" in refusal(browser(home), "/admin/api/oidc/start")
+
+
+def test_the_secret_is_never_shown_and_survives_a_form_that_sends_all_back(home, provider):
+    home.configure(**home.get("/config"))
+    assert refusal(browser(home)) is None
+    shown = [home.run("config"), home.admin.get("/config").text, home.admin.get("/backup").text]
+    assert "s3cret" not in "".join([*shown, home.log])
