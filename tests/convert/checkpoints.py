@@ -26,6 +26,21 @@ _LLAMA = {
 _MISTRAL = _LLAMA | {"architectures": ["MistralForCausalLM"], "model_type": "mistral"}
 _QWEN2 = _LLAMA | {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}
 _QWEN3 = _LLAMA | {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "head_dim": 32}
+_STABLELM = {key: value for key, value in _LLAMA.items() if key != "rms_norm_eps"} | {
+    "architectures": ["StableLmForCausalLM"],
+    "model_type": "stablelm",
+}
+_GPT2 = {
+    "architectures": ["GPT2LMHeadModel"],
+    "model_type": "gpt2",
+    "vocab_size": VOCABULARY,
+    "n_embd": 64,
+    "n_inner": None,
+    "n_layer": 2,
+    "n_head": 4,
+    "n_positions": 256,
+}
+_GPTJ = _GPT2 | {"architectures": ["GPTJForCausalLM"], "model_type": "gptj"}
 _YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 _LLAMA3 = {
     "rope_type": "llama3",
@@ -48,16 +63,13 @@ CONFIGS = {
     "qwen2": _QWEN2 | {"sliding_window": 8, "use_sliding_window": False},
     "qwen2-yarn": _QWEN2 | {"rope_scaling": _YARN},
     "qwen3": _QWEN3 | {"tie_word_embeddings": True},
-    "gpt2": {
-        "architectures": ["GPT2LMHeadModel"],
-        "model_type": "gpt2",
-        "vocab_size": VOCABULARY,
-        "n_embd": 64,
-        "n_inner": None,
-        "n_layer": 2,
-        "n_head": 4,
-        "n_positions": 256,
-    },
+    "gpt2": _GPT2,
+    "stablelm": _STABLELM,
+    "stablelm2": _STABLELM | {"use_qkv_bias": True, "partial_rotary_factor": 0.5},
+    "stablelm-rope-parameters": _STABLELM
+    | {"rope_parameters": {"rope_theta": 500.0, "partial_rotary_factor": 0.75}},
+    "gptj": _GPTJ | {"rotary_dim": 8},
+    "gptj-all-rotated": _GPTJ | {"rotary_dim": 16},
 }
 
 GPT2_SPLITTING = {
@@ -106,8 +118,8 @@ def write_safetensors(path, weights, dtype):
 
 
 def weights_for(config):
-    shapes = _gpt2_shapes(config) if config["model_type"] == "gpt2" else _llama_shapes(config)
-    return seeded_weights(shapes)
+    shapes = {"gpt2": _gpt2_shapes, "gptj": _gptj_shapes}.get(config["model_type"], _llama_shapes)
+    return seeded_weights(shapes(config))
 
 
 def seeded_weights(shapes):
@@ -125,10 +137,11 @@ def _llama_shapes(config):
     width, hidden, kind = config["hidden_size"], config["intermediate_size"], config["model_type"]
     head = config.get("head_dim", width // config["num_attention_heads"])
     queries, keys = head * config["num_attention_heads"], head * config["num_key_value_heads"]
-    qkv_bias = config.get("attention_bias") or kind == "qwen2"
+    qkv_bias = config.get("attention_bias") or config.get("use_qkv_bias") or kind == "qwen2"
+    norm_bias = kind == "stablelm"
     modules = {
-        "input_layernorm": ((width,), False),
-        "post_attention_layernorm": ((width,), False),
+        "input_layernorm": ((width,), norm_bias),
+        "post_attention_layernorm": ((width,), norm_bias),
         "self_attn.q_proj": ((queries, width), qkv_bias),
         "self_attn.k_proj": ((keys, width), qkv_bias),
         "self_attn.v_proj": ((keys, width), qkv_bias),
@@ -141,6 +154,8 @@ def _llama_shapes(config):
         modules |= {"self_attn.q_norm": ((head,), False), "self_attn.k_norm": ((head,), False)}
     embedding = (config["vocab_size"], width)
     shapes = {"model.embed_tokens.weight": embedding, "model.norm.weight": (width,)}
+    if norm_bias:
+        shapes["model.norm.bias"] = (width,)
     if not config.get("tie_word_embeddings"):
         shapes["lm_head.weight"] = embedding
     for layer in range(config["num_hidden_layers"]):
@@ -169,6 +184,21 @@ def _gpt2_shapes(config):
         **{f"transformer.{name}.weight": shape for name, shape in modules.items()},
         **{f"transformer.{name}.bias": shape[-1:] for name, shape in modules.items()},
     }
+
+
+def _gptj_shapes(config):
+    width, table = config["n_embd"], (config["vocab_size"], config["n_embd"])
+    shapes = {"transformer.wte.weight": table}
+    biased = {"transformer.ln_f": (width,), "lm_head": table}
+    for layer in (f"transformer.h.{number}" for number in range(config["n_layer"])):
+        for name in ("q", "k", "v", "out"):
+            shapes[f"{layer}.attn.{name}_proj.weight"] = (width, width)
+        biased[f"{layer}.ln_1"] = (width,)
+        biased[f"{layer}.mlp.fc_in"] = (4 * width, width)
+        biased[f"{layer}.mlp.fc_out"] = (width, 4 * width)
+    for name, shape in biased.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    return shapes
 
 
 def tokenizer_json(tokens, merges, added, *, model=None, **components):

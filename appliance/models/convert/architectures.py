@@ -24,6 +24,7 @@ class Layout(Enum):
     TRANSPOSED = auto()
     LONGER = auto()  # It may have more rows, which are left out.
     ROTARY_HALVES = auto()  # A head rotates row i with i + half; llama.cpp wants them adjacent.
+    ROTARY_PAIRS = auto()  # A head rotates adjacent rows; llama.cpp wants them in two halves.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Module:
     shape: tuple[Size, ...]  # of the converted weight, rows first
     bias: bool | str = False  # or the key of config.json that says so
     layout: Layout = Layout.SAME
+    zero_bias: bool = False  # The checkpoint has no bias, but llama.cpp insists on one.
 
 
 @dataclass(frozen=True)
@@ -50,25 +52,34 @@ class Architecture:
     fixed: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
     rms_norm: bool = True
     rotary: bool = True
+    partly_rotary: bool = False  # Only the first rows of each head need be rotated.
     encoder: bool = False  # It reads a text whole, with WordPiece, and writes none.
     scores: bool = False  # It ends in a classifier.
     quant: str | None = None  # The default, where the usual ones lose too much.
 
 
+_SQUARE: tuple[Size, Size] = ("width", "width")
+
+
 def _llama_like(
-    *, qkv_bias: bool | str, output_bias: bool | str, mlp_bias: bool | str, rotary: Layout
+    *,
+    qkv_bias: bool | str,
+    output_bias: bool | str,
+    mlp_bias: bool | str,
+    rotary: Layout,
+    norm_bias: bool = False,
 ) -> tuple[Module, ...]:
     attention, mlp = "layers.{}.self_attn", "layers.{}.mlp"
     return (
         Module("embed_tokens", "token_embd", ("vocabulary", "width")),
-        Module("norm", "output_norm", ("width",)),
+        Module("norm", "output_norm", ("width",), norm_bias),
         Module("lm_head", "output", ("vocabulary", "width")),
-        Module("layers.{}.input_layernorm", "blk.{}.attn_norm", ("width",)),
+        Module("layers.{}.input_layernorm", "blk.{}.attn_norm", ("width",), norm_bias),
         Module(f"{attention}.q_proj", "blk.{}.attn_q", ("queries", "width"), qkv_bias, rotary),
         Module(f"{attention}.k_proj", "blk.{}.attn_k", ("keys", "width"), qkv_bias, rotary),
         Module(f"{attention}.v_proj", "blk.{}.attn_v", ("keys", "width"), qkv_bias),
         Module(f"{attention}.o_proj", "blk.{}.attn_output", ("width", "queries"), output_bias),
-        Module("layers.{}.post_attention_layernorm", "blk.{}.ffn_norm", ("width",)),
+        Module("layers.{}.post_attention_layernorm", "blk.{}.ffn_norm", ("width",), norm_bias),
         Module(f"{mlp}.gate_proj", "blk.{}.ffn_gate", ("hidden", "width"), mlp_bias),
         Module(f"{mlp}.up_proj", "blk.{}.ffn_up", ("hidden", "width"), mlp_bias),
         Module(f"{mlp}.down_proj", "blk.{}.ffn_down", ("width", "hidden"), mlp_bias),
@@ -81,7 +92,6 @@ def _conv1d(source: str, target: str, shape: tuple[Size, Size]) -> Module:
 
 def _bert(name: str, *head: Module, unused: tuple[str, ...] = ()) -> Architecture:
     layer, attention = "encoder.layer.{}", "encoder.layer.{}.attention"
-    square: tuple[Size, Size] = ("width", "width")
     positions = "embeddings.position_embeddings"
     return Architecture(
         name="bert",
@@ -92,10 +102,10 @@ def _bert(name: str, *head: Module, unused: tuple[str, ...] = ()) -> Architectur
             Module("embeddings.token_type_embeddings", "token_types", ("types", "width")),
             Module(positions, "position_embd", ("context", "width"), layout=Layout.LONGER),
             Module("embeddings.LayerNorm", "token_embd_norm", ("width",), bias=True),
-            Module(f"{attention}.self.query", "blk.{}.attn_q", square, bias=True),
-            Module(f"{attention}.self.key", "blk.{}.attn_k", square, bias=True),
-            Module(f"{attention}.self.value", "blk.{}.attn_v", square, bias=True),
-            Module(f"{attention}.output.dense", "blk.{}.attn_output", square, bias=True),
+            Module(f"{attention}.self.query", "blk.{}.attn_q", _SQUARE, bias=True),
+            Module(f"{attention}.self.key", "blk.{}.attn_k", _SQUARE, bias=True),
+            Module(f"{attention}.self.value", "blk.{}.attn_v", _SQUARE, bias=True),
+            Module(f"{attention}.output.dense", "blk.{}.attn_output", _SQUARE, bias=True),
             Module(f"{attention}.output.LayerNorm", "blk.{}.attn_output_norm", ("width",), True),
             Module(f"{layer}.intermediate.dense", "blk.{}.ffn_up", ("hidden", "width"), bias=True),
             Module(f"{layer}.output.dense", "blk.{}.ffn_down", ("width", "hidden"), bias=True),
@@ -117,6 +127,16 @@ def _bert(name: str, *head: Module, unused: tuple[str, ...] = ()) -> Architectur
         quant="f16",
     )
 
+
+_GPT_KEYS = {
+    "n_embd": "hidden_size",
+    "n_inner": "intermediate_size",
+    "n_layer": "num_hidden_layers",
+    "n_head": "num_attention_heads",
+    "n_positions": "max_position_embeddings",
+    "layer_norm_epsilon": "rms_norm_eps",
+}
+_TANH_GELU = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 
 ARCHITECTURES = (
     Architecture(
@@ -168,22 +188,61 @@ ARCHITECTURES = (
             _conv1d("h.{}.mlp.c_proj", "blk.{}.ffn_down", ("width", "hidden")),
         ),
         ignored=(".attn.bias", ".attn.masked_bias"),
-        config_keys={
-            "n_embd": "hidden_size",
-            "n_inner": "intermediate_size",
-            "n_layer": "num_hidden_layers",
-            "n_head": "num_attention_heads",
-            "n_positions": "max_position_embeddings",
-            "layer_norm_epsilon": "rms_norm_eps",
-        },
+        config_keys=_GPT_KEYS,
         defaults={"tie_word_embeddings": True, "rms_norm_eps": 1e-5},
         fixed={
-            "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
+            "activation_function": _TANH_GELU,
             "scale_attn_weights": (True,),
             "scale_attn_by_inverse_layer_idx": (False,),
         },
         rms_norm=False,
         rotary=False,
+    ),
+    Architecture(
+        name="stablelm",
+        classes={"StableLmForCausalLM": "stablelm"},
+        prefix="model.",
+        modules=_llama_like(
+            qkv_bias="use_qkv_bias",
+            output_bias=False,
+            mlp_bias=False,
+            rotary=Layout.SAME,
+            norm_bias=True,
+        ),
+        config_keys={"layer_norm_eps": "rms_norm_eps"},
+        defaults={"rms_norm_eps": 1e-5, "partial_rotary_factor": 0.25},
+        fixed={
+            "hidden_act": ("silu", "swish"),
+            "qk_layernorm": (False,),
+            "use_parallel_residual": (False,),
+            "tie_word_embeddings": (False,),
+        },
+        rms_norm=False,
+        partly_rotary=True,
+    ),
+    # llama.cpp has no GPT-J. Its phi2 differs only in the order of rotated rows, and in biases.
+    Architecture(
+        name="phi2",
+        classes={"GPTJForCausalLM": "gptj"},
+        prefix="transformer.",
+        modules=(
+            Module("wte", "token_embd", ("vocabulary", "width")),
+            Module("ln_f", "output_norm", ("width",), bias=True),
+            Module("lm_head", "output", ("vocabulary", "width"), bias=True),
+            Module("h.{}.ln_1", "blk.{}.attn_norm", ("width",), bias=True),
+            Module("h.{}.attn.q_proj", "blk.{}.attn_q", _SQUARE, layout=Layout.ROTARY_PAIRS),
+            Module("h.{}.attn.k_proj", "blk.{}.attn_k", _SQUARE, layout=Layout.ROTARY_PAIRS),
+            Module("h.{}.attn.v_proj", "blk.{}.attn_v", _SQUARE),
+            Module("h.{}.attn.out_proj", "blk.{}.attn_output", _SQUARE, zero_bias=True),
+            Module("h.{}.mlp.fc_in", "blk.{}.ffn_up", ("hidden", "width"), bias=True),
+            Module("h.{}.mlp.fc_out", "blk.{}.ffn_down", ("width", "hidden"), bias=True),
+        ),
+        ignored=(".attn.bias", ".attn.masked_bias"),
+        config_keys=_GPT_KEYS,
+        defaults={"rms_norm_eps": 1e-5, "rotary_dim": 64},
+        fixed={"activation_function": _TANH_GELU, "tie_word_embeddings": (False,)},
+        rms_norm=False,
+        partly_rotary=True,
     ),
     _bert("BertModel", unused=("pooler.dense.weight", "pooler.dense.bias")),
     _bert(
@@ -206,7 +265,7 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
     for key, allowed in architecture.fixed.items():
         if config.get(key) not in (None, *allowed):
             raise BadModelError(
-                f"config.json sets {key} to {config[key]!r:.80}, but {architecture.name} models "
+                f"config.json sets {key} to {config[key]!r:.80}, but such models "
                 f"can be converted only with {allowed[0]!r}. {PULL_A_GGUF}"
             )
     return architecture

@@ -25,6 +25,7 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
     intermediate_size: Count | None = None
     num_key_value_heads: Count | None = None
     head_dim: Count | None = None
+    rotary_dim: Count | None = None
     norm_epsilon: Positive = field(name="rms_norm_eps", default=1e-6)
     tie_word_embeddings: bool = False
     sliding_window: Count | None = None
@@ -41,6 +42,11 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def head(self) -> int:
         return self.head_dim or self.width // self.heads
+
+    @property
+    def rotated(self) -> int:
+        """How many of a head's rows."""
+        return self.rotary_dim or int(self.head * self.rope.partial_rotary_factor)
 
     @property
     def kv_heads(self) -> int:
@@ -83,7 +89,7 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
         else:
             writer.add_layer_norm_eps(self.norm_epsilon)
         if architecture.rotary:
-            self.rope.describe(writer, self.head)
+            self.rope.describe(writer, self.rotated)
         if architecture.encoder:
             writer.add_causal_attention(False)
             writer.add_token_type_count(self.types)
@@ -95,7 +101,8 @@ def read_hyperparameters(
     config: Mapping[str, Any], architecture: Architecture, pooling: Pooling | None
 ) -> Hyperparameters:
     given = {architecture.config_keys.get(key, key): it for key, it in _stated(config).items()}
-    values = {**architecture.defaults, **given, "rope": _rope_values(given), "pooling": pooling}
+    values = {**architecture.defaults, **given}
+    values |= {"rope": _rope_values(values), "pooling": pooling}
     try:
         sizes = msgspec.convert(values, Hyperparameters)
     except msgspec.ValidationError as error:
@@ -105,7 +112,12 @@ def read_hyperparameters(
         raise damaged("config.json", reason) from error
     if sizes.heads % sizes.kv_heads or not sizes.head or (architecture.rotary and sizes.head % 2):
         raise damaged("config.json", "its attention heads do not divide the model evenly")
-    if feature := sizes.rope.unsupported(architecture.name):
+    feature = sizes.rope.unsupported(architecture.name)
+    if sizes.rotated != sizes.head and not architecture.partly_rotary:
+        feature = "a partial_rotary_factor"
+    elif architecture.rotary and (sizes.rotated % 2 or not 0 < sizes.rotated <= sizes.head):
+        raise damaged("config.json", "the rotated part of a head is odd, or larger than the head")
+    if feature:
         raise BadModelError(
             f"The checkpoint uses {feature}, which cannot be converted. {PULL_A_GGUF}"
         )

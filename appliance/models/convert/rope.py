@@ -21,7 +21,7 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     base: Positive = field(name="rope_theta", default=10_000)
     trained_context: Count = field(name="original_max_position_embeddings")
     factor: Positive = 1
-    partial_rotary_factor: float = 1
+    partial_rotary_factor: Annotated[float, Meta(gt=0, le=1)] = 1
     # llama3
     low_freq_factor: Positive = 1
     high_freq_factor: Positive = 4
@@ -40,8 +40,6 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
             kinds.append("llama3")
         if self.kind not in kinds:
             return f"rope scaling of type {self.kind:.40}"
-        if self.partial_rotary_factor != 1:
-            return "a partial_rotary_factor"
         ramp = (self.beta_fast, self.beta_slow, self.truncate, self.mscale_all_dim)
         if self.kind == "yarn" and (ramp != (32, 1, True, 0) or self.factor < 1):
             return "yarn scaling with unusual settings"
@@ -52,8 +50,8 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
             return stated_context
         return min(max(stated_context, int(self.trained_context * self.factor)), _LARGEST_COUNT)
 
-    def describe(self, writer: gguf.GGUFWriter, head: int) -> None:
-        writer.add_rope_dimension_count(head)
+    def describe(self, writer: gguf.GGUFWriter, rotated: int) -> None:
+        writer.add_rope_dimension_count(rotated)
         writer.add_rope_freq_base(self.base)
         if self.kind in ("linear", "yarn"):
             writer.add_rope_scaling_type(gguf.RopeScalingType(self.kind))

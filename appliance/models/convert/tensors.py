@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from appliance.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, Layout
 from appliance.models.convert.files import FETCH_AGAIN
@@ -28,6 +30,7 @@ class _Wanted:
     source: str
     shape: tuple[int, ...]
     layout: Layout
+    zeros: bool = False  # in place of anything stored
 
 
 def plan_tensors(
@@ -50,12 +53,15 @@ def plan_tensors(
 
     tensors = []
     for name, want in wanted.items():
-        source = _checked(unclaimed.pop(want.source, None), want)
-        tensors.append(Tensor(name, want.shape, partial(_blocks, source, want, sizes.head)))
+        if want.zeros:
+            blocks = partial(_zeros, want.shape)
+        else:
+            blocks = partial(_blocks, _checked(unclaimed.pop(want.source, None), want), want, sizes)
+        tensors.append(Tensor(name, want.shape, blocks))
     if unclaimed:
         raise BadModelError(
             f"The checkpoint holds {min(it.name for it in unclaimed.values()):.200}, which the "
-            f"{architecture.name} model in its config.json has no place for. {PULL_A_GGUF}"
+            f"model in its config.json has no place for. {PULL_A_GGUF}"
         )
     if sizes.rope.kind == "llama3":
         divisors = sizes.rope.llama3_divisors(sizes.head)
@@ -73,8 +79,10 @@ def _wanted(
             source, target = module.source.format(layer), module.target.format(layer)
             shape = tuple(getattr(sizes, size) for size in module.shape)
             yield f"{target}.weight", _Wanted(f"{source}.weight", shape, module.layout)
-            if config.get(module.bias) if isinstance(module.bias, str) else module.bias:
-                yield f"{target}.bias", _Wanted(f"{source}.bias", shape[:1], module.layout)
+            stored = config.get(module.bias) if isinstance(module.bias, str) else module.bias
+            if stored or module.zero_bias:
+                bias = _Wanted(f"{source}.bias", shape[:1], module.layout, zeros=not stored)
+                yield f"{target}.bias", bias
 
 
 def _checked(source: StoredTensor | None, want: _Wanted) -> StoredTensor:
@@ -98,13 +106,21 @@ def _checked(source: StoredTensor | None, want: _Wanted) -> StoredTensor:
     return source
 
 
-def _blocks(source: StoredTensor, want: _Wanted, head: int) -> Iterator[Floats]:
-    layout, rows = want.layout, want.shape[0]
+def _zeros(shape: tuple[int, ...]) -> Iterator[Floats]:
+    yield np.zeros(shape, np.float32)
+
+
+def _blocks(source: StoredTensor, want: _Wanted, sizes: Hyperparameters) -> Iterator[Floats]:
+    layout, rows, head = want.layout, want.shape[0], sizes.head
     if layout is Layout.TRANSPOSED:
         yield source.read(0, source.shape[0]).T
     elif layout is Layout.ROTARY_HALVES:
         for first in range(0, rows, head):
             yield source.read(first, head).reshape(2, head // 2, -1).swapaxes(0, 1)
+    elif layout is Layout.ROTARY_PAIRS:
+        order = np.r_[0 : sizes.rotated : 2, 1 : sizes.rotated : 2, sizes.rotated : head]
+        for first in range(0, rows, head):
+            yield source.read(first, head)[order]
     else:
         step = max(1, _BLOCK_VALUES // math.prod(source.shape[1:]))
         for first in range(0, rows, step):
