@@ -1,0 +1,48 @@
+"""The arm64 package's own Python, libraries and daemon, under qemu as the boards' processors."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from scripts.deb.target import ARM64, PREFIX, PYTHON
+from tests.support.daemon import eventually
+from tests.support.npu import Board, stand_in
+from tests.support.packages import built, unpacked
+from tests.support.tiny_vision import picture_part, write_vision_model
+
+pytestmark = [pytest.mark.arm64, pytest.mark.timeout(1800)]
+
+# With -0, Python takes this script for itself, and so starts its workers under qemu too.
+EMULATED_PYTHON = f"""#!/bin/sh
+exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -0 "$0" "${{0%/*}}/python{PYTHON}" "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def rockling(tmp_path_factory):
+    python = unpacked(built("arm64"), tmp_path_factory.mktemp("arm64")) / PREFIX / "bin/emulated"
+    python.write_text(EMULATED_PYTHON)
+    python.chmod(0o755)
+    return [str(python), "-P", "-m", "appliance"]
+
+
+@pytest.mark.parametrize(
+    ("soc", "cpu", "variant"),
+    [("rk3588", "cortex-a76", "armv8.2_2"), ("rk3576", "cortex-a53", "armv8.0_1")],
+)
+def test_it_chats_on_the_cpu_and_the_npu(rockling, tmp_path, monkeypatch, soc, cpu, variant):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setattr(eventually, "__defaults__", (600,))  # Emulation is ten times slower.
+    with Board(tmp_path, soc=soc, command=rockling, QEMU_CPU=cpu) as board:
+        # Quantised, since that is where the variants use different instructions.
+        board.send("/imports", write_vision_model(tmp_path / "eye"), name="eye", quant="q4_0")
+        for content in ("Hello", [picture_part()]):
+            reply = board.chat("eye", content).raise_for_status().json()
+            assert reply["usage"]["completion_tokens"] == 12
+        maps = Path(f"/proc/{board.worker('eye').pid}/maps").read_text()
+        assert set(re.findall(r"libggml-cpu-(\S+)\.so", maps)) == {variant}
+
+        board.run("engine", "install", "rkllm", "--from", stand_in("1.3.0", ARM64.tool("gcc")))
+        assert board.reply(board.add_npu("npu"), "say:Hello;") == "Hello"
+        assert board.loaded()["npu"]["engine"] == "rkllm"
