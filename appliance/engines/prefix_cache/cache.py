@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from appliance.engines.prefix_cache.disk import Disk, Loaded
+from appliance.engines.prefix_cache.disk import Disk, Loaded, writing
 from appliance.engines.prefix_cache.entry import WORTH_KEEPING, Demand, Entry, rank
 from appliance.engines.prefix_cache.folder import Filed, erase
 from appliance.engines.prefix_cache.index import Index
@@ -92,10 +92,10 @@ class PrefixCache:
         return self._disk.load(entry, read)
 
     def keeps(self, start: Prefix) -> bool:
-        """Whether memory has an entry for the sake of `start`, give or take a few words."""
+        """Whether there is an entry for the sake of `start`, give or take a few words."""
         return any(
             entry.repeated and entry.prefix.usable_for(start) > len(start) - WORTH_KEEPING
-            for entry in self.memory.index.kin(start)
+            for entry in self._kin(start)
         )
 
     def save(
@@ -109,14 +109,13 @@ class PrefixCache:
             fill(held.state)
             self._write(held)
         elif draft := self.draft(prefix, size, repeated):  # It may fit the disk, if not memory.
-            try:
+            with writing():
                 with draft.open("r+b") as file:
                     os.posix_fallocate(file.fileno(), 0, size)
                     fill(mmap.mmap(file.fileno(), size))
-            except OSError:
-                erase(draft)
-            else:
                 self.publish(draft, prefix, size, repeated)
+                return
+            erase(draft)
 
     def draft(self, prefix: Prefix, size: int, repeated: int) -> Path | None:
         """For a runtime that writes its files itself: where to, if at all. `size` is a guess."""
@@ -161,10 +160,11 @@ class PrefixCache:
         """A new state of a known prompt is in as much demand as the earlier ones."""
         entry = Entry(prefix, size, Demand(2 if repeated else 1, time.time()), repeated)
         if repeated:
-            on_disk = self._disk.kin(entry.core) if self._disk else []
-            kin = [entry, *self.memory.index.kin(entry.core), *on_disk]
-            entry.demand = max(kin, key=rank).demand
+            entry.demand = max([entry, *self._kin(entry.core)], key=rank).demand
         return entry
+
+    def _kin(self, start: Prefix) -> list[Entry]:
+        return [*self.memory.index.kin(start), *(self._disk.kin(start) if self._disk else [])]
 
 
 def _mapped(path: Path) -> mmap.mmap:

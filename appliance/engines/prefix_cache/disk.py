@@ -1,10 +1,11 @@
 """One model's states on disk. Whatever is wrong with a file or the disk only makes for a miss."""
 
+import functools
 import os
 import secrets
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,6 +35,22 @@ _FORMAT = 1
 _WORTH_REWRITING = 1 / 8
 _ONE_OFFS_SHARE_OF_BUDGET = 1 / 2
 _RANK_SLACK_SECONDS = 12 * 3600
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """The cache can do without the disk, but the owner should hear of its trouble."""
+    try:
+        yield
+    except FileNotFoundError:  # The owner has cleared the cache.
+        pass
+    except OSError as error:
+        _complain_once(error.strerror)
+
+
+@functools.cache
+def _complain_once(reason: str | None) -> None:
+    print(f"Cannot save a prompt to disk: {reason}.", flush=True)
 
 
 class Disk:
@@ -98,6 +115,7 @@ class Disk:
                 loaded = read(state)
                 sign.unlink()
         if loaded is None:
+            print("A saved prompt was damaged, and is computed again.", flush=True)
             self._drop(entry)
         return loaded
 
@@ -120,7 +138,7 @@ class Disk:
         share = 1 if entry.repeated else _ONE_OFFS_SHARE_OF_BUDGET
         if not (self._may_write and self.lacks(entry)):
             return None
-        with suppress(OSError):
+        with writing():
             self._folder.make(self._place)
             with self._folder.locked():
                 spent = self._folder.written_today() + max(1, entry.size)
@@ -134,7 +152,7 @@ class Disk:
 
     def publish(self, draft: Path, entry: Entry, checksum: int | None = None) -> Filed | None:
         """Make an entry of a finished draft, which may differ in size from what was expected."""
-        with suppress(OSError):
+        with writing():
             size = draft.stat().st_size
             checksum = _checksum(draft) if checksum is None else checksum
             filed = Filed(

@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from xxhash import xxh3_64
 
-from appliance.engines.prefix_cache.disk import PIECE_BYTES, Disk
+from appliance.engines.prefix_cache.disk import PIECE_BYTES, Disk, writing
+from appliance.engines.prefix_cache.entry import Entry
 from appliance.engines.prefix_cache.folder import erase
 from appliance.engines.prefix_cache.memory import Held
 
@@ -28,7 +28,9 @@ class Writer:
     def write(self, disk: Disk, entry: Held) -> None:
         if entry not in self._queued:
             self._queued.add(entry)
-            self.later(lambda: self._write(disk, entry))
+            # A later copy may take over its demand before it has been written.
+            as_now = Entry(entry.prefix, entry.size, entry.demand, entry.repeated)
+            self.later(lambda: self._write(disk, entry, as_now))
 
     def finish(self) -> None:
         """Write what is queued at full speed, and leave the syncing to the kernel."""
@@ -37,21 +39,21 @@ class Writer:
         self._thread.submit(lambda: None).result()
         self._hurried = False
 
-    def _write(self, disk: Disk, entry: Held) -> None:
+    def _write(self, disk: Disk, held: Held, entry: Entry) -> None:
         self.idle.wait(_PAUSE_WHILE_BUSY_SECONDS)
-        self._queued.discard(entry)
-        state, digest = memoryview(entry.state), xxh3_64()
+        self._queued.discard(held)
+        state, digest = memoryview(held.state), xxh3_64()
         if not state or not (draft := disk.draft(entry)):
             return
-        with suppress(OSError):
+        with writing():
             with draft.open("r+b") as file:
                 for start in range(0, len(state), PIECE_BYTES):
-                    if not entry.state:
+                    if not held.state:
                         break
                     file.write(piece := state[start : start + PIECE_BYTES])
                     digest.update(piece)
                     self.idle.wait(_PAUSE_WHILE_BUSY_SECONDS)
-            if entry.state and (filed := disk.publish(draft, entry, digest.intdigest())):
+            if held.state and (filed := disk.publish(draft, entry, digest.intdigest())):
                 if not self._hurried:
                     disk.sync(filed)
                 return
