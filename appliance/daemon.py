@@ -168,6 +168,7 @@ async def _parts(
             library=library,
             downloads=downloads,
             residency=residency,
+            caching=caching,
             inference=inference,
             retrieval=Retrieval(library, residency, config),
             activity=activity,

@@ -10,6 +10,7 @@ from appliance.api import dialects, guards, metrics
 from appliance.api.admin import activity as admin_activity
 from appliance.api.admin import backup as admin_backup
 from appliance.api.admin import board as admin_board
+from appliance.api.admin import cache as admin_cache
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import keys as admin_keys
 from appliance.api.admin import logins as admin_logins
@@ -38,6 +39,7 @@ def routes() -> list[Router]:
         *admin_downloads.ROUTES,
         *admin_running.ROUTES,
         *admin_activity.ROUTES,
+        *admin_cache.ROUTES,
         *admin_system.ROUTES,
         *admin_board.ROUTES,
         *admin_keys.ROUTES,

@@ -12,6 +12,7 @@ from appliance.models.library import Library
 from appliance.models.sources.offer import Machine
 from appliance.recent_log import RecentLog
 from appliance.serving.activity import Activity
+from appliance.serving.caching import Caching
 from appliance.serving.inference import Inference
 from appliance.serving.residency import Residency
 from appliance.serving.retrieval import Retrieval
@@ -29,6 +30,7 @@ class Parts:
     library: Library
     downloads: Downloads
     residency: Residency
+    caching: Caching
     inference: Inference
     retrieval: Retrieval
     activity: Activity

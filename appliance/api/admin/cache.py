@@ -1,0 +1,62 @@
+"""The prefix cache on disk: seeing it and clearing it."""
+
+import asyncio
+
+from litestar import delete, get
+from msgspec import Struct
+
+from appliance.api.call import Call
+from appliance.engines.prefix_cache.folder import entries_in
+from appliance.models.model import Model
+from appliance.serving.caching import Caching
+
+
+class ModelCacheView(Struct):
+    name: str
+    entries: int
+    tokens: int
+    size: int
+
+
+class CacheView(Struct):
+    enabled: bool
+    folder: str
+    # In bytes.
+    size: int
+    quota: int
+    written_today: int
+    daily_budget: int
+    models: list[ModelCacheView]
+
+
+def _view(caching: Caching, models: list[Model]) -> CacheView:
+    folder, allowance, shares = caching.folder, caching.allowance, []
+    for model in models:
+        places = (folder.place_of(file.path) for file in model.files)
+        if entries := [entry for place in places for entry in entries_in(place).values()]:
+            tokens, size = sum(len(it.prefix) for it in entries), sum(it.size for it in entries)
+            shares.append(ModelCacheView(model.name, len(entries), tokens, size))
+    return CacheView(
+        enabled=allowance.enabled,
+        folder=allowance.folder,
+        size=sum(share.size for share in shares),
+        quota=allowance.quota,
+        written_today=folder.written_today(),
+        daily_budget=allowance.daily,
+        models=shares,
+    )
+
+
+@get("/cache")
+async def show_cache(request: Call) -> CacheView:
+    """What the prefix cache holds on disk, and how much it may."""
+    return await asyncio.to_thread(_view, request.parts.caching, request.parts.library.listed())
+
+
+@delete("/cache")
+async def clear_cache(request: Call) -> None:
+    """Forget every prompt, in memory and on disk."""
+    await request.parts.caching.clear()
+
+
+ROUTES = [show_cache, clear_cache]
