@@ -50,9 +50,10 @@ class Belongings:
         """Last of all, since it turns the cache off and strangers away."""
         daemon = self._daemon
         daemon.configure(cache=False)
-        daemon.admin.delete("/cache").raise_for_status()
+        daemon.unload_all()
         for prompt, replies in self._replies.items():
-            assert replies == {daemon.text("llama", prompt)}, "The cache changed a reply."
+            assert not self.ask(prompt), "The cache is not off."
+            assert len(replies) == 1, f"The cache has changed a reply: {replies}"
         daemon.configure(require_keys=True)
         for _, key in self._keys:
             daemon.http.get("/v1/models", headers={"x-api-key": key}).raise_for_status()
