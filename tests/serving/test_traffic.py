@@ -1,0 +1,110 @@
+"""Pausing workers for each other, on a made-up clock and with no processes."""
+
+import random
+
+import pytest
+
+from appliance.engines.protocol import Workload
+from appliance.serving.traffic import Lane, Traffic
+
+VOICE, DOCUMENT = ("normal", 100), ("normal", 8000)
+
+
+class World:
+    def __init__(self):
+        self.now, self.orders = 0.0, []
+        self.traffic = Traffic(lambda: self.now)
+
+    def lane(self, device="cpu"):
+        return Lane(device, self.orders.append)
+
+    def report(self, lane, *jobs, first=0, computing=True):
+        self.traffic.hear(lane, Workload(dict(enumerate(jobs, first)), computing))
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.traffic.review()
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_a_worker_on_its_own_is_never_told_anything(world):
+    lane, idle = world.lane(), world.lane()
+    world.report(idle)
+    world.report(lane, ("low", 10**6), VOICE, DOCUMENT)
+    world.wait(3600)
+    world.report(lane)
+    assert world.orders == []
+
+
+@pytest.mark.parametrize(
+    ("long", "short", "orders"),
+    [
+        ("cpu", "cpu", [True, False]),
+        ("cpu", "npu", [True, False]),
+        ("npu", "npu", [True, False]),
+        ("npu", "cpu", []),
+        ("cpu", None, []),
+        (None, "cpu", []),
+    ],
+)
+def test_a_document_pauses_for_a_voice_command_that_it_would_slow(world, long, short, orders):
+    reader, speaker = world.lane(long), world.lane(short)
+    world.report(reader, DOCUMENT)
+    world.report(speaker, VOICE)
+    assert reader.paused == bool(orders)
+    world.report(speaker)
+    assert world.orders == orders
+
+
+def test_alike_work_runs_side_by_side_and_short_work_ends_its_workers_pause(world):
+    first, second = world.lane(), world.lane()
+    world.report(first, DOCUMENT)
+    world.report(second, VOICE)
+    world.report(first, DOCUMENT, ("normal", 190))
+    assert world.orders == [True, False]
+
+
+def test_a_prompt_that_holds_the_npu_despite_its_pause_does_not_age(world):
+    reader, speaker = world.lane("npu"), world.lane("npu")
+    world.report(reader, DOCUMENT)
+    world.report(speaker, VOICE, computing=False)
+    world.wait(600)
+    assert reader.paused
+
+
+def test_an_aged_jobs_turn_begins_only_when_it_computes(world):
+    reader, speaker = world.lane("npu"), world.lane("npu")
+    world.report(reader, DOCUMENT, computing=False)
+    world.report(speaker, VOICE)
+    world.wait(60), world.wait(600)
+    assert not reader.paused
+    world.report(reader, DOCUMENT)
+    world.wait(60)
+    assert reader.paused
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_whatever_comes_something_runs_nothing_starves_and_no_pause_is_left(world, seed):
+    choose = random.Random(seed)
+    flood, *others = lanes = [world.lane(choose.choice(["cpu", "npu"])) for _ in range(4)]
+    left = {lane: choose.randint(1000, 9000) for lane in others}
+    priorities = {lane: choose.choice(["low", "normal", "high"]) for lane in lanes}
+    for step in range(1, 5000):
+        for lane, work in left.items():
+            left[lane] = work if lane.paused else max(0, work - 100)
+            jobs = [(priorities[lane], left[lane] + 64)] if left[lane] else []
+            world.report(lane, *jobs, computing=not lane.paused)
+        if not any(left.values()):
+            break
+        short = priorities[flood], choose.randint(64, 200)
+        world.report(flood, short, first=step, computing=not flood.paused)
+        busy = [lane for lane in lanes if lane.standings]
+        assert not min(busy, key=lambda it: min(s.rank for s in it.standings.values())).paused
+        world.wait(0.5)
+    assert not any(left.values())
+    world.report(flood)
+    assert not any(lane.paused for lane in lanes)
