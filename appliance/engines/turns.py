@@ -67,10 +67,7 @@ class Standing:
             self.had_turn()
 
     def waited_for(self, other: "Standing", seconds: float) -> None:
-        """Only being overtaken ages a job, and only until it is ahead of what overtook it.
-
-        So however long a pile of documents has been waiting, a voice command still goes first.
-        """
+        """Only being overtaken ages a job, and only until it is ahead of what overtook it."""
         if other.arrival > self.arrival:
             aged = self.rank * 0.5 ** (seconds / _HALF_LIFE_SECONDS)
             self._aged = min(self.rank, max(aged, other.size / 2))

@@ -143,7 +143,7 @@ class Worker:
             self._child.send(order)
 
     def drop_claims(self) -> None:
-        """Until it is next heard from, no other worker pauses for this one."""
+        """Until it next reports a workload, no other worker pauses for this one."""
         self._traffic.hear(self._lane, Workload())
 
     @contextmanager

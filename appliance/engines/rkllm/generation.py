@@ -4,7 +4,6 @@ A reply that is in the way breaks off between two tokens, and later reads its pr
 again. The runtime can also pause a run, but what it then expects as input is not documented.
 """
 
-import math
 import re
 import time
 from functools import partial
@@ -77,7 +76,7 @@ class Generation(Task):
         self._transcript = Transcript(parts.vocabulary, limit)
         self._run = self._first_run = Run(prompt, length, sampling=order.sampling, limit=limit)
         self._run_began = 0.0
-        self._keeps_turn_until = math.inf
+        self._keeps_turn_until: float | None = None
         self.standing = Standing(order.priority, 0)
         self.weigh()
 
@@ -100,7 +99,7 @@ class Generation(Task):
                 return
             if run is self._first_run:
                 tell(Started(order.job, 0))
-            self._run_began, self._keeps_turn_until = time.monotonic(), math.inf
+            self._run_began, self._keeps_turn_until = time.monotonic(), None
             run.adapter = parts.model.load_adapter(order.adapter) if order.adapter else None
             if self._pixels:
                 self._run_with_images()
@@ -174,15 +173,11 @@ class Generation(Task):
             self.over = True
             tell(self._last_report())
         self.standing.work = work_left(0, len(transcript.ids))
-        self._earn_time()
+        if self._keeps_turn_until is None:
+            # After a break it writes for as long as it had to read, or breaks could stall it.
+            now, resumed = time.monotonic(), self._run is not self._first_run
+            self._keeps_turn_until = now + (now - self._run_began if resumed else 0)
         self.breaking_off = whole and self.in_the_way and self._can_break_off()
-
-    def _earn_time(self) -> None:
-        """After a break it writes for as long as it had to read, so that breaks cannot stall it."""
-        now, resumed = time.monotonic(), self._run is not self._first_run
-        self._keeps_turn_until = min(
-            self._keeps_turn_until, now + resumed * (now - self._run_began)
-        )
 
     def _can_break_off(self) -> bool:
         first, transcript = self._first_run, self._transcript
@@ -191,7 +186,7 @@ class Generation(Task):
             and not transcript.ending
             and _FEW_TOKENS <= transcript.room <= self._run.limit - _FEW_TOKENS
             and first.length + len(transcript.ids) + transcript.room <= self._parts.window
-            and time.monotonic() >= self._keeps_turn_until
+            and time.monotonic() >= (self._keeps_turn_until or 0)
         )
 
     def _continuation(self) -> Run:
