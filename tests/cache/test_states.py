@@ -1,5 +1,7 @@
 """Tiny models of each kind: whatever is reused, the text is that of plain decoding."""
 
+import random
+
 import pytest
 
 from appliance.engines.protocol import Allowance
@@ -10,7 +12,7 @@ TURN_END = TOKENS.index("<|im_end|>")
 SYSTEM = [*text(1, 200), TURN_END]
 
 
-@pytest.fixture(scope="module", params=["llama", "mamba", "gemma3"])
+@pytest.fixture(scope="module", params=["llama", "mamba", "lfm2", "gemma3"])
 def file(request, tmp_path_factory):
     return write_gguf(tmp_path_factory.mktemp("model") / "m.gguf", request.param, context=1024)[0]
 
@@ -81,6 +83,26 @@ def test_of_instructions_and_a_document_only_the_instructions_are_kept_on_disk(l
     bench.engine._cache._writer.finish()
     later = load()
     assert reused(later, [*SYSTEM, 3, *text(3, 400)]) == len(SYSTEM)
+
+
+def test_chats_that_overlap_and_workers_that_come_and_go_never_change_a_reply(load, file, tmp_path):
+    chance, plain, reuse = random.Random(0), Bench(file, cache=0, context=1024), 0
+    plain.engine.allow(Allowance(str(tmp_path / "none"), False, 0, 0))
+    chats = [SYSTEM, [*SYSTEM[:150], *text(7, 60), TURN_END]]
+    for _ in range(4):
+        bench = load(cache=chance.choice([0, 200_000, 10**7]), context=640, parallel=2)
+        for _ in range(2):
+            asked = [chance.choice(chats) + turn(chance.randrange(4)) for _ in range(3)]
+            jobs = [bench.submit(prompt, 4) for prompt in asked]
+            bench.drain()
+            for job, prompt in zip(jobs, asked, strict=True):
+                assert_same_but_for_near_ties(bench.tokens[job], plain.tokens[plain.run(prompt, 4)])
+            chats.append(asked[0])
+            reuse += sum(map(bench.cached.get, jobs))
+            if chance.random() < 0.5:
+                bench.engine.settle()
+        bench.engine.close()
+    assert reuse > 12 * len(SYSTEM)
 
 
 def test_another_kv_layout_is_a_miss(load):

@@ -81,6 +81,15 @@ _LAYER_SHAPES = {
     },
 }
 _LAYER_SHAPES["gemma-embedding"] = _LAYER_SHAPES["gemma3"]
+# A hybrid: its first layer has a convolution in place of attention.
+_LAYER_SHAPES["lfm2"] = _LAYER_SHAPES["qwen3"]
+_CONVOLUTION_LAYER = {
+    **{name: shape for name, shape in _TRANSFORMER_LAYER.items() if name.startswith("ffn")},
+    "attn_norm.weight": (WIDTH,),
+    "shortconv.conv.weight": (WIDTH, CONVOLUTION),
+    "shortconv.in_proj.weight": (3 * WIDTH, WIDTH),
+    "shortconv.out_proj.weight": (WIDTH, WIDTH),
+}
 
 
 def write_gguf(path, architecture="llama", *, seed=0, context=512, template=CHATML, shards=1):
@@ -182,11 +191,13 @@ def _matrix(random, shape):
 def _weights(architecture, random):
     shapes = {
         "token_embd.weight": (len(TOKENS), WIDTH),
-        "output_norm.weight": (WIDTH,),
+        "token_embd_norm.weight" if architecture == "lfm2" else "output_norm.weight": (WIDTH,),
         "output.weight": (len(TOKENS), WIDTH),
     }
     for layer in range(LAYERS):
-        shapes |= {f"blk.{layer}.{name}": s for name, s in _LAYER_SHAPES[architecture].items()}
+        convolves = (architecture, layer) == ("lfm2", 0)
+        own = _CONVOLUTION_LAYER if convolves else _LAYER_SHAPES[architecture]
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in own.items()}
     weights = {}
     for name, shape in shapes.items():
         if name.endswith(("norm.weight", "ssm_d")):
@@ -217,7 +228,9 @@ def _describe_model(writer, architecture, context):
         return
     writer.add_feed_forward_length(HIDDEN)
     writer.add_head_count(HEADS)
-    writer.add_head_count_kv(KV_HEADS)
+    writer.add_head_count_kv([0, KV_HEADS] if architecture == "lfm2" else KV_HEADS)
+    if architecture == "lfm2":
+        writer.add_shortconv_l_cache(CONVOLUTION)
     if architecture.startswith("gemma"):
         writer.add_sliding_window(WINDOW)
         writer.add_sliding_window_pattern(2)  # One layer slides and the other sees everything.
