@@ -5,6 +5,7 @@ import logging
 import re
 import secrets
 import time
+import unicodedata
 
 from sqlmodel import Session, col, select, update
 
@@ -29,8 +30,12 @@ _NAME = re.compile(r"\w[\w .@()'-]{0,63}")
 _USE = {"last_used", "requests", "prompt_tokens", "completion_tokens"}
 
 
+def _tidied(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
 def check_key_name(typed: str) -> str:
-    name = " ".join(typed.split())
+    name = _tidied(typed)
     if not _NAME.fullmatch(name):
         raise InvalidRequestError(
             f"{typed[:64]!r} cannot be a key's name. Use up to 64 letters, digits, spaces, dots "
@@ -64,7 +69,7 @@ class Keys:
         return sorted((key for key in self.all.values() if not key.revoked), key=lambda k: k.added)
 
     def find(self, name: str) -> KeyRow | None:
-        wanted = " ".join(name.split()).casefold()
+        wanted = _tidied(name).casefold()
         return next((key for key in self.listed() if key.name.casefold() == wanted), None)
 
     def resolve(self, name: str) -> KeyRow:

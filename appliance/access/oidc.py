@@ -98,12 +98,13 @@ class SignIn:
         provider = await self._discover()
         grant = await self._redeem(provider, answer["code"])
         person = self._verify(provider, grant, await _ask(provider.jwks_uri, dict[str, Any]))
+        name = person.preferred_username or person.email
         if not self._admits(person) and provider.userinfo_endpoint:
             # Some providers keep all but the subject out of the token.
             bearer = {"Authorization": f"Bearer {grant.access_token}"}
             fuller = await _ask(provider.userinfo_endpoint, _Person, headers=bearer)
             person = fuller if fuller.sub == person.sub else person
-        name = (person.preferred_username or person.email or person.sub)[:100]
+        name = (name or person.preferred_username or person.email or person.sub)[:100]
         if not self._admits(person):
             raise ForbiddenError(
                 f"{name} may not manage Rockling. That takes a `groups` claim with the setting "

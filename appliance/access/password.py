@@ -1,6 +1,7 @@
 """The owner's password, and the one-time link that sets it."""
 
 import asyncio
+import logging
 import time
 import unicodedata
 
@@ -13,6 +14,8 @@ from appliance.access.throttle import Throttle
 from appliance.errors import ForbiddenError, InvalidRequestError, UnauthorizedError
 from appliance.store.database import Database
 from appliance.store.tables import PasswordRow
+
+log = logging.getLogger(__name__)
 
 _LINK_SECONDS = 86400
 _SHORTEST, _LONGEST = 8, 1000
@@ -51,7 +54,7 @@ class Password:
             )
         self._throttle.attempt(client)
         async with self._one_at_a_time:
-            if not await asyncio.to_thread(_matches, self._row.argon2, password):
+            if not await self._is_right(password, client):
                 raise UnauthorizedError(
                     "The password is wrong. To set a new one, run `rockling admin-link`.",
                     param="password",
@@ -74,12 +77,17 @@ class Password:
         _check_length(password)
         self._throttle.attempt(client)
         async with self._one_at_a_time:
-            if not await asyncio.to_thread(_matches, self._row.argon2, current):
+            if not await self._is_right(current, client):
                 raise ForbiddenError(
                     "The current password is wrong. Without it, use `rockling admin-link`.",
                     param="current",
                 )
             await self._replace(password, client)
+
+    async def _is_right(self, password: str, client: Address | None) -> bool:
+        if not (is_right := await asyncio.to_thread(_matches, self._row.argon2, password)):
+            log.warning("A wrong password came from %s", client or "behind a proxy")
+        return is_right
 
     async def _replace(self, password: str, client: Address | None) -> None:
         hashed = await asyncio.to_thread(_hash, password)

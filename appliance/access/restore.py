@@ -66,7 +66,7 @@ def _restore_key(session: Session, saved: SavedKey) -> str | None:
     numbers = count(2)
     while name.casefold() in taken and not saved.revoked:
         name = f"{wanted[:56]}-{next(numbers)}"
-    session.add(KeyRow(**asdict(saved) | {"name": name}))
+    session.add(KeyRow(**asdict(replace(saved, name=name))))
     return None if name == wanted else f"Another key is named {wanted}, so this one is now {name}."
 
 

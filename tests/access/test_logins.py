@@ -129,6 +129,7 @@ def test_a_stranger_who_guesses_is_slowed_and_the_household_is_not(home):
     assert [response.status_code for response in guesses[:5]] == [401] * 5
     assert "admin-link" in error_of(guesses[-1], 429)["message"]
     assert int(guesses[-1].headers["retry-after"]) > 0
+    assert "A wrong password came from 203.0.113." in home.log
     assert log_in(home, PASSWORD).is_success
 
 

@@ -66,7 +66,7 @@ def test_an_answer_counts_only_in_the_browser_that_asked_and_only_once(home, pro
         ({"iss": "http://127.0.0.1/other"}, "'iss'"),
         ({"nonce": "old"}, "'nonce'"),
         ({"exp": 1000}, "expired"),
-        ({"groups": ["guests", "admins-to-be", "/guests/admins"]}, "oidc_group"),
+        ({"groups": ["guests", "admins-to-be", "/guests/admins"]}, "ada may not"),
         ({"groups": "not-admins"}, "oidc_group"),
         ({"groups": None}, "oidc_group"),
     ],
