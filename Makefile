@@ -4,7 +4,7 @@ READY := .venv/.ready
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install deb test-package test-arm64 soak fuzz lint format bench docs lock
+.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench docs lock
 
 setup: $(READY)
 
@@ -49,6 +49,9 @@ deb:
 	@test -x $(TOOLS)/pip || $(PYTHON) -m venv .tools
 	@$(TOOLS)/pip install --quiet --disable-pip-version-check --constraint requirements.txt py-rattler uv
 	@$(TOOLS)/python -m scripts.deb $(ARCH)
+
+test-nodes: setup
+	$(BIN)/pytest -m nodes $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

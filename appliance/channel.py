@@ -9,7 +9,7 @@ import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
@@ -25,6 +25,12 @@ def frame(message: object) -> bytes:
     return LENGTH.pack(len(payload)) + payload
 
 
+def give_up(reason: str) -> NoReturn:
+    """End a child from any thread, for want of another machine. Its callers are told `reason`."""
+    os.write(sys.stderr.fileno(), f"\n{reason}\n".encode())
+    os._exit(os.EX_UNAVAILABLE)
+
+
 class Channel(Generic[Incoming]):
     """The child's end. Opening it ties the child's life to the daemon's."""
 
@@ -37,6 +43,9 @@ class Channel(Generic[Incoming]):
         self._decoder: msgspec.json.Decoder[Incoming] = msgspec.json.Decoder(incoming)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def has_message(self, within: float = 0) -> bool:
         return bool(self._poll.poll(1000 * within))

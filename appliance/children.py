@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from appliance.channel import LENGTH, frame
-from appliance.errors import UnavailableError
+from appliance.errors import UnavailableError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,8 @@ class Child(Generic[Incoming]):
         except (asyncio.IncompleteReadError, ConnectionError, msgspec.DecodeError):
             await asyncio.wait([self._logging], timeout=1)
             await self.close()
+            if self._process.returncode == os.EX_UNAVAILABLE:  # See `give_up`.
+                raise UnreachableError(self._last_line) from None
             raise ChildGoneError(self._describe_end()) from None
 
     def kill(self) -> None:

@@ -82,6 +82,12 @@ class SourceError(RocklingError):
     status, code = 502, "source_failed"
 
 
+class RemoteError(RocklingError):
+    """A remote model's server refused the owner's key, failed, or made no sense."""
+
+    status, code = 502, "remote_failed"
+
+
 class BadReplyError(RocklingError):
     """The model did not write what the request requires, and could not be made to."""
 
@@ -92,12 +98,22 @@ class UnavailableError(RocklingError):
     status, code = 503, "unavailable"
 
 
+class UnreachableError(RocklingError):
+    """A machine that a model depends on is off, asleep or cut off."""
+
+    status, code = 503, "unreachable"
+
+
 class NoMemoryError(RocklingError):
     status, code = 507, "not_enough_memory"
 
 
 class DiskFullError(RocklingError):
     status, code = 507, "disk_full"
+
+
+class LoopError(RocklingError):
+    status, code = 508, "loop_detected"
 
 
 def prompt_too_long(tokens: str, context: int) -> ContextLengthError:

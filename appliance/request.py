@@ -42,7 +42,7 @@ class NamedTool(Struct, frozen=True):
     name: str
 
 
-class Chat(Struct, frozen=True):
+class Chat(Struct, frozen=True, tag=True):
     messages: list[Message]
     template_arguments: dict[str, object] = {}
     tools: list[Tool] = []

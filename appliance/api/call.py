@@ -78,6 +78,7 @@ class Call(Request[Any, Any, Any]):
     @asynccontextmanager
     async def tracked(self) -> AsyncIterator[None]:
         """Run the block as a listed request, which a hang-up or the owner can stop."""
+        self.record.via = self.arrival.headers.get("via", "")
         watcher = asyncio.create_task(self._watch_for_hang_up())
         try:
             async with self.parts.activity.track(self.record):

@@ -8,6 +8,7 @@ from appliance.chat.reading import Reading
 from appliance.chat.rewriting import Rewriter
 from appliance.chat.splitting import BareJson, Calls, Thoughts
 from appliance.chat.stops import StopStrings
+from appliance.engines.protocol import Said
 from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token
 from appliance.settings.model import Replying
 
@@ -52,6 +53,14 @@ class Decoder:
             if self._skip_special_tokens and not awaited:
                 return self._advance("", token)
         return self._advance(self._characters.decode(token.piece), token)
+
+    def adopt(self, said: Said) -> list[Event]:
+        """What a server has taken apart and stopped needs only rewriting."""
+        text = said.text if self._reading.json else self._rewriter.feed(said.text)
+        events: list[Event] = [Reasoning(self._choice, said.reasoning)] if said.reasoning else []
+        if text or said.tokens:
+            events.append(Text(self._choice, text, said.tokens))
+        return [*events, *(Call(self._choice, at, call) for at, call in enumerate(said.calls))]
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Whatever was held back. Half a character, cut off by the token limit, is dropped."""

@@ -24,14 +24,15 @@ def list_models(as_json: bool) -> None:
 def _print_models(models: list[ModelSummary]) -> None:
     print_table(
         ["name", "kind", "quant", "size", "engine", "state", "also called"],
-        (
-            [m.name, m.kind, m.quant, format_size(m.size), m.engine, m.state, _other_names(m)]
-            for m in models
-        ),
+        ([m.name, m.kind, m.quant, _size(m), m.engine, m.state, _other_names(m)] for m in models),
     )
     for model in models:
         if model.problem:
             say(f"\n{model.name}: {model.problem}")
+
+
+def _size(model: ModelSummary) -> str | None:
+    return None if model.remote else format_size(model.size)
 
 
 def _other_names(model: ModelSummary) -> str:
@@ -59,6 +60,7 @@ def show(name: str, as_json: bool) -> None:
         ("quantisation", model.quant),
         ("context", f"{model.context}{limit} tokens"),
         ("engine", model.engine),
+        ("forwards to", model.remote),
         ("memory", model.memory and f"up to {format_size(model.memory)}"),
         *(("file", f"{file.path} ({format_size(file.size)})") for file in model.files),
         *(("source", file.source) for file in model.files),

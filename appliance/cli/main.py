@@ -5,7 +5,18 @@ import sys
 import click
 
 from appliance import __version__
-from appliance.cli import access, chat, doctor, engines, library, serve, settings, status, transfers
+from appliance.cli import (
+    access,
+    chat,
+    doctor,
+    engines,
+    library,
+    remote,
+    serve,
+    settings,
+    status,
+    transfers,
+)
 from appliance.cli.output import plain
 from appliance.errors import RocklingError, storage_error
 
@@ -18,7 +29,7 @@ def rockling() -> None:
     """A language-model server for the household."""
 
 
-for module in (serve, transfers, library, chat, settings, access, engines, status, doctor):
+for module in (serve, transfers, remote, library, chat, settings, access, engines, status, doctor):
     for command in module.COMMANDS:
         rockling.add_command(command)
 

@@ -30,6 +30,7 @@ class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     state_per_sequence: int = 0
     activations_per_token: int = 0
     heads: int = 0
+    layers: int = 0
     vocabulary: int = 0
     # The size of the projector or encoder that came with it.
     vision_bytes: int = 0

@@ -8,6 +8,11 @@ The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jo
     Tokenize   -> Tokenized
     Detokenize -> Detokenized
 
+A remote model's server has the template, so there `Answer` takes the place of `Generate`. Each of
+its jobs comes inside a `Forward`.
+
+    Answer     -> Accepted, Started, Said..., Finished
+
 A job with many texts reports `Accepted` again as its count grows.
 An engine with a prefix cache also gets `Allowance`, `Forget` and `Quit`, which have no answer.
 `Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
@@ -19,10 +24,11 @@ from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from appliance.engines.findings import Kind
 from appliance.engines.turns import Standing
 from appliance.errors import Failure
-from appliance.events import FinishReason, Token
-from appliance.request import Infill
+from appliance.events import FinishReason, Token, Usage
+from appliance.request import Infill, Request, ToolCall
 from appliance.settings.model import Loading, Priority, Sampling
 
 # In a prompt's text, control tokens count as such unless this noncharacter precedes them.
@@ -52,6 +58,19 @@ class Adapter(Struct, frozen=True):
     scale: float
 
 
+class Remote(Struct, frozen=True):
+    """A model on another server, and what that said about it."""
+
+    # Where its routes start, such as http://desktop:8080/v1.
+    url: str
+    model: str
+    key: str
+    kind: Kind = "chat"
+    context: int | None = None
+    dimensions: int | None = None
+    sees_images: bool = False
+
+
 class Load(Struct, frozen=True, tag=True):
     # The module whose `load` function turns this message into an `Engine`.
     engine_module: str
@@ -66,6 +85,7 @@ class Load(Struct, frozen=True, tag=True):
     purpose: Purpose = "generate"
     # The model's own values, for a runtime that fixes them as it loads.
     sampling: Sampling | None = None
+    remote: Remote | None = None
 
 
 class Allowance(Struct, frozen=True, tag=True):
@@ -132,6 +152,20 @@ class Detokenize(Job, frozen=True):
     tokens: list[int]
 
 
+class Answer(Job, frozen=True):
+    # With one prompt and one choice.
+    request: Request
+
+
+Forwardable = Answer | Embed | Rerank | Tokenize | Detokenize
+
+
+class Forward(Job, frozen=True):
+    work: Forwardable
+    # The `Via` header, by which an appliance knows a request that has come back to it.
+    via: str
+
+
 class Cancel(Job, frozen=True):
     pass
 
@@ -171,6 +205,15 @@ class Sampled(Job, frozen=True):
     token: Token
 
 
+class Said(Job, frozen=True):
+    """A part of a reply that a server has already taken apart. Its calls come last, and whole."""
+
+    reasoning: str = ""
+    text: str = ""
+    tokens: list[Token] = []
+    calls: list[ToolCall] = []
+
+
 class Finished(Job, frozen=True):
     reason: FinishReason
     # From an engine that learns them only at the end, and so has reported 0.
@@ -178,6 +221,8 @@ class Finished(Job, frozen=True):
     cached_tokens: int | None = None
     # The reply's form was complete, so the model wrote no end token.
     by_grammar: bool = False
+    # A server's own counts, which are then the only ones.
+    usage: Usage | None = None
 
 
 class Embedded(Job, frozen=True):
@@ -204,9 +249,9 @@ class Failed(Job, frozen=True):
 
 
 Work = Generate | Embed | Rerank
-Order = Load | Allowance | Forget | Quit | Work | Tokenize | Detokenize | Cancel | Pause
+Order = Load | Allowance | Forget | Quit | Work | Forward | Tokenize | Detokenize | Cancel | Pause
 LastReport = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
-Report = Accepted | Started | Echoed | Sampled | LastReport
+Report = Accepted | Started | Echoed | Sampled | Said | LastReport
 
 
 class Engine(Protocol):

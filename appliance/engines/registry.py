@@ -9,6 +9,7 @@ from appliance.errors import InvalidRequestError
 _PACKAGES = [
     "rkllm",
     "llamacpp",
+    "remote",
 ]
 ENGINES: list[EngineSpec] = [import_module(f"{__package__}.{name}.spec").SPEC for name in _PACKAGES]
 

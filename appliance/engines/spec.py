@@ -1,12 +1,12 @@
 """How an engine declares itself to the daemon, which never imports the engine proper."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from appliance.engines.findings import Findings
-from appliance.engines.protocol import Ability, Load
+from appliance.engines.protocol import Ability, Load, Remote
 from appliance.settings.model import ModelSettings
 
 Device = Literal["cpu", "npu"]
@@ -21,6 +21,7 @@ class Subject:
     findings: Findings
     sees_images: bool
     settings: ModelSettings
+    remote: Remote | None = None
 
 
 class Fit(NamedTuple):
@@ -38,6 +39,8 @@ class EngineSpec:
     formats: frozenset[str]
     # Has the `load` function. Imported by a worker, never by the daemon.
     module: str
+    # For an engine that does not work in steps: `module` is then the whole worker process.
+    own_worker: bool = False
     # Why it cannot run on this machine, or None if it can.
     obstacle: Callable[[], str | None]
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
@@ -45,6 +48,8 @@ class EngineSpec:
     # What its workers compete for. None if they compute on another machine.
     device: Device | None = "cpu"
     abilities: frozenset[Ability] = frozenset()
+    # Whether the other machines that a model depends on can be reached.
+    answers: Callable[[Load], Awaitable[bool]] | None = None
     # What the owner should know about how a file runs.
     notes: Callable[[Subject], list[str]] = lambda _: []
     # The libraries that `rockling engine install` has brought for it.

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlmodel import Session, col, delete, update
 
 from appliance.engines.prefix_cache.folder import Folder
+from appliance.engines.protocol import Remote
 from appliance.engines.registry import check_engine
 from appliance.errors import (
     BadModelError,
@@ -133,8 +134,27 @@ class Library:
                     f"{context}. Use that many or fewer.",
                     param="context",
                 )
+            if settings.residency.failover != model.settings.residency.failover:
+                self._check_failover(model, settings.residency.failover)
             if "engine" in map(setting_name, changes):
                 row.working_engine = None
+
+        await self.change(write)
+
+    def _check_failover(self, model: Model, names: tuple[str, ...]) -> None:
+        for name in names:
+            other = self.find(name)
+            if other is None or other.name == model.name or not other.can_replace(model):
+                raise InvalidRequestError(
+                    f"{name[:128]!r} cannot answer for {model.name}. Name other models of its "
+                    "kind from `rockling list`; embedding models need vectors of the same size.",
+                    param="failover",
+                )
+
+    async def connect(self, name: str, remote: Remote, settings: Mapping[str, object]) -> None:
+        def write(session: Session) -> None:
+            model = records.add_remote(session, name, remote)
+            model.settings = {**model.settings, **settings}
 
         await self.change(write)
 
@@ -220,9 +240,8 @@ class Library:
         Folder(Home.from_environment().cache).forget(paths)
 
     def all_files(self) -> list[ModelFile]:
-        return [
-            f for model in self.models.values() for f in (*model.files, *model.adapters.values())
-        ]
+        local = (model for model in self.models.values() if not model.remote)
+        return [file for model in local for file in (*model.files, *model.adapters.values())]
 
     def _orphans_among(self, earlier: list[ModelFile]) -> set[Path]:
         """Damaged files that Rockling itself brought in, and has now replaced."""

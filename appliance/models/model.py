@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from appliance.engines.findings import VISION_SUFFIXES, Findings
+from appliance.engines.protocol import Remote
 from appliance.errors import ModelNotFoundError
 from appliance.models.formats.sniffing import parts_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
@@ -24,6 +25,7 @@ class ModelFile:
     source: str | None
     load_advice: str | None
     scale: float
+    remote: Remote | None = None
 
     @classmethod
     def of(cls, row: FileRow, folder: Path) -> "ModelFile":
@@ -39,12 +41,26 @@ class ModelFile:
             row.scale,
         )
 
+    @classmethod
+    def at(cls, remote: Remote) -> "ModelFile":
+        """What stands for a remote model's file, so that listings and plans need no other case."""
+        findings = Findings(
+            format="remote",
+            kind=remote.kind,
+            context_limit=remote.context,
+            dimensions=remote.dimensions,
+        )
+        stamp = f"{remote.url} {remote.model}"
+        return cls(Path(), [], 0, stamp, False, findings, None, None, 1.0, remote)
+
     @property
     def all_paths(self) -> list[Path]:
-        return [*parts_of(self.path), *self.companions]
+        return [] if self.remote else [*parts_of(self.path), *self.companions]
 
     @property
     def sees_images(self) -> bool:
+        if self.remote:
+            return self.remote.sees_images
         return any(path.suffix.lower() in VISION_SUFFIXES for path in self.companions)
 
     @property
@@ -85,6 +101,8 @@ class Model:
         cls, row: ModelRow, files: Iterable[FileRow], aliases: list[str], folder: Path
     ) -> "Model":
         loaded = [(file.adapter, ModelFile.of(file, folder)) for file in files]
+        if row.remote:
+            loaded.append((None, ModelFile.at(msgspec.convert(row.remote, Remote))))
         return cls(
             row.name,
             row.added,
@@ -106,8 +124,20 @@ class Model:
     def problem(self) -> str | None:
         return self.main_file.problem
 
+    @property
+    def remote(self) -> Remote | None:
+        return self.main_file.remote
+
+    def can_replace(self, other: "Model") -> bool:
+        ours, theirs = self.main_file.findings, other.main_file.findings
+        if {ours.kind, theirs.kind} <= {"chat", "completion"}:
+            return True
+        same_width = ours.kind != "embedding" or ours.dimensions == theirs.dimensions
+        return ours.kind == theirs.kind and same_width
+
     def context(self, file: ModelFile) -> int:
-        wanted = self.settings.loading.context or DEFAULT_CONTEXT
+        usual = (file.remote and file.remote.context) or DEFAULT_CONTEXT
+        wanted = self.settings.loading.context or usual
         return min(wanted, file.findings.context_limit or wanted)
 
     def adapter(self, name: str) -> ModelFile:

@@ -4,8 +4,10 @@ from collections import defaultdict
 from itertools import count
 from pathlib import Path
 
+import msgspec
 from sqlmodel import Session, select
 
+from appliance.engines.protocol import Remote
 from appliance.errors import ConflictError, ModelNotFoundError
 from appliance.models.model import Model
 from appliance.store.tables import AliasRow, FileRow, ModelRow
@@ -44,6 +46,8 @@ def add_file(session: Session, file: FileRow) -> ModelRow:
     else:
         model = session.get(ModelRow, file.model) or ModelRow(name=file.model)
         model.working_engine = None
+    if model.remote:
+        raise name_taken(file.model, "a model on another server")
     for rival in _rivals(session, file):
         if not _replaceable(rival):
             raise name_taken(file.adapter or file.model, "a different file")
@@ -55,12 +59,27 @@ def add_file(session: Session, file: FileRow) -> ModelRow:
     return model
 
 
+def add_remote(session: Session, name: str, remote: Remote) -> ModelRow:
+    """In place of the address that `name` has, if it is a remote model already."""
+    if session.get(AliasRow, name):
+        raise name_taken(name, "an alias")
+    model = session.get(ModelRow, name)
+    if model and not model.remote:
+        raise name_taken(name, "a model on this machine")
+    model = model or ModelRow(name=name)
+    model.remote = msgspec.to_builtins(remote)
+    session.add(model)
+    return model
+
+
 def add_found_file(session: Session, file: FileRow) -> None:
     """Add a file that the owner copied in, numbering its name if that is taken."""
     wanted = file.model
     for number in count(2):
-        if _problem(file):  # It must not join a model, to be deleted with it one day.
-            in_use = session.get(ModelRow, file.model) is not None
+        model = session.get(ModelRow, file.model)
+        # A bad file must not join a model, to be deleted with it one day.
+        if _problem(file) or (model and model.remote):
+            in_use = model is not None
         else:
             in_use = any(not rival.missing for rival in _rivals(session, file))
         if not in_use and not session.get(AliasRow, file.model):

@@ -28,6 +28,7 @@ class Record:
     route: str = ""
     address: str = ""
     user_agent: str = ""
+    via: str = ""
     model: str | None = None
     # What ran it, and how many replies it asked for.
     engine: str | None = None

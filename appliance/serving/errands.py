@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from appliance.engines.protocol import Accepted, Job
 from appliance.engines.turns import Standing, work_left
-from appliance.errors import WorkerDiedError
+from appliance.errors import UnreachableError, WorkerDiedError
 from appliance.models.model import Model
 from appliance.serving.activity import Record
+from appliance.serving.hops import addressed
 from appliance.serving.plans import Needs
 from appliance.serving.residency import Residency
 from appliance.serving.worker import Worker
@@ -40,8 +41,11 @@ class Errand:
     async def __aenter__(self) -> "Errand":
         return self
 
-    async def __aexit__(self, failure: object, *_: object) -> None:
-        if self._worker and not failure:
+    async def __aexit__(self, _kind: object, failure: object, _trace: object) -> None:
+        if isinstance(failure, UnreachableError):
+            self._residency.outages.begin(self._model.name, failure)
+        elif self._worker and not failure:
+            self._residency.outages.end(self._model.name)
             self._residency.pool.scheduler.backoff.succeeded(self._worker.plan)
         await self.stack.aclose()
 
@@ -79,7 +83,7 @@ async def ask(
 ) -> Answer:
     """Run a job that has one answer."""
     with worker.jobs(1) as jobs:
-        jobs.send(order(jobs.ids[0]))
+        jobs.send(addressed(order(jobs.ids[0]), worker.plan, record))
         while True:
             for report in await jobs.receive():
                 if isinstance(report, answer):

@@ -1,7 +1,7 @@
 """The one path that a request takes, whichever dialect it came in."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from appliance.chat.templates import Templates
 from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
 from appliance.errors import BadReplyError, prompt_too_long
 from appliance.models.library import Library
+from appliance.models.model import Model
 from appliance.request import Chat, Request
 from appliance.serving.activity import Record
 from appliance.serving.admission import (
@@ -22,6 +23,8 @@ from appliance.serving.admission import (
 )
 from appliance.serving.caching import Caching
 from appliance.serving.errands import Errand, ask
+from appliance.serving.failover import first_answer
+from appliance.serving.forwarding import forward
 from appliance.serving.generation import TRIES, Generation
 from appliance.serving.plans import Needs
 from appliance.serving.prompting import Prompter, literal
@@ -50,11 +53,35 @@ class Inference:
         self, request: Request, record: Record, *, warming: bool = False
     ) -> AsyncIterator[Reply]:
         """All that can be refused is refused on entry. Leaving the block frees the engine."""
-        config, model = self._config.current, usable_model(self._library, request.model, record)
-        admit(request, model, config)
+        async with AsyncExitStack() as stack:
+
+            async def begin(model: Model) -> Reply:
+                admit(request, model, self._config.current)
+                run = self._forward if model.remote else self._run_here
+                return await stack.enter_async_context(run(request, model, record))
+
+            outages = self._residency.outages
+            yield await first_answer(self._library, outages, request.model, record, begin)
+        model = self._library.models.get(record.model or "")
+        if model and not model.remote and not warming:
+            name = record.notices.get("failover", request.model)
+            self._caching.note(replace(request, model=name), model, record)
+
+    @asynccontextmanager
+    async def _forward(
+        self, request: Request, model: Model, record: Record
+    ) -> AsyncIterator[Reply]:
+        async with Errand(self._residency, model, record, request.keep_alive) as errand:
+            start = partial(forward, request, model, record, errand.stack)
+            yield await errand.run(start, request.choices, needs_of(request))
+
+    @asynccontextmanager
+    async def _run_here(
+        self, request: Request, model: Model, record: Record
+    ) -> AsyncIterator[Reply]:
         if isinstance(request.prompts[0], Chat):
             await self.templates.wake()
-        max_pixels = config.max_image_megapixels * 10**6
+        max_pixels = self._config.current.max_image_megapixels * 10**6
         generation = Generation(request, model, record, self.templates, max_pixels)
         needs, unread = needs_of(request), sum(map(likely_unread, request.prompts))
         async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
@@ -73,16 +100,18 @@ class Inference:
                     "engine=auto, and Rockling falls back to that."
                 )
             yield reply
-        if not warming:
-            self._caching.note(request, model, record)
 
     async def count_tokens(self, request: Request, record: Record) -> int:
         [chat] = request.prompts
         assert isinstance(chat, Chat)
+        model = usable_model(self._library, request.model, record)
+        if model.remote:  # A server tells the size only at the end of a reply.
+            async with self.generate(replace(request, max_tokens=1), record) as reply:
+                await reply.preview()
+                return record.usage.prompt_tokens
         if chat.images:  # Only an engine that has been handed an image knows its size.
             async with self.generate(replace(request, max_tokens=0), record):
                 return record.usage.prompt_tokens
-        model = usable_model(self._library, request.model, record)
         admit(request, model, self._config.current)
         async with Errand(self._residency, model, record) as errand:
             prompter = partial(Prompter, self.templates, request, model, record=record)
@@ -91,7 +120,9 @@ class Inference:
     async def tokenize(self, name: str, text: str, add_special: bool, record: Record) -> Tokenized:
         model = usable_model(self._library, name, record)
         check_length(model, text)
-        order = partial(Tokenize, text=literal(text), add_special=add_special)
+        order = partial(
+            Tokenize, text=text if model.remote else literal(text), add_special=add_special
+        )
         async with Errand(self._residency, model, record) as errand:
             return await errand.run(lambda worker: ask(worker, order, Tokenized, record))
 

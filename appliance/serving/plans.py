@@ -124,7 +124,9 @@ def _plan(model: Model, file: ModelFile, spec: EngineSpec, total_memory: int) ->
 
 
 def _subject(model: Model, file: ModelFile) -> Subject:
-    return Subject(file.path, file.size, file.findings, file.sees_images, model.settings)
+    return Subject(
+        file.path, file.size, file.findings, file.sees_images, model.settings, file.remote
+    )
 
 
 def _adapters(model: Model, file: ModelFile) -> list[ModelFile]:

@@ -39,6 +39,12 @@ def literal(text: str) -> str:
     return text.replace(ESCAPE, ESCAPE * 2).replace(IMAGE, ESCAPE + IMAGE)
 
 
+def with_system_prompt(messages: list[Message], system: str) -> list[Message]:
+    if system and all(message.role != "system" for message in messages):
+        return [Message("system", system), *messages]
+    return messages
+
+
 class Prompter:
     def __init__(
         self, templates: Templates, request: Request, model: Model, worker: Worker, record: Record
@@ -80,9 +86,7 @@ class Prompter:
 
     def _completed(self, chat: Chat) -> Chat:
         """`chat` with the model's settings for whatever it leaves open."""
-        messages = chat.messages
-        if self._settings.system and all(message.role != "system" for message in messages):
-            messages = [Message("system", self._settings.system), *messages]
+        messages = with_system_prompt(chat.messages, self._settings.system)
         think = self._settings.think if chat.think is None else chat.think
         return replace(chat, messages=messages, think=think)
 

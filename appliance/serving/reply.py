@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
 from appliance.chat.decoding import Decoder
-from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Sampled, Started
+from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Said, Sampled, Started
 from appliance.errors import BadReplyError
 from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token, Usage
 from appliance.request import Request
@@ -78,6 +78,15 @@ class Reply:
                 if self._decoders[choice].stopped:
                     self._jobs.cancel(report.job)
                     yield from self._finish(choice, "stop")
+            case Said():
+                record.first_token = record.first_token or record.age
+                yield from self._decoders[choice].adopt(report)
+            case Finished(reason=reason, usage=Usage() as usage):
+                record.usage.prompt_tokens += usage.prompt_tokens if counts_prompt else 0
+                record.usage.cached_tokens += usage.cached_tokens if counts_prompt else 0
+                record.usage.completion_tokens += usage.completion_tokens
+                record.usage.reasoning_tokens += usage.reasoning_tokens
+                yield from self._finish(choice, reason)
             case Finished(_, reason, prompt_tokens, cached_tokens, by_grammar):
                 if counts_prompt:
                     record.usage.prompt_tokens += prompt_tokens or 0

@@ -10,6 +10,7 @@ from appliance.engines.turns import Standing, work_left
 from appliance.errors import BusyError, ConflictError, RocklingError, UnsupportedError
 from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
+from appliance.serving.outages import Outages
 from appliance.serving.pins import Pins
 from appliance.serving.plans import Needs, Plan, circumstances, plans_for
 from appliance.serving.pool import Pool
@@ -25,6 +26,7 @@ class Residency:
         self.pool = pool
         self._library = library
         self._total_memory = memory().total
+        self.outages = Outages(pool.scheduler.backoff, self._plans_by_name)
         self._pins = Pins(pool.scheduler, lambda name: self.lease(library.resolve(name)))
 
     def plans(self, model: Model) -> list[Plan]:
@@ -34,6 +36,8 @@ class Residency:
         return []
 
     def problem(self, model: Model) -> str | None:
+        if outage := self.outages.of(model.name):
+            return outage.message
         try:
             plans = plans_for(model, self._total_memory)
         except RocklingError as error:
@@ -105,6 +109,7 @@ class Residency:
         for name, resident in list(scheduler.residents.items()):
             if name not in models or resident.plan not in self.plans(models[name]):
                 scheduler.retire(name)
+        self.outages.follow_library()
         self._pins.load_missing()
 
     async def tend(self) -> None:
@@ -114,6 +119,7 @@ class Residency:
     async def close(self) -> None:
         self._library.on_change = lambda: None
         await self._pins.close()
+        await self.outages.close()
         await self.pool.close()
 
     async def _enter(self, stack: AsyncExitStack, ticket: Ticket) -> Worker:
@@ -138,6 +144,9 @@ class Residency:
         log.warning("%s: %s", name, fallback.reason)
         with suppress(RocklingError):  # A full disk is no reason to withhold the answer.
             await self._library.remember_fallback(model, fallback)
+
+    def _plans_by_name(self, name: str) -> list[Plan]:
+        return self.plans(self._library.models[name]) if name in self._library.models else []
 
     def _circumstances(self, model: Model) -> str:
         return circumstances(model, self._total_memory)

@@ -1,8 +1,9 @@
 """Embedding and reranking."""
 
+from collections.abc import Callable
 from functools import partial
 
-from appliance.engines.protocol import Embed, Embedded, Ranked, Rerank
+from appliance.engines.protocol import Embed, Embedded, Job, Ranked, Rerank
 from appliance.engines.turns import tokens_in
 from appliance.errors import InvalidRequestError, UnsupportedError
 from appliance.models.library import Library
@@ -10,7 +11,8 @@ from appliance.models.model import Model
 from appliance.request import EmbedRequest, RerankRequest
 from appliance.serving.activity import Record
 from appliance.serving.admission import check_count, usable_model
-from appliance.serving.errands import Errand, ask
+from appliance.serving.errands import Answer, Errand, ask
+from appliance.serving.failover import first_answer
 from appliance.serving.residency import Residency
 from appliance.store.config import Configuration
 
@@ -23,7 +25,7 @@ class Retrieval:
 
     async def embed(self, request: EmbedRequest, record: Record) -> list[bytes]:
         """Vectors of unit length, as little-endian float32."""
-        model = self._model(request.model, "embedding", record)
+        self._check_kind(request.model, "embedding", record)
         self._check(request.texts, "input")
         order = partial(
             Embed,
@@ -32,28 +34,39 @@ class Retrieval:
             dimensions=request.dimensions,
             priority=record.priority,
         )
-        unread = tokens_in(request.texts)
-        async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
-            return (await errand.run(lambda worker: ask(worker, order, Embedded, record))).vectors
+        return (await self._ask(request, request.texts, order, Embedded, record)).vectors
 
     async def rerank(self, request: RerankRequest, record: Record) -> list[float]:
-        model = self._model(request.model, "reranking", record)
+        self._check_kind(request.model, "reranking", record)
         self._check(request.documents, "documents")
         order = partial(
             Rerank, query=request.query, documents=request.documents, priority=record.priority
         )
-        unread = tokens_in(request.documents)
-        async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
-            return (await errand.run(lambda worker: ask(worker, order, Ranked, record))).scores
+        return (await self._ask(request, request.documents, order, Ranked, record)).scores
 
-    def _model(self, name: str, kind: str, record: Record) -> Model:
+    async def _ask(
+        self,
+        request: EmbedRequest | RerankRequest,
+        texts: list[str],
+        order: Callable[[int], Job],
+        answer: type[Answer],
+        record: Record,
+    ) -> Answer:
+        residency, unread = self._residency, tokens_in(texts)
+
+        async def attempt(model: Model) -> Answer:
+            async with Errand(residency, model, record, request.keep_alive, unread) as errand:
+                return await errand.run(lambda worker: ask(worker, order, answer, record))
+
+        return await first_answer(self._library, residency.outages, request.model, record, attempt)
+
+    def _check_kind(self, name: str, kind: str, record: Record) -> None:
         model = usable_model(self._library, name, record)
         if model.main_file.findings.kind != kind or "+" in name:
             raise UnsupportedError(
                 f"{name[:128]!r} is not a model for {kind}. `rockling catalogue` lists some.",
                 param="model",
             )
-        return model
 
     def _check(self, texts: list[str], field: str) -> None:
         if not texts:

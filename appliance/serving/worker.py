@@ -99,8 +99,10 @@ class Worker:
 
     async def run(self, on_loaded: Callable[[], None], wanted_by: Standing | None) -> RocklingError:
         """Returns why the process ended, once it is gone."""
+        spec = spec_of(self.plan.engine)
+        module = spec.module if spec.own_worker else _MODULE
         try:
-            async with running_child(_MODULE, News, self.plan.model) as child:
+            async with running_child(module, News, self.plan.model) as child:
                 self._child = child
                 child.send(self.plan.load)
                 if wanted_by and self._lane.device == "npu":  # Loading needs the NPU to itself.

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from appliance.settings.nodes import parse_nodes
 from appliance.units import parse_duration
 
 DEFAULT_CONTEXT = 8192
@@ -59,7 +60,19 @@ class Loading(Struct, frozen=True):
     main_gpu: Annotated[int, Meta(ge=0, le=15, description="Which GPU comes first.")] = 0
     tensor_split: Annotated[
         tuple[Annotated[float, Meta(ge=0, le=1e6)], ...],
-        Meta(max_length=16, description="Each GPU's share of the model, such as 3,1."),
+        Meta(
+            max_length=16,
+            description="Each GPU's share of the model, such as 3,1. "
+            "With `nodes`: this machine's, then each node's.",
+        ),
+    ] = ()
+    nodes: Annotated[
+        tuple[str, ...],
+        Meta(
+            max_length=15,
+            description="Boards that run `rockling node` and hold a part of the model, "
+            "each as HOST or HOST:PORT.",
+        ),
     ] = ()
     numa: Annotated[
         Literal["off", "distribute", "isolate", "numactl"],
@@ -69,6 +82,9 @@ class Loading(Struct, frozen=True):
         Literal["auto", RkllmVersion],
         Meta(description="The RKLLM runtime for its NPU file. auto is the newest installed."),
     ] = "auto"
+
+    def __post_init__(self) -> None:
+        parse_nodes(self.nodes)
 
 
 class Sampling(Struct, frozen=True):
@@ -169,6 +185,10 @@ class Residency(Struct, frozen=True):
         Priority,
         Meta(description="Whether its requests go before or after others, unless the key says."),
     ] = "normal"
+    failover: Annotated[
+        tuple[str, ...],
+        Meta(max_length=8, description="Models that answer, in this order, when this one cannot."),
+    ] = ()
 
     def __post_init__(self) -> None:
         parse_duration(self.keep_alive)

@@ -18,6 +18,8 @@ class ModelRow(SQLModel, table=True):
     working_engine: str | None = None
     fallback: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     active: bool = False
+    # Set for a model on another server, which has no files. It holds that server's key.
+    remote: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
 
 class FileRow(SQLModel, table=True):

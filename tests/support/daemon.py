@@ -64,11 +64,11 @@ class Daemon:
         self.stop()
         assert "Traceback" not in self.log and "met a bug" not in self.log, self.log
 
-    def start(self):
+    def start(self, port=0):
         starts = self.log.count("is listening at")
         with self._log.open("a") as log:
             self.process = subprocess.Popen(
-                [*self.command, "serve", "--port", "0"], env=self.environment, stderr=log
+                [*self.command, "serve", "--port", str(port)], env=self.environment, stderr=log
             )
         eventually(
             lambda: self.log.count("is listening at") > starts or self.process.poll() is not None
@@ -146,6 +146,11 @@ class Daemon:
         download = self.ended(announced["id"])
         assert download["state"] == "done", download
         self.set(name, **settings)
+        return name
+
+    def connect(self, name, url, model=""):
+        response = self.admin.post("/remotes", json={"name": name, "url": url, "model": model})
+        assert response.is_success, response.text
         return name
 
     def ended(self, download_id):

@@ -3,16 +3,24 @@
 from typing import Any
 
 import msgspec
-from litestar import delete, get, patch, put
+from litestar import delete, get, patch, post, put
 from msgspec import Struct
 
-from appliance.api.admin.views import AdapterView, FileView, ModelDetails, ModelSummary, SpeedView
+from appliance.api.admin.views import (
+    AdapterView,
+    FileView,
+    ModelDetails,
+    ModelSummary,
+    RemoteView,
+    SpeedView,
+)
 from appliance.api.call import Call
 from appliance.api.parts import Parts
 from appliance.chat.rewriting import check_pattern
+from appliance.engines.remote.discovery import discover
 from appliance.errors import InvalidRequestError
 from appliance.models.model import Model
-from appliance.models.names import DEFAULT, normalise, parse_reference
+from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
 from appliance.serving.plans import notes
 from appliance.settings.declarations import apply_changes, with_defaults
 from appliance.settings.model import GROUPS
@@ -20,6 +28,14 @@ from appliance.settings.model import GROUPS
 
 class ModelChoice(Struct):
     model: str
+
+
+class RemoteBody(Struct):
+    url: str
+    # Its name there, unless the server has only one.
+    model: str = ""
+    name: str = ""
+    key: str = ""
 
 
 class SettingsChange(Struct):
@@ -30,6 +46,7 @@ def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
     findings, problem = model.main_file.findings, parts.residency.problem(model)
     resident = parts.residency.pool.scheduler.residents.get(model.name)
     plans = [resident.plan] if resident else parts.residency.plans(model)
+    remote = model.remote
     if model.main_file.missing:
         state = "missing"
     else:
@@ -48,6 +65,7 @@ def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
         problem=problem,
         added=model.added,
         speeds=[SpeedView(*speed) for speed in parts.speeds.of(model)],
+        remote=RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
     )
 
 
@@ -70,6 +88,7 @@ def _details(parts: Parts, name: str) -> ModelDetails:
                 [companion.name for companion in file.companions],
             )
             for file in model.files
+            if not file.remote
         ],
         adapters=[
             AdapterView(label, file.scale, file.size, file.problem)
@@ -93,6 +112,18 @@ async def list_models(request: Call) -> list[ModelSummary]:
 async def show_model(request: Call, name: str) -> ModelDetails:
     """Show a model's files, adapters and settings."""
     return _details(request.parts, name[1:])
+
+
+@post("/remotes", status_code=200, body=RemoteBody)
+async def connect(request: Call) -> ModelDetails:
+    """Add a model that lives on another server, or give one a new address and key."""
+    body = await request.decode(RemoteBody)
+    name = check_name(body.name) if body.name.strip() else None
+    remote = await discover(body.url, body.model, body.key)
+    # llama-server calls a model by its file's path.
+    name = name or name_from(normalise(remote.model).rpartition("/")[2].removesuffix(".gguf"))
+    await request.parts.library.connect(name, remote, {})
+    return _details(request.parts, name)
 
 
 @patch("/models/{name:path}", body=SettingsChange)
@@ -153,6 +184,6 @@ async def remove_adapter(request: Call, name: str) -> None:
 
 
 ROUTES = [
-    *(list_models, show_model, change_settings, remove_model),
+    *(list_models, show_model, connect, change_settings, remove_model),
     *(activate, add_alias, remove_alias, remove_adapter),
 ]

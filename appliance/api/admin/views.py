@@ -30,6 +30,15 @@ class SpeedView(Struct):
     writing: float | None
 
 
+class RemoteView(Struct):
+    url: str
+    model: str
+    has_key: bool
+
+    def __str__(self) -> str:
+        return f"{self.model} at {self.url}"
+
+
 class ModelSummary(Struct):
     name: str
     aliases: list[str]
@@ -45,6 +54,7 @@ class ModelSummary(Struct):
     problem: str | None
     added: float
     speeds: list[SpeedView]
+    remote: RemoteView | None
 
 
 class ModelDetails(ModelSummary):

@@ -10,7 +10,7 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp import native
+from appliance.engines.llamacpp import native, nodes
 from appliance.engines.protocol import Adapter
 from appliance.errors import BadModelError, RocklingError
 from appliance.settings.model import Loading
@@ -103,6 +103,8 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
     params.load_mode = _LOAD_MODES[options.mmap, options.mlock]
     params.n_gpu_layers = options.gpu_layers
     params.main_gpu = options.main_gpu
+    if options.nodes:
+        params.devices = ctypes.addressof(nodes.devices(options.nodes))
     if options.tensor_split:
         params.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*options.tensor_split)
     params.progress_callback = llama.llama_progress_callback(lambda _done, _user_data: True)

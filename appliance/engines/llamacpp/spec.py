@@ -7,6 +7,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from appliance.engines.findings import Findings
+from appliance.engines.llamacpp.spread import nodes_answer, spread
 from appliance.engines.protocol import Ability, Load, Purpose
 from appliance.engines.spec import EngineSpec, Fit, Subject
 from appliance.settings.model import Loading
@@ -28,7 +29,9 @@ def _fit(load: Load, file: Subject, total_memory: int) -> Fit:
     if load.purpose == "generate":
         load = replace(load, cache_bytes=int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY)))
     buffers = _buffer_bytes(findings, load.options, load.purpose)
-    return Fit(load, file.size + findings.vision_bytes + state + load.cache_bytes + buffers)
+    options, share = spread(load.options, findings.layers)
+    held = round(share * (file.size + state)) + findings.vision_bytes
+    return Fit(replace(load, options=options), held + load.cache_bytes + buffers)
 
 
 def _state_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
@@ -54,5 +57,6 @@ SPEC = EngineSpec(
     module=f"{__package__}.loader",
     obstacle=_obstacle,
     fit=_fit,
+    answers=nodes_answer,
     abilities=frozenset(get_args(Ability)),
 )

@@ -25,6 +25,9 @@ async def copy_model(library: Library, model: Model, destination: str) -> None:
         raise BadModelError(model.problem)
     if name in library.models:
         raise name_taken(name, "another model")
+    if model.remote:
+        await library.connect(name, model.remote, model.changed_settings)
+        return
     files = [*((None, file) for file in model.files), *model.adapters.items()]
     (_, first), *others = [(adapter, file) for adapter, file in files if not file.problem]
     await _share(library, first, name, None, model.changed_settings)

@@ -134,6 +134,7 @@ def _gguf(path: Path) -> Findings:
         activations_per_token=4
         * (data.size("embedding_length") + data.size("feed_forward_length")),
         heads=data.size("attention.head_count"),
+        layers=data.size("block_count"),
         vocabulary=len(tokens),
         template=template,
         bos=bos,

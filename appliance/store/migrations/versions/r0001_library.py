@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("working_engine", sa.String),
         sa.Column("fallback", sa.JSON),
         sa.Column("active", sa.Boolean, nullable=False),
+        sa.Column("remote", sa.JSON),
     )
     op.create_table(
         "file",

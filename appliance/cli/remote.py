@@ -1,0 +1,52 @@
+"""Commands for what lies beyond one board."""
+
+import os
+import sys
+
+import click
+
+from appliance.api.admin.views import ModelDetails
+from appliance.cli.client import Client
+from appliance.cli.output import json_option, print_json, say
+from appliance.settings.nodes import NODE_PORT
+
+_NODE = "appliance.engines.llamacpp.node"
+
+
+@click.command()
+@click.argument("url")
+@click.argument("model", default="")
+@click.option("--name", default="", help="What to call it here.")
+@click.option(
+    "--key",
+    prompt="The server's key",
+    prompt_required=False,
+    hide_input=True,
+    help="The server's key. Without a value it is asked for, and stays out of the shell's history.",
+)
+@json_option
+def connect(url: str, model: str, name: str, key: str | None, as_json: bool) -> None:
+    """Add a model that lives on another OpenAI-compatible server.
+
+    MODEL is its name there, and can be left out if the server has only one.
+    """
+    body = {"url": url, "model": model, "name": name, "key": key}
+    details = Client().admin("POST", "/remotes", ModelDetails, body=body)
+    if as_json:
+        print_json(details)
+    else:
+        say(f"{details.name} is {details.remote}.")
+
+
+@click.command()
+@click.option("--host", required=True, help="This board's address on a network that you trust.")
+@click.option("--port", type=click.IntRange(0, 65535), default=NODE_PORT, show_default=True)
+def node(host: str, port: int) -> None:
+    """Lend this board's memory and cores to a model on another.
+
+    There is no authentication: whoever reaches the port can take over this process.
+    """
+    os.execv(sys.executable, [sys.executable, "-P", "-m", _NODE, host.strip(), str(port)])
+
+
+COMMANDS = [connect, node]

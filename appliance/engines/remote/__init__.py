@@ -1,0 +1,1 @@
+"""Models that live on another server, reached through OpenAI's API."""

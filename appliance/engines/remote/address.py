@@ -1,0 +1,43 @@
+"""A server's address and key, from whatever the owner pasted."""
+
+import re
+
+import httpx
+
+from appliance.errors import InvalidRequestError
+
+_ROUTE = re.compile(r"/(chat/completions|completions|embeddings|rerank|responses|models)$")
+
+
+def base_urls(text: str) -> list[str]:
+    """Where the server's routes may start, the likelier first."""
+    text = text.strip().strip("\"'<>")
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        usable = url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", url.host)
+    except (httpx.InvalidURL, ValueError):
+        usable = False
+    # The text is not quoted back, because it may be the key.
+    if not usable or not 0 < (80 if url.port is None else url.port) < 2**16:
+        raise InvalidRequestError(
+            "That is not a server's address. Give one such as http://desktop.local:8080.",
+            param="url",
+        )
+    if url.userinfo:
+        raise InvalidRequestError(
+            "The address holds a password. Leave that out, and give the server's key separately.",
+            param="url",
+        )
+    path = _ROUTE.sub("", url.raw_path.decode().partition("?")[0].rstrip("/"))
+    prefix = re.sub(r"(?i)/(v1|admin)$", "", path)
+    root = f"{url.scheme}://{url.netloc.decode()}{prefix}"
+    return [f"{root}/v1", root] if path and prefix == path else [f"{root}/v1"]
+
+
+def clean_key(text: str) -> str:
+    key = re.sub(r"(?i)^bearer\s+", "", text.strip().strip("\ufeff\"'"))
+    if not re.fullmatch(r"[!-~]{0,4096}", key):
+        raise InvalidRequestError(
+            "The key has characters that no key has. Copy it again.", param="key"
+        )
+    return key

@@ -1,0 +1,154 @@
+"""HTTP with one server: its key, its silences, and its failures in Rockling's terms."""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import httpx
+import msgspec
+
+from appliance import __version__
+from appliance.engines.remote.refusals import refusal
+from appliance.errors import RemoteError, RocklingError, UnreachableError
+from appliance.units import MB, format_size
+
+Shape = TypeVar("Shape")
+
+_CONNECT_SECONDS = 3
+# A long prompt and a machine that has gone to sleep are equally silent. So a quiet server is asked
+# for a sign of life, and is given up only when that stays away too.
+_QUIET_SECONDS = 4
+_PATIENCE_SECONDS = 15
+_LONGEST_REFUSAL = 100_000
+
+
+class Server:
+    def __init__(self, url: str, key: str) -> None:
+        self.url = url
+        self._key = key
+        # It follows no redirect and uses no proxy, so prompts and the key go to `url` alone.
+        self._http = httpx.AsyncClient(
+            headers={"User-Agent": f"rockling/{__version__}", "Accept-Encoding": "identity"},
+            verify=_trusted_authorities() if url.startswith("https:") else False,
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=1),
+            trust_env=False,
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def ask(
+        self, url: str, body: object, shape: type[Shape], via: str = "", limit: int = 8 * MB
+    ) -> Shape:
+        answer = bytearray()
+
+        def gather(chunk: bytes) -> None:
+            answer.extend(chunk)
+            self.check_size(len(answer), limit)
+
+        await self.exchange(url, body, via, gather)
+        return self.decode(answer, shape)
+
+    async def exchange(
+        self, url: str, body: object, via: str, hear: Callable[[bytes], None]
+    ) -> None:
+        """POST `body`, or GET without one. Cancelling hangs up, which stops the server's work."""
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS) as deadline:
+                pulse = asyncio.create_task(self._take_pulse(deadline))
+                try:
+                    await self._exchange(self._request(url, body, via), deadline, hear)
+                finally:
+                    pulse.cancel()
+        except TimeoutError:
+            raise self.lost(f"gave no sign of life for {_PATIENCE_SECONDS} s") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            if "SSL" in str(error):
+                raise RemoteError(
+                    f"There is no secure connection to {self.url}: {error}. Check that it speaks "
+                    "HTTPS; name a private authority's certificate in SSL_CERT_FILE.",
+                    param="url",
+                ) from None
+            raise self.lost("does not answer") from None
+        except httpx.RequestError:
+            raise self.lost("broke off") from None
+
+    def decode(self, data: bytes | bytearray, shape: type[Shape]) -> Shape:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise self.odd("sent something that is not OpenAI's format") from None
+
+    def check_size(self, size: int, limit: int) -> None:
+        if size > limit:
+            raise self.odd(f"sent over {format_size(limit)} in one piece")
+
+    def refusal(self, status: int | None, body: bytes) -> RocklingError:
+        return refusal(self.url, self._key, status, body)
+
+    def odd(self, what: str) -> RemoteError:
+        return RemoteError(
+            f"The server at {self.url} {what}. Check the address, and that server's log.",
+            param="url",
+        )
+
+    def lost(self, what: str) -> UnreachableError:
+        return UnreachableError(
+            f"The server at {self.url} {what}. Check that it is awake and listens on that address.",
+            param="url",
+        )
+
+    def _request(self, url: str, body: object, via: str) -> httpx.Request:
+        headers = {"Authorization": self._key and f"Bearer {self._key}", "Via": via}
+        headers = {name: value for name, value in headers.items() if value}
+        if body is None:
+            return self._http.build_request("GET", url, headers=headers)
+        headers["Content-Type"] = "application/json"
+        content = msgspec.json.encode(body)
+        return self._http.build_request("POST", url, headers=headers, content=content)
+
+    async def _exchange(
+        self, request: httpx.Request, deadline: asyncio.Timeout, hear: Callable[[bytes], None]
+    ) -> None:
+        response, complaint = await self._http.send(request, stream=True), b""
+        try:
+            async for chunk in response.aiter_raw():
+                _extend(deadline)
+                if response.is_success:
+                    hear(chunk)
+                elif len(complaint := complaint + chunk) > _LONGEST_REFUSAL:
+                    break
+        finally:
+            await response.aclose()
+        if not response.is_success:
+            raise self.refusal(response.status_code, complaint)
+
+    async def _take_pulse(self, deadline: asyncio.Timeout) -> None:
+        """Any status will do, so the route need not exist."""
+        url = httpx.URL(self.url).join("/health")
+        while True:
+            before = deadline.when()
+            await asyncio.sleep(_QUIET_SECONDS)
+            if deadline.when() == before:
+                with suppress(httpx.RequestError):
+                    async with self._http.stream("GET", url):
+                        _extend(deadline)
+
+
+def _extend(deadline: asyncio.Timeout) -> None:
+    if not deadline.expired():
+        deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
+
+
+def _trusted_authorities() -> ssl.SSLContext:
+    try:
+        context = httpx.create_ssl_context()
+    except OSError as error:
+        raise RemoteError(
+            f"Cannot read the trusted certificates: {error.strerror}. Check SSL_CERT_FILE."
+        ) from None
+    context.load_default_certs()
+    return context

@@ -1,0 +1,29 @@
+"""What the daemon knows of this engine."""
+
+from msgspec.structs import replace
+
+from appliance.engines.protocol import Load
+from appliance.engines.remote.discovery import is_served
+from appliance.engines.spec import EngineSpec, Fit, Subject
+
+
+def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
+    return Fit(replace(load, remote=file.remote), 0)
+
+
+async def _answers(load: Load) -> bool:
+    assert load.remote
+    return await is_served(load.remote)
+
+
+SPEC = EngineSpec(
+    name="remote",
+    formats=frozenset({"remote"}),
+    module=f"{__package__}.worker",
+    own_worker=True,
+    obstacle=lambda: None,
+    fit=_fit,
+    device=None,
+    answers=_answers,
+    abilities=frozenset({"batching", "echo", "grammar", "logit_bias", "logprobs"}),
+)

@@ -1,0 +1,51 @@
+"""A server's tokenizer. OpenAI has no such routes, but Rockling, llama-server and vLLM do."""
+
+from msgspec import Struct
+
+from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
+from appliance.engines.remote.server import Server
+from appliance.units import MB
+
+_LARGEST_ANSWER = 64 * MB
+
+
+class _Described(Struct):
+    id: int
+    piece: str | list[int]
+
+
+class _Tokens(Struct):
+    tokens: list[int | _Described]
+    token_strs: list[str] | None = None
+
+
+class _Text(Struct):
+    content: str = ""
+    prompt: str = ""
+
+
+async def tokenize(server: Server, model: str, order: Tokenize, via: str) -> Tokenized:
+    text = order.text
+    body = {"model": model, "content": text, "add_special": order.add_special, "with_pieces": True}
+    for_vllm = {"prompt": text, "add_special_tokens": order.add_special, "return_token_strs": True}
+    url = f"{server.url.removesuffix('/v1')}/tokenize"
+    answer = await server.ask(url, body | for_vllm, _Tokens, via, _LARGEST_ANSWER)
+    spellings = iter(answer.token_strs or [])
+    tokens = [
+        _Described(token, next(spellings, "")) if isinstance(token, int) else token
+        for token in answer.tokens
+    ]
+    pieces = [
+        it.piece.encode() if isinstance(it.piece, str) else bytes(byte % 256 for byte in it.piece)
+        for it in tokens
+    ]
+    return Tokenized(order.job, [token.id for token in tokens], pieces)
+
+
+async def detokenize(server: Server, model: str, order: Detokenize, via: str) -> Detokenized:
+    url, body = (
+        f"{server.url.removesuffix('/v1')}/detokenize",
+        {"model": model, "tokens": order.tokens},
+    )
+    answer = await server.ask(url, body, _Text, via, _LARGEST_ANSWER)
+    return Detokenized(order.job, answer.content or answer.prompt)

@@ -1,0 +1,109 @@
+"""The process that forwards one model's jobs. It only waits, so it has tasks and no steps."""
+
+import asyncio
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from appliance.channel import Channel
+from appliance.engines.protocol import (
+    Accepted,
+    Answer,
+    Cancel,
+    Detokenize,
+    Embed,
+    Embedded,
+    Failed,
+    Forward,
+    Load,
+    Loaded,
+    Order,
+    Ranked,
+    Remote,
+    Report,
+    Rerank,
+    Tokenize,
+)
+from appliance.engines.remote import retrieval, tokens
+from appliance.engines.remote.bodies import route_and_body
+from appliance.engines.remote.relay import Relay
+from appliance.engines.remote.server import Server
+from appliance.errors import Failure, RocklingError
+
+
+class Forwarder:
+    def __init__(self, remote: Remote, channel: Channel[Order]) -> None:
+        self._server = Server(remote.url, remote.key)
+        self._model = remote.model
+        self._channel = channel
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+
+    async def serve(self) -> None:
+        orders: asyncio.Queue[Order] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._channel, lambda: orders.put_nowait(self._channel.receive()))
+        async with asyncio.TaskGroup() as group:
+            while True:
+                match await orders.get():
+                    case Forward(job) as order:
+                        self._tasks[job] = group.create_task(self._run(order))
+                    case Cancel(job) if job in self._tasks:
+                        self._tasks.pop(job).cancel()
+
+    async def _run(self, order: Forward) -> None:
+        try:
+            self._report(await self._forward(order))
+        except RocklingError as error:
+            # The server's fields are not the caller's.
+            self._report([Failed(order.job, replace(Failure.of(error), param=None))])
+        finally:
+            self._tasks.pop(order.job, None)
+
+    async def _forward(self, order: Forward) -> Iterable[Report]:
+        server, model, via = self._server, self._model, order.via
+        match order.work:
+            case Answer(job, request):
+                route, body = route_and_body(replace(request, model=model))
+                relay, url = Relay(job, server), f"{server.url}/{route}"
+                await server.exchange(url, body, via, lambda data: self._report(relay.feed(data)))
+                return relay.end()
+            case Embed() as work:
+                used, vectors = await retrieval.embed(
+                    server,
+                    model,
+                    work.texts,
+                    via,
+                    truncate=work.truncate,
+                    dimensions=work.dimensions,
+                )
+                return [Accepted(work.job, used), Embedded(work.job, vectors)]
+            case Rerank() as work:
+                used, scores = await retrieval.rerank(
+                    server, model, work.query, work.documents, via
+                )
+                return [Accepted(work.job, used), Ranked(work.job, scores)]
+            case Tokenize() as work:
+                return [await tokens.tokenize(server, model, work, via)]
+            case Detokenize() as work:
+                return [await tokens.detokenize(server, model, work, via)]
+
+    def _report(self, reports: Iterable[Report]) -> None:
+        if news := list(reports):
+            self._channel.send(news)
+
+
+def main() -> None:
+    channel: Channel[Order] = Channel(Order)
+    order = channel.receive()
+    assert isinstance(order, Load) and order.remote
+    try:
+        forwarder = Forwarder(order.remote, channel)
+    except RocklingError as error:
+        channel.send([Failed(0, Failure.of(error))])
+    else:
+        channel.send([Loaded()])
+        asyncio.run(forwarder.serve())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""The habits of other makers' servers, and what a broken one sends."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from appliance.engines.protocol import Said
+from appliance.engines.remote.relay import Relay
+from appliance.engines.remote.server import Server
+from tests.support.daemon import error_of
+from tests.support.foreign_server import ForeignServer, delta, sse
+from tests.support.house import photo_url
+
+KEY = "sk-very-secret"
+CHAT = "/v1/chat/completions"
+QUESTION = [{"role": "user", "content": "Hi"}]
+USAGE = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}}
+
+
+@pytest.fixture(scope="module")
+def foreign(board):
+    with ForeignServer() as server:
+        listing = {"data": [{"id": "/srv/Qwen3-8B.gguf", "meta": {"n_ctx": 32768}}]}
+        server.answers = {"/v1/models": (200, listing), CHAT: (200, {"choices": []})}
+        details = board.admin.post("/remotes", json={"url": server.url, "key": KEY}).json()
+        assert (details["name"], details["kind"], details["context"]) == ("qwen3-8b", "chat", 32768)
+        yield server
+
+
+def chat(board, foreign, answer, status=200, **fields):
+    foreign.answers[CHAT] = status, answer
+    body = {"model": "qwen3-8b", "messages": QUESTION} | fields
+    return board.http.post(CHAT, json=body, headers={"Authorization": "Bearer the-apps-own"})
+
+
+def call(index=None, call_id=None, **function):
+    return delta(tool_calls=[{"index": index, "id": call_id, "function": function}])
+
+
+def test_only_what_was_asked_for_is_sent(board, foreign):
+    parts = [
+        {"type": "text", "text": "Before"},
+        {"type": "image_url", "image_url": {"url": photo_url()}},
+        {"type": "text", "text": "After"},
+    ]
+    messages = [{"role": "user", "content": parts}]
+    board.set("qwen3-8b", top_p=0.5, trim_prefix="A: ")
+    answer = sse(delta(content="A"), delta("stop", content=": Hi"), USAGE)
+    reply = chat(board, foreign, answer, messages=messages, temperature=0).json()
+    board.set("qwen3-8b", top_p="", trim_prefix="")
+    _, headers, body = next(asked for asked in reversed(foreign.asked) if asked[0] == CHAT)
+    assert headers["Authorization"] == f"Bearer {KEY}"
+    assert body == {
+        "model": "/srv/Qwen3-8B.gguf",
+        "messages": messages,
+        "temperature": 0,
+        "top_p": 0.5,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    assert (reply["choices"][0]["message"]["content"], reply["usage"]["total_tokens"]) == ("Hi", 13)
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [
+            *(call(0, "x", name="a", arguments=""), call(0, arguments='{"n"')),
+            *(call(1, "y", name="b"), call(0, arguments=": 1}")),
+        ],
+        [call(0, "x", name="a", arguments='{"n": 1}'), call(0, "y", name="b", arguments="{}")],
+        [call(name="a", arguments={"n": 1}), call(name="b", arguments="null")],
+    ],
+    ids=["interleaved pieces", "one index", "no index or id"],
+)
+def test_calls_come_out_whole(board, foreign, chunks):
+    [choice] = chat(board, foreign, sse(*chunks, delta("stop"))).json()["choices"]
+    calls = choice["message"]["tool_calls"]
+    made = [(it["function"]["name"], json.loads(it["function"]["arguments"])) for it in calls]
+    assert (made, choice["finish_reason"]) == ([("a", {"n": 1}), ("b", {})], "tool_calls")
+    assert len({it["id"] for it in calls}) == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "answer", "code"),
+    [
+        (400, {"error": {"code": 400, "type": "exceed_context_size_error"}}, "context_length"),
+        (400, {"message": "This model's maximum context length is 9"}, "context_length"),
+        (400, {"error": f"bad header: Bearer {KEY}"}, "invalid_request"),
+        (401, {"error": {"message": f"Incorrect key: {KEY[:9]}"}}, "remote_failed"),
+        (404, {"error": {"message": "The model `x` does not exist."}}, "remote_failed"),
+        (404, b"404 page not found", "unsupported"),
+        (429, {}, "too_many_requests"),
+        (302, b"", "remote_failed"),
+        (502, b"<html>Bad Gateway</html>", "unreachable"),
+        (200, b"<html>Welcome</html>", "remote_failed"),
+        (200, b"data: \xff{\n\n", "remote_failed"),
+        (200, sse({"error": {"code": 400, "message": "no"}}), "invalid_request"),
+        (200, sse(delta(content="Half")), "unreachable"),
+        (200, sse(call(0, name="a", arguments="{"), delta("tool_calls")), "invalid_model_output"),
+    ],
+)
+def test_a_failure_is_named_and_keeps_the_key(board, foreign, status, answer, code):
+    response = chat(board, foreign, answer, status)
+    assert error_of(response, response.status_code)["code"].startswith(code)
+    assert KEY[:9] not in response.text + board.log
+
+
+def test_an_embedder_and_a_reranker_are_known_by_trying(board):
+    with ForeignServer() as server:
+        vectors = {"data": [{"index": 0, "embedding": [3, 4, 12]}]}
+        server.answers = {"/v1/models": (200, {"data": [{"id": "m"}]})}
+        assert "does not chat" in board.admin.post("/remotes", json={"url": server.url}).text
+
+        server.answers["/v1/rerank"] = 200, {"results": [{"index": 0, "relevance_score": -2.0}]}
+        body = {"model": board.connect("judge", server.url), "query": "q", "documents": ["d"]}
+        [result] = board.http.post("/v1/rerank", json=body).json()["results"]
+        assert result["relevance_score"] == pytest.approx(0.1192, abs=1e-4)
+
+        server.answers["/v1/embeddings"] = 200, vectors
+        body = {"model": board.connect("raw", server.url), "input": "x", "dimensions": 2}
+        [item] = board.http.post("/v1/embeddings", json=body).json()["data"]
+        assert item["embedding"] == pytest.approx([0.6, 0.8])
+        response = board.http.post("/v1/embeddings", json=body | {"input": ["x", "y"]})
+        assert "1 vectors for 2" in error_of(response, 502)["message"]
+
+
+@given(st.lists(st.text()), st.sampled_from(["\n\n", "\r\n\r\n"]), st.integers(1, 40))
+def test_a_stream_reads_the_same_however_it_is_cut(pieces, ending, size):
+    chunks = [*(delta(content=piece) for piece in pieces), delta("length")]
+    data = b": ping\n\n" + sse(*chunks, ending=ending) + b"data:[DONE]"
+    relay = Relay(1, Server("http://127.0.0.1/v1", ""))
+    reports = [it for at in range(0, len(data), size) for it in relay.feed(data[at : at + size])]
+    assert "".join(it.text for it in reports if isinstance(it, Said)) == "".join(pieces)
+    assert [*relay.end()][-1].reason == "length"

@@ -1,0 +1,45 @@
+"""A stand-in for other makers' servers. A test sets its answers and reads its questions."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def sse(*chunks, ending="\n\n"):
+    return "".join(f"data: {json.dumps(it, ensure_ascii=False)}{ending}" for it in chunks).encode()
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._answer(None)
+
+    def do_POST(self):
+        self._answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+    def _answer(self, body):
+        self.server.asked.append((self.path, self.headers, body))
+        status, answer = self.server.answers.get(self.path, (404, {"detail": "Not Found"}))
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class ForeignServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        # For each path, a status and then bytes or JSON.
+        self.answers = {}
+        self.asked = []
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
