@@ -93,7 +93,7 @@ class LlamaCppEngine:
         reports += self._read_an_image(jobs)
         if batch := self._next_batch([job for job in jobs if job in self._roster.running]):
             reports += self._run(batch)
-        self._roster.end_turn(jobs[0], batch, time.monotonic() - began)
+        self._roster.end_turn({jobs[0], *batch}, time.monotonic() - began)
         return reports
 
     def allow(self, allowance: Allowance) -> None:

@@ -6,13 +6,12 @@ from appliance.engines.llamacpp.job import Job
 from appliance.engines.llamacpp.sequences import Sequence, Sequences
 from appliance.engines.prefix_cache.prefix import common_length
 from appliance.engines.protocol import Started
+from appliance.engines.turns import pass_time, place
 
 # A job waits for another to read their common prefix, if that spares it this many tokens.
 _WORTH_WAITING_FOR = 32
 # A job starts beside others only with this much room to spare, or it would soon be swapped out.
 _HEADROOM = 64
-# A prompt shares a step with the leading job only if it is at most this much more work.
-_ALIKE = 2
 # A job takes the place of one that is this much more work.
 _FAR_MORE = 4
 
@@ -66,12 +65,8 @@ class Roster:
         leader, *others = sorted(self.running, key=_place)
         return [leader, *(job for job in others if _may_join(job, leader))]
 
-    def end_turn(self, leader: Job, served: Collection[Job], seconds: float) -> None:
-        for job in self.jobs:
-            if job is leader or job in served:
-                job.standing.had_turn()
-            else:
-                job.standing.waited_for(leader.standing, seconds)
+    def end_turn(self, served: Collection[Job], seconds: float) -> None:
+        pass_time((job.standing for job in self.jobs), [job.standing for job in served], seconds)
 
     def _is_being_read_for(self, job: Job) -> bool:
         return any(
@@ -123,7 +118,7 @@ def _size(job: Job) -> float:
 
 
 def _place(job: Job) -> tuple[float, float]:
-    return job.standing.rank, job.standing.arrival
+    return place(job.standing)
 
 
 def _may_join(job: Job, leader: Job) -> bool:
@@ -132,4 +127,4 @@ def _may_join(job: Job, leader: Job) -> bool:
         return False
     if job.replying and job.standing.weight <= leader.standing.weight:
         return True
-    return job.standing.rank <= _ALIKE * leader.standing.rank
+    return not job.standing.gives_way_to(leader.standing)
