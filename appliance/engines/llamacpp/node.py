@@ -54,7 +54,8 @@ def main() -> None:
     try:
         _lend(sys.argv[1], int(sys.argv[2]))
     except RocklingError as error:
-        sys.exit(f"Error: {error.message}")
+        _say(f"Error: {error.message}")
+        sys.exit(2 if isinstance(error, InvalidRequestError) else 1)  # systemd tries again after 1.
 
 
 if __name__ == "__main__":

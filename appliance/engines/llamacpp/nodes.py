@@ -82,7 +82,6 @@ def _give_up_if_lost() -> None:
             give_up(f"The node {node} has hung up; it may have run out of memory. {_REMEDY}")
 
 
-@rpc.AbortHandler
 def _explain_abort(message: bytes) -> None:
     _give_up_if_lost()
     print(message.decode(errors="replace"), file=sys.stderr, flush=True)

@@ -9,7 +9,9 @@ from appliance.engines.llamacpp import backends
 
 _CPU = 0
 
-AbortHandler = ctypes.CFUNCTYPE(None, c_char_p)
+_AbortHandler = ctypes.CFUNCTYPE(None, c_char_p)
+# ggml holds only their addresses.
+_handlers = []
 
 
 def _ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
@@ -35,6 +37,6 @@ def attach(endpoint: str) -> int | None:
     return device if backend else None
 
 
-def on_abort(handler: Any) -> None:
-    """`handler` is an `AbortHandler`, which the caller keeps alive."""
-    _ggml("ggml_set_abort_callback", c_void_p, AbortHandler)(handler)
+def on_abort(handler: Callable[[bytes], None]) -> None:
+    _handlers.append(_AbortHandler(handler))
+    _ggml("ggml_set_abort_callback", c_void_p, _AbortHandler)(_handlers[-1])
