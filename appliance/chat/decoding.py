@@ -3,6 +3,8 @@
 import codecs
 from collections import deque
 
+from msgspec.structs import replace
+
 from appliance.chat.families import FAMILIES
 from appliance.chat.reading import Reading
 from appliance.chat.rewriting import Rewriter
@@ -27,7 +29,8 @@ class Decoder:
         self._calls = Calls(reading)
         self._json = BareJson()
         self._stops = StopStrings((*settings.stop, *reading.ends))
-        self._rewriter = Rewriter(settings)
+        trims = settings.trim_whitespace or reading.padded
+        self._rewriter = Rewriter(replace(settings, trim_whitespace=trims))
         self._stop_token: str | None = None
         # Scored tokens wait, each with its offset, until their text is clear of any stop string.
         self._scored: deque[tuple[int, Token]] = deque()

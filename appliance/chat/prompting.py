@@ -43,8 +43,10 @@ def prompt(order: Render) -> Prompted:
         thoughts_end = marks.closing if marks and thinking else None
         grammar = reply_grammar(schema, calling, thoughts_end, order.control_tokens)
 
-    ends = () if order.template else (_CHATML_END,)
-    reading = Reading(marks or THINK_TAGS, thinking, json=schema is not None, ends=ends)
+    ends = order.ends if order.template else (_CHATML_END,)
+    reading = Reading(
+        marks or THINK_TAGS, thinking, json=schema is not None, ends=ends, padded=order.padded
+    )
     # A model that has seen calls may write one even when it must not, but JSON is only JSON.
     knows_tools = chat.tools or any(message.tool_calls for message in chat.messages)
     if calling or (knows_tools and schema is None):

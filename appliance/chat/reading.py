@@ -26,6 +26,8 @@ class Reading(Struct, frozen=True):
     json: bool = False
     # Marks that end the turn, though the engine may not know it.
     ends: tuple[str, ...] = ()
+    # White space around the answer belongs to the prompt's form.
+    padded: bool = False
 
 
 class Prompted(Struct, frozen=True, tag=True):

@@ -22,6 +22,9 @@ class Render(Struct, frozen=True, tag=True):
     longest: int
     # Whether the engine can hold a reply to a grammar.
     constrain: bool
+    # What ends a turn in this template's form, and whether a reply starts with its white space.
+    ends: tuple[str, ...] = ()
+    padded: bool = False
 
 
 class Check(Struct, frozen=True, tag=True):

@@ -8,8 +8,11 @@ import click
 from appliance.api.admin.views import EngineView
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
-from appliance.home import variable
-from appliance.models.runtime_installer import DEFAULT_VERSION, install_rkllm, install_rknn
+from appliance.engines.registry import ENGINES
+from appliance.errors import NotFoundError
+from appliance.models.depot import RuntimesFolder
+
+_INSTALLERS = {name: each for spec in ENGINES for name, each in spec.installers.items()}
 
 
 @click.group()
@@ -33,18 +36,17 @@ def list_engines(as_json: bool) -> None:
 
 
 @engine.command()
-@click.argument("name", type=click.Choice(["rkllm", "rknn"], case_sensitive=False))
-@click.option("--version", help=f"For rkllm; {DEFAULT_VERSION} unless given.")
+@click.argument("name", type=click.Choice(sorted(_INSTALLERS), case_sensitive=False))
+@click.option("--version", help="For a library that comes in several, as rkllm does.")
 @click.option("--from", "copy", type=Path, metavar="FILE", help="A copy to use, offline.")
 def install(name: str, version: str | None, copy: Path | None) -> None:
-    """Fetch a library of Rockchip's: rkllm for NPU models, rknn for their images."""
+    """Fetch or build an engine's library, such as rkllm for NPU models or rknn for their images."""
     os.umask(0o002)  # The package's daemon is another user, and its whole group may install.
-    installer = install_rkllm if name == "rkllm" else install_rknn
+    if copy and not (copy := copy.expanduser()).is_file():
+        raise NotFoundError(f"There is no file {copy}. Name the library itself.")
     version = version and version.strip().lower().removeprefix("v")
-    path = installer(version, copy and copy.expanduser(), lambda text: say(text, err=True))
+    path = _INSTALLERS[name](version, copy, RuntimesFolder(lambda text: say(text, err=True)))
     say(f"{path} is installed. Models use it from their next request.")
-    if name == "rkllm" and variable("ROCKLING_RKLLM_LIB"):
-        say("But ROCKLING_RKLLM_LIB is set, and takes its place until you unset it.", err=True)
 
 
 COMMANDS = [engine]

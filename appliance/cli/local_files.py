@@ -3,7 +3,13 @@
 from pathlib import Path
 
 from appliance.errors import BadModelError, InvalidRequestError, NotFoundError
-from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
+from appliance.models.formats.sniffing import (
+    ADAPTER_CONFIG,
+    MODEL_SUFFIXES,
+    WEIGHT_FORMATS,
+    parts_of,
+    sniff,
+)
 from appliance.models.sources.checkpoint import EMBEDDER_FILES, TOKENIZER_FILES, flat_name
 from appliance.models.sources.filenames import soc_in
 from appliance.models.sources.variants import encoder_for
@@ -20,6 +26,8 @@ def files_at(path: Path, tokenizer: Path | None = None) -> list[Path]:
         files = _in_folder(path if path.is_dir() else path.parent)
     else:
         files = _whole(path)
+        if sniff(path) == "flm":  # It cannot run without them.
+            files += _present(path.parent, _text_files(path))
     if tokenizer:
         if not (tokenizer / "tokenizer.json").is_file():
             raise NotFoundError(f"{tokenizer} has no tokenizer.json. Name the folder that has it.")
@@ -33,7 +41,9 @@ def _in_folder(folder: Path) -> list[Path]:
     shards = [p for p in files if p.suffix == ".safetensors" and "consolidated" not in p.name]
     if shards:
         return [
-            *_present(folder, ("config.json", _INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES)),
+            *_present(
+                folder, ("config.json", ADAPTER_CONFIG, _INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES)
+            ),
             *shards,
         ]
     accessories = [p for p in files if "mmproj" in p.name.lower() or p.suffix == ".rknn"]
@@ -43,7 +53,7 @@ def _in_folder(folder: Path) -> list[Path]:
     models = models or [path for path in others if path.suffix in MODEL_SUFFIXES][:1]
     firsts = sorted({parts_of(path)[0] for path in models})
     if not firsts:
-        raise BadModelError(f"{folder} holds no GGUF, RKLLM or safetensors file. Check the path.")
+        raise BadModelError(f"{folder} holds no GGUF, RKLLM, .flm or safetensors file. Check it.")
     if len(firsts) > 1:
         names = ", ".join(path.name for path in firsts)
         raise InvalidRequestError(f"{folder} holds several models: {names}. Name one of them.")
@@ -56,8 +66,8 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def _text_files(model: Path) -> tuple[str, ...]:
-    """An RKLLM file hides its shape too, which its memory use depends on."""
-    return ("config.json", *TOKENIZER_FILES) if sniff(model) == "rkllm" else TOKENIZER_FILES
+    """config.json names end tokens, and has the shape that an RKLLM file hides."""
+    return TOKENIZER_FILES if sniff(model) == "gguf" else ("config.json", *TOKENIZER_FILES)
 
 
 def _whole(path: Path) -> list[Path]:

@@ -11,6 +11,7 @@ from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.progress import Follower, amounts
 from appliance.models.catalogue import Listed
+from appliance.models.names import name_from
 from appliance.models.sources.checkpoint import flat_name
 from appliance.units import format_size
 
@@ -155,9 +156,11 @@ def adapter() -> None:
 @name_option
 @click.option("--scale", type=float, default=1.0, help="Its strength, unless a request says.")
 def add_adapter(model: str, path: Path, name: str | None, scale: float) -> None:
-    """Copy in an adapter file for MODEL."""
-    body = {"model": model, "name": name, "scale": scale}
-    download = _send("/adapters", files_at(path), body)
+    """Copy in an adapter for MODEL: a file, or a PEFT folder for a checkpoint on fastllm."""
+    files = files_at(path)
+    if len(files) > 1:  # PEFT gives every adapter's files the same names.
+        name = name or name_from(_origin(path))
+    download = _send("/adapters", files, {"model": model, "name": name, "scale": scale})
     say(f"{download.name}+{download.adapter} is ready.")
 
 

@@ -21,6 +21,8 @@ class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The width of its vectors, and whether it has the tokens to fill in the middle.
     dimensions: int | None = None
     infills: bool = False
+    # Whether fastllm can run several of its replies together.
+    batches: bool = False
     # What an NPU file's name and footer say that it was built for, and with.
     soc: str | None = None
     toolkit: str | None = None

@@ -9,6 +9,7 @@ from appliance.errors import InvalidRequestError
 _PACKAGES = [
     "rkllm",
     "llamacpp",
+    "fastllm",
     "remote",
 ]
 ENGINES: list[EngineSpec] = [import_module(f"{__package__}.{name}.spec").SPEC for name in _PACKAGES]
@@ -16,6 +17,11 @@ ENGINES: list[EngineSpec] = [import_module(f"{__package__}.{name}.spec").SPEC fo
 
 def spec_of(name: str) -> EngineSpec:
     return next(spec for spec in ENGINES if spec.name == name)
+
+
+def keeps_checkpoints(name: str | None) -> bool:
+    """Whether that engine runs safetensors as they are, so that nothing is converted for it."""
+    return any(spec.name == name and "safetensors" in spec.formats for spec in ENGINES)
 
 
 def runnable_formats() -> frozenset[str]:

@@ -1,12 +1,13 @@
 """How an engine declares itself to the daemon, which never imports the engine proper."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from appliance.engines.findings import Findings
-from appliance.engines.protocol import Ability, Load, Remote
+from appliance.engines.libraries import Installer
+from appliance.engines.protocol import Ability, Load, Purpose, Remote
 from appliance.settings.model import ModelSettings
 
 Device = Literal["cpu", "npu"]
@@ -48,11 +49,17 @@ class EngineSpec:
     # What its workers compete for. None if they compute on another machine.
     device: Device | None = "cpu"
     abilities: frozenset[Ability] = frozenset()
+    # Each of these also takes a model that is made for it.
+    purposes: frozenset[Purpose] = frozenset(get_args(Purpose))
+    sees_images: bool = True
     # Whether the other machines that a model depends on can be reached.
     answers: Callable[[Load], Awaitable[bool]] | None = None
     # What the owner should know about how a file runs.
     notes: Callable[[Subject], list[str]] = lambda _: []
-    # The libraries that `rockling engine install` has brought for it.
+    # Deletes what it has made from files that are about to be removed.
+    forget: Callable[[Collection[Path]], None] = lambda _: None
+    # By the name that `rockling engine install` takes, and the libraries that they have brought.
+    installers: Mapping[str, Installer] = field(default_factory=dict)
     libraries: Callable[[], list[str]] = list
     # Whether the worker with this process id has a device that workers share, or waits for it.
     turn_of: Callable[[int], Literal["waiting", "working"] | None] = lambda _: None

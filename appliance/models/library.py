@@ -9,7 +9,7 @@ from sqlmodel import Session, col, delete, update
 
 from appliance.engines.prefix_cache.folder import Folder
 from appliance.engines.protocol import Remote
-from appliance.engines.registry import check_engine
+from appliance.engines.registry import ENGINES, check_engine
 from appliance.errors import (
     BadModelError,
     InvalidRequestError,
@@ -236,6 +236,8 @@ class Library:
             await self.change(forget)
 
     def _erase(self, paths: Collection[Path]) -> None:
+        for engine in ENGINES:
+            engine.forget(paths)
         disk.remove(paths, self.folder)
         Folder(Home.from_environment().cache).forget(paths)
 

@@ -55,6 +55,7 @@ _READ_ONLY = {
     42: "f8_e4m3",
 }
 
+_PRECISIONS = {"float16": ("f16", "fp16"), "int8": ("q8_0",), "int4": ("int4g", "q4_0")}
 _NAMES = _READ_ONLY | {quant.file_type: name for name, quant in QUANTS.items()}
 
 
@@ -67,6 +68,19 @@ def parse_quant(text: str) -> str:
             param="quant",
         )
     return name
+
+
+def parse_precision(text: str) -> str:
+    """The value of the `precision` setting that a person means by --quant."""
+    name = "".join(text.split()).lower()
+    for precision, spellings in _PRECISIONS.items():
+        if name == precision or name in spellings:
+            return precision
+    raise InvalidRequestError(
+        f"This engine cannot hold a checkpoint as {text.strip()[:40]!r}. Choose one of "
+        f"{', '.join(_PRECISIONS)}.",
+        param="quant",
+    )
 
 
 def quant_name(file_type: int) -> str | None:

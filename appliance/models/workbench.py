@@ -17,6 +17,7 @@ from appliance.errors import (
 )
 from appliance.models import disk
 from appliance.models.convert import pipeline
+from appliance.models.convert.shards import stored_tensors
 from appliance.models.formats.inspection import inspect
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
 from appliance.models.workshop import Inspect, Prepare, Prepared, Progress, Refused
@@ -29,7 +30,10 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
     for leftover in folder.glob(".*/"):  # From a conversion that was killed.
         shutil.rmtree(leftover)
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    if any(path.suffix == ".safetensors" for path in files):
+    is_checkpoint = any(path.suffix == ".safetensors" for path in files)
+    if is_checkpoint and order.keep_checkpoint:
+        weights, companions = _as_it_is(folder, files)
+    elif is_checkpoint:
         quant = order.quant or pipeline.default_quant(folder)
         weights, companions = folder / f"{order.stem}.{quant}.gguf", []
         pipeline.convert(folder, weights, quant, progress)
@@ -51,6 +55,15 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
         path.unlink()
     disk.sync(folder)
     return Prepared(weights.name, [path.name for path in companions], findings)
+
+
+def _as_it_is(folder: Path, files: list[Path]) -> tuple[Path, list[Path]]:
+    """A checkpoint's first shard, and the files that go with it."""
+    shards = sorted({tensor.file for tensor in stored_tensors(folder).values()})
+    if not shards:
+        raise BadModelError("The checkpoint holds no weights. Download or copy it again.")
+    used = [path for path in files if path in shards or path.suffix != ".safetensors"]
+    return shards[0], [path for path in used if path not in parts_of(shards[0])]
 
 
 def _weights_among(files: list[Path]) -> Path:

@@ -23,6 +23,8 @@ class Prepare(Struct, frozen=True, tag=True):
     # For the file that conversion writes.
     stem: str
     quant: str | None
+    # Safetensors stay as they are, for an engine that runs them so.
+    keep_checkpoint: bool = False
 
 
 class Progress(Struct, frozen=True, tag=True):

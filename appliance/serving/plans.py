@@ -47,7 +47,7 @@ def abilities(spec: EngineSpec, model: Model, file: ModelFile) -> Needs:
     able: Needs = spec.abilities if file.findings.infills else spec.abilities - {"infill"}
     if not _adapters(model, file):
         able -= {"adapters"}
-    return able | {"images"} if file.sees_images else able
+    return able | {"images"} if file.sees_images and spec.sees_images else able
 
 
 def plans_for(model: Model, total_memory: int, needs: Needs = frozenset()) -> Plans:
@@ -104,6 +104,10 @@ def _check(model: Model, file: ModelFile, spec: EngineSpec, needs: Needs) -> Non
         raise BadModelError(file.problem)
     if obstacle := spec.obstacle():
         raise UnavailableError(f"{spec.name} cannot run here: {obstacle}.")
+    if _PURPOSES.get(file.findings.kind, "generate") not in spec.purposes:
+        raise UnsupportedError(
+            f"{spec.name} does not run {file.findings.kind} models. Add a GGUF file of it."
+        )
     if lacking := sorted(needs - abilities(spec, model, file)):
         raise UnsupportedError(
             f"The request needs {' and '.join(lacking)}, which {model.name} lacks on "

@@ -11,6 +11,7 @@ from appliance.chat.templates import Templates
 from appliance.chat.trimming import droppable_turns, without_oldest_turns
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
 from appliance.models.model import Model
+from appliance.models.prompt_forms import PromptForm, prompt_form
 from appliance.request import Chat, Infill, Message, Prompt, Request
 from appliance.serving.activity import Record
 from appliance.serving.admission import check_length, longest_text
@@ -97,8 +98,11 @@ class Prompter:
                 replace(m, images=[replace(i, data=b"") for i in m.images]) for m in chat.messages
             )
             chat = replace(chat, messages=list(blank))
+        chosen = self._settings.template
+        usual = prompt_form(findings.architecture, findings.template, findings.control_tokens)
+        form = PromptForm(chosen) if chosen else usual
         return Render(
-            template=self._settings.template or findings.template,
+            template=form.template,
             prompt=chat,
             schema=self._request.schema,
             bos=findings.bos,
@@ -106,6 +110,8 @@ class Prompter:
             control_tokens=findings.control_tokens,
             longest=longest_text(self._model),
             constrain="grammar" in plan.abilities,
+            ends=form.ends,
+            padded=form.padded,
         )
 
     async def _fitted(self, chat: Chat) -> Chat:

@@ -82,6 +82,20 @@ class Loading(Struct, frozen=True):
         Literal["auto", RkllmVersion],
         Meta(description="The RKLLM runtime for its NPU file. auto is the newest installed."),
     ] = "auto"
+    precision: Annotated[
+        Literal["float16", "int8", "int4"],
+        Meta(description="How fastllm holds a safetensors checkpoint's weights."),
+    ] = "int8"
+    low_memory: Annotated[
+        bool, Meta(description="Have fastllm leave an .flm file's embeddings on the disk.")
+    ] = False
+    device_map: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^[a-z]{1,16}(:[0-9]{1,2})?(=[1-9][0-9]{0,2})?$")], ...],
+        Meta(
+            max_length=16,
+            description="fastllm's devices, each with its share of layers, such as cuda:0=3,cpu=1.",
+        ),
+    ] = ()
 
     def __post_init__(self) -> None:
         parse_nodes(self.nodes)

@@ -109,12 +109,11 @@ def test_a_control_token_in_a_message_is_plain_text(shared, typed):
     assert length(typed) == length(disarmed)
 
 
-def test_a_model_without_a_template_gets_chatml(shared):
-    chatml = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
+def test_a_model_without_a_template_gets_a_transcript(shared):
     reply = chat(shared, user("Hello"), model="gpt2", max_tokens=4)
-    raw = shared.complete("gpt2", chatml, max_tokens=4).json()
+    raw = shared.complete("gpt2", "User: Hello\nAssistant:", max_tokens=4).json()
     assert reply.usage.prompt_tokens == raw["usage"]["prompt_tokens"]
-    assert reply.choices[0].message.content == raw["choices"][0]["text"]
+    assert reply.choices[0].message.content == raw["choices"][0]["text"].strip()
 
 
 def test_logprobs_come_with_sorted_alternatives(shared):

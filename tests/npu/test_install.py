@@ -6,10 +6,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from appliance.engines.rkllm import install as installer
 from appliance.engines.rkllm import runtimes
 from appliance.errors import RocklingError
-from appliance.models import runtime_installer as installer
+from appliance.models.depot import RuntimesFolder
 from tests.support.npu import stand_in
+
+DEPOT = RuntimesFolder(print)
 
 
 @pytest.fixture(autouse=True)
@@ -48,9 +51,9 @@ def test_checked_downloads_stand_side_by_side(publish, monkeypatch):
     monkeypatch.setattr(installer, "RKNN", installer.RKNN._replace(sha256=sha256(stand_in("rknn"))))
     publish(installer.RKNN, stand_in("rknn"))
 
-    installer.install_rkllm(None, None, print)
-    installer.install_rkllm("1.2.1", None, print)
-    installer.install_rknn(None, None, print)
+    installer.install_rkllm(None, None, DEPOT)
+    installer.install_rkllm("1.2.1", None, DEPOT)
+    installer.install_rknn(None, None, DEPOT)
     assert runtimes.names() == ["rkllm 1.3.0", "rkllm 1.2.1", "rknn"]
     assert [runtimes.choose(held).version for held in ("auto", "1.2.1")] == ["1.3.0", "1.2.1"]
 
@@ -59,7 +62,7 @@ def test_checked_downloads_stand_side_by_side(publish, monkeypatch):
 def test_a_download_with_another_digest_leaves_nothing(publish, tmp_path, version):
     publish(installer.RKLLM[version], stand_in(version))
     with pytest.raises(RocklingError, match="does not match the recorded digest"):
-        installer.install_rkllm(version, None, print)
+        installer.install_rkllm(version, None, DEPOT)
     assert not list((tmp_path / "home/runtimes").iterdir())
 
 
@@ -76,20 +79,20 @@ def test_a_download_with_another_digest_leaves_nothing(publish, tmp_path, versio
 )
 def test_what_cannot_be_installed_is_refused_by_name(version, copy, message):
     with pytest.raises(RocklingError, match=message):
-        installer.install_rkllm(version, copy and stand_in(copy), print)
+        installer.install_rkllm(version, copy and stand_in(copy), DEPOT)
     assert not runtimes.installed()
 
 
 def test_a_copy_is_checked_as_far_as_it_can_be(tmp_path):
     said = []
-    installer.install_rkllm(None, stand_in("1.3.0"), said.append)
+    installer.install_rkllm(None, stand_in("1.3.0"), RuntimesFolder(said.append))
     assert "differs from Rockchip's release" in said[0] and runtimes.obstacle() is None
     with pytest.raises(RocklingError, match="not the RKNN runtime"):
-        installer.install_rknn(None, stand_in("1.3.0"), print)
+        installer.install_rknn(None, stand_in("1.3.0"), DEPOT)
     for content, message in ((b"", "not a shared library"), (b"\x7fELF" * 9, "not built for")):
         (tmp_path / "copy.so").write_bytes(content)
         with pytest.raises(RocklingError, match=message):
-            installer.install_rkllm(None, tmp_path / "copy.so", print)
+            installer.install_rkllm(None, tmp_path / "copy.so", DEPOT)
 
 
 def test_the_obstacle_names_what_is_missing(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from appliance.engines.rkllm.transcript import Transcript
-from appliance.engines.rkllm.vocabulary import Vocabulary
+from appliance.engines.vocabulary import Vocabulary
 from tests.support.daemon import error_of, eventually
 from tests.support.npu import Board, write_tokenizer
 from tests.support.tiny_models import write_embedder

@@ -8,9 +8,10 @@ from appliance.engines.llamacpp.drafts import Drafter
 from appliance.engines.llamacpp.grammar import Form
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.prompt import Prompt
-from appliance.engines.llamacpp.sampler import Sampler, scored
+from appliance.engines.llamacpp.sampler import Sampler
 from appliance.engines.llamacpp.sequences import Marks
 from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.logprobs import scored
 from appliance.engines.protocol import Echoed, Finished, Generate, Report, Sampled
 from appliance.engines.turns import Standing, work_left
 from appliance.events import Token
@@ -138,4 +139,5 @@ class Job:
     def _describe(self, token: int, row: int, alternatives: int | None) -> Token:
         if alternatives is None:
             return Token(self._vocabulary.piece(token), token in self._vocabulary.controls)
-        return scored(token, self._model.logits(row), alternatives, self._vocabulary)
+        vocabulary, logits = self._vocabulary, self._model.logits(row)
+        return scored(token, logits, alternatives, vocabulary.piece, vocabulary.controls)

@@ -9,6 +9,7 @@ from appliance.engines.llamacpp.vision import Projector, Tile
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.prefix_cache.prefix import common_length
 from appliance.engines.protocol import ESCAPE, IMAGE, Generate
+from appliance.engines.trimming import shortened
 from appliance.errors import InvalidRequestError, prompt_too_long
 from appliance.request import Infill
 
@@ -34,19 +35,8 @@ def of_text(order: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
             tokens = ids
     if not tokens and vocabulary.bos < 0:
         raise InvalidRequestError("This model needs a prompt that is not empty.", param="prompt")
-    if order.keep is None or len(tokens) < context:
-        return Prompt(tokens or [vocabulary.bos])
-    keep = max(order.keep, int(tokens[0] == vocabulary.bos))
-    return _shorten(tokens, keep, order.max_tokens, context)
-
-
-def _shorten(tokens: list[int], keep: int, max_tokens: int, context: int) -> Prompt:
-    """The reply gets up to half of what `keep` leaves, and the prompt's end gets the rest."""
-    free = context - keep
-    if free < 2:
-        raise prompt_too_long(str(len(tokens)), context)
-    end = free - max(1, min(max_tokens, free // 2))
-    return Prompt(tokens[:keep] + tokens[-end:], dropped=len(tokens) - keep - end)
+    kept = shortened(tokens, order, context, opening=int(tokens[:1] == [vocabulary.bos]))
+    return Prompt(kept or [vocabulary.bos], dropped=len(tokens) - len(kept))
 
 
 def with_images(

@@ -15,15 +15,12 @@ from appliance.engines.llamacpp.grammar import Form
 from appliance.engines.llamacpp.model import Model
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Generate
-from appliance.events import Token
 from appliance.settings.model import Sampling
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _MIROSTAT_CANDIDATES = 100
 # Any colder, and dividing the logits by the temperature would overflow.
 _GREEDY_BELOW = 1e-6
-# JSON has no infinity; this is the figure that OpenAI gives for an impossible token.
-_IMPOSSIBLE = -9999.0
 
 
 class Sampler:
@@ -115,19 +112,3 @@ def _choice(sampling: Sampling, size: int) -> Iterator[llama.llama_sampler_p]:
         yield llama.llama_sampler_init_mirostat_v2(seed, tau, eta)
     else:
         yield llama.llama_sampler_init_dist(seed)
-
-
-def scored(
-    token: int, logits: NDArray[np.float32], alternatives: int, vocabulary: Vocabulary
-) -> Token:
-    """`token` with the model's own log-probabilities, before any sampling setting."""
-    shifted = logits - logits.max()
-    logprobs = np.fmax(shifted - np.log(np.exp(shifted).sum()), _IMPOSSIBLE)
-    count = min(alternatives, len(logprobs) - 1)
-    best = sorted(np.argpartition(-logprobs, count)[:count], key=lambda index: -logprobs[index])
-    return Token(
-        vocabulary.piece(token),
-        token in vocabulary.controls,
-        float(logprobs[token]),
-        tuple((vocabulary.piece(int(index)), float(logprobs[index])) for index in best),
-    )

@@ -22,11 +22,12 @@ from appliance.engines.protocol import (
     Sampled,
     Started,
 )
+from appliance.engines.rkllm.defusing import defused
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.tasks import Parts, Task, Tell
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import Encoder, Pictures
-from appliance.engines.rkllm.vocabulary import defused
+from appliance.engines.trimming import shortened
 from appliance.engines.turns import Standing, work_left
 from appliance.errors import (
     BadModelError,
@@ -117,12 +118,8 @@ class Generation(Task):
         vocabulary, window = self._parts.require_vocabulary(), self._parts.window
         tokens = vocabulary.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
         vocabulary.check(tokens, "prompt")
-        if self._order.keep is None or len(tokens) < window:
-            return tokens, 0
-        keep = min(max(self._order.keep, len(vocabulary.start)), window // 2)
-        for_reply = max(1, min(self._order.max_tokens, (window - keep) // 2))
-        dropped = len(tokens) + for_reply - window
-        return tokens[:keep] + tokens[keep + dropped :], dropped
+        kept = shortened(tokens, self._order, window, len(vocabulary.start))
+        return kept, len(tokens) - len(kept)
 
     def _as_text(self, prompt: str) -> tuple[str, int]:
         """The prompt for the runtime's own tokenizer, and its length."""

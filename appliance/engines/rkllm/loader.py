@@ -16,7 +16,7 @@ from appliance.engines.rkllm.recall import Recall
 from appliance.engines.rkllm.sharing import Npu
 from appliance.engines.rkllm.tasks import Parts
 from appliance.engines.rkllm.vision import IMAGE_TAGS, Encoder, ImageTags
-from appliance.engines.rkllm.vocabulary import Vocabulary
+from appliance.engines.vocabulary import Vocabulary
 from appliance.errors import RocklingError, UnavailableError, storage_error
 from appliance.settings.model import Sampling
 

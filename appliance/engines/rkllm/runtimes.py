@@ -2,7 +2,6 @@
 
 import functools
 import mmap
-import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import get_args
 
 from appliance.board.npu import driver
 from appliance.board.soc import runs_rkllm, soc
+from appliance.engines.libraries import foreign
 from appliance.errors import UnavailableError
 from appliance.home import Home, variable
 from appliance.settings.model import RkllmVersion
@@ -17,7 +17,6 @@ from appliance.settings.model import RkllmVersion
 VERSIONS: tuple[str, ...] = get_args(RkllmVersion)
 
 _BANNER = re.compile(rb"RKLLM SDK \(version: (\d+\.\d+\.\d+\w*)")
-_ELF_MACHINES = {"aarch64": 183, "x86_64": 62}
 
 
 @dataclass(frozen=True)
@@ -88,18 +87,6 @@ def examine(path: Path) -> Runtime:
         return _examine(path, f"{status.st_size}-{status.st_mtime_ns}")
     except OSError as error:
         return Runtime(path, None, f"{path} cannot be read ({error.strerror}); check the path")
-
-
-def foreign(path: Path) -> str | None:
-    """Why `path` is no library for this machine's processor, if it is not."""
-    with path.open("rb") as file:
-        header = file.read(20)
-    if not header.startswith(b"\x7fELF"):
-        return f"{path} is not a shared library; download the file itself, not its web page"
-    built_for = int.from_bytes(header[18:], "little")
-    if built_for != _ELF_MACHINES.get(platform.machine(), built_for):
-        return f"{path} is not built for this {platform.machine()} machine; use it on the board"
-    return None
 
 
 @functools.lru_cache(maxsize=16)

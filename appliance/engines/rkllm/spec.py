@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from appliance.board.soc import soc
 from appliance.engines.protocol import Load
 from appliance.engines.rkllm import RERANK_WINDOW, runtimes, sharing
+from appliance.engines.rkllm.install import install_rkllm, install_rknn
 from appliance.engines.spec import EngineSpec, Fit, Subject
 from appliance.errors import UnavailableError
 from appliance.settings.model import Loading
@@ -99,6 +100,7 @@ SPEC = EngineSpec(
     device="npu",
     abilities=frozenset({"adapters"}),
     notes=_notes,
+    installers={"rkllm": install_rkllm, "rknn": install_rknn},
     libraries=runtimes.names,
     turn_of=sharing.turn_of,
 )

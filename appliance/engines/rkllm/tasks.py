@@ -8,8 +8,8 @@ from appliance.engines.rkllm.model import Model
 from appliance.engines.rkllm.recall import Recall
 from appliance.engines.rkllm.sharing import Npu
 from appliance.engines.rkllm.vision import Encoder
-from appliance.engines.rkllm.vocabulary import Vocabulary
 from appliance.engines.turns import Standing
+from appliance.engines.vocabulary import Vocabulary
 from appliance.errors import RocklingError, UnsupportedError
 
 Tell = Callable[[Report], None]

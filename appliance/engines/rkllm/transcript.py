@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-from appliance.engines.rkllm.vocabulary import Vocabulary
+from appliance.engines.vocabulary import Vocabulary
 from appliance.events import FinishReason, Token
 
 _PADDING = re.compile(rb"\[PAD\d+\]")

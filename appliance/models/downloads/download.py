@@ -26,9 +26,17 @@ class Order(Struct, frozen=True, kw_only=True):
     source: str | None = None
     quant: str | None = None
     engine: str | None = None
+    # Set when a checkpoint is not converted, and its engine is to hold it so.
+    precision: str | None = None
     # Set when the file is to become this adapter of the model.
     adapter: str | None = None
     scale: float = 1.0
+
+    @property
+    def settings(self) -> dict[str, str]:
+        chosen = {"engine": self.engine, "precision": self.precision}
+        return {name: value for name, value in chosen.items() if value}
+
     # From a backup, for when the model has arrived.
     restored: Choices | None = None
 

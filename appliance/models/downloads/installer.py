@@ -12,7 +12,7 @@ from appliance.models import disk, workshop
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
-from appliance.models.formats.sniffing import parts_of
+from appliance.models.formats.sniffing import WEIGHT_FORMATS, parts_of
 from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.models.names import name_from
@@ -81,7 +81,8 @@ class Installer:
 
         await self._record(download, "converting")
         async with self._converter:
-            task = workshop.Prepare(str(folder), name_from(download.name), offer.quant)
+            as_it_is = bool(order.precision or order.adapter)
+            task = workshop.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
             prepared = await workshop.prepare(task, on_progress)
         self._check_purpose(download, prepared.findings)
         mark = await asyncio.to_thread(disk.footprint, parts_of(folder / prepared.weights))
@@ -131,8 +132,10 @@ class Installer:
         model = self._library.models.get(download.name)
         if model is None or download.order.adapter or not offer.files:
             return
-        for_npu = any(file.name.lower().endswith(".rkllm") for file in offer.files)
-        if any(not f.problem and (f.findings.format == "rkllm") == for_npu for f in model.files):
+        suffixes = {file.name.lower().rpartition(".")[2] for file in offer.files}
+        named = next((name for name in WEIGHT_FORMATS if name in suffixes), "gguf")
+        coming = "safetensors" if download.order.precision else named
+        if any(not file.problem and file.findings.format == coming for file in model.files):
             raise name_taken(model.name, "another model")
 
     def _check_purpose(self, download: Download, findings: Findings) -> None:
@@ -148,7 +151,7 @@ class Installer:
 def _check_adapter(model: Model, findings: Findings) -> None:
     # Nothing in an RKLLM file tells an adapter from a model, or names its architecture.
     is_gguf = findings.format == "gguf"
-    if is_gguf and findings.kind != "adapter":
+    if findings.format != "rkllm" and findings.kind != "adapter":
         raise InvalidRequestError("This is a whole model, not an adapter. Use `rockling import`.")
     base = next((f.findings for f in model.files if f.findings.format == findings.format), None)
     if base is None:

@@ -156,7 +156,7 @@ class Downloads:
         file = await self._installer.prepare(download)
 
         async def install() -> None:
-            settings = {"engine": download.order.engine} if download.order.engine else {}
+            settings = download.order.settings
             try:
                 await self._library.install(self._staging.folder(download.id), file, settings)
             except ConflictError:  # Unless it lost a race to an import of the very same file.

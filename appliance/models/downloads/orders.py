@@ -6,16 +6,17 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from appliance.engines.registry import check_engine
+from appliance.engines.registry import check_engine, keeps_checkpoints
 from appliance.errors import InvalidRequestError
 from appliance.models.downloads.download import Order
-from appliance.models.formats.sniffing import stem_of
+from appliance.models.formats.sniffing import ADAPTER_WEIGHTS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import check_name, name_from
-from appliance.models.quants import parse_quant
+from appliance.models.quants import parse_precision, parse_quant
 from appliance.models.records import name_taken
 from appliance.models.sources.address import parse_source
 from appliance.models.sources.offer import Offer, RemoteFile, safe_name
+from appliance.settings.model import Loading
 from appliance.units import format_size
 
 
@@ -66,11 +67,15 @@ def wish_to_import(
     engine: str | None,
 ) -> Wish:
     """`origin` is the name of the owner's file or folder."""
-    quant = parse_quant(quant) if quant else None
     if engine:
         check_engine(engine := engine.strip().lower())
-    offer = _offer_of(files, quant)
-    order = Order(key=_fingerprint(files, quant), quant=quant, engine=engine)
+    if keeps_checkpoints(engine) and any(file.name.endswith(".safetensors") for file in files):
+        quant = parse_precision(quant) if quant else Loading().precision
+        order = Order(key=_fingerprint(files, quant), engine=engine, precision=quant)
+    else:
+        quant = parse_quant(quant) if quant else None
+        order = Order(key=_fingerprint(files, quant), quant=quant, engine=engine)
+    offer = _offer_of(files, order.quant)
     suggested = name_from(stem_of(Path(origin or files[0].name)))
     return Wish(_choose_name(library, name, suggested, quant, order), order, offer)
 
@@ -80,10 +85,12 @@ def wish_for_adapter(
 ) -> Wish:
     offer, base = _offer_of(files, None), library.resolve(model)
     adapter = check_name(name or name_from(stem_of(Path(files[0].name))))
-    if len(files) > 1 or files[0].name.endswith(".safetensors"):
+    takes_peft = any(file.findings.format == "safetensors" for file in base.files)
+    is_peft = takes_peft and any(file.name == ADAPTER_WEIGHTS for file in files)
+    if not is_peft and (len(files) > 1 or files[0].name.endswith(".safetensors")):
         raise InvalidRequestError(
-            "An adapter is one GGUF or RKLLM file. Convert a PEFT folder with llama.cpp's "
-            "convert_lora_to_gguf.py first."
+            "An adapter is one GGUF or RKLLM file, or a PEFT folder for a checkpoint on fastllm. "
+            "For a GGUF model, convert the folder with llama.cpp's convert_lora_to_gguf.py."
         )
     order = Order(key=_fingerprint(files, None), adapter=adapter, scale=scale)
     taken = base.adapters.get(adapter)

@@ -6,6 +6,7 @@ from typing import Any
 
 from appliance.engines.findings import Findings, Kind
 from appliance.errors import BadModelError
+from appliance.models.formats.fastllm import inspect_flm, inspect_safetensors
 from appliance.models.formats.gguf_header import (
     Header,
     MalformedError,
@@ -13,7 +14,14 @@ from appliance.models.formats.gguf_header import (
     read_header,
 )
 from appliance.models.formats.rkllm import inspect_rkllm
-from appliance.models.formats.sniffing import explain, parts_of, sniff
+from appliance.models.formats.sniffing import (
+    ADAPTER_WEIGHTS,
+    WEIGHT_FORMATS,
+    explain,
+    parts_of,
+    sniff,
+)
+from appliance.models.prompt_forms import prompt_form
 from appliance.models.quants import quant_name
 from appliance.units import format_size
 
@@ -52,6 +60,11 @@ def inspect(path: Path) -> Findings:
             return _gguf(path)
         if format_name == "rkllm":
             return inspect_rkllm(path)
+        if format_name == "flm":
+            return inspect_flm(path)
+        described = path.name == ADAPTER_WEIGHTS or path.with_name("config.json").exists()
+        if format_name == "safetensors" and described:
+            return inspect_safetensors(path)
         problem = explain(path, format_name)
     except BadModelError as error:
         problem = error.message
@@ -64,7 +77,7 @@ def _whole_header(path: Path) -> Header:
     if not path.exists():
         raise BadModelError(f"The model is split, and {path.name} is missing. Add all its parts.")
     if (found := sniff(path)) != "gguf":
-        raise BadModelError(explain(path, found if found != "rkllm" else "unknown"))
+        raise BadModelError(explain(path, "unknown" if found in WEIGHT_FORMATS else found))
     try:
         header = read_header(path)
     except TruncatedError:
@@ -118,7 +131,8 @@ def _gguf(path: Path) -> Findings:
     controls |= {bos, eos, *filter(_LOOKS_LIKE_CONTROL.fullmatch, tokens)}
     template = data.text("tokenizer.chat_template") or None
     tensors = frozenset().union(*(header.tensors for header in headers))
-    kind = _kind(data, tensors, is_chat=bool(template) or "<|im_start|>" in controls)
+    form = prompt_form(data.architecture, template, controls)
+    kind = _kind(data, tensors, is_chat=form.learnt)
     width = data.size("embedding_length_out") or data.size("embedding_length")
     return Findings(
         format="gguf",

@@ -12,10 +12,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from appliance.engines.findings import Findings, Kind
-from appliance.engines.rkllm.vocabulary import Vocabulary
 from appliance.errors import BadModelError
 from appliance.models.convert.files import read_optional_json
-from appliance.models.convert.tokenizer_files import Token, TokenizerConfig, chat_templates
+from appliance.models.formats.tokenizer import with_tokenizer
 from appliance.models.sources.filenames import quant_in, soc_in
 from appliance.units import MB
 
@@ -67,7 +66,7 @@ def inspect_rkllm(path: Path) -> Findings:
         toolkit=_toolkit(path),
     )
     if path.with_name("tokenizer.json").exists():
-        return _with_tokenizer(findings, path.parent)
+        return with_tokenizer(findings, path.parent)
     return replace(findings, template=_TRANSCRIPT, control_tokens=_LIKELY_CONTROLS)
 
 
@@ -80,25 +79,3 @@ def _toolkit(path: Path) -> str | None:
         file.seek(-64, os.SEEK_END)
         footer = _FOOTER.search(file.read())
     return footer[1].decode() if footer else None
-
-
-def _with_tokenizer(findings: Findings, folder: Path) -> Findings:
-    vocabulary = Vocabulary(folder / "tokenizer.json")
-    config = read_optional_json(folder / "tokenizer_config.json", TokenizerConfig)
-    named = read_optional_json(folder / "special_tokens_map.json", TokenizerConfig)
-    template = chat_templates(folder, config).get("default")
-    chats = template or "<|im_start|>" in vocabulary.controls
-    return replace(
-        findings,
-        kind="completion" if findings.kind == "chat" and not chats else findings.kind,
-        vocabulary=vocabulary.size,
-        template=template,
-        bos=_spelling(config.bos_token or named.bos_token),
-        eos=_spelling(config.eos_token or named.eos_token),
-        control_tokens=tuple(sorted(filter(None, vocabulary.controls))),
-        longest_token=vocabulary.longest_token,
-    )
-
-
-def _spelling(token: str | Token | None) -> str:
-    return token.content if isinstance(token, Token) else token or ""

@@ -3,14 +3,16 @@
 import re
 from pathlib import Path
 
-MODEL_SUFFIXES = (".gguf", ".rkllm", ".safetensors", ".bin")
-WEIGHT_FORMATS = ("gguf", "rkllm")
+MODEL_SUFFIXES = (".gguf", ".rkllm", ".flm", ".safetensors", ".bin")
+WEIGHT_FORMATS = ("gguf", "rkllm", "flm")
+# What PEFT saves a LoRA adapter as.
+ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
 _SIGNATURES = {
     "gguf": rb"GGUF",
     "rkllm": rb"\xda\xee\xb3\x36",
     "rknn": rb"RKNN",
-    "ggml": rb"lmgg|fmgg|tjgg",
+    "ggml": rb"lmgg|fmgg|tjgg|algg|ggml",
     "lfs": rb"version https://git-lfs",
     "html": rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)",
     "archive": rb"PK\x03\x04|\x1f\x8b|\x80[\x02-\x05]",
@@ -19,13 +21,16 @@ _SIGNATURES = {
 }
 _WHAT_IT_IS = {
     "rknn": "is an image encoder for the NPU, not a model. It belongs beside its .rkllm file",
-    "ggml": "is in the old ggml format, which nothing runs any more. Pull a GGUF build instead",
+    "ggml": (
+        "is in the old ggml format, which nothing runs any more. Get a GGUF build of the same "
+        "model, or its safetensors checkpoint, with `rockling pull OWNER/REPOSITORY`"
+    ),
     "lfs": "is a Git LFS pointer, not the model itself. Run `git lfs pull`, or use `rockling pull`",
     "html": "is an HTML page, not a model. Use the file's download link, with `rockling pull`",
     "archive": "is an archive or a PyTorch pickle. Use a GGUF file or a safetensors checkpoint",
     "safetensors": "is part of a checkpoint. Convert its folder with `rockling import FOLDER`",
     "empty": "is empty. Copy or download it again",
-    "unknown": "is not a model. Rockling reads GGUF and RKLLM files and safetensors checkpoints",
+    "unknown": "is not a model. Rockling reads GGUF, RKLLM, .flm and safetensors files",
 }
 _PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
 
@@ -33,7 +38,8 @@ _PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
 def sniff(path: Path) -> str:
     with path.open("rb") as file:
         start = file.read(512)
-    return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start)), "unknown")
+    unmarked = "flm" if path.suffix.lower() == ".flm" else "unknown"
+    return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start)), unmarked)
 
 
 def explain(path: Path, format_name: str) -> str:

@@ -1,28 +1,19 @@
 """Fetching Rockchip's libraries, or taking the owner's copy of one, into the runtimes folder."""
 
-import asyncio
 import hashlib
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from appliance.engines.libraries import Depot, foreign
 from appliance.engines.rkllm import runtimes
 from appliance.errors import (
     InvalidRequestError,
     ModelNotFoundError,
-    NotFoundError,
     SourceError,
     UnsupportedError,
 )
-from appliance.home import Home
-from appliance.models import disk
-from appliance.models.sources.client import make_client
-from appliance.models.sources.offer import RemoteFile
-from appliance.models.sources.retry import BRISK
-from appliance.models.transfer import fetch
+from appliance.home import variable
 
 DEFAULT_VERSION = "1.3.0"
 ORIGIN = "https://raw.githubusercontent.com/airockchip/rknn-llm"
@@ -61,66 +52,58 @@ RKNN = Release(
     "d31fc19c85b85f6091b2bd0f6af9d962d5264a4e410bfb536402ec92bac738e8",
 )
 
-Say = Callable[[str], None]
 
-
-def install_rkllm(version: str | None, copy: Path | None, say: Say) -> Path:
+def install_rkllm(version: str | None, copy: Path | None, depot: Depot) -> Path:
     if version and version not in runtimes.VERSIONS:
         known = ", ".join(runtimes.VERSIONS)
         raise UnsupportedError(f"Rockling cannot use RKLLM {version[:40]}. Choose from: {known}.")
+    if variable("ROCKLING_RKLLM_LIB"):
+        depot.say("ROCKLING_RKLLM_LIB is set, and takes this library's place until you unset it.")
     if copy:
-        found = runtimes.examine(_existing(copy))
+        found = runtimes.examine(copy)
         if found.problem or not found.version:
             raise InvalidRequestError(f"{found.problem}.")
         if version not in (None, found.version):
             raise InvalidRequestError(
                 f"{copy} is RKLLM {found.version}, not {version}. Leave out --version."
             )
-        return _take(copy, RKLLM.get(found.version), runtimes.rkllm_path(found.version), say)
+        return _take(copy, RKLLM.get(found.version), runtimes.rkllm_path(found.version), depot)
     version = version or DEFAULT_VERSION
     if version not in RKLLM:
         raise UnsupportedError(
             f"No digest is recorded for RKLLM {version}, so a download cannot be checked. Get "
             f"{ORIGIN}/{_rkllm_address(version)} yourself, and install it with --from FILE."
         )
-    return _download(RKLLM[version], runtimes.rkllm_path(version), say)
+    return _download(RKLLM[version], runtimes.rkllm_path(version), depot)
 
 
-def install_rknn(version: str | None, copy: Path | None, say: Say) -> Path:
+def install_rknn(version: str | None, copy: Path | None, depot: Depot) -> Path:
     if version not in (None, RKNN_VERSION):
         raise UnsupportedError(f"Only RKNN {RKNN_VERSION} is offered. Leave out --version.")
     if copy is None:
-        say("This library is under Rockchip's RKNN SDK licence, not Rockling's.")
-        return _download(RKNN, runtimes.rknn_path(), say)
-    if problem := runtimes.foreign(_existing(copy)):
+        depot.say("This library is under Rockchip's RKNN SDK licence, not Rockling's.")
+        return _download(RKNN, runtimes.rknn_path(), depot)
+    if problem := foreign(copy):
         raise InvalidRequestError(f"{problem}.")
     if b"rknn_inputs_set" not in copy.read_bytes():
         raise InvalidRequestError(f"{copy} is not the RKNN runtime. Name a librknnrt.so.")
-    return _take(copy, RKNN, runtimes.rknn_path(), say)
+    return _take(copy, RKNN, runtimes.rknn_path(), depot)
 
 
-def _existing(copy: Path) -> Path:
-    if not copy.is_file():
-        raise NotFoundError(f"There is no file {copy}. Name the library itself.")
-    return copy
-
-
-def _take(copy: Path, release: Release | None, target: Path, say: Say) -> Path:
+def _take(copy: Path, release: Release | None, target: Path, depot: Depot) -> Path:
     if release and not release.matches(copy):
-        say(f"Warning: {copy} differs from Rockchip's release. It is installed as you asked.")
-    with _placing(target) as staged:
+        depot.say(f"Warning: {copy} differs from Rockchip's release. It is installed as you asked.")
+    with depot.placing(target) as staged:
         shutil.copyfile(copy, staged)
     return target
 
 
-def _download(release: Release, target: Path, say: Say) -> Path:
+def _download(release: Release, target: Path, depot: Depot) -> Path:
     if target.exists() and release.matches(target):
         return target
-    file = RemoteFile(target.name, f"{ORIGIN}/{release.address}", None, None)
-    say(f"Fetching {file.url}")
-    with _placing(target) as staged:
+    with depot.placing(target) as staged:
         try:
-            asyncio.run(_fetch(file, staged.parent, say))
+            depot.fetch(f"{ORIGIN}/{release.address}", staged)
         except (SourceError, ModelNotFoundError) as error:
             raise SourceError(f"{error.message} Or copy it here, and use --from FILE.") from None
         if not release.matches(staged):
@@ -128,26 +111,6 @@ def _download(release: Release, target: Path, say: Say) -> Path:
                 f"What arrived as {target.name} does not match the recorded digest, and was "
                 "discarded. Try again, or check a copy yourself and use --from FILE."
             )
-        if problem := runtimes.foreign(staged):
+        if problem := foreign(staged):
             raise UnsupportedError(f"{problem.replace(str(staged), target.name)}.")
     return target
-
-
-async def _fetch(file: RemoteFile, folder: Path, say: Say) -> None:
-    async with make_client() as client:
-        await fetch(client, file, folder, lambda _: None, say, BRISK)
-
-
-@contextmanager
-def _placing(target: Path) -> Iterator[Path]:
-    """By renaming, so that a worker that has the old file loaded keeps it."""
-    root = Home.from_environment().runtimes
-    root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=root) as folder:
-        staged = Path(folder, target.name)
-        yield staged
-        staged.chmod(0o644)
-        disk.sync(staged)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        staged.replace(target)
-        disk.sync(target.parent)

@@ -145,7 +145,7 @@ class Vocabulary:
         return self.encode_plain(text)
 
     def _read_ends(self, folder: Path) -> Iterable[int]:
-        """Before 1.3 the runtime knows only one of a model's end tokens."""
+        """A runtime may know only one of a model's end tokens."""
         for name in ("tokenizer_config.json", "generation_config.json", "config.json"):
             with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
                 ends = msgspec.json.decode((folder / name).read_text("utf-8-sig"), type=_Ends)
@@ -153,9 +153,3 @@ class Vocabulary:
                 spelling = named.content if isinstance(named, _Named) else named
                 found = [*(ids if isinstance(ids, list) else [ids]), self.find(spelling or "")]
                 yield from (token for token in found if token is not None)
-
-
-def defused(text: str) -> str:
-    """For the runtime's own tokenizer, which knows no escape: a zero-width space breaks a mark."""
-    text = _ESCAPED.sub(lambda match: match[1] + "\u200b" * (match[1] != ESCAPE), text)
-    return text.replace("<image>", "<\u200bimage>").replace("\0", " ")

@@ -1,0 +1,1 @@
+"""Safetensors checkpoints and .flm files on the CPU, through fastllm's C functions."""

@@ -1,0 +1,232 @@
+"""Jobs on fastllm, whose own thread runs them. This decides which it gets, and collects tokens."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from appliance.engines.fastllm.model import Model
+from appliance.engines.fastllm.shape import pages
+from appliance.engines.fastllm.spec import token_budget
+from appliance.engines.logprobs import scored
+from appliance.engines.protocol import (
+    Accepted,
+    Adapter,
+    Failed,
+    Finished,
+    Generate,
+    Report,
+    Sampled,
+    Started,
+    Work,
+)
+from appliance.engines.trimming import shortened
+from appliance.engines.turns import Standing, work_left
+from appliance.engines.vocabulary import Vocabulary
+from appliance.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
+from appliance.events import Token
+from appliance.request import Infill
+from appliance.settings.model import Loading
+
+_POLL_SECONDS = 0.01
+# How late a token may be before fastllm is suspect, and how much later for each one to be read.
+_GRACE_SECONDS = 10
+_SLOWEST_READING_SECONDS = 0.5
+# A reply that steps aside has to be read again, so it does so seldom, and for far less work.
+_MOST_INTERRUPTIONS = 2
+_OVERTAKING_RATIO = 4
+
+
+@dataclass(eq=False)
+class _Job:
+    order: Generate
+    # The prompt and the reply so far.
+    tokens: list[int]
+    limit: int
+    standing: Standing
+    written: int = 0
+    started: bool = False
+    # Set while fastllm has the job.
+    handle: int | None = None
+    reading: bool = False
+    interruptions: int = 0
+
+    @property
+    def adapter(self) -> Adapter | None:
+        adapter = self.order.adapter
+        return adapter if adapter and adapter.scale else None
+
+    @property
+    def most_tokens(self) -> int:
+        return len(self.tokens) + self.limit - self.written
+
+    @property
+    def can_step_aside(self) -> bool:
+        """An abort takes effect only once the prompt has been read."""
+        under_way = not self.reading and self.written < self.limit
+        return under_way and self.interruptions < _MOST_INTERRUPTIONS
+
+
+class FastllmEngine:
+    def __init__(self, model: Model, vocabulary: Vocabulary, options: Loading) -> None:
+        self._model = model
+        self._vocabulary = vocabulary
+        self._controls = frozenset(vocabulary.controls.values())
+        self._options = options
+        self._context = min(options.context, model.window)
+        self._jobs: dict[int, _Job] = {}
+        # When fastllm owes its next token.
+        self._due = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs)
+
+    @property
+    def computing(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def standings(self) -> dict[int, Standing]:
+        return {number: job.standing for number, job in self._jobs.items()}
+
+    @property
+    def _running(self) -> list[_Job]:
+        return [job for job in self._jobs.values() if job.handle is not None]
+
+    @property
+    def _waiting(self) -> list[_Job]:
+        waiting = (job for job in self._jobs.values() if job.handle is None)
+        return sorted(waiting, key=lambda job: job.standing.rank)
+
+    def tokenize(self, text: str, *, add_special: bool) -> list[int]:
+        return self._vocabulary.encode(text, add_special=add_special)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        self._vocabulary.check(tokens, "tokens")
+        return self._vocabulary.decode(tokens)
+
+    def piece(self, token: int) -> bytes:
+        return self._vocabulary.piece(token)
+
+    def submit(self, order: Work) -> Accepted:
+        assert isinstance(order, Generate) and not isinstance(order.prompt, Infill)
+        prompt, context = order.prompt, self._context
+        whole = self.tokenize(prompt, add_special=True) if isinstance(prompt, str) else prompt
+        self._vocabulary.check(whole, "prompt")
+        if not whole:
+            raise InvalidRequestError(
+                "This model needs a prompt that is not empty.", param="prompt"
+            )
+        tokens = shortened(whole, order, context, len(self._vocabulary.start))
+        if len(tokens) >= context:
+            raise prompt_too_long(str(len(tokens)), context)
+        limit = min(order.max_tokens, context - len(tokens))
+        standing = Standing(order.priority, work_left(len(tokens), 0))
+        self._jobs[order.job] = _Job(order, list(tokens), limit, standing)
+        return Accepted(order.job, len(tokens), len(whole) - len(tokens))
+
+    def cancel(self, job: int) -> None:
+        if (ended := self._jobs.pop(job, None)) and ended.handle is not None:
+            self._model.abort(ended.handle)
+
+    def step(self) -> list[Report]:
+        began = time.monotonic()
+        reports = [*self._admit(), *self._collect()]
+        for job in self._waiting:
+            for other in self._running:
+                job.standing.waited_for(other.standing, time.monotonic() - began)
+        return reports
+
+    def rest(self) -> list[Report]:
+        for job in self._running:
+            if job.can_step_aside:
+                self._interrupt(job)
+        return self._collect()
+
+    def _admit(self) -> Iterator[Report]:
+        for job in self._waiting:
+            number = job.order.job
+            if not job.limit:
+                del self._jobs[number]
+                yield from (Started(number, 0), Finished(number, "length"))
+            elif self._make_room(job):
+                try:
+                    self._launch(job)
+                except RocklingError as error:
+                    del self._jobs[number]
+                    yield Failed(number, Failure.of(error))
+            else:
+                return
+
+    def _make_room(self, job: _Job) -> bool:
+        staying = sorted(self._running, key=lambda other: other.standing.rank)
+        leaving = []
+        while not self._can_join(job, staying):
+            other = staying.pop()
+            overtaken = _OVERTAKING_RATIO * job.standing.size < other.standing.size
+            if not (overtaken and other.can_step_aside):
+                return False
+            leaving.append(other)
+        for other in leaving:
+            self._interrupt(other)
+        return True
+
+    def _can_join(self, job: _Job, others: list[_Job]) -> bool:
+        together = [job, *others]
+        # The older scheduler leaves out the logits of a batch.
+        scored_alone = not pages(self._model.shape.model_type)
+        return not others or (
+            len(together) <= self._options.parallel
+            and job.adapter == self._model.adapter
+            and sum(each.most_tokens for each in together) <= token_budget(self._options)
+            and not (scored_alone and any(each.order.logprobs is not None for each in together))
+        )
+
+    def _launch(self, job: _Job) -> None:
+        if job.adapter != self._model.adapter:
+            self._model.adapt(job.adapter)
+        job.handle = self._model.launch(job.order, job.tokens, job.limit - job.written)
+        job.reading = True
+        job.standing.had_turn()
+        self._due = max(self._due, time.monotonic() + _GRACE_SECONDS)
+        self._due += _SLOWEST_READING_SECONDS * len(job.tokens)
+
+    def _interrupt(self, job: _Job) -> None:
+        assert job.handle is not None
+        self._model.abort(job.handle)
+        job.handle, job.interruptions = None, job.interruptions + 1
+        job.standing.work = work_left(len(job.tokens), job.written)
+
+    def _collect(self) -> list[Report]:
+        while not (reports := [report for job in self._running for report in self._news(job)]):
+            time.sleep(_POLL_SECONDS)
+            # Returning would tell the daemon that all is well. Silence leaves it to judge.
+            if not self._running or time.monotonic() < self._due:
+                return []
+        unread = sum(len(job.tokens) for job in self._running if job.reading)
+        self._due = time.monotonic() + _GRACE_SECONDS + _SLOWEST_READING_SECONDS * unread
+        return reports
+
+    def _news(self, job: _Job) -> Iterator[Report]:
+        model, number, handle = self._model, job.order.job, job.handle
+        assert handle is not None
+        # A fast model must not keep the worker from its orders.
+        until = time.monotonic() + _POLL_SECONDS
+        while model.has_news(handle) and time.monotonic() < until:
+            if not job.started:
+                job.started = True
+                yield Started(number, model.cached_tokens(handle))
+            token = model.fetch(handle, with_logits=job.order.logprobs is not None)
+            if token is None:  # Only the count tells the end token from the limit.
+                del self._jobs[number]
+                yield Finished(number, "length" if job.written == job.limit else "stop")
+                return
+            job.tokens.append(token)
+            job.written, job.reading = job.written + 1, False
+            job.standing.work = work_left(0, job.written)
+            yield Sampled(number, self._describe(token, job.order.logprobs))
+
+    def _describe(self, token: int, alternatives: int | None) -> Token:
+        if alternatives is None:
+            return Token(self.piece(token), token in self._controls)
+        return scored(token, self._model.logits, alternatives, self.piece, self._controls)

@@ -1,0 +1,140 @@
+"""Getting fastllm's CPU library: from its makers' wheel, from its source, or from a copy."""
+
+import hashlib
+import importlib.util
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import zipfile
+import zlib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from appliance.board.memory import memory
+from appliance.engines.fastllm import runtime
+from appliance.engines.libraries import Depot, foreign
+from appliance.errors import InvalidRequestError, SourceError, UnavailableError, UnsupportedError
+from appliance.units import MB
+
+VERSION = "1.9.0"
+WHEEL_SHA256 = "2892bdf3eced49b5731abc1bac76244e029021212c0ce7bc60bce6b94cdb7245"
+# No release has a wheel for ARM, or an sdist that is not obsolete.
+REPOSITORY = "https://github.com/ztxz16/fastllm.git"
+COMMIT = "d3aea32f809b8b89b152643a202068c35acffbf9"
+
+_CPU_LIBRARY = "ftllm/libfastllm_tools-cpu.so"
+# The wheel's library needs it, and looks for it in its own folder.
+_NUMA = "libnuma.so.1"
+_MEMORY_PER_COMPILER = 2000 * MB
+_OTHERWISE = "Or bring the library from elsewhere, and use --from FILE."
+
+
+def install(version: str | None, copy: Path | None, depot: Depot) -> Path:
+    if version:
+        raise UnsupportedError("fastllm has no choice of version. Use --from FILE for another.")
+    with depot.placing(runtime.path()) as staged:
+        # Not in /tmp, which a board may keep in its memory.
+        with TemporaryDirectory(dir=staged.parent) as scratch:
+            if copy:
+                _take(copy, staged)
+            elif platform.machine() == "x86_64":
+                depot.say(f"Fetching the wheel of ftllm {VERSION}: 216 MB, of which 15 MB is kept.")
+                _unpack(download_wheel(Path(scratch)), staged)
+            else:
+                _take(_build(Path(scratch), depot), staged)
+        _try_out(staged)
+    return runtime.path()
+
+
+def download_wheel(folder: Path) -> Path:
+    """Through pip, which knows the machine's package index. Nothing is installed."""
+    own = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else None
+    if not own:
+        _require("pip3", packages="python3-pip")
+    _run(
+        "Fetching the wheel",
+        *(own or ["pip3"]),
+        *("download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.11"),
+        *("--platform=manylinux_2_31_x86_64", f"--dest={folder}", f"ftllm=={VERSION}"),
+    )
+    for wheel in folder.glob("*.whl"):
+        with wheel.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == WHEEL_SHA256:
+                return wheel
+    raise SourceError(
+        f"The wheel does not match the recorded digest, and was discarded. Try again. {_OTHERWISE}"
+    )
+
+
+def _take(copy: Path, staged: Path) -> None:
+    if copy.suffix.lower() == ".whl":
+        _unpack(copy, staged)
+        return
+    if problem := foreign(copy):
+        raise InvalidRequestError(f"{problem}.")
+    shutil.copyfile(copy, staged)
+    if copy.with_name(_NUMA).is_file():
+        shutil.copyfile(copy.with_name(_NUMA), staged.with_name(_NUMA))
+
+
+def _unpack(wheel: Path, staged: Path) -> None:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            staged.write_bytes(archive.read(_CPU_LIBRARY))
+            if f"ftllm/{_NUMA}" in archive.namelist():
+                staged.with_name(_NUMA).write_bytes(archive.read(f"ftllm/{_NUMA}"))
+    except (zipfile.BadZipFile, zlib.error, KeyError):
+        raise InvalidRequestError(
+            f"{wheel} is not a whole wheel with {_CPU_LIBRARY} in it. Download ftllm's again."
+        ) from None
+    if foreign(staged):
+        raise InvalidRequestError(
+            f"{wheel} is not for this {platform.machine()} machine. Leave out --from."
+        )
+
+
+def _build(folder: Path, depot: Depot) -> Path:
+    """Not by fastllm's own script, which runs 16 compilers and installs CUDA's packages."""
+    _require("git", "cmake", "make", "c++", packages="git cmake make g++")
+    source, build = folder / "source", folder / "build"
+    depot.say(f"Fetching fastllm's source from {REPOSITORY}")
+    fetching, git = "Fetching the source", ("git", "-C", source)
+    _run(fetching, "git", "init", "--quiet", source)
+    _run(fetching, *git, "fetch", "--quiet", "--depth=1", REPOSITORY, COMMIT)
+    _run(fetching, *git, "checkout", "--quiet", COMMIT)
+    jobs = max(1, min(len(os.sched_getaffinity(0)), memory().available // _MEMORY_PER_COMPILER))
+    depot.say("Compiling it for this machine's processor, which takes a long time.")
+    _run("Configuring", "cmake", "-S", source, "-B", build, "-DUSE_NUMAS=OFF")
+    _run("Compiling", "cmake", "--build", build, "--target", "fastllm_tools", "-j", str(jobs))
+    return build / "tools/ftllm/libfastllm_tools.so"
+
+
+def _try_out(library: Path) -> None:
+    """In a process of its own, since a build for another processor crashes as it loads."""
+    probe = [sys.executable, "-P", "-m", f"{__package__}.native", str(library)]
+    result = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if result.returncode:
+        reason = _last_lines(result.stderr).replace(f"{library}: ", "") or "it crashed"
+        raise InvalidRequestError(
+            f"The library cannot be used here: {reason}. Name a libfastllm_tools.so that was "
+            "built for this machine, with --from FILE."
+        )
+
+
+def _require(*programs: str, packages: str) -> None:
+    if missing := [program for program in programs if not shutil.which(program)]:
+        raise UnavailableError(
+            f"This needs {' and '.join(missing)}. Run `sudo apt install {packages}`. {_OTHERWISE}"
+        )
+
+
+def _run(task: str, *command: str | Path) -> None:
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if result.returncode:
+        raise SourceError(f"{task} failed:\n{_last_lines(result.stderr)}\nTry again. {_OTHERWISE}")
+
+
+def _last_lines(output: bytes) -> str:
+    return "\n".join(output.decode(errors="replace").strip().splitlines()[-12:])

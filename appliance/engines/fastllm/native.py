@@ -1,0 +1,84 @@
+"""fastllm's C functions. Run as a program, this checks that a library has them all."""
+
+import ctypes
+import os
+import sys
+import threading
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int
+from pathlib import Path
+from typing import Any
+
+_Ints = POINTER(c_int)
+# The result, and then the arguments.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "has_device": (c_bool, c_char_p),
+    "set_device_map": (None, c_int, _Ints, c_char_p, _Ints),
+    "set_cpu_threads": (None, c_int),
+    "set_cpu_low_mem": (None, c_bool),
+    "set_max_tokens": (None, c_int),
+    "create_llm_model": (c_int, c_char_p),
+    "create_llm_model_fromhf": (
+        *(c_int, c_char_p, c_int, c_int, c_bool, c_char_p),
+        *(c_bool, c_int, c_int, c_char_p),
+    ),
+    "set_max_batch_llm_model": (None, c_int, c_int),
+    "set_chunked_prefill_size_llm_model": (None, c_int, c_int),
+    "warmup_llm_model": (c_char_p, c_int),
+    "save_llm_model": (None, c_int, c_char_p),
+    "release_memory": (None, c_int),
+    "get_max_input_len_llm_model": (c_int, c_int),
+    "launch_response_llm_model": (
+        *(c_int, c_int, c_int, _Ints, c_int, c_int),
+        *(c_bool, c_float, c_int, c_float, c_float, c_bool, c_int, _Ints),
+    ),
+    "can_fetch_response_llm_model": (c_bool, c_int, c_int),
+    "get_response_statistics_llm_model": (c_bool, c_int, c_int, _Ints, _Ints, _Ints),
+    "fetch_response_llm_model": (c_int, c_int, c_int),
+    "fetch_response_logits_llm_model": (c_int, c_int, c_int, POINTER(c_float)),
+    "abort_response_llm_model": (None, c_int, c_int),
+}
+_COMPLAINT = b"FastLLM Error: "
+_LINE_BUFFERED = 1
+
+
+def bind(path: Path) -> ctypes.CDLL:
+    """Raises OSError if it cannot be loaded, and AttributeError if it lacks a function."""
+    library = ctypes.CDLL(str(path))
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def ints(values: list[int]) -> ctypes.Array[c_int]:
+    return (c_int * len(values))(*values)
+
+
+def end_at_first_complaint() -> None:
+    """Make fastllm's reason the worker's last words, which is what the daemon reports.
+
+    At an error it prints the reason, asks for a key, and exits with status 0. Here the key never
+    comes, so the process lasts until the reason has been read.
+    """
+    keys, _never_written = os.pipe()
+    heard, printed = os.pipe()
+    os.dup2(keys, 0)
+    os.dup2(printed, 1)
+    libc = ctypes.CDLL(None)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _LINE_BUFFERED, 0)
+    threading.Thread(target=_listen, args=[heard], daemon=True).start()
+
+
+def _listen(descriptor: int) -> None:
+    for line in os.fdopen(descriptor, "rb"):  # All else is progress.
+        if (start := line.find(_COMPLAINT)) >= 0:
+            os.write(2, line[start:])
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    try:
+        bind(Path(sys.argv[1]))
+    except (OSError, AttributeError) as error:
+        sys.exit(str(error))
+    os._exit(0)  # Its destructors can hang.

@@ -1,0 +1,74 @@
+"""What the daemon knows of this engine, and the memory that a model takes on it."""
+
+from msgspec.structs import replace
+
+from appliance.engines.fastllm import runtime, saved
+from appliance.engines.fastllm.install import install
+from appliance.engines.fastllm.shape import CHECKED_TYPES, pages
+from appliance.engines.protocol import Load
+from appliance.engines.spec import EngineSpec, Fit, Subject
+from appliance.settings.model import Loading
+from appliance.units import MB
+
+# With each row's or group's range.
+_BYTES_PER_WEIGHT = {"float16": 2, "int8": 1.05, "int4": 0.9}
+_LIBRARY_BYTES = 40 * MB
+
+
+def token_budget(options: Loading) -> int:
+    """For the prompts and longest replies of all running jobs together."""
+    return options.context * min(options.parallel, 2)
+
+
+def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
+    findings, given = file.findings, load.options
+    options = Loading(
+        context=given.context,
+        threads=given.threads,
+        batch_size=given.batch_size,
+        parallel=given.parallel if findings.batches else 1,
+        low_memory=given.low_memory,
+        device_map=given.device_map,
+    )
+    if findings.format == "flm":
+        weights = float(file.size)
+    else:
+        options = replace(options, precision=given.precision)
+        weights = (findings.parameters or 0) * _BYTES_PER_WEIGHT[given.precision]
+        # The embeddings are never quantised, and the output layer may be a copy of them.
+        weights += 8 * findings.vocabulary * (findings.dimensions or 0)
+    kv_bytes = 2 if pages(findings.architecture) else 4
+    state = kv_bytes * findings.kv_per_token * token_budget(options)
+    buffers = 4 * options.batch_size * (findings.activations_per_token + options.context)
+    load = replace(load, stamp=f"{load.stamp}+{runtime.stamp()}", options=options)
+    return Fit(load, _LIBRARY_BYTES + int(weights) + state + buffers)
+
+
+def _notes(file: Subject) -> list[str]:
+    findings, notes = file.findings, []
+    if findings.format == "safetensors":
+        notes.append(
+            f"fastllm holds its checkpoint as {file.settings.loading.precision}. The first load "
+            f"saves that as an .flm file in {saved.folder(file.path)}."
+        )
+    if not findings.batches:
+        notes.append("On fastllm it writes one reply at a time.")
+    if findings.architecture not in CHECKED_TYPES:
+        notes.append(f"Rockling has not been tested with {findings.architecture} on fastllm.")
+    return notes
+
+
+SPEC = EngineSpec(
+    name="fastllm",
+    formats=frozenset({"flm", "safetensors"}),
+    module=f"{__package__}.loader",
+    obstacle=runtime.obstacle,
+    fit=_fit,
+    abilities=frozenset({"adapters", "batching", "logprobs"}),
+    purposes=frozenset({"generate"}),
+    sees_images=False,
+    notes=_notes,
+    installers={"fastllm": install},
+    libraries=lambda: ["fastllm"] if runtime.stamp() else [],
+    forget=saved.forget,
+)

@@ -1,0 +1,36 @@
+"""What the engines have in common whose native libraries the owner installs."""
+
+import platform
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+_ELF_MACHINES = {"aarch64": 183, "x86_64": 62}
+
+
+class Depot(Protocol):
+    """What `rockling engine install` lends to an installer."""
+
+    def say(self, text: str) -> None: ...
+
+    def fetch(self, url: str, target: Path) -> None: ...
+
+    def placing(self, target: Path) -> AbstractContextManager[Path]:
+        """A path to write to. If the block succeeds, that file and those beside it move in."""
+
+
+class Installer(Protocol):
+    def __call__(self, version: str | None, copy: Path | None, depot: Depot) -> Path:
+        """Fetch the library, or take the owner's `copy`, and return where it now is."""
+
+
+def foreign(path: Path) -> str | None:
+    """Why `path` is no library for this machine's processor, if it is not."""
+    with path.open("rb") as file:
+        header = file.read(20)
+    if not header.startswith(b"\x7fELF"):
+        return f"{path} is not a shared library; download the file itself, not its web page"
+    built_for = int.from_bytes(header[18:], "little")
+    if built_for != _ELF_MACHINES.get(platform.machine(), built_for):
+        return f"{path} is not built for this {platform.machine()} machine; use it on the board"
+    return None
