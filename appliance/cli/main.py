@@ -7,6 +7,7 @@ import click
 from appliance import __version__
 from appliance.cli import (
     access,
+    cache,
     chat,
     doctor,
     engines,
@@ -29,7 +30,19 @@ def rockling() -> None:
     """A language-model server for the household."""
 
 
-for module in (serve, transfers, remote, library, chat, settings, access, engines, status, doctor):
+for module in (
+    serve,
+    transfers,
+    remote,
+    library,
+    chat,
+    settings,
+    cache,
+    access,
+    engines,
+    status,
+    doctor,
+):
     for command in module.COMMANDS:
         rockling.add_command(command)
 
