@@ -1,4 +1,4 @@
-"""What every engine owes an app, asked over HTTP of llama.cpp and of each RKLLM layout."""
+"""What every engine owes an app, asked over HTTP of llama.cpp, each RKLLM layout and a remote."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ def board(tmp_path_factory):
         yield board
 
 
-@pytest.fixture(scope="module", params=["llamacpp", *LAYOUTS])
+@pytest.fixture(scope="module", params=["llamacpp", *LAYOUTS, "remote"])
 def add(request, board, tmp_path_factory):
     """Installs the engine's model of a kind, or an adapter, and returns its name."""
     engine, folder = request.param, tmp_path_factory.mktemp("models")
@@ -42,6 +42,10 @@ def add(request, board, tmp_path_factory):
         return board.add_files(name, write[kind](), threads=1)
 
     def add(kind):
+        if engine == "remote":  # The other server is this one, reached through its own port.
+            if kind == "adapter":
+                pytest.skip("The engine declares no adapters.")
+            return board.connect(f"{kind}-remote", board.url, on_cpu(f"{kind}-behind", kind))
         if kind == "adapter":
             if engine == "llamacpp":
                 file = tiny_models.write_lora(folder / "tuned.gguf", seed=1)
