@@ -50,7 +50,8 @@ function request(conversation) {
   const messages = conversation.map(({ role, content, pictures = [] }) => {
     return { role, content, images: pictures.map((url) => url.split(",")[1]) };
   });
-  return { model, system, think, messages, options: { ...options, num_predict: max_tokens } };
+  options.num_predict = max_tokens;
+  return { model, system, think: think || undefined, messages, options };
 }
 
 function bubble({ content, pictures }) {
@@ -64,7 +65,8 @@ function draft(text, urls) {
   pictures = urls;
   const buttons = urls.map((url, index) => {
     const button = element("button", "", image(url));
-    Object.assign(button, { type: "button", title: "Remove the image", ariaLabel: "Remove the image" });
+    button.type = "button";
+    button.title = button.ariaLabel = "Remove the image";
     button.onclick = () => draft(box.value, urls.filter((_, other) => other !== index));
     return button;
   });
@@ -106,8 +108,9 @@ function restore() {
   for (const [name, value] of Object.entries(saved.choices)) {
     const field = choices.elements[name];
     if (field.type === "checkbox") field.checked = value;
-    else if (!field.options || [...field.options].some((it) => it.value === value)) field.value = value;
+    else field.value = value;
   }
+  if (!choices.elements.model.value) choices.reset(); // That model has been deleted since.
   turns = saved.turns;
   for (const turn of turns) {
     const reply = turn.role === "assistant" && new Reply(turn);

@@ -13,7 +13,7 @@ document.addEventListener("prepare", ({ target, detail: body }) => {
 document.addEventListener("done", ({ target, detail: download }) => {
   if (!/^POST \/(downloads|imports|adapters)$/.test(target.dataset.do)) return;
   if (download.state === "done") return say(`${download.name} is installed already.`);
-  document.querySelector("[data-live=downloads]")?.scrollIntoView({ block: "center" });
+  if (!download.adapter) scrollTo(0, 0); // To the list of downloads.
   const files = filesOf(target);
   if (files.length) upload(download, files);
 });
@@ -21,7 +21,13 @@ document.addEventListener("done", ({ target, detail: download }) => {
 async function upload(download, files) {
   const stay = (event) => event.preventDefault();
   addEventListener("beforeunload", stay);
-  // Its row in the list of downloads says how it ends.
-  await api(`PUT /downloads/${download.id}/content`, new Blob(files)).catch(() => {});
-  removeEventListener("beforeunload", stay);
+  try {
+    await api(`PUT /downloads/${download.id}/content`, new Blob(files));
+  } catch (error) {
+    // Its row tells of a cancel or a refusal, but not of a proxy that let nothing through.
+    const { state } = await api(`GET /downloads/${download.id}`).catch(() => download);
+    if (state !== "cancelled" && state !== "failed") say(error.message, { bad: true });
+  } finally {
+    removeEventListener("beforeunload", stay);
+  }
 }

@@ -46,7 +46,8 @@ function copy(button) {
   getSelection().selectAllChildren(button.closest(".copyable").querySelector("code"));
   if (!document.execCommand("copy")) return say("It is selected. Copy it with your browser.");
   getSelection().removeAllRanges();
-  say("Copied.");
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
 document.addEventListener("click", ({ target }) => {

@@ -47,5 +47,5 @@ def _trace(columns: dict[int, float], top: float) -> Trace:
     for run in runs:
         points = " ".join(f"{x},{100 - 100 * min(max(columns[x] / top, 0), 1):.0f}" for x in run)
         line += f"M{points}h0"  # With round caps, `h0` makes a lone sample a dot.
-        area += f"M{run[0]},100 {points}V100z"
+        area += f"M{run[0]},101 {points}V101z"
     return Trace(line, area)

@@ -23,7 +23,6 @@ REGIONS = {
     "installed": 2,
     "catalogue": 10,
     "model": 2,
-    "model-settings": 10,
     "keys": 5,
     "recent": 2,
     "log": 2,

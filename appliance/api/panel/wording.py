@@ -51,7 +51,13 @@ def clock(moment: float) -> Markup:
 
 
 def dotted(pieces: Iterable[object]) -> str:
-    return " · ".join(str(piece) for piece in pieces if piece)
+    """A line may break between the pieces, but not between a number and its unit."""
+    line = " · ".join(str(piece) for piece in pieces if piece)
+    return re.sub(r"(?<=\d) (?=\w)", "\N{NO-BREAK SPACE}", line)
+
+
+def unfinished(downloads: Iterable[DownloadView]) -> list[DownloadView]:
+    return [download for download in downloads if download.state not in ("done", "cancelled")]
 
 
 def progress(download: DownloadView) -> str:
@@ -84,9 +90,9 @@ def prose(message: str) -> Markup:
     )
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., object]] = {
     **{each.__name__: each for each in (ago, browser, clock, counted, dotted)},
-    **{each.__name__: each for each in (figure, lapse, progress, prose, span)},
+    **{each.__name__: each for each in (figure, lapse, progress, prose, span, unfinished)},
     "bytes": format_size,
     "celsius": "{:.0f} °C".format,
     "percent": "{:.0f}%".format,
