@@ -1,5 +1,6 @@
 """Installed outside the checkout, Rockling pulls a model and answers."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,8 @@ def test_an_installed_rockling_pulls_and_answers(tmp_path, monkeypatch, kind):
         [package] = tmp_path.glob("rockling-*.whl")
     subprocess.run([*pip, "install", llama_cpp_build.wheel(), package], check=True)
     with Daemon(tmp_path, [str(tmp_path / "venv/bin/rockling")]) as daemon:
+        styles = re.search(r"/admin/static/\S+\.css", daemon.http.get("/admin/login").text)
+        assert daemon.http.get(styles[0]).is_success
         daemon.run("pull", hub.SMOLLM)
         daemon.run("set", "default", "temperature=0")
         assert "Paris" in daemon.run("run", "default", "What is the capital of France?")

@@ -28,7 +28,7 @@ REGIONS = {
     "log": 2,
     "config": 10,
     "engines": 10,
-    "cache": 5,
+    "cache": 10,
     "logins": 10,
 }
 _SECONDS_BETWEEN_BEATS = 15
