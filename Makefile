@@ -68,6 +68,7 @@ bench: setup
 
 docs: setup
 	$(BIN)/python -m scripts.settings_reference
+	$(BIN)/python -m scripts.engines_reference
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

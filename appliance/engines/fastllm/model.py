@@ -102,6 +102,8 @@ class Model:
     def _load_plain(self) -> int:
         if not self._checkpoint:
             return self._load_flm(self._path)
+        if not saved.is_possible(self.shape.model_type, self._order.options.precision):
+            return self._load_checkpoint(adapter_folder="")
         copy = saved.path(self._order)
         with suppress(BadModelError):  # It is absent or damaged.
             return self._load_flm(copy)

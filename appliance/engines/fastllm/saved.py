@@ -5,7 +5,13 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from appliance.engines.fastllm.shape import CHECKED_TYPES
 from appliance.engines.protocol import Load
+
+
+def is_possible(model_type: str | None, precision: str) -> bool:
+    """fastllm crashes when it saves int4 groups, and may do worse with an untested type."""
+    return precision != "int4" and model_type in CHECKED_TYPES
 
 
 def folder(checkpoint: Path) -> Path:

@@ -47,10 +47,12 @@ def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
 def _notes(file: Subject) -> list[str]:
     findings, notes = file.findings, []
     if findings.format == "safetensors":
-        notes.append(
-            f"fastllm holds its checkpoint as {file.settings.loading.precision}. The first load "
-            f"saves that as an .flm file in {saved.folder(file.path)}."
-        )
+        precision = file.settings.loading.precision
+        if saved.is_possible(findings.architecture, precision):
+            how = f"which the first load saves as an .flm file in {saved.folder(file.path)}"
+        else:
+            how = "which it has to work out again at each load"
+        notes.append(f"fastllm holds its checkpoint as {precision}, {how}.")
     if not findings.batches:
         notes.append("On fastllm it writes one reply at a time.")
     if findings.architecture not in CHECKED_TYPES:
