@@ -32,7 +32,7 @@ def test_the_board_answers_while_the_desktop_is_off(board, desktop, endless_file
         assert answer(board, "big") == (FROM_THE_BOARD, "small")
         assert tower.url in board.listed()["big"]["problem"]
 
-        board.set(board.connect("laptop", desktop.url, "talker"))
+        board.connect("laptop", desktop.url, "talker")
         board.set("big", failover="laptop,small")
         assert answer(board, "big") == (SENTENCE, "laptop")
 
@@ -75,4 +75,6 @@ def test_a_loop_is_told_from_a_return_for_another_model(board, desktop):
     desktop.connect("there", board.url, "here")
     assert error_of(board.complete("here"), 508)["code"] == "loop_detected"
     assert board.http.post("/tokenize", json={"model": "here", "content": "x"}).status_code == 508
+    board.set("here", failover="small")
+    assert board.text("here") == FROM_THE_BOARD
     eventually(lambda: not board.get("/requests") and not desktop.get("/requests"))

@@ -115,6 +115,8 @@ def test_it_is_listed_like_any_model(board, desktop):
     assert board.listed()["butler"]["engine"] == "remote"
     assert "remote" in [engine["name"] for engine in board.get("/engines") if engine["available"]]
     assert f"butler at {desktop.url}/v1" in board.run("show", "butler")
+    page = board.admin.get(f"{board.url}/admin/model?name=butler")
+    assert f"butler at {desktop.url}/v1" in page.text
 
 
 def test_a_key_is_needed_kept_and_never_shown(board, desktop):

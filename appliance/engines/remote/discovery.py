@@ -1,7 +1,7 @@
-"""Finding out what a server has, and whether it still has it. This runs in the daemon."""
+"""Finding out what a server has, and whether it is up. This runs in the daemon."""
 
 import asyncio
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Annotated, Any
 
 import msgspec
@@ -76,12 +76,14 @@ async def discover(address: str, model: str, key: str) -> Remote:
     raise RemoteError(failure.message, param=failure.param or "url")
 
 
-async def is_served(remote: Remote) -> bool:
-    with suppress(RocklingError):
+async def is_up(remote: Remote) -> bool:
+    """A refusal counts, so that the next request hears it in place of the outage's message."""
+    try:
         async with aclosing(Server(remote.url, remote.key)) as server:
             await _listing(server)
-            return True
-    return False
+    except RocklingError as error:
+        return not isinstance(error, UnreachableError)
+    return True
 
 
 async def _listing(server: Server) -> list[_Entry]:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from appliance.engines.protocol import Load
-from appliance.engines.remote.discovery import is_served
+from appliance.engines.remote.discovery import is_up
 from appliance.engines.spec import EngineSpec, Fit, Subject
 
 
@@ -13,7 +13,7 @@ def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
 
 async def _answers(load: Load) -> bool:
     assert load.remote
-    return await is_served(load.remote)
+    return await is_up(load.remote)
 
 
 SPEC = EngineSpec(
