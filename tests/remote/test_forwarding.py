@@ -141,13 +141,15 @@ def test_only_the_owner_adds_an_address(board, desktop):
     assert response.status_code == 401
 
 
-def test_names_are_not_mixed_up(board, desktop, tiny_file):
+def test_names_are_not_mixed_up(board, desktop):
     def refusal(status, **body):
         return error_of(board.admin.post("/remotes", json={"url": desktop.url} | body), status)
 
     assert "butler" in refusal(400)["message"] and refusal(400, model="x")["param"] == "model"
     assert refusal(409, model="talker", name="small")["param"] == "name"
-    assert "belongs to another" in board.refuses("import", tiny_file, "--name", "talker")
+    files = [{"name": "model.gguf", "size": 1000}]
+    response = board.admin.post("/imports", json={"name": "talker", "files": files})
+    assert "another server" in error_of(response, 409)["message"]
     copy = {"source": "talker", "destination": "twin"}
     board.admin.post(f"{board.url}/api/copy", json=copy).raise_for_status()
     assert board.text("twin") == SENTENCE

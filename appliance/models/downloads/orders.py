@@ -108,6 +108,8 @@ def _choose_name(
             return f"an alias of {model.name}"
         if not model or model.name != name or is_installed(library, name, order):
             return None
+        if model.remote:
+            return "a model on another server"
         # A name that the owner gives may be meant to gain an NPU file beside its CPU file.
         return "another model" if given is None and not model.problem else None
 
