@@ -1,5 +1,6 @@
 """From the credentials that a request carries to who is calling."""
 
+import re
 from dataclasses import dataclass
 
 from appliance.access.keys import Keys
@@ -13,6 +14,8 @@ from appliance.store.database import Database
 from appliance.store.tables import KeyRow, LoginRow
 
 _READING = ("GET", "HEAD", "OPTIONS")
+# People paste the scheme into an app's field for the key, too.
+_SCHEME = re.compile(r"^\s*bearer\s", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Access:
             bearer if scheme.lower() == "bearer" else "",
             arrival.headers.get("x-api-key", ""),
         )
-        secrets = [secret.strip() for secret in offered if secret]
+        secrets = [_SCHEME.sub("", secret).strip() for secret in offered if secret]
         # All are looked up, so that a revoked key is refused whatever comes with it.
         keys = [key for secret in secrets if (key := self.keys.identify(secret))]
         if any(map(self._token.matches, secrets)):

@@ -26,17 +26,20 @@ log = logging.getLogger(__name__)
 
 SAVE_USE_SECONDS = 900
 
-_NAME = re.compile(r"\w[\w .@()'-]{0,63}")
+_NAME = re.compile(r"[\w .@()'-]{1,64}")
 _USE = {"last_used", "requests", "prompt_tokens", "completion_tokens"}
 
 
 def _tidied(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    """A phone types a curly apostrophe."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).replace("\u2019", "'")
 
 
 def check_key_name(typed: str) -> str:
     name = _tidied(typed)
-    if not _NAME.fullmatch(name):
+    # `\w` leaves out marks, such as the vowels of Hindi and Thai.
+    letters = "".join("a" if unicodedata.category(each) in ("Mn", "Mc") else each for each in name)
+    if not (name[:1].isalnum() and _NAME.fullmatch(letters)):
         raise InvalidRequestError(
             f"{typed[:64]!r} cannot be a key's name. Use up to 64 letters, digits, spaces, dots "
             "and hyphens, such as the name of its app.",
@@ -76,6 +79,10 @@ class Keys:
         if key := self.find(name):
             return key
         raise NotFoundError(f"There is no key named {name[:64]!r}. See `rockling key list`.")
+
+    def resolve_leaked(self, name_or_secret: str) -> KeyRow:
+        """Whoever finds a key where it should not be may not know its name."""
+        return self.all.get(digest(name_or_secret.strip())) or self.resolve(name_or_secret)
 
     def identify(self, secret: str) -> KeyRow | None:
         key = self.all.get(digest(secret))

@@ -75,7 +75,7 @@ def _row(view: KeyView) -> list[object]:
 @key.command()
 @click.argument("name")
 def revoke(name: str) -> None:
-    """Make a key stop working, at once and for good."""
+    """Make a key stop working, at once and for good. NAME may be the key itself."""
     if "/" in name or not name.strip(" ."):  # Such a path would lead to another route.
         raise NotFoundError(f"There is no key named {name!r}. See `rockling key list`.")
     Client().admin("DELETE", f"/keys/{quote(name, errors='replace')}")

@@ -44,8 +44,31 @@ def test_a_dummy_key_is_the_same_as_none(home, dummy):
 def test_a_key_counts_as_people_paste_it(home):
     key = new_key(home, "app")
     home.configure(require_keys=True)
-    for headers in ({"Authorization": f"bearer   {key}"}, bearer("dummy") | {"X-Api-Key": key}):
+    for headers in (
+        {"Authorization": f"bearer   {key}"},
+        bearer(f"Bearer {key}"),
+        bearer("dummy") | {"X-Api-Key": key},
+    ):
         assert home.http.get("/v1/models", headers=headers).is_success
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [("Tom\u2019s phone", "Tom's phone"), ("\u0938\u0939\u093e\u092f\u0915",) * 2],
+)
+def test_a_name_counts_as_people_type_it(home, typed, name):
+    new_key(home, typed)
+    assert [key["name"] for key in home.get("/keys")] == [name]
+    assert home.admin.delete(f"/keys/{typed}").is_success
+
+
+def test_a_leaked_key_is_revoked_without_its_name(home):
+    leaked = new_key(home, "app")
+    assert home.admin.delete(f"/keys/{leaked}").is_success
+    error_of(home.http.get("/v1/models", headers=bearer(leaked)), 401)
+    successor = new_key(home, "app")
+    assert home.admin.delete(f"/keys/{leaked}").is_success
+    assert [key["hint"] for key in home.get("/keys")] == [successor[:7]]
 
 
 def test_only_an_owners_key_manages_models(home):

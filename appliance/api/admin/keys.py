@@ -55,9 +55,11 @@ async def change_key(request: Call, name: str) -> KeyView:
 
 @delete("/keys/{name:str}")
 async def revoke_key(request: Call, name: str) -> None:
-    """Revoke a key, and stop its requests."""
+    """Revoke a key, given as its name or as itself, and stop its requests."""
     keys, activity = request.parts.access.keys, request.parts.activity
-    key = keys.resolve(name)
+    key = keys.resolve_leaked(name)
+    if key.revoked:  # Its name may be another key's by now.
+        return
     await keys.change(key, revoked=True)
     for record in activity.records.values():
         if record.key == key.name:
