@@ -87,7 +87,7 @@ class Arrival:
         if "origin" in self.headers and not self._is_from_allowed_page:
             raise ForbiddenError(
                 f"The web page at {self._page[:100]!r} may not call Rockling. If it is yours, "
-                "list it: rockling config allowed_origins=ORIGIN"
+                f"{self._listing('allowed_origins', 'ORIGIN')}"
             )
 
     def check_visitor(self) -> None:
@@ -113,7 +113,7 @@ class Arrival:
         else:
             reason = (
                 f"This request was forwarded by {proxy}, which is not a listed proxy. "
-                f"{_SEND_A_KEY}, or list it: rockling config trusted_proxies={proxy}"
+                f"{_SEND_A_KEY}, or {self._listing('trusted_proxies', proxy)}"
             )
         raise UnauthorizedError(reason)
 
@@ -122,9 +122,15 @@ class Arrival:
         is_local = "." not in name or name.endswith(_HOME_DOMAINS) or parse_address(name)
         if not is_local and name not in map(hostname, self.config.allowed_hosts):
             raise ForbiddenError(
-                f"The host name {name[:100]!r} is not a home network's. If it is yours, list it: "
-                "rockling config allowed_hosts=NAME"
+                f"The host name {name[:100]!r} is not a home network's. If it is yours, "
+                f"{self._listing('allowed_hosts', 'NAME')}"
             )
+
+    def _listing(self, setting: str, entry: str) -> str:
+        """The command would replace what is listed already, which a stranger must not see."""
+        if getattr(self.config, setting):
+            return f"add it to the others in the setting {setting}."
+        return f"list it: rockling config {setting}={entry}"
 
     @property
     def _page(self) -> str:

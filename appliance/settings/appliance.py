@@ -112,6 +112,8 @@ class Config(Struct, frozen=True):
     def __post_init__(self) -> None:
         for proxy in self.trusted_proxies:
             ipaddress.ip_network(proxy, strict=False)
+        if any("*" in entry for entry in (*self.allowed_hosts, *self.allowed_origins)):
+            raise ValueError("there are no wildcards: name each in full, or give the app a key")
 
 
 GROUPS = (Config,)

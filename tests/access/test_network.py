@@ -81,6 +81,20 @@ def test_strangers_are_told_what_would_let_them_in(peer, headers, refusal, remed
         Arrival(peer, headers, LISTED).check_household()
 
 
+def test_a_refusal_suggests_no_command_that_would_drop_what_is_listed():
+    with pytest.raises(UnauthorizedError, match="add it to the others") as refusal:
+        Arrival("192.168.1.9", {"x-forwarded-for": "192.168.1.8"}, LISTED).check_household()
+    assert "trusted_proxies=" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("setting", "entry"), [("allowed_origins", "*"), ("allowed_hosts", "a.org, *.example.org")]
+)
+def test_a_wildcard_is_refused_since_it_would_match_nothing(home, setting, entry):
+    error = error_of(home.admin.patch("/config", json={"settings": {setting: entry}}), 400)
+    assert error["param"] == setting and "no wildcards" in error["message"]
+
+
 def test_an_ipv6_neighbour_is_at_home_and_a_public_ipv4_one_is_not(tmp_path):
     assert run_isolated("tests.access.neighbours", tmp_path) == 0
 
