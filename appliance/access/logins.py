@@ -79,6 +79,11 @@ class Logins:
     async def end_all(self) -> None:
         await self.end(self._all)
 
+    async def end_lapsed(self) -> None:
+        """After a change of settings, so that changing them back brings no login back."""
+        if lapsed := [login.id for login in self._all.values() if not self._holds(login)]:
+            await self.end(lapsed)
+
     def _holds(self, login: LoginRow) -> bool:
         terms = self._config.current.oidc_terms
         return time.time() < login.expires and login.oidc_terms in (None, terms)

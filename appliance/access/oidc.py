@@ -6,22 +6,17 @@ browser holds in a cookie, so strangers who start thousands crowd nobody out.
 
 import asyncio
 import functools
+from base64 import urlsafe_b64encode
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import Any, TypeVar
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlencode
 
 import httpx
 import msgspec
-from authlib.common.errors import AuthlibBaseError
-from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
-from authlib.oauth2.rfc7636 import create_s256_code_challenge
-from authlib.oidc.core import CodeIDToken
-from joserfc import jwt
-from joserfc.errors import JoseError
-from joserfc.jwk import KeySet
-from joserfc.jws import JWSRegistry
 from msgspec import Struct
 
+from appliance.access.id_token import IdToken, invalid_token, verified_claims
 from appliance.access.secret import digest, same
 from appliance.errors import ForbiddenError, SourceError
 from appliance.models.sources.client import trusted_authorities
@@ -30,9 +25,6 @@ from appliance.settings.appliance import Config
 Shape = TypeVar("Shape")
 
 _DISCOVERY = "/.well-known/openid-configuration"
-# Never `none`, nor one whose key the client shares.
-_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
-_CLOCK_SKEW_SECONDS = 120
 _PATIENCE_SECONDS = 15
 
 _authorities = functools.cache(trusted_authorities)
@@ -74,17 +66,19 @@ class SignIn:
         """Where to send the browser."""
         provider = await self._discover()
         groups = ["groups"] if "groups" in provider.scopes_supported else []
-        return prepare_grant_uri(
-            provider.authorization_endpoint,
-            client_id=self._client_id,
-            response_type="code",
-            redirect_uri=self._callback,
-            scope=["openid", "profile", "email", *groups],
-            state=self._state,
-            nonce=self._nonce,
-            code_challenge=create_s256_code_challenge(self._verifier),
-            code_challenge_method="S256",
-        )
+        challenge = urlsafe_b64encode(sha256(self._verifier.encode()).digest()).rstrip(b"=")
+        query = {
+            "response_type": "code",
+            "client_id": self._client_id,
+            "redirect_uri": self._callback,
+            "scope": " ".join(["openid", "profile", "email", *groups]),
+            "state": self._state,
+            "nonce": self._nonce,
+            "code_challenge": challenge,
+            "code_challenge_method": "S256",
+        }
+        endpoint = provider.authorization_endpoint
+        return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
 
     async def finish(self, answer: Mapping[str, str]) -> str:
         """The user's name, if `answer` brings back one who may manage Rockling."""
@@ -97,7 +91,7 @@ class SignIn:
             raise ForbiddenError(f"The provider refused the sign-in ({reason}). Try again.")
         provider = await self._discover()
         grant = await self._redeem(provider, answer["code"])
-        person = self._verify(provider, grant, await _ask(provider.jwks_uri, dict[str, Any]))
+        person = await self._verify(provider, grant)
         name = person.preferred_username or person.email
         if not self._admits(person) and provider.userinfo_endpoint:
             # Some providers keep all but the subject out of the token.
@@ -135,43 +129,40 @@ class SignIn:
         auth = (quote_plus(self._client_id), quote_plus(secret)) if secret else None
         return await _ask(provider.token_endpoint, _Grant, "POST", data=form, auth=auth)
 
-    def _verify(self, provider: _Provider, grant: _Grant, keys: Any) -> _Person:
-        registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
+    async def _verify(self, provider: _Provider, grant: _Grant) -> _Person:
+        token = IdToken(
+            text=grant.id_token,
+            keys=await _ask(provider.jwks_uri, dict[str, Any]),
+            issuer=provider.issuer,
+            client_id=self._client_id,
+            nonce=self._nonce,
+            access_token=grant.access_token,
+        )
         try:
-            token = jwt.decode(grant.id_token, KeySet.import_key_set(keys), registry=registry)
-            CodeIDToken(
-                token.claims,
-                token.header,
-                {"iss": {"values": [provider.issuer]}, "aud": {"values": [self._client_id]}},
-                {
-                    "nonce": self._nonce,
-                    "client_id": self._client_id,
-                    "access_token": grant.access_token,
-                },
-            ).validate(leeway=_CLOCK_SKEW_SECONDS)
-            return msgspec.convert(token.claims, _Person)
-        except (JoseError, AuthlibBaseError, ValueError, LookupError, TypeError) as error:
-            raise ForbiddenError(
-                f"The provider's ID token is not valid ({str(error)[:120]}). Check the setting "
-                "oidc_client_id, the board's clock, and that the provider has a signing key."
-            ) from None
+            return msgspec.convert(await verified_claims(token), _Person)
+        except msgspec.ValidationError as error:
+            raise invalid_token(str(error)) from None
 
     def _admits(self, person: _Person) -> bool:
         groups = [person.groups] if isinstance(person.groups, str) else person.groups or []
-        group = _folded(self._config.oidc_group)
+        group = _group_name(self._config.oidc_group)
         # Many providers let a user claim any address, as an e-mail or as a user name.
         names = [name for name in (person.sub, person.preferred_username or "") if "@" not in name]
         if person.email_verified is True and "@" in (person.email or ""):
             names.append(person.email or "")
-        listed = {user.encode().lower() for user in self._config.oidc_users if user}
-        return bool(group and group in map(_folded, groups)) or any(
-            name.encode().lower() in listed for name in names
-        )
+        listed = {_folded(user) for user in self._config.oidc_users if user}
+        is_member = bool(group) and group in map(_group_name, groups)
+        return is_member or not listed.isdisjoint(map(_folded, names))
 
 
-def _folded(group: str) -> bytes:
-    """Keycloak puts a slash first. As bytes, only ASCII changes case, so no look-alike matches."""
-    return group.strip().removeprefix("/").encode().lower()
+def _group_name(group: str) -> str:
+    """Keycloak puts a slash first."""
+    return _folded(group.strip().removeprefix("/"))
+
+
+def _folded(name: str) -> str:
+    """Lower case, except for look-alikes such as the Kelvin sign, whose lower case is k."""
+    return "".join(each.lower() if each.lower().upper() == each else each for each in name)
 
 
 async def _ask(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:

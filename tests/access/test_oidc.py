@@ -1,3 +1,4 @@
+from pathlib import Path
 from urllib.parse import unquote
 
 import httpx
@@ -39,8 +40,15 @@ def test_a_member_of_the_group_is_in_until_the_group_changes(home, provider):
     assert client.get("/admin/api/login").json()["oidc"]
     assert refusal(client) is None
     assert client.get("/admin/api/logins").json()[0]["user"] == "ada"
-    home.configure(oidc_group="parents")
-    assert client.get("/admin/api/logins").status_code == 401
+    for group in ("parents", "admins"):
+        home.configure(oidc_group=group)
+        assert client.get("/admin/api/logins").status_code == 401
+
+
+def test_a_sign_in_leaves_no_library_in_the_daemon(home, provider):
+    assert refusal(browser(home)) is None
+    mapped = Path(f"/proc/{home.process.pid}/maps").read_text()
+    assert "msgspec" in mapped and "cryptography" not in mapped
 
 
 def test_an_answer_counts_only_in_the_browser_that_asked_and_only_once(home, provider):
@@ -66,6 +74,7 @@ def test_an_answer_counts_only_in_the_browser_that_asked_and_only_once(home, pro
         ({"iss": "http://127.0.0.1/other"}, "'iss'"),
         ({"nonce": "old"}, "'nonce'"),
         ({"exp": 1000}, "expired"),
+        ({"groups": 7}, "$.groups"),
         ({"groups": ["guests", "admins-to-be", "/guests/admins"]}, "ada may not"),
         ({"groups": "not-admins"}, "oidc_group"),
         ({"groups": None}, "oidc_group"),
@@ -88,6 +97,7 @@ def test_a_token_needs_the_providers_signature(home, provider, signing):
     ("claims", "is_let_in"),
     [
         ({"preferred_username": "Kim"}, True),
+        ({"preferred_username": "\u00c9mile"}, True),
         ({"preferred_username": "\u212aim"}, False),
         ({"email": "Bo@example.org", "email_verified": True}, True),
         ({"email": "bo@example.org", "email_verified": False}, False),
@@ -96,7 +106,7 @@ def test_a_token_needs_the_providers_signature(home, provider, signing):
     ],
 )
 def test_users_can_be_listed_instead(home, provider, claims, is_let_in):
-    home.configure(oidc_group=None, oidc_users="KIM, bo@example.org")
+    home.configure(oidc_group=None, oidc_users="KIM, \u00c9mile, bo@example.org")
     provider.claims |= claims
     assert (refusal(browser(home)) is None) == is_let_in
 

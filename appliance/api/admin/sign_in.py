@@ -1,23 +1,18 @@
 """A browser's way to an OpenID Connect provider and back."""
 
-import asyncio
-import importlib
 import logging
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from litestar import get
 from litestar.response import Redirect
 
 from appliance.access.logins import LOGIN_SECONDS
+from appliance.access.oidc import SignIn
 from appliance.access.secret import new_secret
 from appliance.api import guards
 from appliance.api.admin.logins import cookie
 from appliance.api.call import LOGIN_COOKIE, Call
 from appliance.errors import ForbiddenError, RocklingError
-
-if TYPE_CHECKING:
-    from appliance.access.oidc import SignIn
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +26,13 @@ def refusal(call: Call) -> str | None:
     return call.cookies.get(_REFUSAL_COOKIE)
 
 
-async def _sign_in(call: Call, secret: str) -> "SignIn":
+def _sign_in(call: Call, secret: str) -> SignIn:
     config = call.parts.config.current
     if not config.offers_oidc:
         raise ForbiddenError(
             "Single sign-on is off. It needs the settings oidc_issuer, oidc_client_id, and "
             "oidc_group or oidc_users."
         )
-    # Most homes have no provider, and keep the memory that its libraries take.
-    await asyncio.to_thread(importlib.import_module, "appliance.access.oidc")
-    from appliance.access.oidc import SignIn
-
     return SignIn(config, secret, call.origin + _CALLBACK)
 
 
@@ -57,7 +48,7 @@ async def start_sign_in(request: Call) -> Redirect:
     """Send the browser to the OpenID Connect provider."""
     secret = new_secret()
     try:
-        address = await (await _sign_in(request, secret)).start()
+        address = await _sign_in(request, secret).start()
     except RocklingError as error:
         return _back_to_login(request, error)
     attempt = cookie(request, _ATTEMPT_COOKIE, secret, _ATTEMPT_SECONDS, _CALLBACK)
@@ -68,7 +59,7 @@ async def start_sign_in(request: Call) -> Redirect:
 async def finish_sign_in(request: Call) -> Redirect:
     """Log in the browser that the provider sends back."""
     try:
-        sign_in = await _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
+        sign_in = _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
         user = await sign_in.finish(request.query_params)
         secret = await request.parts.access.logins.begin(request.arrival, user)
     except RocklingError as error:

@@ -19,6 +19,7 @@ async def show_config(request: Call) -> dict[str, object]:
 async def change_config(request: Call) -> dict[str, object]:
     """Change the appliance's settings, all or none. A null restores the default."""
     await request.parts.config.change((await request.decode(SettingsChange)).settings)
+    await request.parts.access.logins.end_lapsed()
     await request.parts.caching.tend()
     return request.parts.config.shown()
 
