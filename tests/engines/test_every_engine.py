@@ -1,4 +1,4 @@
-"""What every engine owes an app, asked over HTTP of llama.cpp, each RKLLM layout and a remote."""
+"""What every engine owes an app, asked over HTTP. What an engine does not declare is skipped."""
 
 import base64
 import json
@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support import tiny_models
+from appliance.engines.registry import ENGINES, spec_of
+from tests.support import fastllm, tiny_models
 from tests.support.daemon import error_of, eventually
 from tests.support.npu import LAYOUTS, Board, write_rkllm
 from tests.support.tiny_vision import picture, write_vision_model
@@ -27,37 +28,69 @@ def board(tmp_path_factory):
         yield board
 
 
-@pytest.fixture(scope="module", params=["llamacpp", *LAYOUTS, "remote"])
-def add(request, board, tmp_path_factory):
-    """Installs the engine's model of a kind, or an adapter, and returns its name."""
-    engine, folder = request.param, tmp_path_factory.mktemp("models")
+def on_llamacpp(board, folder, name, kind, _variant):
+    if kind == "adapter":
+        return [tiny_models.write_lora(folder / "tuned.gguf", seed=1)]
+    write = {
+        "chat": lambda: tiny_models.write_gguf(folder / "chat.gguf", context=CONTEXT),
+        "embed": lambda: [tiny_models.write_embedder(folder / "embed.gguf")],
+        "rerank": lambda: [tiny_models.write_reranker(folder / "rerank.gguf")],
+        "vision": lambda: write_vision_model(folder),
+    }
+    return board.add_files(name, write[kind](), threads=1)
 
-    def on_cpu(name, kind):
-        write = {
-            "chat": lambda: tiny_models.write_gguf(folder / "chat.gguf", context=CONTEXT),
-            "embed": lambda: [tiny_models.write_embedder(folder / "embed.gguf")],
-            "rerank": lambda: [tiny_models.write_reranker(folder / "rerank.gguf")],
-            "vision": lambda: write_vision_model(folder),
-        }
-        return board.add_files(name, write[kind](), threads=1)
+
+def on_rkllm(board, folder, name, kind, version):
+    if kind == "adapter":
+        return [write_rkllm(folder / "tuned.rkllm")]
+    settings = {"rkllm_version": version, "context": CONTEXT, "temperature": 0}
+    encoder = "good" if kind == "vision" else None
+    return board.add_npu(name, encoder=encoder, habits=HABITS[version], **settings)
+
+
+def on_fastllm(board, folder, name, kind, _variant):
+    if kind == "adapter":
+        return fastllm.write_lora(folder / "tuned")
+    fastllm.place(board)
+    files = fastllm.write_checkpoint(folder / "chat", max_position_embeddings=CONTEXT)
+    return fastllm.add(board, name, files)
+
+
+def on_remote(board, folder, name, kind, _variant):
+    """The other server is this one, reached through its own port."""
+    return board.connect(name, board.url, on_llamacpp(board, folder, f"far-{name}", kind, None))
+
+
+# Each installs its engine's model of a kind and returns its name, or else an adapter's files.
+RIGS = {"llamacpp": on_llamacpp, "rkllm": on_rkllm, "fastllm": on_fastllm, "remote": on_remote}
+VARIANTS = {"rkllm": LAYOUTS}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(spec.name, it) for spec in ENGINES for it in VARIANTS.get(spec.name, [None])],
+    ids=lambda param: "-".join(filter(None, param)),
+)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def add(engine, board, tmp_path_factory):
+    """Installs the engine's model of a kind, or an adapter, and returns its name."""
+    spec, variant = spec_of(engine[0]), engine[1]
+    folder, label = tmp_path_factory.mktemp("models"), variant or spec.name
+    declared = {"adapter": "adapters" in spec.abilities, "vision": spec.sees_images}
+    declared |= {purpose: purpose in spec.purposes for purpose in ("embed", "rerank")}
 
     def add(kind):
-        if engine == "remote":  # The other server is this one, reached through its own port.
-            if kind == "adapter":
-                pytest.skip("The engine declares no adapters.")
-            return board.connect(f"{kind}-remote", board.url, on_cpu(f"{kind}-behind", kind))
-        if kind == "adapter":
-            if engine == "llamacpp":
-                file = tiny_models.write_lora(folder / "tuned.gguf", seed=1)
-            else:
-                file = write_rkllm(folder / "tuned.rkllm")
-            board.send("/adapters", [file], model=f"chat-{engine}")
-            return f"chat-{engine}+tuned"
-        if engine == "llamacpp":
-            return on_cpu(f"{kind}-{engine}", kind)
-        settings = {"rkllm_version": engine, "context": CONTEXT, "temperature": 0}
-        encoder = "good" if kind == "vision" else None
-        return board.add_npu(f"{kind}-{engine}", encoder=encoder, habits=HABITS[engine], **settings)
+        if not declared.get(kind, True):
+            pytest.skip(f"{spec.name} declares no {kind}")
+        added = RIGS[spec.name](board, folder, f"{kind}-{label}", kind, variant)
+        if kind != "adapter":
+            return added
+        board.send("/adapters", added, model=f"chat-{label}", name="tuned")
+        return f"chat-{label}+tuned"
 
     yield add
     board.unload_all()
@@ -70,6 +103,37 @@ def model(add):
 
 def tokens_of(board, model, text):
     return board.http.post("/tokenize", json={"model": model, "content": text}).json()["tokens"]
+
+
+def test_the_model_runs_on_the_engine_in_question(board, engine, model):
+    board.text(model, max_tokens=1)
+    assert board.loaded()[model]["engine"] == engine[0]
+
+
+@pytest.mark.parametrize(
+    ("ability", "fields", "shows"),
+    [
+        ("echo", {"echo": True}, lambda choice: choice["text"].startswith("Hello")),
+        ("logit_bias", {"logit_bias": {ord("q"): 100}}, lambda choice: choice["text"] == "qq"),
+        ("logprobs", {"logprobs": 1}, lambda choice: max(choice["logprobs"]["token_logprobs"]) < 0),
+    ],
+    ids=["echo", "logit_bias", "logprobs"],
+)
+def test_an_ability_works_if_declared_and_is_refused_by_name_if_not(
+    board, engine, model, ability, fields, shows
+):
+    response = board.complete(model, max_tokens=2, **fields)
+    if ability in spec_of(engine[0]).abilities:
+        assert shows(response.raise_for_status().json()["choices"][0])
+    else:
+        assert ability in error_of(response, 400)["message"]
+
+
+def test_a_declared_grammar_holds_even_a_model_that_knows_no_json(board, engine, model):
+    if "grammar" not in spec_of(engine[0]).abilities:
+        pytest.skip("it declares no grammar")
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"enum": ["on", "off"]}}}
+    assert json.loads(board.reply(model, "Hello", response_format=form)) in ("on", "off")
 
 
 def test_a_stream_says_what_a_whole_reply_says(board, model):

@@ -183,6 +183,8 @@ def test_an_adapter_comes_as_a_peft_folder_and_has_to_fit(daemon, tmp_path):
     daemon.send("/adapters", fastllm.write_lora(tmp_path / "a"), model=model, name="double")
     daemon.send("/adapters", fastllm.write_lora(tmp_path / "b", width=64), model=model, name="odd")
     plain, worker = scores(daemon, model), daemon.worker(model)
+    with daemon.endless(model) as stream:  # The weights change right after an abort.
+        next(stream)
     assert scores(daemon, f"{model}+pirate@2") == scores(daemon, f"{model}+double") != plain
     assert "does not fit" in error_of(daemon.complete(f"{model}+odd"), 422)["message"]
     assert scores(daemon, model) == plain and daemon.worker(model) == worker

@@ -66,7 +66,7 @@ def _findings(
 ) -> Findings:
     if not path.with_name("tokenizer.json").exists():
         raise BadModelError(
-            f"{path.name} needs its model's tokenizer.json beside it. Copy that in, or use: "
+            f"{path.name} needs its model's tokenizer.json beside it. Use: "
             "rockling import FILE --tokenizer DIR"
         )
     findings = Findings(
