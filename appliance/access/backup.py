@@ -12,6 +12,7 @@ from appliance.errors import InvalidRequestError
 from appliance.models.choices import Choices
 from appliance.models.library import Library
 from appliance.models.model import Model
+from appliance.models.sources.address import address_of
 from appliance.settings.appliance import Config
 from appliance.settings.model import Priority
 from appliance.store.config import SECRETS
@@ -33,13 +34,13 @@ class SavedKey(Struct):
 
 class SavedModel(Choices, frozen=True, kw_only=True):
     name: str
-    # What it can be pulled from.
-    source: str | None = None
+    # What its files can be pulled from. It may have one for the NPU and one for the CPU.
+    sources: list[str] = []
 
 
 class Backup(Struct, kw_only=True):
     format: str
-    version: int
+    version: Annotated[int, Meta(ge=1)]
     made_by: str = ""
     made: float = 0
     # Only those that differ from the defaults, and no secret.
@@ -67,23 +68,28 @@ def make_backup(config: Config, keys: Keys, library: Library) -> Backup:
 
 def check_format(document: dict[str, Any]) -> None:
     if document.get("format") != _FORMAT:
-        raise InvalidRequestError(
-            "This is not a Rockling backup. Use the file from the panel's Settings page.",
-            param="format",
-        )
-    if document.get("version") != _VERSION:
+        raise not_a_backup()
+    if isinstance(version := document.get("version"), int) and version > _VERSION:
         raise InvalidRequestError(
             f"This Rockling reads backups of version {_VERSION}, and this one's is "
-            f"{str(document.get('version'))[:20]}. Upgrade Rockling first.",
+            f"{str(version)[:20]}. Upgrade Rockling first.",
             param="version",
         )
+
+
+def not_a_backup() -> InvalidRequestError:
+    return InvalidRequestError(
+        "This is not a Rockling backup, or not all of one. Use the JSON file from the panel's "
+        "Settings page.",
+        param="format",
+    )
 
 
 def _saved(model: Model, active: bool) -> SavedModel:
     pulled = (f.source for f in model.files if f.source and not f.source.startswith("import:"))
     return SavedModel(
         name=model.name,
-        source=next(pulled, None),
+        sources=list(map(address_of, pulled)),
         settings=model.changed_settings,
         aliases=model.aliases,
         active=active,

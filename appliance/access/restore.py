@@ -8,12 +8,12 @@ from sqlmodel import Session, select
 from appliance.access.backup import Backup, SavedKey, SavedModel
 from appliance.access.keys import Keys, check_key_name
 from appliance.chat.rewriting import check_pattern
-from appliance.engines.registry import check_engine
+from appliance.chat.templates import Templates
 from appliance.errors import InvalidRequestError, RocklingError
 from appliance.models.choices import Choices
 from appliance.models.downloads.manager import Downloads
 from appliance.models.downloads.orders import wish_to_pull
-from appliance.models.library import Library
+from appliance.models.library import Library, check_together
 from appliance.models.names import check_name
 from appliance.settings import appliance, model
 from appliance.settings.declarations import apply_changes, declarations
@@ -22,9 +22,15 @@ from appliance.store.tables import KeyRow, ModelRow
 
 
 async def restore(
-    backup: Backup, config: Configuration, keys: Keys, library: Library, downloads: Downloads
+    backup: Backup,
+    config: Configuration,
+    keys: Keys,
+    library: Library,
+    downloads: Downloads,
+    templates: Templates,
 ) -> list[str]:
-    """What the owner should know, or has left to do."""
+    """What the owner should know, or has left to do. Bad input changes nothing."""
+    models = [await _checked(saved, templates) for saved in backup.models]
     defaults = dict.fromkeys(declarations(appliance.GROUPS).keys() - SECRETS)
     notes: list[str] = []
     absent: list[SavedModel] = []
@@ -32,19 +38,14 @@ async def restore(
     def write(session: Session) -> None:
         write_config(session, defaults | backup.settings)
         notes.extend(filter(None, [_restore_key(session, key) for key in backup.keys]))
-        for saved in map(_checked, backup.models):
+        for saved in models:
             if session.get(ModelRow, saved.name):
                 saved.apply(session, saved.name)
             if not (found := library.models.get(saved.name)) or found.problem:
                 absent.append(saved)
 
     async with keys.naming:
-        try:
-            await library.change(write)
-        except InvalidRequestError as error:
-            raise InvalidRequestError(
-                f"Nothing was restored. {error.message}", param=error.param
-            ) from None
+        await library.change(write)
         await keys.load()
     await config.load()
     if config.current.offers_oidc and not config.current.oidc_client_secret:
@@ -70,13 +71,15 @@ def _restore_key(session: Session, saved: SavedKey) -> str | None:
     return None if name == wanted else f"Another key is named {wanted}, so this one is now {name}."
 
 
-def _checked(saved: SavedModel) -> SavedModel:
+async def _checked(saved: SavedModel, templates: Templates) -> SavedModel:
     name = check_name(saved.name)
     try:
         settings = apply_changes(model.GROUPS, {}, saved.settings)
-        check_engine(model.ModelSettings.of(settings).residency.engine)
+        check_together(model.ModelSettings.of(settings))
         if pattern := settings.get("cut"):
             check_pattern(str(pattern))
+        if template := settings.get("template"):
+            await templates.try_out(str(template))
         aliases = [check_name(alias) for alias in saved.aliases]
     except RocklingError as error:
         raise InvalidRequestError(f"For {name}: {error.message}", param=error.param) from None
@@ -85,12 +88,12 @@ def _checked(saved: SavedModel) -> SavedModel:
 
 async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> str:
     remedy = f"Add {saved.name} under that name, and restore once more for its settings."
-    if not saved.source:
+    if not saved.sources:
         return f"{saved.name} is not installed, and did not come from a download. {remedy}"
     choices = Choices(settings=saved.settings, aliases=saved.aliases, active=saved.active)
     try:
-        wish = wish_to_pull(library, saved.source, saved.name, None)
-        await downloads.add(wish._replace(order=replace(wish.order, restored=choices)))
+        for wish in [wish_to_pull(library, source, saved.name, None) for source in saved.sources]:
+            await downloads.add(wish._replace(order=replace(wish.order, restored=choices)))
     except RocklingError as error:
         return f"{saved.name} cannot be downloaded. {error.message} {remedy}"
     return f"{saved.name} is being downloaded, and gets its settings when it arrives."

@@ -31,6 +31,16 @@ from appliance.store.tables import AliasRow, FileRow, ModelRow
 _MOST_NAMES_IN_AN_ERROR = 30
 
 
+def check_together(settings: ModelSettings) -> None:
+    """What the declarations cannot check, and holds for any model."""
+    check_engine(settings.residency.engine)
+    if settings.loading.kv_type != "f16" and settings.loading.flash_attention == "off":
+        raise InvalidRequestError(
+            "A quantised `kv_type` needs flash attention. Add: flash_attention=auto",
+            param="kv_type",
+        )
+
+
 class Library:
     """Reads come from memory, so they answer at once whatever the disk is doing."""
 
@@ -120,12 +130,7 @@ class Library:
             row = records.model_row(session, model.name)
             row.settings = apply_changes(GROUPS, row.settings, changes)
             settings = ModelSettings.of(row.settings)
-            check_engine(settings.residency.engine)
-            if settings.loading.kv_type != "f16" and settings.loading.flash_attention == "off":
-                raise InvalidRequestError(
-                    "A quantised `kv_type` needs flash attention. Add: flash_attention=auto",
-                    param="kv_type",
-                )
+            check_together(settings)
             limits = [file.findings.context_limit or 2**31 for file in model.files]
             context = settings.loading.context
             if context > max(limits) and context != model.settings.loading.context:

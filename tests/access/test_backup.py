@@ -2,9 +2,12 @@ import json
 
 import pytest
 
+from appliance.models.sources.address import address_of, parse_source
 from tests.support.credentials import bearer, new_key
 from tests.support.daemon import Daemon, error_of
 from tests.support.loopback_hub import LoopbackHub
+
+AT_ODDS = {"kv_type": "q8_0", "flash_attention": "off"}
 
 
 def state(daemon):
@@ -41,6 +44,41 @@ def test_a_new_board_becomes_the_old_one(home, tmp_path, tiny_file):
             assert "revoked" in board.http.get("/v1/models", headers=bearer(revoked)).text
 
 
+@pytest.mark.parametrize(
+    "pulled",
+    [
+        "acme/Tiny-GGUF:Q4_0",
+        "acme/Tiny-GGUF:Tiny-Q4_0.gguf",
+        "https://huggingface.co/acme/Tiny/tree/v2",
+        "https://huggingface.co/acme/Tiny:q8_0/tree/main/Small",
+        "https://huggingface.co/acme/Tiny/blob/refs%2Fpr%2F1/npu/A%20%231.rkllm",
+        "qwen3:1.7b",
+        "https://files.example/Tiny.gguf",
+    ],
+)
+def test_a_backup_names_the_very_files_that_were_pulled(pulled):
+    def facts(source):
+        path = getattr(source, "path", "").lower()
+        return source.key, source.quant, getattr(source, "revision", None), path
+
+    source = parse_source(pulled)
+    assert facts(parse_source(address_of(source.key))) == facts(source)
+
+
+def test_a_model_with_a_file_for_each_processor_gets_both_back(home):
+    with LoopbackHub() as hub:
+        sources = [f"{hub.url}/files/both.{suffix}" for suffix in ("gguf", "rkllm")]
+        restore(home, state(home) | {"models": [{"name": "both", "sources": sources}]})
+        downloads = [d for d in home.get("/downloads") if d["name"] == "both"]
+        assert sorted(home.ended(d["id"])["source"] for d in downloads) == sources
+
+
+@pytest.mark.parametrize("file", [b"", b"SQLite format 3\0\xff", b'{"format": "rockling-ba', b"[]"])
+def test_another_file_is_called_that(home, file):
+    refused = home.admin.post("/restore", content=file)
+    assert "not a Rockling backup" in error_of(refused, 400)["message"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_backup_undoes_later_changes_however_an_editor_saved_it(home, encoding):
     new_key(home, "app")
@@ -72,11 +110,14 @@ def test_a_restore_neither_revives_a_key_nor_drops_one(home):
     [
         ({"format": None}, "not a Rockling backup"),
         ({"version": 2}, "Upgrade"),
+        ({"version": None}, "`version` is required"),
         ({"keys": None}, "`keys` is required"),
         ({"keys": [{"name": "a"}]}, "keys[0].digest"),
         ({"settings": {"max_tools": -1}}, "max_tools"),
         ({"models": [{"name": "tiny", "settings": {"engine": "steam"}}]}, "For tiny"),
         ({"models": [{"name": "absent", "settings": {"cut": "("}}]}, "For absent"),
+        ({"models": [{"name": "tiny", "settings": {"template": "{% if"}}]}, "For tiny"),
+        ({"models": [{"name": "tiny", "settings": AT_ODDS}]}, "flash attention"),
         ({"models": [{"name": "tiny", "aliases": ["<b>"]}]}, "cannot be a name"),
     ],
 )
@@ -85,7 +126,8 @@ def test_a_damaged_backup_changes_nothing(home, damage, cause):
     before = state(home)
     other = {"settings": {"max_tools": 7}, "keys": [before["keys"][-1] | {"digest": "1" * 64}]}
     refused = home.admin.post("/restore", json=before | other | damage)
-    assert cause in error_of(refused, 400)["message"]
+    message = error_of(refused, 400)["message"]
+    assert message.startswith("Nothing was restored.") and cause in message
     home.configure()  # Reads the settings from the database again.
     assert state(home) == before
     restore(home, before)  # And this the keys.

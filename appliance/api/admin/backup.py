@@ -5,10 +5,11 @@ import time
 from litestar import Response, get, post
 from msgspec import Struct
 
-from appliance.access.backup import Backup, check_format, make_backup
+from appliance.access.backup import Backup, check_format, make_backup, not_a_backup
 from appliance.access.restore import restore
 from appliance.api.bodies import convert
 from appliance.api.call import Call
+from appliance.errors import InvalidRequestError
 
 
 class Restored(Struct):
@@ -32,12 +33,32 @@ async def download_backup(request: Call) -> Response[Backup]:
 @post("/restore", status_code=200, body=Backup)
 async def restore_backup(request: Call) -> Restored:
     """Restore a backup, all of it or none, and download the models that are not here."""
-    parts, document = request.parts, await request.document()
-    check_format(document)
-    backup = convert(document, Backup)
-    notes = await restore(backup, parts.config, parts.access.keys, parts.library, parts.downloads)
+    parts = request.parts
+    try:
+        backup = await _read(request)
+        notes = await restore(
+            backup,
+            parts.config,
+            parts.access.keys,
+            parts.library,
+            parts.downloads,
+            parts.inference.templates,
+        )
+    except InvalidRequestError as error:
+        message = f"Nothing was restored. {error.message}"
+        raise InvalidRequestError(message, param=error.param) from None
+    await parts.access.logins.end_lapsed()
     keys = sum(not key.revoked for key in backup.keys)
     return Restored(len(backup.settings), keys, len(backup.models), notes)
+
+
+async def _read(call: Call) -> Backup:
+    try:
+        document = await call.document()
+    except InvalidRequestError:  # Its advice is for programmers, and the owner has picked a file.
+        raise not_a_backup() from None
+    check_format(document)
+    return convert(document, Backup)
 
 
 ROUTES = [download_backup, restore_backup]

@@ -1,6 +1,7 @@
 """What the text after `rockling pull` means. Nothing here touches the network."""
 
 import re
+from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -23,6 +24,10 @@ _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co", "www.hf.co")
 _OLLAMA_HOSTS = ("ollama.com", "www.ollama.com", "ollama.ai", "registry.ollama.ai")
 _HUB_VIEWS = ("tree", "blob", "resolve", "raw")
 _WORD = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_HUB_KEY = re.compile(
+    r"hf\.co/(?P<repository>[^/]+/[^/@:]+)(@(?P<revision>refs/[^/]+/[^/:]+|[^/:]+))?"
+    r"(?P<path>/.+?)?(?P<tag>:\w+)?"
+)
 _LONGEST_SOURCE = 8192
 
 
@@ -72,6 +77,15 @@ def parse_source(text: str, quant: str | None = None) -> Source:
     if slash and (re.search(r"[.:]", first) or first.lower() == "localhost"):
         return _from_host(text, quant)
     return _from_name(text, quant)
+
+
+def address_of(key: str) -> str:
+    """What to pull to get the source with this key. Most keys are that themselves."""
+    hub = _HUB_KEY.fullmatch(key)
+    if not hub or not (hub["revision"] or hub["path"]):
+        return key
+    place = quote(hub["revision"] or "main", safe="") + quote(hub["path"] or "")
+    return f"https://hf.co/{hub['repository']}{hub['tag'] or ''}/tree/{place}"
 
 
 def _from_name(text: str, quant: str | None) -> Source:
