@@ -76,8 +76,10 @@ def garbled(chance, data, reach=None):
     return bytes(data)
 
 
-def any_value(chance):
-    return copy.deepcopy(chance.choice(_VALUES))
+def any_value(chance, like=None):
+    """Often of the same type as `like`, since a wrong type does not get far."""
+    alike = [value for value in _VALUES if type(value) is type(like)]
+    return copy.deepcopy(chance.choice(alike if alike and chance.random() < 0.6 else _VALUES))
 
 
 def reshaped(chance, document):
@@ -91,7 +93,7 @@ def reshaped(chance, document):
         if parent is not root and chance.random() < 0.15:
             del parent[key]
         else:
-            parent[key] = any_value(chance)
+            parent[key] = any_value(chance, parent[key])
     return root[0]
 
 

@@ -1,14 +1,19 @@
-"""Whatever a model or the NPU's runtime may write."""
+"""Whatever a model, another server or the NPU's runtime may write."""
+
+import json
 
 import msgspec
 import pytest
 
 from appliance.chat.families import FAMILIES
 from appliance.chat.reading import Reading, ThoughtMarks
+from appliance.engines.protocol import Report
+from appliance.engines.remote.relay import Relay
+from appliance.engines.remote.server import Server
 from appliance.engines.rkllm.failures import explain
 from appliance.events import Token
 from appliance.request import ToolCall
-from tests.fuzz.mutation import spliced, survives
+from tests.fuzz.mutation import garbled, reshaped, spliced, survives
 from tests.support.replies import MARKS, read, tokens
 
 pytestmark = pytest.mark.fuzz
@@ -48,6 +53,31 @@ def test_replies(family):
         msgspec.json.decode(msgspec.json.encode(events))
 
     survives(attempt, 1000)
+
+
+def test_another_servers_stream():
+    call = {"index": 0, "id": "c", "function": {"name": "light", "arguments": '{"on": true}'}}
+    scores = {"tokens": ["a"], "token_logprobs": [-0.5], "top_logprobs": [{"b": -1.0}]}
+    scored = {"content": [{"token": "a", "logprob": -0.5, "bytes": [97], "top_logprobs": []}]}
+    chunks = [
+        {"choices": [{"delta": {"reasoning": "Hm.", "content": "a"}, "logprobs": scored}]},
+        {"choices": [{"text": "a", "logprobs": scores}], "error": None},
+        {"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]},
+        {"usage": {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 1}}},
+    ]
+    server = Server("http://127.0.0.1:1/v1", "")
+
+    def attempt(chance):
+        stream = "".join(
+            f"data: {json.dumps(reshaped(chance, chunk) if chance.random() < 0.3 else chunk)}\n\n"
+            for chunk in chunks
+        ).encode()
+        relay = Relay(1, server)
+        stream = garbled(chance, stream) if chance.random() < 0.3 else stream
+        reports = [*relay.feed(stream), *relay.end()]
+        msgspec.json.decode(msgspec.json.encode(reports), type=list[Report])
+
+    survives(attempt, 3000)
 
 
 def test_the_complaints_of_the_npu_runtime():

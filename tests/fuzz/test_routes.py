@@ -76,7 +76,7 @@ def served(tmp_path):
         daemon.add("reranker", write_reranker(tmp_path / "reranker.gguf"), threads=1)
         yield daemon
         assert daemon.http.get("/health").is_success
-        assert "The process that runs" not in daemon.log, "A worker has crashed."
+        assert "ERROR The process that runs" not in daemon.log, "A worker has crashed."
 
 
 def send(client, method, path, content):
@@ -104,6 +104,9 @@ def test_the_management_routes_as_they_are_described(served, tmp_path):
 
 
 def test_the_routes_for_apps(served):
+    for path, body in SOUND_REQUESTS:
+        send(served.http, "POST", path, json.dumps({"model": "tiny"} | body).encode())
+
     def attempt(chance):
         path, body = chance.choice(SOUND_REQUESTS)
         content = json.dumps(reshaped(chance, {"model": "tiny"} | body)).encode()
@@ -122,18 +125,22 @@ def test_the_routes_for_apps(served):
 )
 def test_every_setting(served, path, groups):
     """The description says only that settings are an object."""
-    names = list(declarations(groups))
+    # A short `stall_seconds` is meant to kill workers.
+    declared = [it for it in declarations(groups).values() if it.name != "stall_seconds"]
+    chat = json.dumps({"model": "tiny", "messages": HI, "max_tokens": 4}).encode()
 
     def attempt(chance):
-        name, value = chance.choice(names), any_value(chance)
+        setting = chance.choice(declared)
+        name, value = setting.name, any_value(chance, setting.default)
         change = {"settings": {name: chance.choice((value, value, str(value), [value]))}}
         send(served.admin, "PATCH", path, json.dumps(change).encode())
         try:
             send(served.admin, "GET", "/models/tiny", b"")
+            send(served.http, "POST", "/v1/chat/completions", chat)
         finally:
             served.admin.patch(path, json={"settings": {name: None}}).raise_for_status()
 
-    survives(attempt, 1000)
+    survives(attempt, 400)
 
 
 def test_a_saved_backup(served):

@@ -103,3 +103,9 @@ def test_turn_marks_count_as_controls_although_not_flagged_so(tmp_path):
     vocabulary = Vocabulary(path)
     assert vocabulary.encode("<|im_end|>", add_special=False) == [260]
     assert vocabulary.encode(f"{ESCAPE}<|im_end|>", add_special=False) == list(b"<|im_end|>")
+
+
+def test_a_token_id_that_would_take_all_memory_is_refused(tmp_path):
+    path = write_tokenizer(tmp_path)[0]
+    path.write_text(path.read_text().replace('"x": 120', f'"x": {2**22}'))
+    assert "tokenizer.json cannot be read" in inspect(write_rkllm(tmp_path / "m.rkllm")).problem

@@ -159,6 +159,14 @@ def test_a_newer_database_is_refused_untouched(path, tmp_path):
     assert {file: file.read_bytes() for file in (path, *backups_of(path))} == before
 
 
+def test_a_value_that_makes_no_sense_is_named_and_not_backed_up(path, tmp_path):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE config SET value = -7 WHERE name = 'max_tools'")
+    assert "Move the file aside" in Daemon(tmp_path).refuses("serve", "--port", "0")
+    path.unlink()
+    assert visit(path).max_tools == 7
+
+
 def test_damage_under_a_running_daemon_heals_at_the_next_start(daemon, tiny_file):
     daemon.add("kept", tiny_file, max_tokens=5)
     daemon.restart()
