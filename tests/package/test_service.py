@@ -118,9 +118,9 @@ def test_a_member_of_the_group_imports_a_model_that_answers(box):
 def test_the_daemon_is_confined(box):
     for service in ("rockling", "rockling-node"):
         box.run(f"systemd-analyze security --threshold=25 {service}.service")
-        assert not box.attempt(f"systemd-analyze verify {service}.service").stderr
+        assert not box.attempt(f"systemd-analyze verify --man=no {service}.service").stderr
     daemon = unit(box, "MainPID")
-    user, groups = box.run(f"ps -o user:20=,supgrp:60= {daemon}").split()
+    user, groups = box.run(f"ps -o user:20= -o supgrp:60= {daemon}").split()
     assert user == "rockling" and {"render", "video"} <= set(groups.split(","))
     status = box.run(f"cat /proc/{daemon}/status")
     assert "Seccomp:\t2" in status and f"CapBnd:\t{'0' * 16}" in status
