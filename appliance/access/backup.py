@@ -68,7 +68,7 @@ def make_backup(config: Config, keys: Keys, library: Library) -> Backup:
 
 def check_format(document: dict[str, Any]) -> None:
     if document.get("format") != _FORMAT:
-        raise not_a_backup()
+        raise not_a_backup(f"Its `format` is not {_FORMAT}")
     if isinstance(version := document.get("version"), int) and version > _VERSION:
         raise InvalidRequestError(
             f"This Rockling reads backups of version {_VERSION}, and this one's is "
@@ -77,10 +77,10 @@ def check_format(document: dict[str, Any]) -> None:
         )
 
 
-def not_a_backup() -> InvalidRequestError:
+def not_a_backup(sign: str) -> InvalidRequestError:
     return InvalidRequestError(
-        "This is not a Rockling backup, or not all of one. Use the JSON file from the panel's "
-        "Settings page.",
+        f"This is not a Rockling backup, or a damaged one. {sign}. Use the JSON file from the "
+        "panel's Settings page.",
         param="format",
     )
 

@@ -73,10 +73,18 @@ def test_a_model_with_a_file_for_each_processor_gets_both_back(home):
         assert sorted(home.ended(d["id"])["source"] for d in downloads) == sources
 
 
-@pytest.mark.parametrize("file", [b"", b"SQLite format 3\0\xff", b'{"format": "rockling-ba', b"[]"])
-def test_another_file_is_called_that(home, file):
-    refused = home.admin.post("/restore", content=file)
-    assert "not a Rockling backup" in error_of(refused, 400)["message"]
+@pytest.mark.parametrize(
+    ("file", "sign"),
+    [
+        (b"SQLite format 3\0\xff", "JSON"),
+        (b'{"format": "rockling-ba', "truncated"),
+        (b'{"format": "rockling-backup",}', "trailing comma"),
+        (b"[]", "braces. Use"),
+    ],
+)
+def test_another_file_is_called_that(home, file, sign):
+    message = error_of(home.admin.post("/restore", content=file), 400)["message"]
+    assert "not a Rockling backup" in message and sign in message
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -55,8 +55,10 @@ async def restore_backup(request: Call) -> Restored:
 async def _read(call: Call) -> Backup:
     try:
         document = await call.document()
-    except InvalidRequestError:  # Its advice is for programmers, and the owner has picked a file.
-        raise not_a_backup() from None
+    except InvalidRequestError as error:
+        # The remedy that follows the cause is for programmers, and the owner has picked a file.
+        cause = error.message.partition(". ")[0].removesuffix(".")
+        raise not_a_backup(cause) from None
     check_format(document)
     return convert(document, Backup)
 
