@@ -64,15 +64,15 @@ download() {
 }
 
 build() {
-    local clone version as_owner=()
+    local clone owner version
     clone=$(dirname "$(realpath "$0")")
     [[ -d $clone/scripts/deb ]] || fail "This is no clone of Rockling. Name a .deb or its URL."
     step "Building the package"
     need_space "$clone" 3000
     apt_install build-essential ca-certificates cmake ninja-build python3-venv
     # As the clone's owner, who would otherwise find root's files in it.
-    as_owner=(runuser -u "$(stat --format=%U "$clone")" --)
-    "${as_owner[@]}" make --no-print-directory -C "$clone" deb ARCH="$architecture" ||
+    owner=$(id -nu "$(stat --format=%u "$clone")" 2>/dev/null) || owner=root
+    runuser -u "$owner" -- make --no-print-directory -C "$clone" deb ARCH="$architecture" ||
         fail "The build failed; its reason is above. Running this again picks up where it stopped."
     version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' "$clone/appliance/__init__.py")
     cp "$clone/dist/rockling_${version}_$architecture.deb" "$package"

@@ -45,8 +45,8 @@ def pack(target: Target, tree: Path, glibc: tuple[int, ...]) -> Path:
     _describe(target, tree, glibc)
     _set_modes(tree)
     draft = tree.with_suffix(".deb")
-    # xz would save a fifth of the size, and take ten times as long to write.
-    dpkg = ["dpkg-deb", "--root-owner-group", "-Zzstd", "-z10", "--build"]
+    # A higher level would keep a board busy for minutes.
+    dpkg = ["dpkg-deb", "--root-owner-group", "-Zxz", "-z1", "--build"]
     subprocess.run([*dpkg, tree, draft], check=True, stdout=subprocess.DEVNULL)
     return draft.replace(target.package)
 

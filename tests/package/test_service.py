@@ -111,7 +111,7 @@ def test_a_member_of_the_group_imports_a_model_that_answers(box):
     answers(box)
     answers(box, content=[picture_part()])
     assert "systemctl start" in box.refuses("rockling serve")
-    completions = "COMP_WORDS='rockling do' COMP_CWORD=1 _ROCKLING_COMPLETE=bash_complete rockling"
+    completions = "COMP_WORDS='rockling doc' COMP_CWORD=1 _ROCKLING_COMPLETE=bash_complete rockling"
     assert box.run(completions) == "plain,doctor"
 
 

@@ -24,8 +24,8 @@ def altered(package, copy, **fields):
     kept = [line for line in lines if line.partition(":")[0] not in fields]
     changed = [f"{name}: {value}" for name, value in fields.items()]
     (folder / "control").write_text("\n".join([*kept, *changed, ""]))
-    control = copy.with_name("control.tar.zst")
-    subprocess.run(["tar", "--zstd", "-cf", control, "-C", folder, "."], check=True)
+    control = copy.with_name("control.tar.xz")
+    subprocess.run(["tar", "--xz", "-cf", control, "-C", folder, "."], check=True)
     copy.write_bytes(package.read_bytes())
     subprocess.run(["ar", "r", copy, control], check=True)
     return copy
