@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from appliance.errors import InvalidRequestError
+from appliance.nesting import is_deeper_than
 
 Shape = TypeVar("Shape")
-
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def parse_json(body: bytes, max_depth: int) -> dict[str, Any]:
@@ -37,18 +35,6 @@ def parse_json(body: bytes, max_depth: int) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InvalidRequestError("The body has to be a JSON object, in braces.")
     return {name: value for name, value in document.items() if value is not None}
-
-
-def is_deeper_than(body: bytes, depth: int) -> bool:
-    """Strips all but the brackets, then peels off the innermost pairs, a level at a time."""
-    if body.count(b"[") + body.count(b"{") <= depth:
-        return False
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = unescaped.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = re.sub(b'"[^"]*"', b"", marks)
-    for _ in range(depth):
-        brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets
 
 
 def convert(document: object, shape: type[Shape], within: str = "") -> Shape:

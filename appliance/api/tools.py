@@ -6,15 +6,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from appliance.api.bodies import is_deeper_than
 from appliance.api.content import required
 from appliance.errors import InvalidRequestError, UnsupportedError
+from appliance.nesting import ARGUMENT_DEPTH, is_deeper_than
 from appliance.request import NamedTool, Tool, ToolCall
 
 ToolMode = Literal["none", "auto", "required"]
 Arguments = str | dict[str, Any] | None
-
-_ARGUMENT_DEPTH = 64
 
 
 class Function(Struct):
@@ -83,12 +81,12 @@ def arguments_of(wire: Arguments, field: str) -> dict[str, Any]:
         return wire or {}
     text = wire.strip().encode() or b"{}"
     try:
-        if not is_deeper_than(text, _ARGUMENT_DEPTH):
+        if not is_deeper_than(text, ARGUMENT_DEPTH):
             return msgspec.json.decode(text, type=dict[str, Any] | None) or {}
     except (msgspec.DecodeError, RecursionError):
         pass
     raise InvalidRequestError(
-        f"`{field}` has to hold a JSON object, at most {_ARGUMENT_DEPTH} deep. "
+        f"`{field}` has to hold a JSON object, at most {ARGUMENT_DEPTH} deep. "
         "Send the call back as it came.",
         param=field,
     )
