@@ -11,7 +11,7 @@ The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jo
 A remote model's server has the template, so there `Answer` takes the place of `Generate`. Each of
 its jobs comes inside a `Forward`.
 
-    Answer     -> Accepted, Started, Said..., Finished
+    Answer     -> Started, Accepted, Said..., Finished
 
 A job with many texts reports `Accepted` again as its count grows.
 An engine with a prefix cache also gets `Allowance`, `Forget` and `Quit`, which have no answer.

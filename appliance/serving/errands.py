@@ -88,5 +88,6 @@ async def ask(
             for report in await jobs.receive():
                 if isinstance(report, answer):
                     return report
+                record.started = record.started or record.age
                 if isinstance(report, Accepted):
-                    record.started, record.usage.prompt_tokens = record.age, report.prompt_tokens
+                    record.usage.prompt_tokens = report.prompt_tokens

@@ -28,8 +28,9 @@ async def first_answer(
     others = [other for other in listed if other and other.can_replace(wanted)]
     places = list(dict.fromkeys(model.name for model in (wanted, *others)))
     failures: dict[str, RocklingError] = {p: error for p in places if (error := outages.of(p))}
-    # Those that are known to be out of reach go last, as a last resort.
-    for place in sorted(places, key=lambda place: place in failures):
+    refusal: RocklingError | None = None
+    # One that is known to be out of reach is waited for only if all are.
+    for place in [place for place in places if place not in failures] or places:
         if place != wanted.name:
             record.notices["failover"] = place
         try:
@@ -40,9 +41,12 @@ async def first_answer(
                 raise
             failures[place] = error
             if error.status < 500 and not isinstance(error, BusyError | BadModelError):
-                raise _summary(error, failures) from None  # The request itself is at fault.
+                if place == wanted.name:
+                    raise _summary(error, failures) from None  # The request itself is at fault.
+                refusal = refusal or error  # The next may have a longer context, or see images.
+        record.notices.clear()
         record.usage, record.started, record.first_token = Usage(), None, None
-    raise _summary(failures[wanted.name], failures)
+    raise _summary(refusal or failures[wanted.name], failures)
 
 
 def _summary(like: RocklingError, failures: dict[str, RocklingError]) -> RocklingError:

@@ -65,7 +65,7 @@ class Pool:
         limit = self._config.current.stall_seconds
         for worker in self.workers.values():
             if (silence := worker.silence()) > limit:
-                worker.die(f"was silent for over {limit} s (`stall_seconds`) and was killed")
+                worker.give_up_waiting(limit)
             elif silence > _SUSPECT_SECONDS:
                 worker.drop_claims()
         self._traffic.review()

@@ -22,7 +22,7 @@ from appliance.engines.protocol import (
 )
 from appliance.engines.registry import spec_of
 from appliance.engines.turns import Standing
-from appliance.errors import RocklingError, WorkerDiedError
+from appliance.errors import RocklingError, UnreachableError, WorkerDiedError
 from appliance.serving.plans import Plan
 from appliance.serving.traffic import Lane, Traffic
 
@@ -111,13 +111,20 @@ class Worker:
                 while self._death is None or self._quitting:
                     self._route(await child.receive(), on_loaded)
         except ChildGoneError as gone:
-            self.die(str(gone))
+            self._die(str(gone))
         except RocklingError as error:
             self.kill(error)
         assert self._death
         return self._death
 
-    def die(self, how: str) -> None:
+    def give_up_waiting(self, seconds: int) -> None:
+        silent = f"was silent for over {seconds} s (`stall_seconds`)"
+        if remote := self.plan.load.remote:  # A new process would only wait as long again.
+            self.kill(UnreachableError(f"The server at {remote.url} {silent}. Check its log."))
+        else:
+            self._die(f"{silent} and was killed")
+
+    def _die(self, how: str) -> None:
         self.kill(
             WorkerDiedError(
                 f"The process that runs {self.plan.model} {how}. The next request starts a new "

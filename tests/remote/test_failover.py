@@ -1,14 +1,31 @@
 """A desktop that goes away and comes back, and appliances that point at each other."""
 
-import signal
+import threading
 
 import httpx
 import pytest
 
 from tests.support.daemon import Daemon, error_of, eventually
+from tests.support.foreign_server import ForeignServer, sse
 from tests.support.house import SENTENCE
 
 FROM_THE_BOARD = "From the board."
+LISTING, COMPLETIONS = "/v1/models", "/v1/completions"
+AWAKE = {
+    LISTING: (200, {"data": [{"id": "m", "kind": "chat"}]}),
+    COMPLETIONS: (200, sse({"choices": [{"text": "Awake.", "finish_reason": "stop"}]})),
+}
+ASLEEP = dict.fromkeys(AWAKE, (504, b""))
+
+
+@pytest.fixture
+def servers(board):
+    """`first`, which fails over to `second` and then to the board's own model."""
+    with ForeignServer() as first, ForeignServer() as second:
+        first.answers = second.answers = AWAKE
+        board.connect("second", second.url)
+        board.set(board.connect("first", first.url), failover="second,small")
+        yield first, second
 
 
 def answer(board, model):
@@ -41,18 +58,41 @@ def test_the_board_answers_while_the_desktop_is_off(board, desktop, endless_file
         assert answer(board, "big") == (expected, None)
 
 
-def test_only_the_first_request_waits_for_a_desktop_that_sleeps(board, desktop):
-    board.set(board.connect("sleepy", desktop.url, "talker"), failover="small")
-    desktop.process.send_signal(signal.SIGSTOP)
+def test_only_the_first_request_tries_a_desktop_that_sleeps(board, servers):
+    first, second = servers
+    first.answers = ASLEEP
+    assert answer(board, "first") == answer(board, "first") == ("Awake.", "second")
+    second.answers = AWAKE | {COMPLETIONS: (429, {})}
+    board.set("first", failover="second")
+    assert "[second]" in error_of(board.complete("first"), 503)["message"]
+    assert first.count(COMPLETIONS) == 1
+
+    first.answers = AWAKE
+    eventually(lambda: not board.listed()["first"]["problem"])
+    assert answer(board, "first") == ("Awake.", None)
+
+
+def test_a_stand_in_that_cannot_take_the_request_is_passed_over(board, servers):
+    first, second = servers
+    first.answers = ASLEEP
+    second.answers = AWAKE | {COMPLETIONS: (400, {"error": {"code": "context_length_exceeded"}})}
+    assert answer(board, "first") == (FROM_THE_BOARD, "small")
+    board.set("first", failover="second")
+    assert error_of(board.complete("first"), 400)["code"] == "context_length_exceeded"
+
+
+def test_a_server_that_takes_a_request_and_hangs_is_waited_for_once(board, servers):
+    first, second = servers
+    released = threading.Event()
+    assert board.text("first") == board.text("second")  # Loading counts as silence too.
+    first.answers = AWAKE | {COMPLETIONS: (200, released.wait)}
+    board.configure(stall_seconds=2)
     try:
-        assert answer(board, "sleepy") == (FROM_THE_BOARD, "small")
-        board.admin.delete("/loaded/sleepy")
-        assert answer(board, "sleepy") == (FROM_THE_BOARD, "small")
-        assert "sleepy" not in board.loaded()  # To try it, its worker would have been started.
+        assert answer(board, "first") == ("Awake.", "second")
     finally:
-        desktop.process.send_signal(signal.SIGCONT)
-    eventually(lambda: not board.listed()["sleepy"]["problem"])
-    assert answer(board, "sleepy") == (SENTENCE, None)
+        released.set()
+        board.configure(stall_seconds=None)
+    assert first.count(COMPLETIONS) == second.count(COMPLETIONS) == 2
 
 
 def test_a_request_that_is_at_fault_is_not_tried_elsewhere(board, desktop):

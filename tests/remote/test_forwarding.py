@@ -167,6 +167,10 @@ def test_names_are_not_mixed_up(board, desktop):
         "http://pc:8080/v1/models?x=1",
         "http://pc:8080/#/chat",
         "http://pc:8080/admin",
+        "http://pc:8080/admin/model?name=big",
+        "http://pc:8080/api/tags",
+        "http://pc:8080/v1/messages",
+        "\ufeff\u201chttp://pc:8080\u201d\xa0",
     ],
 )
 def test_an_address_works_as_it_is_pasted(pasted):
@@ -185,6 +189,7 @@ def test_a_bad_address_is_refused_without_being_quoted(text):
 
 
 def test_a_key_works_as_it_is_pasted():
-    assert clean_key(' "Bearer sk-1"\r\n') == "sk-1"
+    for pasted in (' "Bearer sk-1"\r\n', "Authorization: Bearer sk-1", "\ufeff `sk-1`"):
+        assert clean_key(pasted) == "sk-1"
     with pytest.raises(InvalidRequestError):
         clean_key("sk\r\nHost: x")

@@ -1,14 +1,21 @@
 """The habits of other makers' servers, and what a broken one sends."""
 
+import asyncio
 import json
+import socket
+import time
+from contextlib import aclosing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.engines.protocol import Said
+from appliance.engines.remote import server as transport
 from appliance.engines.remote.relay import Relay
 from appliance.engines.remote.server import Server
+from appliance.errors import UnreachableError
+from appliance.units import MB
 from tests.support.daemon import error_of
 from tests.support.foreign_server import ForeignServer, delta, sse
 from tests.support.house import photo_url
@@ -98,7 +105,10 @@ def test_calls_come_out_whole(board, foreign, chunks):
         (200, b"<html>Welcome</html>", "remote_failed"),
         (200, b"data: \xff{\n\n", "remote_failed"),
         (200, sse({"error": {"code": 400, "message": "no"}}), "invalid_request"),
+        (200, b'error: {"code": 400, "message": "no"}\n\ndata: [DONE]\n\n', "invalid_request"),
         (200, sse(delta(content="Half")), "unreachable"),
+        (200, sse(delta("abort", content="Half")), "remote_failed"),
+        (200, sse({"choices": {"delta": 1}}), "remote_failed"),
         (200, sse(call(0, name="a", arguments="{"), delta("tool_calls")), "invalid_model_output"),
     ],
 )
@@ -106,6 +116,77 @@ def test_a_failure_is_named_and_keeps_the_key(board, foreign, status, answer, co
     response = chat(board, foreign, answer, status)
     assert error_of(response, response.status_code)["code"].startswith(code)
     assert KEY[:9] not in response.text + board.log
+    assert not foreign.count("/elsewhere")
+
+
+@pytest.mark.parametrize("depth", [100, 950, 970, 2000])
+def test_a_call_too_deep_to_pass_on_is_a_bad_reply(board, foreign, depth):
+    arguments = f'{{"n": {"[" * depth}{"]" * depth}}}'
+    response = chat(board, foreign, sse(call(0, name="a", arguments=arguments), delta("stop")))
+    assert error_of(response, 502)["code"] == "invalid_model_output"
+
+
+def test_a_line_without_an_end_is_cut_off(board, foreign):
+    response = chat(board, foreign, lambda: b"data: ".ljust(130 * MB, b"x"))
+    assert "sent over 128" in error_of(response, 502)["message"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cached", "read"),
+    [(9, 99, 9), (-1, 1, 0), (10**400, 0, 2**31)],
+    ids=["part", "negative", "huge"],
+)
+def test_impossible_counts_are_bounded(board, foreign, prompt, cached, read):
+    usage = {"prompt_tokens": prompt, "prompt_tokens_details": {"cached_tokens": cached}}
+    usage = chat(board, foreign, sse(delta("stop", content="Hi"), {"usage": usage})).json()["usage"]
+    assert usage["prompt_tokens_details"]["cached_tokens"] <= usage["prompt_tokens"] == read
+    assert board.admin.get("/activity").is_success
+
+
+def test_the_time_until_the_first_word_counts_as_reading(board, foreign):
+    answer = sse(delta("stop", content="Hi"), {"usage": {"prompt_tokens": 1000}})
+    chat(board, foreign, lambda: time.sleep(0.2) or answer)
+    assert board.get("/activity")[0]["reading_speed"] < 20_000
+
+
+def test_a_second_server_with_the_same_model_does_not_replace_the_first(board, foreign):
+    with ForeignServer() as laptop:
+        laptop.answers = {"/v1/models": (200, {"data": None})}
+        assert "has no models" in board.admin.post("/remotes", json={"url": laptop.url}).text
+        laptop.answers = {"/v1/models": (200, {"data": [{"id": "qwen3:8b", "kind": "chat"}]})}
+        response = board.admin.post("/remotes", json={"url": laptop.url})
+    assert error_of(response, 409)["param"] == "name"
+    assert board.listed()["qwen3-8b"]["remote"]["url"] == f"{foreign.url}/v1"
+
+
+def test_a_new_address_does_not_get_the_old_key(board):
+    with ForeignServer() as old, ForeignServer() as new:
+        listing = {"data": [{"id": "m", "kind": "chat"}]}
+        old.answers = new.answers = {"/v1/models": (200, listing), CHAT: (200, sse(delta("stop")))}
+        for server, key in ((old, KEY), (new, "")):
+            board.admin.post("/remotes", json={"url": server.url, "name": "moved", "key": key})
+            board.http.post(CHAT, json={"model": "moved", "messages": QUESTION}).raise_for_status()
+    assert [headers["Authorization"] for _, headers, _ in new.asked] == [None, None]
+
+
+def test_a_long_prompt_is_told_from_a_machine_that_sleeps(monkeypatch):
+    monkeypatch.setattr(transport, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(transport, "_PATIENCE_SECONDS", 2)
+
+    async def ask(url):
+        async with aclosing(Server(url, "")) as server:
+            return await server.ask(f"{url}/slow", None, str)
+
+    async def ask_both(*urls):
+        return await asyncio.gather(*map(ask, urls), return_exceptions=True)
+
+    with ForeignServer() as reading, socket.create_server(("127.0.0.1", 0)) as mute:
+        reading.answers = {"/slow": (200, lambda: time.sleep(2.5) or "Done.")}
+        answer, error = asyncio.run(
+            ask_both(reading.url, f"http://127.0.0.1:{mute.getsockname()[1]}")
+        )
+    assert answer == "Done."
+    assert isinstance(error, UnreachableError) and "no sign of life" in error.message
 
 
 def test_an_embedder_and_a_reranker_are_known_by_trying(board):
@@ -130,7 +211,7 @@ def test_an_embedder_and_a_reranker_are_known_by_trying(board):
 @given(st.lists(st.text()), st.sampled_from(["\n\n", "\r\n\r\n"]), st.integers(1, 40))
 def test_a_stream_reads_the_same_however_it_is_cut(pieces, ending, size):
     chunks = [*(delta(content=piece) for piece in pieces), delta("length")]
-    data = b": ping\n\n" + sse(*chunks, ending=ending) + b"data:[DONE]"
+    data = "\ufeff".encode() + sse(*chunks, ending=ending) + b": ping\n\ndata:[DONE]"
     relay = Relay(1, Server("http://127.0.0.1/v1", ""))
     reports = [it for at in range(0, len(data), size) for it in relay.feed(data[at : at + size])]
     assert "".join(it.text for it in reports if isinstance(it, Said)) == "".join(pieces)

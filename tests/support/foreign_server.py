@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -24,8 +25,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.asked.append((self.path, self.headers, body))
         status, answer = self.server.answers.get(self.path, (404, {"detail": "Not Found"}))
         self.send_response(status)
+        self.send_header("Location", "/elsewhere")
         self.end_headers()
-        self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
+        answer = answer() if callable(answer) else answer
+        with suppress(ConnectionError):
+            self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
 
     def log_message(self, *_):
         pass
@@ -35,10 +39,13 @@ class ForeignServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        # For each path, a status and then bytes or JSON.
+        # For each path, a status and then bytes, JSON, or a function that gives either.
         self.answers = {}
         self.asked = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def count(self, path):
+        return sum(asked[0] == path for asked in self.asked)
 
     def __exit__(self, *_):
         self.shutdown()

@@ -17,8 +17,10 @@ from appliance.api.admin.views import (
 from appliance.api.call import Call
 from appliance.api.parts import Parts
 from appliance.chat.rewriting import check_pattern
+from appliance.engines.protocol import Remote
 from appliance.engines.remote.discovery import discover
-from appliance.errors import InvalidRequestError
+from appliance.errors import ConflictError, InvalidRequestError
+from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
 from appliance.serving.plans import notes
@@ -114,14 +116,27 @@ async def show_model(request: Call, name: str) -> ModelDetails:
     return _details(request.parts, name[1:])
 
 
+def _name_for(remote: Remote, library: Library) -> str:
+    """Two servers often have the same model, and only a name that the owner gives moves one."""
+    # llama-server calls a model by its file's path.
+    name = name_from(normalise(remote.model).rpartition("/")[2].removesuffix(".gguf"))
+    other = library.models[name].remote if name in library.models else None
+    if other and (other.url, other.model) != (remote.url, remote.model):
+        raise ConflictError(
+            f"{name} is the name of a model at {other.url}. Choose another name to have both, or "
+            "give that one to replace it.",
+            param="name",
+        )
+    return name
+
+
 @post("/remotes", status_code=200, body=RemoteBody)
 async def connect(request: Call) -> ModelDetails:
     """Add a model that lives on another server, or give one a new address and key."""
     body = await request.decode(RemoteBody)
     name = check_name(body.name) if body.name.strip() else None
     remote = await discover(body.url, body.model, body.key)
-    # llama-server calls a model by its file's path.
-    name = name or name_from(normalise(remote.model).rpartition("/")[2].removesuffix(".gguf"))
+    name = name or _name_for(remote, request.parts.library)
     await request.parts.library.connect(name, remote, {})
     return _details(request.parts, name)
 

@@ -1,17 +1,23 @@
 """A server's address and key, from whatever the owner pasted."""
 
 import re
+import string
 
 import httpx
 
 from appliance.errors import InvalidRequestError
 
-_ROUTE = re.compile(r"/(chat/completions|completions|embeddings|rerank|responses|models)$")
+# What follows the base in OpenAI's routes, Anthropic's and Ollama's, and in the panel's pages.
+_ROUTE = re.compile(
+    r"(?i)/((chat/)?completions|embeddings|rerank|responses|messages|models"
+    r"|api/(chat|generate|embed|tags)|admin/\w+)$"
+)
+_WRAPPING = f"{string.whitespace}\xa0\u200b\ufeff\"'`<>\u2018\u2019\u201c\u201d"
 
 
 def base_urls(text: str) -> list[str]:
     """Where the server's routes may start, the likelier first."""
-    text = text.strip().strip("\"'<>")
+    text = text.strip(_WRAPPING)
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
         usable = url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", url.host)
@@ -35,7 +41,7 @@ def base_urls(text: str) -> list[str]:
 
 
 def clean_key(text: str) -> str:
-    key = re.sub(r"(?i)^bearer\s+", "", text.strip().strip("\ufeff\"'"))
+    key = re.sub(r"(?i)^(authorization:\s*)?bearer\s+", "", text.strip(_WRAPPING))
     if not re.fullmatch(r"[!-~]{0,4096}", key):
         raise InvalidRequestError(
             "The key has characters that no key has. Copy it again.", param="key"

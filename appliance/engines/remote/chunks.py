@@ -90,13 +90,15 @@ class WireUsage(Struct):
     completion_tokens_details: _Details | None = None
 
     def usage(self) -> Usage:
-        counts = (
-            self.prompt_tokens,
-            (self.prompt_tokens_details or _Details()).cached_tokens,
-            self.completion_tokens,
-            (self.completion_tokens_details or _Details()).reasoning_tokens,
-        )
-        return Usage(*(max(0, count or 0) for count in counts))
+        """Callers subtract the parts from the wholes, and divide by times."""
+        prompt, completion = bounded(self.prompt_tokens), bounded(self.completion_tokens)
+        cached = (self.prompt_tokens_details or _Details()).cached_tokens
+        reasoning = (self.completion_tokens_details or _Details()).reasoning_tokens
+        return Usage(prompt, bounded(cached, prompt), completion, bounded(reasoning, completion))
+
+
+def bounded(count: int | None, most: int = 2**31) -> int:
+    return min(max(0, count or 0), most)
 
 
 class Chunk(Struct):

@@ -54,7 +54,7 @@ class _Entry(Struct):
 
 
 class _Listing(Struct):
-    data: list[_Entry]
+    data: list[_Entry] | None  # Null is Ollama's way of having none.
 
 
 async def discover(address: str, model: str, key: str) -> Remote:
@@ -89,7 +89,7 @@ async def is_up(remote: Remote) -> bool:
 async def _listing(server: Server) -> list[_Entry]:
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
-            return (await server.ask(f"{server.url}/models", None, _Listing)).data
+            return (await server.ask(f"{server.url}/models", None, _Listing)).data or []
     except TimeoutError:
         raise server.lost("does not list its models") from None
 

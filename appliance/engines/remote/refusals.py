@@ -60,7 +60,7 @@ def refusal(url: str, key: str, status: int | None, body: bytes) -> RocklingErro
     if status == 401:  # Its own words may quote a part of the key.
         wrong = "does not accept the key" if key else "wants a key"
         return RemoteError(
-            f"The server at {url} {wrong}. Give it one with: rockling connect URL --key",
+            f"The server at {url} {wrong}. Connect it again with --key, under the same name.",
             param="key",
         )
     words = complaint.message or ""

@@ -1,21 +1,20 @@
 """One streamed reply, from the server's bytes to a job's reports."""
 
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from appliance.engines.protocol import Accepted, Finished, Report, Said, Started
+from appliance.engines.protocol import Accepted, Finished, Report, Said
 from appliance.engines.remote.chunks import CallPart, Choice, Chunk, Delta, Function
 from appliance.engines.remote.server import Server
 from appliance.errors import BadReplyError
 from appliance.events import FinishReason, Usage
+from appliance.nesting import ARGUMENT_DEPTH, is_deeper_than
 from appliance.request import ToolCall
-from appliance.units import MB
-
-_LONGEST_LINE = 32 * MB
 
 
 @dataclass
@@ -34,8 +33,10 @@ class _Draft:
         return bool(name and self.arguments and self.call())
 
     def call(self) -> ToolCall | None:
+        if is_deeper_than(text := self.arguments.encode() or b"{}", ARGUMENT_DEPTH):
+            return None
         try:
-            arguments = msgspec.json.decode(self.arguments or "{}", type=dict[str, Any] | None)
+            arguments = msgspec.json.decode(text, type=dict[str, Any] | None)
         except (msgspec.DecodeError, RecursionError):
             return None
         call_id = self.id or f"call_{secrets.token_hex(8)}"
@@ -46,17 +47,21 @@ class Relay:
     def __init__(self, job: int, server: Server) -> None:
         self._job = job
         self._server = server
-        self._unread = b""
+        self._unread = bytearray()
         self._begun = False
         self._drafts: list[_Draft] = []
         self._usage = Usage()
         self._reason: str | None = None
 
     def feed(self, data: bytes) -> Iterator[Report]:
-        *lines, self._unread = (self._unread + data).split(b"\n")
-        self._server.check_size(len(self._unread), _LONGEST_LINE)
-        for line in lines:
-            field, _, value = line.partition(b":")
+        self._unread += data
+        if b"\n" not in data:  # Or a long line would be searched again for each piece of it.
+            return
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in map(bytes, lines):
+            field, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+            if field == b"error":  # From older builds of llama-server.
+                raise self._server.refusal(None, value)
             if field == b"data" and value.strip() not in (b"", b"[DONE]"):
                 yield from self._read(value)
 
@@ -66,6 +71,8 @@ class Relay:
             raise self._server.odd("did not stream a reply")
         if self._reason is None:
             raise self._server.lost("broke off")
+        if self._reason in ("abort", "error"):  # vLLM's, for a reply that it did not finish.
+            raise self._server.odd("gave the reply up")
         calls = [call for draft in self._drafts if (call := draft.call())]
         reason: FinishReason = "tool_calls" if calls else "stop"
         if self._reason == "length":
@@ -85,7 +92,7 @@ class Relay:
             raise self._server.refusal(None, data)
         if not self._begun:  # The sizes come with the last chunk.
             self._begun = True
-            yield from (Accepted(self._job, 0), Started(self._job, 0))
+            yield Accepted(self._job, 0)
         if chunk.usage:
             self._usage = chunk.usage.usage()
         for choice in chunk.choices or []:

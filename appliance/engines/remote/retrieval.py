@@ -5,6 +5,7 @@ import struct
 
 from msgspec import Struct
 
+from appliance.engines.remote.chunks import bounded
 from appliance.engines.remote.server import Server
 from appliance.units import MB
 
@@ -22,7 +23,7 @@ class _Answer(Struct, kw_only=True):
 
     @property
     def tokens(self) -> int:
-        return (self.usage.prompt_tokens or self.usage.total_tokens or 0) if self.usage else 0
+        return bounded(self.usage.prompt_tokens or self.usage.total_tokens) if self.usage else 0
 
 
 class _Embedding(Struct):

@@ -1,6 +1,7 @@
 """HTTP with one server: its key, its silences, and its failures in Rockling's terms."""
 
 import asyncio
+import functools
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,23 +45,18 @@ class Server:
         self, url: str, body: object, shape: type[Shape], via: str = "", limit: int = 8 * MB
     ) -> Shape:
         answer = bytearray()
-
-        def gather(chunk: bytes) -> None:
-            answer.extend(chunk)
-            self.check_size(len(answer), limit)
-
-        await self.exchange(url, body, via, gather)
+        await self.exchange(url, body, via, answer.extend, limit)
         return self.decode(answer, shape)
 
     async def exchange(
-        self, url: str, body: object, via: str, hear: Callable[[bytes], None]
+        self, url: str, body: object, via: str, hear: Callable[[bytes], None], limit: int
     ) -> None:
         """POST `body`, or GET without one. Cancelling hangs up, which stops the server's work."""
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS) as deadline:
                 pulse = asyncio.create_task(self._take_pulse(deadline))
                 try:
-                    await self._exchange(self._request(url, body, via), deadline, hear)
+                    await self._exchange(self._request(url, body, via), deadline, hear, limit)
                 finally:
                     pulse.cancel()
         except TimeoutError:
@@ -81,10 +77,6 @@ class Server:
             return msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise self.odd("sent something that is not OpenAI's format") from None
-
-    def check_size(self, size: int, limit: int) -> None:
-        if size > limit:
-            raise self.odd(f"sent over {format_size(limit)} in one piece")
 
     def refusal(self, status: int | None, body: bytes) -> RocklingError:
         return refusal(self.url, self._key, status, body)
@@ -111,12 +103,18 @@ class Server:
         return self._http.build_request("POST", url, headers=headers, content=content)
 
     async def _exchange(
-        self, request: httpx.Request, deadline: asyncio.Timeout, hear: Callable[[bytes], None]
+        self,
+        request: httpx.Request,
+        deadline: asyncio.Timeout,
+        hear: Callable[[bytes], None],
+        limit: int,
     ) -> None:
         response, complaint = await self._http.send(request, stream=True), b""
         try:
             async for chunk in response.aiter_raw():
                 _extend(deadline)
+                if response.num_bytes_downloaded > limit:
+                    raise self.odd(f"sent over {format_size(limit)} in one answer")
                 if response.is_success:
                     hear(chunk)
                 elif len(complaint := complaint + chunk) > _LONGEST_REFUSAL:
@@ -143,6 +141,7 @@ def _extend(deadline: asyncio.Timeout) -> None:
         deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
 
 
+@functools.cache  # The daemon would read them all again at each look for a sleeping server.
 def _trusted_authorities() -> ssl.SSLContext:
     try:
         context = httpx.create_ssl_context()

@@ -22,6 +22,7 @@ from appliance.engines.protocol import (
     Remote,
     Report,
     Rerank,
+    Started,
     Tokenize,
 )
 from appliance.engines.remote import retrieval, tokens
@@ -29,6 +30,10 @@ from appliance.engines.remote.bodies import route_and_body
 from appliance.engines.remote.relay import Relay
 from appliance.engines.remote.server import Server
 from appliance.errors import Failure, RocklingError
+from appliance.units import MB
+
+# About half a million tokens. A reply that is not streamed to its caller is held in memory.
+_LARGEST_REPLY = 128 * MB
 
 
 class Forwarder:
@@ -61,11 +66,15 @@ class Forwarder:
 
     async def _forward(self, order: Forward) -> Iterable[Report]:
         server, model, via = self._server, self._model, order.via
+        # No server says when it begins to read, so all the time from now on counts as that.
+        self._report([Started(order.job, 0)])
         match order.work:
             case Answer(job, request):
                 route, body = route_and_body(replace(request, model=model))
                 relay, url = Relay(job, server), f"{server.url}/{route}"
-                await server.exchange(url, body, via, lambda data: self._report(relay.feed(data)))
+                await server.exchange(
+                    url, body, via, lambda data: self._report(relay.feed(data)), _LARGEST_REPLY
+                )
                 return relay.end()
             case Embed() as work:
                 used, vectors = await retrieval.embed(
