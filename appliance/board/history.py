@@ -18,6 +18,7 @@ Span = Literal["hour", "day"]
 
 SAMPLE_SECONDS = 10
 _DAY_STEP = 300
+STEPS: dict[Span, int] = {"hour": SAMPLE_SECONDS, "day": _DAY_STEP}
 _SECONDS: dict[Span, int] = {"hour": 3600, "day": 86400}
 
 

@@ -1,4 +1,4 @@
-// What a restore has brought back, and what it could not.
+// What the Settings page needs beyond panel.js.
 
 import { element, prose } from "./notices.js";
 
@@ -8,4 +8,13 @@ document.getElementById("restore").addEventListener("done", ({ detail: restored 
     element("p", "", `Restored. Settings: ${settings}, keys: ${keys}, models: ${models}.`),
     ...notes.map((note) => element("p", "note", ...prose(note))),
   );
+});
+
+document.getElementById("first-password")?.addEventListener("done", ({ detail: link }) => {
+  location.assign(`/admin/setup${new URL(link.url).hash}`);
+});
+
+// A stored secret shows as a mask, which typing has to replace and not add to.
+document.addEventListener("beforeinput", ({ target: field }) => {
+  if (field.type === "password" && field.value === field.defaultValue) field.select();
 });

@@ -1,10 +1,10 @@
 """The history of a reading as SVG paths, in a box that is WIDTH wide and 100 high."""
 
-import time
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from appliance.board.history import Sample
+from appliance.board.history import STEPS, Sample, Span
 
 WIDTH = 120
 
@@ -20,32 +20,43 @@ class Chart(NamedTuple):
     peak: float | None
 
 
-def chart(samples: Sequence[Sample], reading: str, seconds: int, top: float) -> Chart:
-    """The last `seconds`. A column shows its highest sample, so that no peak is lost."""
-    start = time.time() - seconds
-    series: dict[int, dict[int, float]] = {}
-    for sample in samples:
-        if (value := getattr(sample, reading)) is None:
-            continue
-        x = min(max(round((sample.time - start) / seconds * WIDTH), 0), WIDTH)
-        for core, height in enumerate(value if isinstance(value, list) else [value]):
-            columns = series.setdefault(core, {})
-            columns[x] = max(height, columns.get(x, height))
-    peak = max((max(columns.values()) for columns in series.values()), default=None)
-    return Chart([_trace(columns, top or 1) for columns in series.values()], peak)
+class Timeline:
+    """A history that is younger than its span fills the width all the same."""
 
+    def __init__(self, samples: Sequence[Sample], span: Span) -> None:
+        start, end = (samples[0].time, samples[-1].time) if samples else (0, 0)
+        step = STEPS[span]
+        self.seconds = max(end - start, step)
+        self._columns = [
+            (round(WIDTH - (end - it.time) / self.seconds * WIDTH), it) for it in samples
+        ]
+        # Samples that lie further apart than this had a stopped daemon between them.
+        self._reach = math.ceil(1.5 * step / self.seconds * WIDTH)
 
-def _trace(columns: dict[int, float], top: float) -> Trace:
-    """The line breaks where the daemon was not running."""
-    runs: list[list[int]] = []
-    for x in sorted(columns):
-        if runs and x == runs[-1][-1] + 1:
-            runs[-1].append(x)
-        else:
-            runs.append([x])
-    line = area = ""
-    for run in runs:
-        points = " ".join(f"{x},{100 - 100 * min(max(columns[x] / top, 0), 1):.0f}" for x in run)
-        line += f"M{points}h0"  # With round caps, `h0` makes a lone sample a dot.
-        area += f"M{run[0]},101 {points}V101z"
-    return Trace(line, area)
+    def chart(self, reading: str, top: float) -> Chart:
+        """A column shows its highest sample, so that no peak is lost."""
+        series: dict[int, dict[int, float]] = {}
+        for x, sample in self._columns:
+            if (value := getattr(sample, reading)) is None:
+                continue
+            for core, height in enumerate(value if isinstance(value, list) else [value]):
+                heights = series.setdefault(core, {})
+                heights[x] = max(height, heights.get(x, height))
+        peak = max((max(heights.values()) for heights in series.values()), default=None)
+        return Chart([self._trace(heights, top or 1) for heights in series.values()], peak)
+
+    def _trace(self, heights: dict[int, float], top: float) -> Trace:
+        runs: list[list[int]] = []
+        for x in heights:
+            if runs and x - runs[-1][-1] <= self._reach:
+                runs[-1].append(x)
+            else:
+                runs.append([x])
+        line = area = ""
+        for run in runs:
+            points = " ".join(
+                f"{x},{100 - 100 * min(max(heights[x] / top, 0), 1):.0f}" for x in run
+            )
+            line += f"M{points}h0"  # With round caps, `h0` makes a lone sample a dot.
+            area += f"M{run[0]},101 {points}V101z"
+        return Trace(line, area)

@@ -31,6 +31,8 @@ async def static_file(digest: str, name: str) -> Response[bytes]:
 @get("/admin/login")
 async def login_page(request: Call) -> Response[str]:
     wanted = request.query_params.get("next", "")
+    if wanted == "/admin/model":  # Which one has been lost on the way.
+        wanted = "/admin/models"
     target = wanted if wanted in (f"/admin/{page}" for page in PAGES) else "/admin"
     if request.caller.login:
         return Redirect(target, status_code=303)

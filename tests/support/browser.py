@@ -1,0 +1,106 @@
+"""A tab of Chromium on a daemon's panel, which notes all that a clean page would not do."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+from appliance.api.call import LOGIN_COOKIE
+from tests.support.credentials import PASSWORD, logged_in
+
+# Unlike localhost, such a name gets no more of the browser than a real board's would.
+HOST = "board.lan"
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+
+_PATIENCE = 180_000
+_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+    f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND",
+]
+
+expect.set_options(timeout=_PATIENCE)
+
+
+@contextmanager
+def chromium():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("The panel's tests need `chromium` on the PATH: apt install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=_FLAGS)
+
+
+class Tab:
+    def __init__(self, browser, daemon, **options):
+        self._daemon = daemon
+        self.url = daemon.url.replace("127.0.0.1", HOST)
+        self.context = browser.new_context(base_url=self.url, **options)
+        self.context.set_default_timeout(_PATIENCE)
+        self.page = self.context.new_page()
+        self.problems = []
+        self.page.on("console", self._note_message)
+        self.page.on("pageerror", lambda error: self.problems.append(str(error)))
+        self.page.on("request", self._note_request)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.context.close()
+        assert failure or not self.problems, self.problems
+
+    def sign_in(self):
+        """Without the form, which has its own test."""
+        secret = logged_in(self._daemon, PASSWORD).cookies[LOGIN_COOKIE]
+        self.context.add_cookies([{"name": LOGIN_COOKIE, "value": secret, "url": self.url}])
+        return self
+
+    def open(self, name):
+        self.page.goto(f"/admin/{name}")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def press(self, name):
+        self.button(name).click()
+
+    def confirm(self, verb):
+        self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True).filter(visible=True)
+
+    def unfold(self, title):
+        self.page.locator("summary", has_text=title).click()
+
+    def region(self, name):
+        return self.page.locator(f"[data-live={name}]")
+
+    def shows(self, text):
+        expect(self.page.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+    def was_refused(self, status):
+        """Chromium reports each 4xx on its console, even one that the page has handled."""
+        self.page.evaluate("0")  # Lets the console's messages arrive.
+        others = [problem for problem in self.problems if f"status of {status}" not in problem]
+        assert others != self.problems
+        self.problems = others
+
+    def audit(self):
+        violations = Axe().run(self.page).response["violations"]
+        grave = [each for each in violations if each["impact"] in ("serious", "critical")]
+        assert not [(each["id"], node["html"]) for each in grave for node in each["nodes"]]
+        width = self.page.evaluate("document.documentElement.scrollWidth")
+        assert width <= self.page.viewport_size["width"], "the page scrolls sideways"
+
+    def _note_message(self, message):
+        if message.type == "error":
+            self.problems.append(message.text)
+
+    def _note_request(self, request):
+        if not request.url.startswith((self.url, "data:")):
+            self.problems.append(f"an outside request: {request.url}")
