@@ -69,6 +69,7 @@ def test_what_is_not_the_library_is_refused_and_the_installed_one_stays(tmp_path
     assert runtime.stamp() == installed
 
 
+@pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")
 def test_without_a_wheel_the_pinned_commit_is_built(tmp_path, monkeypatch):
     """A local repository stands in for fastllm's, with the same target and result."""
     source, git = tmp_path / "source", ["git", "-C", tmp_path / "source"]
