@@ -39,6 +39,8 @@ class Standing:
     priority: Priority
     work: float
     arrival: float = field(default_factory=itertools.count().__next__)
+    # The most that it has been while `pass_time` saw it served.
+    peak: float = 0
     _aged: float = math.inf
     _seconds_owed: float = 0
 
@@ -67,10 +69,13 @@ class Standing:
             self.had_turn()
 
     def waited_for(self, other: "Standing", seconds: float) -> None:
-        """Only being overtaken ages a job, and only until it is ahead of what overtook it."""
+        """Only being overtaken ages a job, and only until it is ahead of what overtook it.
+
+        The last lines of a document are little work, but they earn no place before what is short.
+        """
         if other.arrival > self.arrival:
             aged = self.rank * 0.5 ** (seconds / _HALF_LIFE_SECONDS)
-            self._aged = min(self.rank, max(aged, other.size / 2))
+            self._aged = min(self.rank, max(aged, other.size / 2, other.peak / 2))
             self._seconds_owed = min(self._seconds_owed + _TURN_SHARE * seconds, _LONGEST_TURN)
 
 
@@ -84,11 +89,16 @@ def first_in_line(standings: Iterable[Standing]) -> Standing:
 
 
 def pass_time(queue: Iterable[Standing], served: Collection[Standing], seconds: float) -> None:
+    age_oldest(queue, served, seconds)
+    for standing in served:
+        standing.peak = max(standing.peak, standing.size)
+        standing.ran_for(seconds)
+
+
+def age_oldest(queue: Iterable[Standing], served: Collection[Standing], seconds: float) -> None:
     """Only the oldest that waits ages, so a pile comes forward one by one and never as a whole."""
     waiting = (standing for standing in queue if standing not in served)
     if oldest := min(waiting, key=lambda standing: standing.arrival, default=None):
         later = [standing for standing in served if standing.arrival > oldest.arrival]
         if later:
             oldest.waited_for(min(later, key=lambda standing: standing.size), seconds)
-    for standing in served:
-        standing.ran_for(seconds)

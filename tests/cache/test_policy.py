@@ -166,6 +166,20 @@ def test_a_prompt_that_has_gone_out_of_use_makes_way(tmp_path, clock):
     assert worker.found("new") == Worker(tmp_path).found("new") == LENGTH
 
 
+def test_a_state_of_megabytes_comes_back_from_memory_and_from_disk(tmp_path):
+    limits = {"memory": 5000, "quota": 5000, "daily": 5000}
+    content = random.Random(0).randbytes(3 * 2**20 + 1)
+    worker = Worker(tmp_path, **limits)
+    prompt = worker.prompt("voice")
+
+    def fill(state):
+        state[:] = content
+
+    worker.cache.save(prompt, len(content), fill, LENGTH)
+    for holder in (worker.close(), Worker(tmp_path, **limits)):
+        assert holder.cache.fetch(prompt)[1][:] == content
+
+
 def test_a_state_too_large_for_memory_goes_straight_to_disk(tmp_path):
     assert Worker(tmp_path, memory=0).ask("voice", "voice").found("voice") == LENGTH
 

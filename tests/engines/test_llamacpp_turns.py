@@ -80,3 +80,47 @@ def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most):
     assert 16 <= pace.tokens <= most
     assert pace.tokens <= 64 or pace.tokens / tokens_per_second <= STEP_SECONDS * 1.001
     assert pace.tokens == most or pace.tokens + 64 > tokens_per_second * STEP_SECONDS
+
+
+@pytest.mark.parametrize("earlier_commands", [0, 2])
+def test_a_document_that_has_aged_while_it_waits_for_room_holds_up_no_command(
+    path, monkeypatch, earlier_commands
+):
+    monkeypatch.setattr(turns, "_HALF_LIFE_SECONDS", 1e-5)
+    bench = Bench(path, context=2048)
+    bench.submit(text("older", 1500))
+    shorter = bench.submit(text("shorter", 1000))
+    for _ in range(10):
+        bench.step()
+    for seed in range(earlier_commands + 1):
+        command = bench.submit(text(seed, 5), 2)
+        while command not in bench.finished:
+            bench.step()
+    assert not bench.tokens[shorter]
+
+
+@pytest.mark.parametrize("shared", [0, 600])
+def test_nor_does_it_starve_behind_the_one_that_has_the_room(path, monkeypatch, shared):
+    monkeypatch.setattr(turns, "_HALF_LIFE_SECONDS", 1e-5)
+    bench, start = Bench(path, context=1024), text("start", shared)
+    documents = {bench.submit(start + text(size, size - shared)) for size in (800, 700)}
+    bench.step()
+    for step in range(3000):
+        while len(bench.accepted.keys() - bench.finished.keys() - documents) < 2:
+            bench.submit(text(step, 4), 3)
+        bench.step()
+        if documents <= bench.finished.keys():
+            return
+    pytest.fail("A document never ended.")
+
+
+def test_a_saved_state_that_is_longer_than_the_room_left_is_still_used(path):
+    bench, house = Bench(path, context=1024), text("house", 150)
+    bench.run(house + text("a long chat", 700))
+    document = bench.submit(text("document", 790))
+    for _ in range(10):
+        bench.step()
+    assert bench.cached[bench.run([*house, 1, 2])] == len(house)
+    alone = Bench(path, context=1024)
+    expected = alone.tokens[alone.run(text("document", 790))]
+    assert_same_but_for_near_ties(bench.tokens[document], expected)

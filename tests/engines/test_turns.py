@@ -61,3 +61,12 @@ def test_waiting_behind_earlier_work_earns_nothing():
     first, second = Standing("normal", VOICE), Standing("normal", DOCUMENT)
     serve([first, second], 3600)
     assert second.rank == DOCUMENT
+
+
+def test_waiting_for_a_document_to_end_puts_nothing_ahead_of_a_voice_command():
+    older, shorter = Standing("normal", DOCUMENT), Standing("normal", 2000)
+    for unread in range(2000, -1, -20):
+        shorter.work = work_left(unread, 0)
+        pass_time([older, shorter], [shorter], 1)
+    assert older.gives_way_to(Standing("normal", VOICE))
+    assert Standing("normal", 2100).gives_way_to(older)

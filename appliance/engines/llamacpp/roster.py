@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator
 
 from appliance.engines.llamacpp.job import Job
 from appliance.engines.llamacpp.sequences import Sequence, Sequences
+from appliance.engines.prefix_cache.entry import WORTH_KEEPING
 from appliance.engines.prefix_cache.prefix import common_length
 from appliance.engines.protocol import Started
-from appliance.engines.turns import pass_time, place
+from appliance.engines.turns import age_oldest, pass_time, place
 
 # A job waits for another to read their common prefix, if that spares it this many tokens.
 _WORTH_WAITING_FOR = 32
@@ -48,10 +49,7 @@ class Roster:
             self._swap_out(max(self.running, key=_size))
         blocked: Job | None = None
         for job in sorted(self._waiting, key=_place):
-            # Room that comes free is kept for the first in line, unless far less work needs it.
-            if blocked and _FAR_MORE * _size(job) > blocked.standing.rank:
-                continue
-            if self._is_being_read_for(job):
+            if (blocked and not self._may_pass(job, blocked)) or self._is_being_read_for(job):
                 continue
             if self._make_room_for(job):
                 yield from self._start(job)
@@ -66,7 +64,19 @@ class Roster:
         return [leader, *(job for job in others if _may_join(job, leader))]
 
     def end_turn(self, served: Collection[Job], seconds: float) -> None:
-        pass_time((job.standing for job in self.jobs), [job.standing for job in served], seconds)
+        standings = [job.standing for job in served]
+        if self._waiting and min(self.jobs, key=_arrival) not in self.running:
+            # Its own age gets it nowhere unless those that have the room get on.
+            age_oldest((job.standing for job in self.running), standings, seconds)
+        pass_time((job.standing for job in self.jobs), standings, seconds)
+
+    def _may_pass(self, job: Job, blocked: Job) -> bool:
+        """Room that comes free is kept for the first in line, unless far less work needs it.
+
+        Age counts only once that room is near, or short work would wait for a whole document.
+        """
+        ahead = min(_size(blocked), max(map(_size, self.running), default=0))
+        return _FAR_MORE * _size(job) <= max(blocked.standing.rank, ahead)
 
     def _is_being_read_for(self, job: Job) -> bool:
         return any(
@@ -81,12 +91,20 @@ class Roster:
     def _make_room_for(self, job: Job) -> bool:
         staying = sorted(self.running, key=lambda other: (other.gives_way, other.standing.rank))
         while staying and not self._fits(job, staying):
-            last = staying.pop()
-            if not last.gives_way or last.standing.rank < _FAR_MORE * _size(job):
+            if not _steps_back_for(staying.pop(), job):
                 return False
         for other in [other for other in self.running if other not in staying]:
             self._swap_out(other)
         return True
+
+    def _make_room_to_restore(self, job: Job) -> None:
+        """A saved state comes back whole, however little of it the job can use."""
+        yielding = [other for other in self.running if _steps_back_for(other, job)]
+        if yielding and job.done >= WORTH_KEEPING:
+            room = self._cells - self._sequences.saved_length(job.order.adapter, job.reusable)
+            for other in sorted(yielding, key=_place, reverse=True):
+                if sum(it.done for it in self.running) > room:
+                    self._swap_out(other)
 
     def _fits(self, job: Job, others: list[Job]) -> bool:
         cells = _cells_needed([job, *others]) + _HEADROOM
@@ -94,6 +112,7 @@ class Roster:
 
     def _start(self, job: Job) -> Iterator[Started]:
         self._waiting.remove(job)
+        self._make_room_to_restore(job)
         sequence = self._sequences.acquire(job.order.adapter, job.reusable, job.marks)
         self.running[job] = sequence
         if not job.started:
@@ -119,6 +138,14 @@ def _size(job: Job) -> float:
 
 def _place(job: Job) -> tuple[float, float]:
     return place(job.standing)
+
+
+def _arrival(job: Job) -> float:
+    return job.standing.arrival
+
+
+def _steps_back_for(other: Job, job: Job) -> bool:
+    return other.gives_way and other.standing.rank >= _FAR_MORE * _size(job)
 
 
 def _may_join(job: Job, leader: Job) -> bool:

@@ -18,8 +18,9 @@ import llama_cpp as llama
 
 from appliance.engines.llamacpp import cells
 from appliance.engines.llamacpp.model import Model
-from appliance.engines.prefix_cache.cache import PrefixCache, State
-from appliance.engines.prefix_cache.entry import MOSTLY
+from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.engines.prefix_cache.entry import MOSTLY, Entry
+from appliance.engines.prefix_cache.memory import State
 from appliance.engines.prefix_cache.prefix import Prefix
 from appliance.engines.protocol import Adapter, Load
 
@@ -30,7 +31,8 @@ _WORTH_SAVING = 16
 def identity(order: Load) -> object:
     """All that a saved state depends on, but for its tokens and adapter."""
     options = order.options
-    layout = options.context, options.kv_type, options.flash_attention
+    # Whether `auto` comes to flash attention depends on the devices.
+    layout = options.context, options.kv_type, options.flash_attention, options.gpu_layers
     projectors = filter(Path.exists, map(Path, order.companions))
     companions = [(file.name, file.stat().st_mtime_ns) for file in projectors]
     return order.stamp, llama.__version__, layout, companions
@@ -102,8 +104,12 @@ class Sequences:
         return Marks(repeated, tuple(places))
 
     def reusable(self, adapter: Adapter | None, wanted: list[int]) -> int:
-        prompt = Prefix.of(adapter, wanted)
-        return self._cache.best(prompt, self._longest_live(prompt)[0])[0]
+        return self._best(Prefix.of(adapter, wanted))[0]
+
+    def saved_length(self, adapter: Adapter | None, wanted: list[int]) -> int:
+        """Of the state that `acquire` would restore, or 0."""
+        entry = self._best(Prefix.of(adapter, wanted))[1]
+        return len(entry.prefix) if entry else 0
 
     def rewind(self, sequence: Sequence, length: int) -> None:
         """Take back the end of what the last step added."""
@@ -163,6 +169,9 @@ class Sequences:
         for sequence in self._all:
             if not sequence.in_use:
                 self._cut(sequence, 0)
+
+    def _best(self, prompt: Prefix) -> tuple[int, Entry | None]:
+        return self._cache.best(prompt, self._longest_live(prompt)[0])
 
     def _longest_live(self, prompt: Prefix) -> tuple[int, Sequence]:
         def usable(sequence: Sequence) -> int:

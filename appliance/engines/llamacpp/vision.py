@@ -13,7 +13,8 @@ from PIL.Image import Image
 from appliance.engines.llamacpp import cells, native, pictures
 from appliance.engines.llamacpp.model import Model
 from appliance.engines.llamacpp.sequences import Sequence
-from appliance.engines.prefix_cache.cache import PrefixCache, State
+from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.engines.prefix_cache.memory import State
 from appliance.engines.prefix_cache.prefix import Prefix
 from appliance.errors import BadModelError, InvalidRequestError, RocklingError
 

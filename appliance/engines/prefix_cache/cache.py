@@ -14,12 +14,10 @@ from appliance.engines.prefix_cache.disk import Disk, Loaded, writing
 from appliance.engines.prefix_cache.entry import WORTH_KEEPING, Demand, Entry, rank
 from appliance.engines.prefix_cache.folder import Filed, erase
 from appliance.engines.prefix_cache.index import Index
-from appliance.engines.prefix_cache.memory import Held, Memory
+from appliance.engines.prefix_cache.memory import Held, Memory, State
 from appliance.engines.prefix_cache.prefix import Prefix
 from appliance.engines.prefix_cache.writer import Writer
 from appliance.engines.protocol import Allowance
-
-State = bytearray | mmap.mmap
 
 _PROMPTS_REMEMBERED, _PROMPTS_RECORDED = 64, 16
 # A file is read whole, which takes about as long as computing this share of its tokens.

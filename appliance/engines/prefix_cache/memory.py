@@ -1,8 +1,14 @@
 """The states that one worker keeps in its own memory."""
 
+import mmap
+from contextlib import suppress
+
 from appliance.engines.prefix_cache.entry import Demand, Entry, rank
 from appliance.engines.prefix_cache.index import Index
 
+State = bytearray | mmap.mmap
+
+_MADV_POPULATE_WRITE = 23  # Since Linux 5.14.
 # Entries in more demand than a newcomer may keep this much of the room from it. The rest is for
 # what has yet to prove itself: a new chat, or a document that has stepped aside.
 _PROTECTED_SHARE = 3 / 4
@@ -10,7 +16,7 @@ _PROTECTED_SHARE = 3 / 4
 
 class Held(Entry):
     # Emptied when the entry is dropped, which also stops its being written.
-    state: bytearray
+    state: State
 
 
 class Memory:
@@ -45,7 +51,7 @@ class Memory:
             if excess > 0:
                 excess -= victim.size
                 self.drop(victim)
-        held = Held(entry.prefix, entry.size, entry.demand, entry.repeated, bytearray(entry.size))
+        held = Held(entry.prefix, entry.size, entry.demand, entry.repeated, _allocate(entry.size))
         self.index.add(held)
         return held
 
@@ -60,3 +66,14 @@ class Memory:
                 other.demand, other.repeated = Demand(1, other.demand.last), 0
             if not other.repeated and entry.prefix.covers(other.prefix):
                 self.drop(other)
+
+
+def _allocate(size: int) -> State:
+    """A request waits for this, and taking pages one fault at a time costs more than the copy."""
+    if size < 2**20:
+        return bytearray(size)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    for advice in (mmap.MADV_HUGEPAGE, _MADV_POPULATE_WRITE):
+        with suppress(OSError):
+            pages.madvise(advice)
+    return pages
