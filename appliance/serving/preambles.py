@@ -6,6 +6,7 @@ app keeps changing one and so defeats the prefix cache.
 
 import re
 import time
+from bisect import bisect_left
 from itertools import takewhile
 
 import msgspec
@@ -13,14 +14,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from appliance.engines.prefix_cache.entry import MOSTLY, WORTH_KEEPING, Demand
-from appliance.engines.prefix_cache.prefix import common_length
 from appliance.request import Chat, Message, Request
 from appliance.serving.activity import Record
 
 _MOST_KNOWN = 32
 # In characters. Beyond the longest, comparing would hold up the daemon.
 _SHORTEST, _LONGEST = 4 * WORTH_KEEPING, 200_000
-_SENTENCE_ENDS = re.compile(r"[.\n]")
+# Apps are told apart by this much, since a new text is compared with all that are known.
+_TELLING = 12_000
+_SENTENCE = re.compile(r"[^.\n]+")
 _CLOCK = re.compile(r"\d\d?:\d\d|\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
 _AROUND_A_CLOCK = 20
 _PROBE = 40
@@ -74,18 +76,14 @@ class Preambles:
         self._texts[preamble] = text
 
     def _most_alike(self, model: str, text: str) -> Preamble | None:
-        sentences = set(_SENTENCE_ENDS.split(text))
-        whole = sum(map(len, sentences))
-
-        def likeness(preamble: Preamble) -> float:
-            other = self._texts[preamble]
-            return sum(map(len, sentences.intersection(_SENTENCE_ENDS.split(other))))
-
         candidates = [preamble for preamble in self._texts if preamble.model == model]
         if same := next((it for it in candidates if self._texts[it] == text), None):
             return same
-        nearest = max(candidates, key=likeness, default=None)
-        return nearest if nearest and likeness(nearest) >= MOSTLY * whole else None
+        sentences = _sentences(text)
+        shared = {it: sum(map(len, sentences & _sentences(self._texts[it]))) for it in candidates}
+        enough = MOSTLY * sum(map(len, sentences))
+        alike = (it for it in candidates if shared[it] >= enough)
+        return max(alike, key=shared.__getitem__, default=None)
 
 
 def preamble_length(chat: Chat, prompt: str) -> int:
@@ -117,8 +115,13 @@ def _text(chat: Chat) -> str:
     return "\n".join([_system_text(chat), *(msgspec.json.encode(t).decode() for t in chat.tools)])
 
 
+def _sentences(text: str) -> set[str]:
+    return set(_SENTENCE.findall(text, 0, _TELLING))
+
+
 def _common_characters(first: str, second: str) -> int:
-    return common_length(list(map(ord, first)), list(map(ord, second)))
+    lengths = range(1, len(second) + 1)
+    return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
 
 
 def _hint(chat: Chat, text: str, same: int, record: Record) -> str | None:
