@@ -3,11 +3,12 @@
 import base64
 import io
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
 
-from tests.support.daemon import error_of
+from tests.support.daemon import error_of, eventually
 from tests.support.npu import write_rkllm, write_tokenizer
 from tests.support.parrot import TOOL_TEMPLATE
 
@@ -126,6 +127,18 @@ def test_a_prefix_that_comes_once_a_load_is_saved_for_that_runtime_alone(board):
     assert found == [0, 0, len(SYSTEM)]
     board.set(name, rkllm_version="1.2.3")
     assert cached(board.complete(name, SYSTEM + "say:Old;")) == 0
+
+
+def test_saving_goes_on_after_the_cache_was_cleared_during_a_save(board):
+    name, before = board.add_npu("cleared", habits={"reuse": 0, "read_us": 3000}), states(board)
+    board.text(name, SYSTEM + "one")
+    with ThreadPoolExecutor() as pool:
+        saving = pool.submit(board.text, name, SYSTEM + "two")
+        eventually(lambda: any(state.stat().st_size for state in states(board) - before))
+        board.admin.delete("/cache").raise_for_status()
+        saving.result()
+    board.text(name, SYSTEM + "three"), board.text(name, SYSTEM + "four")
+    assert len(states(board)) == 1
 
 
 def test_saved_prompts_go_with_their_model(board):

@@ -65,12 +65,13 @@ class Recall:
             self._bytes_per_token = written // len(prompt)
             self.cache.publish(draft, prompt, size, repeated)
             return
+        cleared = not draft.exists()  # By the owner, which says nothing about the model.
         erase(draft)
         if not run.aborted:  # Recurrent models have no such files, and may refuse the whole run.
-            self._can_save = False
             if not run.spoke:
                 run.failed = False
                 self.run(run, adapter, resumed=True)
+            self._can_save = cleared or not run.spoke
 
     def _in_runtime(self, prompt: Prefix) -> int:
         held = self._held
