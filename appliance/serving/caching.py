@@ -58,7 +58,10 @@ class Caching:
 
     def model_of(self, preamble: Preamble) -> Model | None:
         with suppress(RocklingError):
-            return self._library.find(parse_reference(preamble.model).model)
+            reference = parse_reference(preamble.model)
+            if (model := self._library.find(reference.model)) and reference.adapter:
+                model.adapter(reference.adapter)  # Raises if it has been removed.
+            return model
         return None
 
     def setup_of(self, model: Model) -> str:
@@ -110,8 +113,13 @@ class Caching:
 
     def _tidy(self, quota: int, models: set[Path], unloaded: set[Path]) -> None:
         self.folder.keep_only(models if quota else [])
-        for place in map(self.folder.place_of, unloaded):  # A killed worker leaves its drafts.
-            erase_strays(place, entries_in(place))
+        for model in models:
+            entries = entries_in(place := self.folder.place_of(model))
+            if model in unloaded:  # A killed worker leaves its drafts.
+                erase_strays(place, entries)
+            for head, entry in entries.items():
+                if entry.prefix.adapter and Path(entry.prefix.adapter) not in models:
+                    erase(head)
         with suppress(OSError), self.folder.locked():
             for head in self.folder.surplus(quota) or []:
                 erase(head)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.daemon import Daemon, eventually
-from tests.support.tiny_models import write_gguf
+from tests.support.tiny_models import write_gguf, write_lora
 
 HOUSE = "\n".join(f"Lamp {n} is in room {n * n}." for n in range(40))
 
@@ -112,6 +112,19 @@ def test_entries_go_with_their_model(home, files):
     home.admin.delete("/models/visitor").raise_for_status()
     eventually(lambda: "visitor" not in home.loaded())
     assert len(list(home.home.glob("cache/states/*"))) == 1
+
+
+def test_an_adapters_entries_go_with_it(home, tmp_path):
+    home.run("adapter", "add", "llama", str(write_lora(tmp_path / "poet.gguf", seed=1)))
+    for model in ("llama", "llama+poet"):
+        ask(home, model, "One"), ask(home, model, "Two")
+    eventually(lambda: saved(home) == {"llama": 2})
+    home.admin.delete("/adapters/llama+poet").raise_for_status()
+    eventually(lambda: saved(home) == {"llama": 1})
+    unload(home, "llama")
+    assert saved(home) == {"llama": 1}
+    assert share(ask(home, "llama", "Three")) > 0.9
+    eventually(lambda: b"poet" not in (home.home / "cache/preambles").read_bytes())
 
 
 def test_a_known_prompt_is_computed_for_a_new_default_before_anyone_asks(home):

@@ -136,7 +136,8 @@ class Disk:
     def draft(self, entry: Entry) -> Path | None:
         """A file to write the state into, if it is wanted and quota and budget allow."""
         share = 1 if entry.repeated else _ONE_OFFS_SHARE_OF_BUDGET
-        if not (self._may_write and self.lacks(entry)):
+        orphaned = entry.prefix.adapter and not Path(entry.prefix.adapter).exists()
+        if orphaned or not (self._may_write and self.lacks(entry)):
             return None
         with writing():
             self._folder.make(self._place)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
+from appliance.engines.protocol import Adapter
+
 # An image's cells are hashes, which need more than a token's four.
 _CELL_BYTES = 8
 
@@ -25,11 +27,14 @@ class Prefix(Struct, frozen=True):
     key: bytes
     # Whether its state can be taken back to fewer tokens. A recurrent one cannot.
     rewinds: bool = True
+    # The path of its adapter, since it is kept no longer than that file.
+    adapter: str | None = None
 
     @classmethod
     def of(cls, variant: object, tokens: Sequence[int], *, rewinds: bool = True) -> "Prefix":
         """`variant` is whatever besides the tokens shapes the state, such as an adapter."""
-        return cls(xxh3_64_digest(repr(variant).encode()) + array("q", tokens).tobytes(), rewinds)
+        key = xxh3_64_digest(repr(variant).encode()) + array("q", tokens).tobytes()
+        return cls(key, rewinds, variant.path if isinstance(variant, Adapter) else None)
 
     def __len__(self) -> int:
         return len(self.key) // _CELL_BYTES - 1
@@ -39,7 +44,7 @@ class Prefix(Struct, frozen=True):
         return array("q", self.key[_CELL_BYTES:]).tolist()
 
     def start(self, length: int) -> "Prefix":
-        return Prefix(self.key[: (length + 1) * _CELL_BYTES], self.rewinds)
+        return Prefix(self.key[: (length + 1) * _CELL_BYTES], self.rewinds, self.adapter)
 
     def shares(self, other: "Prefix") -> int:
         return max(0, _common_cells(self.key, other.key) - 1)
