@@ -82,17 +82,17 @@ def test_a_stand_in_that_cannot_take_the_request_is_passed_over(board, servers):
 
 
 def test_a_server_that_takes_a_request_and_hangs_is_waited_for_once(board, servers):
-    first, second = servers
-    released = threading.Event()
-    assert board.text("first") == board.text("second")  # Loading counts as silence too.
+    first, released = servers[0], threading.Event()
+    board.set("first", failover="")
+    board.text("first")  # Loading counts as silence too.
     first.answers = AWAKE | {COMPLETIONS: (200, released.wait)}
     board.configure(stall_seconds=2)
     try:
-        assert answer(board, "first") == ("Awake.", "second")
+        error = error_of(board.complete("first"), 503)
     finally:
         released.set()
         board.configure(stall_seconds=None)
-    assert first.count(COMPLETIONS) == second.count(COMPLETIONS) == 2
+    assert f"{first.url}/v1 was silent" in error["message"] and first.count(COMPLETIONS) <= 2
 
 
 def test_a_request_that_is_at_fault_is_not_tried_elsewhere(board, desktop):

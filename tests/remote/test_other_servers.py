@@ -23,6 +23,7 @@ from tests.support.house import photo_url
 KEY = "sk-very-secret"
 CHAT = "/v1/chat/completions"
 QUESTION = [{"role": "user", "content": "Hi"}]
+UNASKED = Server("http://127.0.0.1/v1", "")
 USAGE = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}}
 
 
@@ -212,7 +213,7 @@ def test_an_embedder_and_a_reranker_are_known_by_trying(board):
 def test_a_stream_reads_the_same_however_it_is_cut(pieces, ending, size):
     chunks = [*(delta(content=piece) for piece in pieces), delta("length")]
     data = "\ufeff".encode() + sse(*chunks, ending=ending) + b": ping\n\ndata:[DONE]"
-    relay = Relay(1, Server("http://127.0.0.1/v1", ""))
+    relay = Relay(1, UNASKED)
     reports = [it for at in range(0, len(data), size) for it in relay.feed(data[at : at + size])]
     assert "".join(it.text for it in reports if isinstance(it, Said)) == "".join(pieces)
     assert [*relay.end()][-1].reason == "length"
