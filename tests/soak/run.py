@@ -41,10 +41,12 @@ class Soak:
         self._daemon = daemon
         self._chance = random.Random(seed)
         self._belongings = Belongings(daemon)
+        for client in (daemon.http, daemon.admin):  # An idle connection would count as a leak.
+            client.headers["Connection"] = "close"
         self._install(folder)
         self._moments = Moments(daemon, hub, self._belongings, folder, self._chance)
         self._models = cycle(CHAT_MODELS)
-        self._swap_model()
+        self._activate_next()
 
     def calm(self, requests):
         """The first half warms up. Nothing goes wrong here, so nothing may fail."""
@@ -117,9 +119,12 @@ class Soak:
         daemon.unload_all()
         daemon.configure(memory_limit_mb=(sizes.pop("embedder") + max(sizes.values())) // MB + 10)
 
-    def _swap_model(self):
+    def _activate_next(self):
         self._active = next(self._models)
         self._daemon.admin.put("/active", json={"model": self._active}).raise_for_status()
+
+    def _swap_model(self):
+        self._activate_next()
         self.events["Swaps of the active model"] += 1
 
     def _kill_worker(self):
