@@ -103,3 +103,9 @@ def test_a_model_that_cannot_fit_its_cgroup_is_refused_with_both_figures(tmp_pat
         )
         assert response.headers["x-should-retry"] == "false"
         assert "Loading" not in daemon.log
+
+
+def test_a_context_with_fewer_tokens_than_seats_still_loads(daemon, tiny_file):
+    daemon.add("m", tiny_file, context=4, parallel=16)
+    assert daemon.complete("m", "a").json()["usage"]["total_tokens"] <= 4
+    assert daemon.complete("m", "abcdefg").json()["error"]["code"] == "context_length_exceeded"

@@ -119,7 +119,8 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
 
 def context_params(options: Loading, threads: int) -> llama.llama_context_params:
     params = llama.llama_context_default_params()
-    params.n_ctx = options.context
+    # llama.cpp cuts its batch to the context, and aborts unless every sequence has a row in it.
+    params.n_ctx = max(options.context, options.parallel)
     params.n_batch = params.n_ubatch = options.batch_size
     params.n_seq_max = options.parallel
     params.n_threads = params.n_threads_batch = threads
