@@ -98,7 +98,7 @@ def test_an_upload_gets_an_alias_a_pin_and_an_adapter(tab, board, endless_file, 
     tab.press("Remove acme/gpt:4")
     eventually(lambda: not board.listed()["endless"]["aliases"])
     write_lora(tmp_path / "pirate.gguf", seed=1)
-    tab.field("A LoRA file, GGUF or RKLLM").set_input_files(tmp_path / "pirate.gguf")
+    tab.field("A LoRA adapter's files").set_input_files(tmp_path / "pirate.gguf")
     tab.press("Upload")
     expect(tab.button("Delete endless+pirate")).to_be_visible()
     assert board.text("endless+pirate") != board.text("endless")
@@ -244,6 +244,16 @@ def test_the_cache_is_shown_and_cleared(tab, board):
     tab.confirm("Clear")
     expect(tab.region("cache")).not_to_contain_text("tiny")
     assert board.get("/cache")["size"] == 0
+
+
+def test_activity_says_what_defeats_the_cache(tab, board, endless_file):
+    board.add("butler", endless_file)
+    for minute in range(2):
+        system = {"role": "system", "content": f"It is 09:4{minute}.\n" + "A lamp.\n" * 150}
+        board.chat("butler", "", messages=[system, {"role": "user", "content": "Lights out"}])
+    tab.open("activity")
+    expect(tab.region("recent")).to_contain_text("A clock in line 1")
+    expect(tab.page.locator("main")).not_to_contain_text("Lights out")
 
 
 def test_a_refused_message_comes_back_with_its_image(tab):
