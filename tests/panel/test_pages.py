@@ -248,8 +248,9 @@ def test_the_cache_is_shown_and_cleared(tab, board):
 
 def test_activity_says_what_defeats_the_cache(tab, board, endless_file):
     board.add("butler", endless_file)
+    house = "\n".join(f"Lamp {n} is in the hall." for n in range(40))
     for minute in range(2):
-        system = {"role": "system", "content": f"It is 09:4{minute}.\n" + "A lamp.\n" * 150}
+        system = {"role": "system", "content": f"It is 09:4{minute}.\n{house}"}
         board.chat("butler", "", messages=[system, {"role": "user", "content": "Lights out"}])
     tab.open("activity")
     expect(tab.region("recent")).to_contain_text("A clock in line 1")
