@@ -19,7 +19,7 @@ An engine with a prefix cache also gets `Allowance`, `Forget` and `Quit`, which 
 The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
@@ -287,6 +287,13 @@ class SelfDriven(Protocol):
 
     def rest(self) -> list[Report]:
         """Called in place of `step` during a pause. Stop computing as soon as that can be done."""
+
+
+@runtime_checkable
+class Interruptible(Protocol):
+    """An engine that can break off a step."""
+
+    def watch(self, has_orders: Callable[[], bool]) -> None: ...
 
 
 @runtime_checkable

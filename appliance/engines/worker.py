@@ -15,6 +15,7 @@ from appliance.engines.protocol import (
     Failed,
     Forget,
     Generate,
+    Interruptible,
     Load,
     Loaded,
     Order,
@@ -118,6 +119,8 @@ def _next_order(engine: Engine, channel: Channel[Order]) -> Order:
 
 def serve(engine: Engine, channel: Channel[Order]) -> None:
     outbox, paused = Outbox(channel), False
+    if isinstance(engine, Interruptible):
+        engine.watch(channel.has_message)
     while True:
         while not engine.busy or channel.has_message():
             if isinstance(order := _next_order(engine, channel), Pause):

@@ -1,11 +1,15 @@
 """Short work overtakes long work inside one llama.cpp worker."""
 
+import itertools
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.engines import turns
-from appliance.engines.llamacpp.pace import STEP_SECONDS, Pace
+from appliance.engines.llamacpp import pace
+from appliance.engines.llamacpp.pace import STEP_SECONDS, STRIDE_SECONDS, Pace
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf
 
@@ -73,13 +77,35 @@ def test_endless_short_work_starves_no_document(path, monkeypatch, cache, parall
     pytest.fail("The document never ended.")
 
 
-@given(st.floats(0.1, 1e6), st.integers(16, 4096))
-def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most):
-    pace = Pace(most)
-    pace.learn(tokens_per_second)
-    assert 16 <= pace.tokens <= most
-    assert pace.tokens <= 64 or pace.tokens / tokens_per_second <= STEP_SECONDS * 1.001
-    assert pace.tokens == most or pace.tokens + 64 > tokens_per_second * STEP_SECONDS
+@pytest.mark.parametrize("nodes", [0, 5, 30])
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "mamba"])
+def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
+    tmp_path, monkeypatch, capfd, architecture, nodes
+):
+    monkeypatch.setattr(pace, "_NEARLY_DONE_SECONDS", -math.inf)
+    monkeypatch.setattr(pace, "_WARY_SECONDS", math.inf)
+    path, prompt = write_gguf(tmp_path / "tiny.gguf", architecture)[0], text(1, 200)
+    plain, bench, asked = Bench(path), Bench(path), itertools.count()
+    expected = plain.tokens[plain.run(prompt)]
+    job = bench.submit(prompt)
+    bench.step(), bench.step()
+    bench.engine.watch(lambda: next(asked) >= nodes)
+    capfd.readouterr()
+    bench.drain()
+    assert_same_but_for_near_ties(bench.tokens[job], expected)
+    # One step is lost and no more, though orders keep coming. A recurrent model loses none.
+    assert bench.steps == plain.steps + (architecture != "mamba")
+    assert not capfd.readouterr().err
+
+
+@given(st.floats(0.1, 1e6), st.integers(16, 4096), st.booleans())
+def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most, stride):
+    pace, seconds = Pace(most), STRIDE_SECONDS if stride else STEP_SECONDS
+    pace.learn(64, 64 / tokens_per_second)
+    tokens = pace.tokens(stride=stride)
+    assert 16 <= tokens <= most
+    assert tokens <= 64 or tokens / tokens_per_second <= seconds * 1.001
+    assert tokens == most or tokens + 64 > tokens_per_second * seconds * 0.999
 
 
 @pytest.mark.parametrize("earlier_commands", [0, 2])

@@ -1,7 +1,7 @@
 """Continuous batching: each step advances the replies and reads a chunk of the shortest prompt."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -91,10 +91,15 @@ class LlamaCppEngine:
         jobs, began = self._roster.next_turn(), time.monotonic()
         self._model.use_adapter(jobs[0].order.adapter)
         reports += self._read_an_image(jobs)
-        if batch := self._next_batch([job for job in jobs if job in self._roster.running]):
-            reports += self._run(batch)
+        running = [job for job in jobs if job in self._roster.running]
+        stride = self._may_stride(running)
+        if batch := self._next_batch(running, self._pace.tokens(stride=stride)):
+            reports += self._run(batch, stride=stride)
         self._roster.end_turn({jobs[0], *batch}, time.monotonic() - began)
         return reports
+
+    def watch(self, has_orders: Callable[[], bool]) -> None:
+        self._pace.has_orders = has_orders
 
     def allow(self, allowance: Allowance) -> None:
         self._cache.allow(allowance)
@@ -135,8 +140,13 @@ class LlamaCppEngine:
                     yield self._abandon(job, error)
                 return
 
-    def _next_batch(self, jobs: list[Job]) -> dict[Job, Chunk]:
-        batch, room = {}, self._pace.tokens
+    def _may_stride(self, jobs: list[Job]) -> bool:
+        """It would hold up replies, and breaking it off would spoil a recurrent state."""
+        replying = any(job.replying for job in jobs)
+        return self._pace.may_stride and self._sequences.can_rewind and not replying
+
+    def _next_batch(self, jobs: list[Job], room: int) -> dict[Job, Chunk]:
+        batch = {}
         for job in sorted(jobs, key=lambda job: not job.replying):  # Replies before prompts.
             sequence = self._roster.running[job]
             if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
@@ -151,13 +161,17 @@ class LlamaCppEngine:
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 
-    def _run(self, batch: dict[Job, Chunk]) -> Iterator[Report]:
+    def _run(self, batch: dict[Job, Chunk], *, stride: bool) -> Iterator[Report]:
+        chunks, began = list(batch.values()), time.monotonic()
+        size = sum(len(chunk.tokens) for chunk in chunks)
         try:
-            with self._pace.timing(sum(len(chunk.tokens) for chunk in batch.values())):
-                self._model.decode(list(batch.values()))
+            if not self._model.decode(chunks, self._pace.stride(size) if stride else None):
+                self._pace.broke_off()
+                return
         except RocklingError as error:
             yield from [self._abandon(job, error) for job in batch]
             return
+        self._pace.learn(size, time.monotonic() - began)
         first_row = 0
         for job, chunk in batch.items():
             yield from self._advance(job, chunk, first_row)

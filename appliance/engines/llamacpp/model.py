@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import llama_cpp as llama
@@ -15,6 +16,7 @@ from appliance.engines.protocol import Adapter
 from appliance.errors import BadModelError, RocklingError
 from appliance.settings.model import Loading
 
+_ABORTED = 2
 _KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _LOAD_MODES = {
@@ -49,7 +51,8 @@ class Model:
         self._loras: dict[tuple[str, str], llama.llama_adapter_lora_p] = {}
         self._adapter: Adapter | None = None
 
-    def decode(self, chunks: list[Chunk]) -> None:
+    def decode(self, chunks: list[Chunk], unless: Callable[[], bool] | None = None) -> bool:
+        """False if `unless` came true meanwhile. None of the batch has been read then."""
         batch, row = self._batch, 0
         tokens, positions, wanted = batch.token, batch.pos, batch.logits
         for chunk in chunks:
@@ -62,11 +65,14 @@ class Model:
                 batch.seq_id[row][0] = chunk.sequence
                 row += 1
         batch.n_tokens = row
-        if llama.llama_decode(self.context, batch):
+        with native.aborting(self.context, unless) if unless else nullcontext():
+            status = llama.llama_decode(self.context, batch)
+        if status not in (0, _ABORTED):
             raise RocklingError(
                 f"llama.cpp could not compute this request: {native.take_error()}. "
                 "Try again; if it persists, lower the model's `batch_size` or `context`."
             )
+        return status == 0
 
     def logits(self, row: int) -> NDArray[np.float32]:
         """A view that lasts until the next batch."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import llama_cpp as llama
 
@@ -27,6 +29,7 @@ def _log(level: int, text: bytes, _user_data: object) -> None:
 
 
 log_callback = llama.llama_log_callback(_log)
+_silence = llama.llama_log_callback(lambda _level, _text, _user_data: None)
 
 
 def take_error() -> str:
@@ -34,6 +37,24 @@ def take_error() -> str:
     reason = _errors[0][:300] if _errors else "no reason given"
     _errors.clear()
     return reason
+
+
+@contextmanager
+def aborting(context: llama.llama_context_p, when: Callable[[], bool]) -> Iterator[None]:
+    """ggml asks `when` between a graph's nodes, on the calling thread."""
+
+    def ask(_user_data: object) -> bool:
+        if wanted := when():
+            llama.llama_log_set(_silence, ctypes.c_void_p())  # It reports an abort as an error.
+        return wanted
+
+    callback = llama.ggml_abort_callback(ask)
+    llama.llama_set_abort_callback(context, callback, ctypes.c_void_p())
+    try:
+        yield
+    finally:
+        llama.llama_set_abort_callback(context, llama.ggml_abort_callback(), ctypes.c_void_p())
+        llama.llama_log_set(log_callback, ctypes.c_void_p())
 
 
 def start(threads: int, numa: str) -> int:

@@ -1,10 +1,17 @@
-"""How many tokens a step may take. Short work that arrives has to wait for the step to end."""
+"""How many tokens a step may take.
 
+Short work that arrives has to wait for the step to end, but large steps read a fifth faster. So a
+step that only reads prompts is a long one, a stride, which is broken off when an order comes.
+"""
+
+import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
-STEP_SECONDS = 0.4
+STEP_SECONDS, STRIDE_SECONDS = 0.4, 2.0
+# A stride that is broken off is lost, so for this long afterwards there are only steps.
+_WARY_SECONDS = 5.0
+_NEARLY_DONE_SECONDS = 0.2
 # Flash attention works on tiles of this many tokens, and takes a much slower way with fewer.
 _TILE = 64
 # That is worth a longer step, but not one that is longer than this.
@@ -14,17 +21,31 @@ _FEWEST = 16
 
 class Pace:
     def __init__(self, most: int) -> None:
+        self.has_orders: Callable[[], bool] | None = None
         self._most = most
-        self.tokens = min(_TILE, most)
+        self._tokens_per_second = _TILE / STEP_SECONDS
+        self._wary_until = -math.inf
 
-    @contextmanager
-    def timing(self, tokens: int) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        if tokens == self.tokens:  # A smaller step says little about a full one.
-            self.learn(tokens / max(time.monotonic() - began, 1e-6))
+    @property
+    def may_stride(self) -> bool:
+        return self.has_orders is not None and time.monotonic() >= self._wary_until
 
-    def learn(self, tokens_per_second: float) -> None:
-        tiles = int(tokens_per_second * STEP_SECONDS / _TILE)
-        part = int(tokens_per_second * _TILE_SECONDS / _FEWEST) * _FEWEST
-        self.tokens = min(max(tiles * _TILE, min(part, _TILE), _FEWEST), self._most)
+    def tokens(self, *, stride: bool = False) -> int:
+        speed = self._tokens_per_second
+        tiles = int(speed * (STRIDE_SECONDS if stride else STEP_SECONDS) / _TILE)
+        part = int(speed * _TILE_SECONDS / _FEWEST) * _FEWEST
+        return min(max(tiles * _TILE, min(part, _TILE), _FEWEST), self._most)
+
+    def learn(self, tokens: int, seconds: float) -> None:
+        if tokens >= min(self.tokens(), _TILE):  # A smaller step says little about a full one.
+            self._tokens_per_second = tokens / max(seconds, 1e-6)
+
+    def stride(self, tokens: int) -> Callable[[], bool]:
+        """Begin one. The result says whether to break it off now."""
+        has_orders = self.has_orders
+        assert has_orders
+        deadline = time.monotonic() + tokens / self._tokens_per_second - _NEARLY_DONE_SECONDS
+        return lambda: time.monotonic() < deadline and has_orders()
+
+    def broke_off(self) -> None:
+        self._wary_until = time.monotonic() + _WARY_SECONDS
