@@ -72,7 +72,7 @@ class Model:
                 f"llama.cpp could not compute this request: {native.take_error()}. "
                 "Try again; if it persists, lower the model's `batch_size` or `context`."
             )
-        return status == 0
+        return not status
 
     def logits(self, row: int) -> NDArray[np.float32]:
         """A view that lasts until the next batch."""

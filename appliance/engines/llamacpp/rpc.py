@@ -11,7 +11,7 @@ _CPU = 0
 
 _AbortHandler = ctypes.CFUNCTYPE(None, c_char_p)
 # ggml holds only their addresses.
-_handlers = []
+_handlers: list[object] = []
 
 
 def _ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
