@@ -41,6 +41,7 @@ class Container:
         assert os.geteuid() == 0, "booting a container needs root"
         subprocess.run(["cp", "--archive", _debian(), self.root], check=True)
         self.path("/etc/apt/sources.list").write_text("")
+        self.path("/etc/dpkg/dpkg.cfg.d/quick").write_text("force-unsafe-io\n")
         self._boot()
         return self
 
