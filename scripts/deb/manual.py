@@ -53,7 +53,8 @@ def _commands(context: click.Context) -> Iterator[str]:
         return
     usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
     yield _entry(usage, inspect.cleandoc(command.help or "").replace("\b\n", ""))
-    if options := [record for p in command.params if (record := p.get_help_record(context))]:
+    flags = (each for each in command.params if isinstance(each, click.Option))
+    if options := [record for flag in flags if (record := flag.get_help_record(context))]:
         yield from (".RS", *(_entry(*option) for option in options), ".RE")
 
 
