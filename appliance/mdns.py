@@ -4,7 +4,9 @@ import asyncio
 import importlib
 import ipaddress
 import logging
+import math
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +25,9 @@ _MOST_NAMESAKES = 20
 _MILLISECONDS_FOR_AN_ANSWER = 1500
 # Bridges to this machine's own containers, whose addresses no other machine can reach.
 _INWARD = ("docker", "br-", "veth", "hassio", "virbr", "podman", "cni", "lxcbr", "lxdbr", "incusbr")
+# VPNs that pass for Ethernet.
+_TUNNELS = ("zt", "tap")
+_SECONDS_BETWEEN_TRIES = 120
 
 
 class _Announcement(NamedTuple):
@@ -36,15 +41,16 @@ class Announcer:
         self._host = ipaddress.ip_address(host)
         self._config = config
         self._current: _Announcement | None = None
+        self._next_try = math.inf
         self._zeroconf: AsyncZeroconf | None = None
 
     async def follow(self) -> None:
         """Keep up with the settings, and with addresses that come late or change."""
         wanted = self._wanted()
-        if wanted == self._current:
+        if wanted == self._current and time.monotonic() < self._next_try:
             return
         await self.close()
-        self._current = wanted
+        self._current, self._next_try = wanted, math.inf
         if wanted:
             await asyncio.to_thread(importlib.import_module, "zeroconf.asyncio")
             await self._announce(wanted)
@@ -76,6 +82,7 @@ class Announcer:
             reason = f"{wanted.name}.local is taken"
         except (OSError, Error) as error:
             reason = str(error) or type(error).__name__
+            self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
         log.warning("Cannot announce by mDNS: %s. See the settings `mdns` and `mdns_name`.", reason)
 
     async def _take(self, zeroconf: "AsyncZeroconf", name: str, addresses: tuple[str, ...]) -> bool:
@@ -110,7 +117,7 @@ def _outward() -> list[str]:
         address.address
         for name, link in links.items()
         if {"running", "broadcast", "multicast"} <= set(link.flags.split(","))
-        and not name.startswith(_INWARD)
+        and not name.startswith(_INWARD + _TUNNELS)
         for address in addresses.get(name, ())
         if address.family == socket.AF_INET
     )

@@ -79,6 +79,7 @@ class Soak:
             traffic.send(share // 4, embeds=False)
             self._belongings.store_more(number)
             traffic.expect_a_kill()
+            assert len(self.processes()) > 1, "No child is there to be orphaned."
             daemon.kill()
             eventually(lambda: not self.processes())
             self.events[f"Kills of the daemon during a {moment.__name__.replace('_', ' ')}"] += 1
@@ -89,6 +90,8 @@ class Soak:
             self._belongings.audit()
             traffic.resume()
         traffic.wait()
+        # The prompt is new at the first restart, and reaches the disk once it has come again.
+        assert self.events["Restarts with a warm disk cache"] >= kills - 2, self.events
         self._belongings.audit_keys_and_replies()
         assert not any(daemon.models.glob(".incoming/*")), "A download has left files behind."
 
