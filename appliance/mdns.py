@@ -86,7 +86,7 @@ class Announcer:
         log.warning("Cannot announce by mDNS: %s. See the settings `mdns` and `mdns_name`.", reason)
 
     async def _take(self, zeroconf: "AsyncZeroconf", name: str, addresses: tuple[str, ...]) -> bool:
-        from zeroconf import AddressResolverIPv4, NonUniqueNameException, ServiceInfo
+        from zeroconf import AddressResolverIPv4, NonUniqueNameException, ServiceInfo  # type: ignore[attr-defined]
 
         # Registering looks only for another service of this name, and not for another host.
         host = AddressResolverIPv4(f"{name}.local.")

@@ -84,10 +84,10 @@ def _fits(entry: Entry, machine: Machine) -> bool:
 
 
 def _recommendation(machine: Machine) -> Entry | None:
-    """The best chat model that leaves room for a long context or a second model."""
+    """The best chat model that leaves room for a long context or more, on the NPU if one does."""
     chat = [entry for entry in entries() if entry.kind == "chat" and _fits(entry, machine)]
-    for entry in chat:
-        build = entry.build_for(machine)
-        if build and machine.fits(build.size * 4 // 3):
+    builds = [(entry, build) for entry in chat if (build := entry.build_for(machine))]
+    for entry, build in sorted(builds, key=lambda pair: pair[1].format != "rkllm"):
+        if machine.fits(build.size * 4 // 3):
             return entry
     return chat[-1] if chat else None

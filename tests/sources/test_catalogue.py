@@ -34,3 +34,10 @@ def test_one_fitting_chat_model_is_recommended_whenever_any_fits(machine):
 def test_the_recommendation_grows_with_memory(memory, name):
     listed = msgspec.to_builtins(catalogue.listing(replace(BOARD, memory=int(memory * GB))))
     assert [entry["name"] for entry in listed if entry["recommended"]] == [name]
+
+
+@pytest.mark.parametrize("memory", [3.5, 7.5, 15.5])
+def test_a_board_with_an_npu_is_recommended_a_model_for_it(memory):
+    machine = replace(NPU_BOARD, memory=int(memory * GB))
+    [chosen] = [entry for entry in catalogue.listing(machine) if entry.recommended]
+    assert chosen.build_for(machine).format == "rkllm"

@@ -52,7 +52,8 @@ class _Schemas:
         self._wanted: list[tuple[Any, Json]] = []
 
     def of(self, shape: Any) -> Json:
-        self._wanted.append((shape, schema := {}))
+        schema: Json = {}
+        self._wanted.append((shape, schema))
         return schema
 
     def content(self, shape: Any) -> Json:
