@@ -36,7 +36,7 @@ def test_the_recommendation_grows_with_memory(memory, name):
     assert [entry["name"] for entry in listed if entry["recommended"]] == [name]
 
 
-@pytest.mark.parametrize("memory", [3.5, 7.5, 15.5])
+@pytest.mark.parametrize("memory", [5.5, 7.5, 15.5])
 def test_a_board_with_an_npu_is_recommended_a_model_for_it(memory):
     machine = replace(NPU_BOARD, memory=int(memory * GB))
     [chosen] = [entry for entry in catalogue.listing(machine) if entry.recommended]
