@@ -12,7 +12,9 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    container: debian:12
+    container:
+      image: debian:12
+      options: --privileged # Some tests make network namespaces.
     steps:
       - uses: actions/checkout@v4
       # A build for this processor is in a folder named after it, so any may be restored.
