@@ -10,7 +10,7 @@ _SHORTEST = 16
 
 class AdminToken:
     def __init__(self, path: Path) -> None:
-        self._token = read_token(path) if path.exists() else ""
+        self._token = read_token(path) if path.exists() and not path.is_symlink() else ""
         if len(self._token) < _SHORTEST:
             self._token = new_secret()
             draft = path.with_suffix(".new")
@@ -26,5 +26,7 @@ class AdminToken:
 
 def read_token(path: Path) -> str:
     """Empty if the file holds nothing that a header could carry."""
-    text = path.read_text("utf-8-sig", errors="replace").strip()
+    # Root reads this in a folder of the daemon's, where a link could name any of root's files.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW)) as file:
+        text = file.read().decode("utf-8-sig", errors="replace").strip()
     return text if text.isascii() and text.isprintable() else ""

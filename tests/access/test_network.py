@@ -109,3 +109,13 @@ def test_a_proxy_is_believed_once_it_is_listed(home):
     assert "outside" in error_of(through_proxy("192.168.1.9, 203.0.113.5"), 401)["message"]
     strange = {"Host": "ai.example.org", "Origin": "https://chat.example.org"}
     assert through_proxy("203.0.113.5", **strange, **bearer(new_key(home, "away"))).is_success
+
+
+def test_a_link_in_the_tokens_place_is_not_followed(daemon, tmp_path):
+    token, elsewhere = daemon.home / "admin.token", tmp_path / "elsewhere"
+    token.rename(elsewhere)
+    token.symlink_to(elsewhere)
+    daemon.refuses("list")
+    daemon.restart()
+    assert daemon.token != elsewhere.read_text().strip()
+    daemon.run("list")
