@@ -113,7 +113,8 @@ def test_a_model_without_a_template_gets_a_transcript(shared):
     reply = chat(shared, user("Hello"), model="gpt2", max_tokens=4)
     raw = shared.complete("gpt2", "User: Hello\nAssistant:", max_tokens=4).json()
     assert reply.usage.prompt_tokens == raw["usage"]["prompt_tokens"]
-    assert reply.choices[0].message.content == raw["choices"][0]["text"].strip()
+    turn, next_speaker, _ = raw["choices"][0]["text"].partition("\nAssistant:")
+    assert next_speaker and reply.choices[0].message.content == turn.strip()
 
 
 def test_logprobs_come_with_sorted_alternatives(shared):
