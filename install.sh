@@ -129,7 +129,7 @@ welcome() {
     step "Rockling is running"
     echo "Address for apps:  ${link%%/admin/*}"
     echo "Set the password:  $link"
-    echo "That link works once. For another: sudo rockling admin-link"
+    echo "That link works once, and a password stays as it is without it. For another: sudo rockling admin-link"
     if [[ ${SUDO_USER:-root} != root && " $(id -nG "$SUDO_USER") " != *" rockling "* ]]; then
         echo "To use the command line without sudo: sudo usermod -aG rockling $SUDO_USER"
     fi

@@ -18,8 +18,10 @@ def build(target: Target, scratch: Path) -> Path:
     compiled = llama_cpp.libraries(target)
 
     print("Gathering Python and Rockling's dependencies", flush=True)
-    wheel = wheels.build(scratch)
     environment = interpreter.environment(target)
+    native = interpreter.environment(named()) if target.crossed else environment
+    python = native / interpreter.PROGRAM  # The machine's own may be too old for Rockling.
+    wheel = wheels.build(scratch, python)
     components = [
         *interpreter.bundle(target, environment, tree / PREFIX),
         *wheels.install(target, wheel, site),
@@ -30,9 +32,8 @@ def build(target: Target, scratch: Path) -> Path:
     # Bytecode and the man page are the same for every processor, but take this one's to make.
     native_site = site
     if target.crossed:
-        environment, native_site = interpreter.environment(named()), scratch / "native"
+        native_site = scratch / "native"
         wheels.install(named(), wheel, native_site)
-    python = environment / interpreter.PROGRAM
     _compile_bytecode(python, tree)
     manual = [python, "-BPs", Path(__file__).with_name("manual.py"), tree / "usr/share"]
     subprocess.run(list(map(str, manual)), env={"PYTHONPATH": native_site}, check=True)

@@ -13,7 +13,7 @@ def needed(files: Iterable[Path]) -> set[str]:
 
 
 def newest_glibc(files: Iterable[Path]) -> tuple[int, ...]:
-    versions = re.findall(r"Name: GLIBC_([\d.]+)", _read("--version-info", files))
+    versions = re.findall(r"\bGLIBC_(\d[\d.]*)", _read("--version-info", files))
     return max(tuple(map(int, version.split("."))) for version in versions)
 
 

@@ -18,8 +18,9 @@ _LICENCES = {"tokenizers": "Apache-2.0"}
 _ONLY_FOR_DEVELOPERS = ("bin", ".lock", "**/tests", "**/*.pyi", "**/*.[ach]", "**/*.p[xy][dx]")
 
 
-def build(folder: Path) -> Path:
-    subprocess.run([_UV, "build", "--quiet", "--wheel", "--out-dir", folder, CHECKOUT], check=True)
+def build(folder: Path, python: Path) -> Path:
+    command = [_UV, "build", "--quiet", "--wheel", "--python", python, "--out-dir", folder]
+    subprocess.run([*map(str, command), CHECKOUT], check=True)
     return next(folder.glob("rockling-*.whl"))
 
 

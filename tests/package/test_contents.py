@@ -51,7 +51,7 @@ def test_it_has_the_licences_and_the_manual(tree):
     assert "rockling engine install" in page and "--quant" in page
 
 
-def test_it_names_no_folder_of_its_builder(tree):
+def test_it_does_not_name_the_folder_that_it_was_put_together_in(tree):
     search = ["grep", "--recursive", "--files-with-matches", "-F", f"{CHECKOUT}/dist", tree]
     assert not subprocess.run(search, capture_output=True, text=True).stdout
 
