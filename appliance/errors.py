@@ -148,5 +148,6 @@ class Failure(msgspec.Struct, frozen=True):
         return cls(error.code, error.message, error.param)
 
     def error(self) -> RocklingError:
-        kinds = {kind.code: kind for kind in RocklingError.__subclasses__()}
+        # A kind without a code of its own is private to its module, and may take other arguments.
+        kinds = {kind.code: kind for kind in RocklingError.__subclasses__() if "code" in vars(kind)}
         return kinds.get(self.code, RocklingError)(self.message, param=self.param)
