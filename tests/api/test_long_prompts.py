@@ -12,7 +12,7 @@ def daemon(tmp_path_factory, tiny_file, endless_file):
     with Daemon(tmp_path_factory.mktemp("long")) as daemon:
         daemon.add("strict", tiny_file)
         daemon.add("trims", tiny_file, overflow="trim")
-        daemon.add("endless", endless_file, context=200_000, parallel=1, threads=1)
+        daemon.add("endless", endless_file, context=200_000, threads=1)
         yield daemon
 
 
@@ -60,9 +60,14 @@ def test_a_plain_prompt_keeps_its_start_and_its_end(daemon, as_ids):
 
 
 def test_a_stream_that_has_to_wait_sends_heartbeats_and_listings_answer(daemon):
-    with daemon.endless("endless"), daemon.endless("endless") as waiting:
-        assert next(waiting.response.iter_bytes()).startswith(b": ")
-        assert daemon.http.get("/v1/models").is_success
+    with daemon.endless("endless") as waiting:
+        worker = daemon.worker("endless")
+        worker.suspend()
+        try:
+            assert ": working" in waiting.response.iter_lines()
+            assert daemon.http.get("/v1/models").is_success
+        finally:
+            worker.resume()
 
 
 def test_more_turns_than_tokens_are_refused_as_too_long(daemon):
