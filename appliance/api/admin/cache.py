@@ -3,30 +3,12 @@
 import asyncio
 
 from litestar import delete, get
-from msgspec import Struct
 
+from appliance.api.admin.cache_view import CacheView, ModelCacheView
 from appliance.api.call import Call
 from appliance.engines.prefix_cache.folder import entries_in
 from appliance.models.model import Model
 from appliance.serving.caching import Caching
-
-
-class ModelCacheView(Struct):
-    name: str
-    entries: int
-    tokens: int
-    size: int
-
-
-class CacheView(Struct):
-    enabled: bool
-    folder: str
-    # In bytes.
-    size: int
-    quota: int
-    written_today: int
-    daily_budget: int
-    models: list[ModelCacheView]
 
 
 def _view(caching: Caching, models: list[Model]) -> CacheView:
