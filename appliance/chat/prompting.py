@@ -11,7 +11,7 @@ from appliance.chat.grammars import Calling, reply_grammar
 from appliance.chat.layout import layouts
 from appliance.chat.reading import Prompted, Reading, ThoughtMarks
 from appliance.chat.renderer import Render
-from appliance.chat.schemas import Schema, parameter_types, tidy_parameters
+from appliance.chat.schemas import Schema, has_descriptions, parameter_types, tidy_parameters
 from appliance.errors import RocklingError
 from appliance.request import Chat, NamedTool, Tool
 
@@ -77,7 +77,7 @@ def allowed_calls(order: Render) -> Calling | None:
 def _conversation(template: str, chat: Chat, order: Render, calling: Calling | None) -> str:
     escaper = Escaper(order.control_tokens)
     messages = [escaper.message(message) for message in chat.messages]
-    if request := _request_in_words(order.schema, calling):
+    if request := _request_in_words(order.schema, calling, held=order.constrain):
         messages = history.with_request(messages, escaper.value(request))
     tools = [escaper.tool(_complete(tool)) for tool in chat.tools] if calling else []
     fixed = escaper.value(chat.template_arguments) | {
@@ -104,8 +104,7 @@ def _complete(tool: Tool) -> Tool:
     return replace(tool, parameters={"type": "object", "properties": {}} | given)
 
 
-def _request_in_words(schema: Schema | None, calling: Calling | None) -> str:
-    """A grammar only forbids. What the fields mean, the model has to read."""
+def _request_in_words(schema: Schema | None, calling: Calling | None, *, held: bool) -> str:
     if calling and calling.required:
         wanted = f"the tool {calling.tools[0].name}" if len(calling.tools) == 1 else "a tool"
         return f"Reply by calling {wanted}."
@@ -114,6 +113,9 @@ def _request_in_words(schema: Schema | None, calling: Calling | None) -> str:
     reply = "Unless you call a tool, reply" if calling else "Reply"
     if schema in ({}, {"type": "object"}):
         return f"{reply} with a JSON object and nothing else."
+    # Shown a schema, a small model copies its first choices. But a grammar cannot describe.
+    if held and not has_descriptions(schema):
+        return f"{reply} with JSON."
     shown = {key: value for key, value in schema.items() if key != "$schema"}
     return f"{reply} with nothing but JSON that fits this schema: {to_json(shown)}"
 

@@ -53,6 +53,13 @@ def without_patterns(schema: Schema) -> Schema:
     return only(schema, lambda key: key not in ("pattern", "patternProperties"))
 
 
+def has_descriptions(node: object) -> bool:
+    """Takes a schema as it was sent, since `tidy` drops them."""
+    if isinstance(node, dict):
+        return isinstance(node.get("description"), str) or has_descriptions([*node.values()])
+    return isinstance(node, list) and any(map(has_descriptions, node))
+
+
 def options(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
     """The alternatives that a schema allows, each with one type and no reference on top."""
     if not isinstance(schema, dict) or depth > 8:

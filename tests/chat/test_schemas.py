@@ -150,6 +150,20 @@ def test_without_grammars_the_prompt_asks_and_the_check_judges():
     ]
 
 
+@pytest.mark.parametrize(
+    "schema, shown",
+    [
+        (having(room={"enum": ["attic", "porch"]}), False),
+        (having(description=TEXT), False),
+        (having(a=TEXT | {"description": "Who rang"}), True),
+        (having(a={"anyOf": [NUMBER | {"description": "In euros"}]}), True),
+    ],
+)
+def test_under_a_grammar_the_prompt_has_the_schema_only_for_its_descriptions(schema, shown):
+    text = prompted(schema=schema).text
+    assert "JSON" in text and (json.dumps(schema) in text) == shown
+
+
 def test_a_raw_completion_gets_only_a_grammar():
     [made] = ask(Render(None, None, NUMBER, "", "", (), 1000, True))
     assert made.text == "" and made.reading.json and accepts(made.grammar, "7")
