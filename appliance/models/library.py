@@ -49,6 +49,7 @@ class Library:
         self.models: dict[str, Model] = {}
         # Held while the folder and the database disagree.
         self.folder_lock = asyncio.Lock()
+        self.changes = 0
         self.on_change: Callable[[], None] = lambda: None
         self._database = database
 
@@ -115,6 +116,7 @@ class Library:
 
         async def commit() -> None:
             self.models = await self._database.run(write_and_read)
+            self.changes += 1
             self.on_change()
 
         await asyncio.shield(commit())  # The thread cannot be cancelled, so memory has to follow.

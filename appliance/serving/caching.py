@@ -86,12 +86,13 @@ class Caching:
         pool.allow(allowance)
         if switched_off:
             await self.clear()
-        models = {file.path for file in self._library.all_files()}
-        unloaded = models - {resident.plan.file.path for resident in pool.workers}
         async with self._files_lock:
-            if self._tidied_for != (state := (allowance.quota, models, unloaded)):
+            models = {file.path for file in self._library.all_files()}
+            unloaded = models - {resident.plan.file.path for resident in pool.workers}
+            # Changes are counted, since a file may have come and gone since the last look.
+            if self._tidied_for != (state := (allowance.quota, self._library.changes, unloaded)):
                 self._tidied_for = state
-                await asyncio.to_thread(self._tidy, *state)
+                await asyncio.to_thread(self._tidy, allowance.quota, models, unloaded)
         for preamble in self.preambles.known:
             if normalise(preamble.model) != DEFAULT and not self.model_of(preamble):
                 self.preambles.forget(preamble)
