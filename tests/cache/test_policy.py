@@ -4,6 +4,7 @@ import random
 import stat
 import time
 import tracemalloc
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from appliance.engines.prefix_cache import folder, prefix
 from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.engines.prefix_cache.disk import Disk
 from appliance.engines.prefix_cache.entry import Demand, Entry
 from appliance.engines.prefix_cache.folder import Folder
 from appliance.engines.prefix_cache.index import Index
@@ -118,6 +120,30 @@ def test_a_prompt_is_written_once_it_repeats_and_only_once(tmp_path):
     assert worker.close().folder.written_today() == SIZE
     modes = {(it.is_dir(), stat.S_IMODE(it.stat().st_mode)) for it in worker.files("")}
     assert modes == {(True, 0o700), (False, 0o600)}
+
+
+@pytest.mark.parametrize("ending, copies", [(10, 1), (100, 3)])
+def test_an_earlier_copy_of_a_prompt_stays_only_for_a_long_ending(tmp_path, ending, copies):
+    cache = Worker(tmp_path).cache
+    for question in range(3):
+        prompt = Prefix.of(None, [*range(4 * LENGTH), *[question] * ending])
+        cache.save(prompt, SIZE, lambda _: None, cache.note(prompt))
+    assert len(cache.memory.index) == copies
+    assert cache.best(prompt)[0] == len(prompt)
+
+
+def test_a_prompt_that_comes_again_while_it_is_written_still_reaches_the_disk(tmp_path):
+    worker, draft = Worker(tmp_path).ask("voice"), Disk.draft
+
+    def ask_meanwhile(disk, entry):
+        prompt = worker.prompt("voice")
+        worker.cache.memory.admit(Entry(prompt, SIZE, entry.demand, LENGTH))
+        return draft(disk, entry)
+
+    with mock.patch.object(Disk, "draft", ask_meanwhile):
+        worker.cache.note(worker.prompt("voice"))
+        worker.cache._writer.finish()
+    assert Worker(tmp_path).found("voice") == LENGTH
 
 
 def test_one_offs_are_written_at_the_end_from_half_the_budget(tmp_path):

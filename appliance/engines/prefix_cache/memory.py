@@ -12,11 +12,14 @@ _MADV_POPULATE_WRITE = 23  # Since Linux 5.14.
 # Entries in more demand than a newcomer may keep this much of the room from it. The rest is for
 # what has yet to prove itself: a new chat, or a document that has stepped aside.
 _PROTECTED_SHARE = 3 / 4
+# In tokens. Or each voice command would leave a whole state behind, until the memory is full.
+_WORTH_A_COPY = 64
 
 
 class Held(Entry):
     # Emptied when the entry is dropped, which also stops its being written.
     state: State
+    being_written: bool = False
 
 
 class Memory:
@@ -64,8 +67,17 @@ class Memory:
         for other in self.index.kin(entry.core):
             if entry.supersedes(other):
                 other.demand, other.repeated = Demand(1, other.demand.last), 0
-            if not other.repeated and entry.prefix.covers(other.prefix):
+            if not other.repeated and _is_spare(other, beside=entry):
                 self.drop(other)
+
+
+def _is_spare(copy: Held, beside: Entry) -> bool:
+    if beside.prefix.covers(copy.prefix):
+        return True
+    # Were its writing cut short, a prompt that comes often might never reach the disk.
+    if not beside.repeated or not beside.prefix.rewinds or copy.being_written:
+        return False
+    return len(copy.prefix) - beside.prefix.shares(copy.prefix) < _WORTH_A_COPY
 
 
 def _allocate(size: int) -> State:

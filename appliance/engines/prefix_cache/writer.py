@@ -42,6 +42,13 @@ class Writer:
     def _write(self, disk: Disk, held: Held, entry: Entry) -> None:
         self.idle.wait(_PAUSE_WHILE_BUSY_SECONDS)
         self._queued.discard(held)
+        held.being_written = True
+        try:
+            self._copy_out(disk, held, entry)
+        finally:
+            held.being_written = False
+
+    def _copy_out(self, disk: Disk, held: Held, entry: Entry) -> None:
         state, digest = memoryview(held.state), xxh3_64()
         if not state or not (draft := disk.draft(entry)):
             return
