@@ -39,18 +39,14 @@ def ollamas(house, messages):
 
 def test_it_ends_in_the_answer_or_in_an_error_that_the_client_raises(house):
     house.text("talker")
-    worker, dialects = house.worker("talker"), (chat, responses, anthropics, ollamas)
+    dialects = (chat, responses, anthropics, ollamas)
     too_long = "x" * (house.http.get("/v1/models/talker").json()["max_model_len"] + 1)
-    with ThreadPoolExecutor(2 * len(dialects)) as pool:
-        worker.suspend()
-        try:
-            answers, refusals = (
-                [pool.submit(ask, house, [{"role": "user", "content": text}]) for ask in dialects]
-                for text in (ASK, too_long)
-            )
-            eventually(lambda: all(stream.done() for stream in answers + refusals))
-        finally:
-            worker.resume()
+    with ThreadPoolExecutor(2 * len(dialects)) as pool, house.frozen("talker"):
+        answers, refusals = (
+            [pool.submit(ask, house, [{"role": "user", "content": text}]) for ask in dialects]
+            for text in (ASK, too_long)
+        )
+        eventually(lambda: all(stream.done() for stream in answers + refusals))
     assert ["".join(stream.result()) for stream in answers] == [SENTENCE] * len(dialects)
     for stream in refusals:
         begun = stream.result()

@@ -60,14 +60,9 @@ def test_a_plain_prompt_keeps_its_start_and_its_end(daemon, as_ids):
 
 
 def test_a_stream_that_has_to_wait_sends_heartbeats_and_listings_answer(daemon):
-    with daemon.endless("endless") as waiting:
-        worker = daemon.worker("endless")
-        worker.suspend()
-        try:
-            assert ": working" in waiting.response.iter_lines()
-            assert daemon.http.get("/v1/models").is_success
-        finally:
-            worker.resume()
+    with daemon.endless("endless") as waiting, daemon.frozen("endless"):
+        assert ": working" in waiting.response.iter_lines()
+        assert daemon.http.get("/v1/models").is_success
 
 
 def test_more_turns_than_tokens_are_refused_as_too_long(daemon):

@@ -186,10 +186,5 @@ def test_a_refusal_names_its_field(house, change, field):
 
 def test_a_silent_stream_is_kept_alive_by_pings(house):
     body = HELLO | {"model": "endless", "max_tokens": 10**6, "stream": True}
-    with house.http.stream("POST", PATH, json=body) as response:
-        worker = house.worker("endless")
-        worker.suspend()
-        try:
-            assert ("ping", {"type": "ping"}) in scene.server_events(response.iter_lines())
-        finally:
-            worker.resume()
+    with house.http.stream("POST", PATH, json=body) as response, house.frozen("endless"):
+        assert ("ping", {"type": "ping"}) in scene.server_events(response.iter_lines())

@@ -4,7 +4,6 @@ import random
 import stat
 import time
 import tracemalloc
-from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -132,7 +131,9 @@ def test_an_earlier_copy_of_a_prompt_stays_only_for_a_long_ending(tmp_path, endi
     assert cache.best(prompt)[0] == len(prompt)
 
 
-def test_a_prompt_that_comes_again_while_it_is_written_still_reaches_the_disk(tmp_path):
+def test_a_prompt_that_comes_again_while_it_is_written_still_reaches_the_disk(
+    tmp_path, monkeypatch
+):
     worker, draft = Worker(tmp_path).ask("voice"), Disk.draft
 
     def ask_meanwhile(disk, entry):
@@ -140,9 +141,9 @@ def test_a_prompt_that_comes_again_while_it_is_written_still_reaches_the_disk(tm
         worker.cache.memory.admit(Entry(prompt, SIZE, entry.demand, LENGTH))
         return draft(disk, entry)
 
-    with mock.patch.object(Disk, "draft", ask_meanwhile):
-        worker.cache.note(worker.prompt("voice"))
-        worker.cache._writer.finish()
+    monkeypatch.setattr(Disk, "draft", ask_meanwhile)
+    worker.cache.note(worker.prompt("voice"))
+    worker.cache._writer.finish()
     assert Worker(tmp_path).found("voice") == LENGTH
 
 

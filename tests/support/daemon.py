@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -168,6 +169,15 @@ class Daemon:
 
     def worker(self, model):
         return psutil.Process(self.loaded()[model]["pid"])
+
+    @contextmanager
+    def frozen(self, model):
+        worker = self.worker(model)
+        worker.suspend()
+        try:
+            yield
+        finally:
+            worker.resume()
 
     def complete(self, model, prompt="Hello", **fields):
         body = {"model": model, "prompt": prompt, "temperature": 0, "max_tokens": 8} | fields
