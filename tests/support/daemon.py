@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -63,7 +64,8 @@ class Daemon:
 
     def __exit__(self, *_):
         self.stop()
-        assert "Traceback" not in self.log and "met a bug" not in self.log, self.log
+        bug = re.search(r"(Traceback|met a bug).*(\n.*){0,60}", self.log)
+        assert not bug, f"{self._log}: {bug[0]}"
 
     def start(self, port=0):
         starts = self.log.count("is listening at")

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import threading
 from typing import TYPE_CHECKING, Annotated
 
 from litestar import post
@@ -11,6 +12,9 @@ from appliance.api.call import Call
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+
+# The parser and its URL library fill their tables at first use, where other threads can see them.
+_one_at_a_time = threading.Lock()
 
 
 class Markdown(Struct):
@@ -28,8 +32,9 @@ async def render_markdown(request: Call) -> Html:
 
 
 def to_html(text: str) -> str:
-    parser = _parser()
-    tokens = parser.parse(text)
+    with _one_at_a_time:
+        parser = _parser()
+        tokens = parser.parse(text)
     for token in tokens:
         # A table's alignment would be an inline style, which the pages' policy forbids.
         if style := token.attrs.pop("style", None):
