@@ -89,6 +89,19 @@ def test_forced_tokens_go_in_together(tiny, count, settings):
         assert_forcing_changes_nothing(tiny, text(seed, 20), count, sampling=sampling)
 
 
+@pytest.mark.parametrize("count", [1, 4, 99])
+def test_what_a_form_begins_with_is_read_with_the_prompt(tiny, count):
+    opening, prompt = Grammar('start: "Room: "'), text(0, 20)
+    _, steps_for_the_prompt = written(tiny, prompt, 1)
+    bench = Bench(tiny)
+    first = bench.run(prompt, count, grammar=opening, logprobs=None)
+    assert bench.steps == steps_for_the_prompt
+    again = bench.run(prompt, count, grammar=opening, logprobs=None)
+    assert bench.reply(first) == bench.reply(again) == b"Room: "[:count]
+    assert bench.finished[first] == ("stop" if count == 99 else "length")
+    assert bench.accepted[again].prompt_tokens == len(prompt) >= bench.cached[again]
+
+
 def test_a_real_model_fills_a_form_the_same_with_forced_tokens(smol):
     assert_forcing_changes_nothing(smol, "The hall lamp is on. As JSON: ", 99)
 

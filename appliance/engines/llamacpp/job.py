@@ -29,6 +29,7 @@ class Job:
     ) -> None:
         self.order = order
         self.tokens = list(prompt.tokens)  # The prompt and the reply so far.
+        self.prompt_length = len(prompt.tokens)
         self.tiles = prompt.tiles
         self.marks = Marks()
         self.written = 0
@@ -46,6 +47,8 @@ class Job:
         self._drafter = Drafter()
         self._last_written = 0  # The token that was last sampled, and those forced after it.
         self._ending = None if limit else Finished(order.job, "length")
+        # What the form begins with is read with the prompt, and reported after it.
+        self._opening = [] if order.echo else list(self._write_forced())
 
     @property
     def scores_prompt(self) -> bool:
@@ -74,7 +77,7 @@ class Job:
         # Rounding depends on the batch. Asked again, a prompt is cached up to its last token, so
         # a reply that is meant to be repeatable reads that token alone the first time too.
         repeatable = sampling.seed != -1 or not sampling.temperature
-        return tokens[:-1] if repeatable and not self.written and len(tokens) > 1 else tokens
+        return tokens[:-1] if repeatable and not self._last_written and tokens[1:] else tokens
 
     def draft(self) -> list[int]:
         return self._drafter.draft(self.tokens)[: self._limit - self.written - 1]
@@ -89,6 +92,8 @@ class Job:
             return
         if self.order.echo and not self.written:
             yield Echoed(self.order.job, self._vocabulary.decode(self.tokens), self._echoed)
+        yield from self._opening
+        self._opening = []
         draft = chunk.tokens[known - start :]
         while not self._ending and self.done == len(self.tokens):
             yield from self._write(first_row + self.done - start - 1)
@@ -100,7 +105,7 @@ class Job:
             yield self._ending
 
     def _write(self, row: int) -> Iterator[Sampled]:
-        form, self._last_written = self._form, 0
+        form, before = self._form, self.written
         if form:
             token = self._sampler.sample_within(form, self._model.logits(row))
         else:
@@ -109,35 +114,41 @@ class Job:
         if token in self._vocabulary.ends and (not form or form.may_end):
             self._ending = Finished(self.order.job, "stop")
             return
-        yield self._append(token, row)
-        # A token's log-probability takes a step of its own, even if there is no choice.
-        if form and not self._ending and self.order.logprobs is None:
-            for token in form.forced()[: self._limit - self.written]:
-                self._sampler.accept(token)
-                yield self._append(token, row)
+        yield self._append(token, self._describe(token, row, self.order.logprobs))
+        yield from self._write_forced()
+        self._last_written = self.written - before
 
-    def _append(self, token: int, row: int) -> Sampled:
+    def _write_forced(self) -> Iterator[Sampled]:
+        # A token's log-probability takes a step of its own, even if there is no choice.
+        if self._form and not self._ending and self.order.logprobs is None:
+            for token in self._form.forced()[: self._limit - self.written]:
+                self._sampler.accept(token)
+                yield self._append(token, self._plain(token))
+
+    def _append(self, token: int, described: Token) -> Sampled:
         job, form = self.order.job, self._form
         if form:
             form.advance(token)
         self.tokens.append(token)
         self.written += 1
-        self._last_written += 1
         if form and form.complete:
             self._ending = Finished(job, "stop", by_grammar=True)
         elif self.written == self._limit:
             self._ending = Finished(job, "length")
-        return Sampled(job, self._describe(token, row, self.order.logprobs))
+        return Sampled(job, described)
 
     def _score_prompt(self, chunk: Chunk, first_row: int) -> None:
         if chunk.position == 0:  # Nothing predicts the first token.
-            self._echoed = [self._describe(self.tokens[0], first_row, None)]
+            self._echoed = [self._plain(self.tokens[0])]
         following = self.tokens[chunk.position + 1 :][: len(chunk.tokens)]
         for row, token in enumerate(following, first_row):
             self._echoed.append(self._describe(token, row, self.order.logprobs))
 
     def _describe(self, token: int, row: int, alternatives: int | None) -> Token:
         if alternatives is None:
-            return Token(self._vocabulary.piece(token), token in self._vocabulary.controls)
+            return self._plain(token)
         vocabulary, logits = self._vocabulary, self._model.logits(row)
         return scored(token, logits, alternatives, vocabulary.piece, vocabulary.controls)
+
+    def _plain(self, token: int) -> Token:
+        return Token(self._vocabulary.piece(token), token in self._vocabulary.controls)

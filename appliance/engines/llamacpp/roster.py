@@ -117,7 +117,7 @@ class Roster:
         self.running[job] = sequence
         if not job.started:
             job.started = True
-            yield Started(job.order.job, len(sequence.tokens))
+            yield Started(job.order.job, min(len(sequence.tokens), job.prompt_length))
         elif len(sequence.tokens) < job.done - _WORTH_WAITING_FOR:
             job.gives_way = False
         job.reach(len(sequence.tokens))
