@@ -17,7 +17,6 @@ from appliance.access.callers import Access
 from appliance.access.keys import SAVE_USE_SECONDS
 from appliance.access.token import AdminToken
 from appliance.api.parts import Parts
-from appliance.api.server import Server
 from appliance.board.clocks import Clocks
 from appliance.board.history import SAMPLE_SECONDS, History
 from appliance.board.memory import memory
@@ -39,6 +38,7 @@ from appliance.serving.caching import Caching
 from appliance.serving.inference import Inference
 from appliance.serving.pool import Pool
 from appliance.serving.residency import Residency
+from appliance.serving.resuming import Resuming
 from appliance.serving.retrieval import Retrieval
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.warming import Warming
@@ -72,6 +72,9 @@ async def _serve(home: Home, listener: socket.socket) -> None:
         open_database(home.database) as database,
         _parts(home, database, listener, recent_log) as parts,
     ):
+        await parts.residency.pool.await_processes()
+        from appliance.api.server import Server  # A third of the start, so models load meanwhile.
+
         server = Server(parts, systemd)
 
         def stop_to_recover(error: RocklingError) -> None:
@@ -130,6 +133,9 @@ async def _parts(
         stack.push_async_callback(caching.save_preambles)
         library.on_change = residency.follow_library
         await library.change()
+        resuming = Resuming(home.root / "loaded", library, residency)
+        stack.push_async_callback(resuming.close)
+        resumes = resuming.start()
 
         speeds = Speeds(home.root / "speeds.json", lambda: library.models)
         stack.push_async_callback(speeds.save)
@@ -141,6 +147,8 @@ async def _parts(
 
         templates = Templates()
         stack.push_async_callback(templates.close)
+        if resumes:
+            await templates.wake()
         inference = Inference(library, residency, templates, config, caching)
         warming = Warming(caching, library, residency, inference, activity)
         stack.push_async_callback(warming.close)
@@ -150,6 +158,7 @@ async def _parts(
             (announcer.follow, 2),
             (database.back_up, 3600),
             (residency.tend, 1),
+            (resuming.save, 2),
             (caching.tend, 2),
             (warming.tend, 2),
             (FolderWatcher(library).look, 2),

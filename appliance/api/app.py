@@ -3,6 +3,7 @@
 from litestar import Litestar, Router, get
 from litestar.config.cors import CORSConfig
 from litestar.datastructures import State
+from litestar.plugins import PluginProtocol
 from litestar.types import ASGIApp
 
 from appliance import __version__
@@ -56,8 +57,15 @@ def routes() -> list[Router]:
     ]
 
 
+class _App(Litestar):
+    @staticmethod
+    def _get_default_plugins(plugins: list[PluginProtocol]) -> list[PluginProtocol]:
+        """Bodies are msgspec's. The plugins for pydantic and attrs would only slow the start."""
+        return plugins
+
+
 def create_app(parts: Parts) -> ASGIApp:
-    app = Litestar(
+    app = _App(
         routes(),
         state=State({"parts": parts}),
         request_class=Call,

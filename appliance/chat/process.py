@@ -6,7 +6,6 @@ from appliance.channel import Channel
 from appliance.chat.prompting import allowed_calls, prompt
 from appliance.chat.reading import Prompted
 from appliance.chat.renderer import Check, Refused, Render
-from appliance.chat.validation import fault
 from appliance.errors import Failure, InvalidRequestError, RocklingError
 
 MEMORY_LIMIT = 512 * 2**20
@@ -17,6 +16,8 @@ TOO_INTRICATE = (
 
 def answer(order: Render | Check) -> Prompted | str | None:
     if isinstance(order, Check):
+        from appliance.chat.validation import fault  # Slow to load, and rarely needed.
+
         return fault(order.order.schema, allowed_calls(order.order), order.text, order.calls)
     return prompt(order)
 

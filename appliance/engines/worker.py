@@ -1,5 +1,6 @@
 """The process that holds one loaded model, whichever engine runs it."""
 
+import gc
 import importlib
 import os
 import time
@@ -141,6 +142,7 @@ def _rest(engine: Engine, channel: Channel[Order]) -> list[Report]:
 
 
 def main() -> None:
+    gc.disable()  # A request may be waiting, and what loading makes stays for good.
     channel: Channel[Order] = Channel(Order)
     order = channel.receive()
     assert isinstance(order, Load)
@@ -149,6 +151,8 @@ def main() -> None:
     except RocklingError as error:
         channel.send([Failed(0, Failure.of(error))])
     else:
+        gc.freeze()
+        gc.enable()
         channel.send([Loaded(isinstance(engine, Remembering))])
         serve(engine, channel)
 

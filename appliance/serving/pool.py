@@ -55,6 +55,10 @@ class Pool:
         if resident and resident.state == "stopping":
             await asyncio.wait([self._tasks[resident]])
 
+    async def await_processes(self) -> None:
+        """Until the models that are being loaded can go on without the event loop."""
+        await asyncio.gather(*(worker.launched.wait() for worker in self.workers.values()))
+
     def allow(self, allowance: Allowance) -> None:
         if allowance != self.allowance:
             self.allowance = allowance

@@ -71,6 +71,7 @@ class Jobs:
 class Worker:
     def __init__(self, plan: Plan, traffic: Traffic) -> None:
         self.plan = plan
+        self.launched = asyncio.Event()  # Set also if that has failed.
         self._traffic = traffic
         self._lane = Lane(spec_of(plan.engine).device, self._set_paused)
         self._child: Child[News] | None = None
@@ -105,6 +106,7 @@ class Worker:
             async with running_child(module, News, self.plan.model) as child:
                 self._child = child
                 child.send(self.plan.load)
+                self.launched.set()
                 if wanted_by and self._lane.device == "npu":  # Loading needs the NPU to itself.
                     load = Workload({0: (wanted_by.priority, wanted_by.work)})
                     self._traffic.hear(self._lane, load)
@@ -114,6 +116,8 @@ class Worker:
             self._die(str(gone))
         except RocklingError as error:
             self.kill(error)
+        finally:
+            self.launched.set()
         assert self._death
         return self._death
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from appliance.errors import storage_error
+from appliance.models.disk import sync
 from appliance.models.sources.offer import RemoteFile, safe_name
 from appliance.units import MB
 
@@ -98,26 +98,18 @@ class PartialFile:
             stream.write(chunk)
         self._count(chunk)
         if self.size % _SYNC_EVERY < len(chunk):
-            _sync(self._path)
+            sync(self._path)
 
     def _publish(self) -> None:
-        _sync(self._path)
+        sync(self._path)
         self._version_path.unlink(missing_ok=True)
         self._path.replace(self._target)
-        _sync(self._target.parent)
+        sync(self._target.parent)
 
     def _remove(self) -> None:
         self._path.unlink(missing_ok=True)
         self._version_path.unlink(missing_ok=True)
         self._forget()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 async def _on_disk(step: Callable[[], T]) -> T:

@@ -1,0 +1,71 @@
+"""Loading again, at start, the models that were loaded when the daemon stopped or lost power."""
+
+import asyncio
+import logging
+import math
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.engines.prefix_cache.folder import read_sealed, write_sealed
+from appliance.engines.registry import spec_of
+from appliance.engines.turns import Standing, work_left
+from appliance.errors import RocklingError
+from appliance.models.disk import sync
+from appliance.models.library import Library
+from appliance.serving.residency import Residency
+
+log = logging.getLogger(__name__)
+
+# Each model, the last used first, with the `keep_alive` that an app has named. Negative is forever.
+_Loaded = dict[str, float | None]
+
+
+class Resuming:
+    def __init__(self, file: Path, library: Library, residency: Residency) -> None:
+        self._file = file
+        self._library = library
+        self._residency = residency
+        self._saved: _Loaded = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> bool:
+        """Whether there is anything to load."""
+        if loaded := read_sealed(self._file, _Loaded):
+            with suppress(OSError):
+                self._file.unlink()  # Or a model that brings the board down would at every boot.
+                sync(self._file.parent)
+                self._task = asyncio.create_task(self._load(loaded))
+        return self._task is not None
+
+    async def save(self) -> None:
+        """To spare an SD card, a change of order alone is not written."""
+        if (loaded := self._loaded()) != self._saved:
+            self._saved = loaded
+            with suppress(OSError):
+                await asyncio.to_thread(write_sealed, self._file, loaded)
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        await self.save()
+
+    def _loaded(self) -> _Loaded:
+        residents = self._residency.pool.scheduler.residents.values()
+        return {
+            it.plan.model: -1 if it.keep_alive == math.inf else it.keep_alive
+            for it in sorted(residents, key=lambda it: -it.last_used)
+            if it.state == "ready" and spec_of(it.plan.engine).device
+        }
+
+    async def _load(self, loaded: _Loaded) -> None:
+        for name, named in loaded.items():
+            keep_alive = math.inf if named and named < 0 else named
+            standing = Standing("low", work_left(0, 0))
+            if not (model := self._library.models.get(name)):
+                continue
+            try:
+                async with self._residency.lease(model, keep_alive, standing=standing):
+                    pass
+            except RocklingError as error:
+                log.warning("Cannot load %s again: %s", name, error.message)
