@@ -285,3 +285,25 @@ def test_memory_stays_flat_with_ten_times_the_apps(tmp_path):
         held.append(sum(trace.size for trace in ours.traces))
     tracemalloc.stop()
     assert 0 < held[1] < 1.2 * held[0]
+
+
+@pytest.mark.parametrize("being_read", [False, True])
+def test_a_new_copy_of_a_prompt_takes_the_old_ones_memory_unless_that_is_being_read(
+    tmp_path, being_read
+):
+    cache = PrefixCache(2**24, tmp_path / "m", 1)
+
+    def save(question, size):
+        def fill(state):
+            state[:] = bytes([question]) * size
+
+        cache.save(prompt := Prefix.of(None, [*range(LENGTH), question]), size, fill, LENGTH)
+        [held] = cache.memory.index
+        return prompt, held.state
+
+    first, old = save(1, 2**21)
+    reading = cache.fetch(first)[1] if being_read else b"\1" * 2**21
+    _, new = save(2, 2**21 + 5000)
+    assert (new is old) != being_read
+    assert reading == b"\1" * 2**21
+    assert new[:] == b"\2" * (2**21 + 5000)

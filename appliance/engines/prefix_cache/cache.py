@@ -79,7 +79,7 @@ class PrefixCache:
             if isinstance(entry, Held):
                 if not entry.repeated:
                     entry.demand = Demand(1, time.time())
-                return entry.prefix, entry.state
+                return entry.prefix, memoryview(entry.state)
             if state := self.load(entry, _mapped):
                 return entry.prefix, state
         return None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from appliance.engines.prefix_cache.entry import Demand, Entry, rank
 from appliance.engines.prefix_cache.index import Index
 
-State = bytearray | mmap.mmap
+State = bytearray | mmap.mmap | memoryview
 
 _MADV_POPULATE_WRITE = 23  # Since Linux 5.14.
 # Entries in more demand than a newcomer may keep this much of the room from it. The rest is for
@@ -41,7 +41,7 @@ class Memory:
         """Room for the state of `entry`, unless that would push out what is worth more."""
         if entry.size > self._capacity:
             return None
-        self._take_over(entry)
+        spare = self._take_over(entry)
         victims, kept = sorted(self.index, key=rank), 0
         while (
             victims and rank(victims[-1]) > rank(entry) and kept < _PROTECTED_SHARE * self._capacity
@@ -54,7 +54,8 @@ class Memory:
             if excess > 0:
                 excess -= victim.size
                 self.drop(victim)
-        held = Held(entry.prefix, entry.size, entry.demand, entry.repeated, _allocate(entry.size))
+        state = _allocate(entry.size, spare)
+        held = Held(entry.prefix, entry.size, entry.demand, entry.repeated, state)
         self.index.add(held)
         return held
 
@@ -62,13 +63,19 @@ class Memory:
         self.index.discard(entry)
         entry.state = bytearray()
 
-    def _take_over(self, entry: Entry) -> None:
-        """An earlier copy of the same prompt is worth keeping only for its own ending."""
+    def _take_over(self, entry: Entry) -> State | None:
+        """An earlier copy of the same prompt is worth keeping only for its own ending.
+
+        Returns the memory of one that was dropped.
+        """
+        spare = None
         for other in self.index.kin(entry.core):
             if entry.supersedes(other):
                 other.demand, other.repeated = Demand(1, other.demand.last), 0
             if not other.repeated and _is_spare(other, beside=entry):
+                spare = other.state
                 self.drop(other)
+        return spare
 
 
 def _is_spare(copy: Held, beside: Entry) -> bool:
@@ -80,10 +87,14 @@ def _is_spare(copy: Held, beside: Entry) -> bool:
     return len(copy.prefix) - beside.prefix.shares(copy.prefix) < _WORTH_A_COPY
 
 
-def _allocate(size: int) -> State:
+def _allocate(size: int, spare: State | None) -> State:
     """A request waits for this, and taking pages one fault at a time costs more than the copy."""
     if size < 2**20:
         return bytearray(size)
+    if isinstance(spare, mmap.mmap):
+        with suppress(BufferError, OSError):  # Whoever still reads a state holds a view of it.
+            spare.resize(size)
+            return spare
     pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     for advice in (mmap.MADV_HUGEPAGE, _MADV_POPULATE_WRITE):
         with suppress(OSError):
