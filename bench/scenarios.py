@@ -175,7 +175,7 @@ SCENARIOS = [
     Scenario(rewrite, "tokens/s"),
     Scenario(schema, "ms", "in all"),
     Scenario(cold, "ms", "to first token"),
-    Scenario(apps, "ms", "to first token", max_rounds=1),
+    Scenario(apps, "ms", "to first token", max_rounds=3),
     Scenario(busy, "ms", "to first token", max_rounds=2),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),
     Scenario(deep, "tokens/s", max_rounds=2),
