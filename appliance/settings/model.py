@@ -42,7 +42,8 @@ class Loading(Struct, frozen=True):
     ] = 512
     parallel: Annotated[int, Meta(ge=1, le=16, description="Replies written at once.")] = 4
     drafting: Annotated[
-        bool, Meta(description="Write several tokens at a step where a reply repeats earlier text.")
+        bool,
+        Meta(description="Write several tokens at a step where earlier text gives them away."),
     ] = True
     mmap: Annotated[bool, Meta(description="Map the file instead of reading it in.")] = True
     mlock: Annotated[bool, Meta(description="Keep the weights from being paged out.")] = False

@@ -152,11 +152,13 @@ class LlamaCppEngine:
             if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
                 continue
             reaches_end = job.done + len(tokens) == len(job.tokens)
-            outputs = len(tokens) if job.scores_prompt else int(reaches_end)
+            ends = [len(tokens) - 1] if reaches_end else []
             # Beside other jobs a token is cheap already, and a draft would only hold them up.
-            if self._drafts and job.replying and len(jobs) == 1:
-                draft = job.draft()[: min(room - len(tokens), self._roster.spare_cells)]
-                tokens, outputs = tokens + draft, outputs + len(draft)
+            if self._drafts and reaches_end and len(jobs) == 1:
+                for run in job.draft(min(room - len(tokens), self._roster.spare_cells)):
+                    tokens = tokens + run
+                    ends.append(len(tokens) - 1)
+            outputs = range(len(tokens)) if job.scores_prompt else ends
             batch[job] = Chunk(sequence.id, sequence.position, tokens, outputs)
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))

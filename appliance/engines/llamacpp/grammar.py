@@ -1,5 +1,6 @@
 """Holding a reply to a form, with llguidance."""
 
+import copy
 import re
 
 import numpy as np
@@ -14,6 +15,8 @@ from appliance.errors import InvalidRequestError
 _LIMITS = LLParserLimits(verbose_errors=False)
 # Grammars name a token of this shape as a control token, whatever type the file gives it.
 _LOOKS_LIKE_CONTROL = re.compile(rb"<\|.+\|>")
+# More tokens than this may begin free text, but hardly a list of choices.
+_FEW = 256
 
 
 class _Spelling:
@@ -77,6 +80,7 @@ class Form:
         self._vocabulary = vocabulary
         self._awaited = trigger  # Empty once the form has begun.
         self._recent = b""
+        self._allowed: NDArray[np.bool_] | None = None
 
     @property
     def may_end(self) -> bool:
@@ -87,13 +91,46 @@ class Form:
         """Nothing may follow."""
         return not self._awaited and self._matcher.is_stopped()
 
+    def copy(self) -> "Form":
+        twin = copy.copy(self)
+        twin._matcher = self._matcher.deep_copy()
+        return twin
+
     def allowed(self) -> NDArray[np.bool_]:
         size = self._vocabulary.size
         if self._awaited:
             return np.ones(size, np.bool_)
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        _check(self._matcher)
-        return np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
+        if self._allowed is None:
+            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            _check(self._matcher)
+            self._allowed = np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
+        return self._allowed.copy()
+
+    def choices(self) -> list[int]:
+        """The allowed tokens that spell text, or none where the text is free."""
+        if self._awaited or np.count_nonzero(allowed := self.allowed()) > _FEW:
+            return []
+        tokens: list[int] = np.flatnonzero(allowed).tolist()
+        return [token for token in tokens if not self._tokenizer.is_special_token(token)]
+
+    def settled_by(self, token: int) -> bytes:
+        """The text of one of the `choices`, and all that has to follow it."""
+        ahead = self._matcher.deep_copy()
+        ahead.consume_token(token)
+        return self._vocabulary.piece(token) + ahead.compute_ff_bytes()
+
+    def usual(self, token: int) -> int:
+        """The tokenizer's own way to begin the text that `token` settles.
+
+        Held to a list, a model may pick "s" for "switch". It would then read "s", "w" and "itch",
+        which takes longer and is unlike anything it has learnt from.
+        """
+        if token not in (choices := self.choices()) or len(choices) == 1:
+            return token
+        text = self.settled_by(token)
+        first = next(iter(self._tokenizer.tokenize_bytes(text)), token)
+        same = first == token or (first in choices and self.settled_by(first) == text)
+        return first if same else token
 
     def forced(self) -> list[int]:
         """The tokens that have to come next, which `allowed` would offer one by one."""
@@ -110,7 +147,7 @@ class Form:
         if tokens is None:
             self._recent = (self._recent + self._vocabulary.piece(token))[-len(self._awaited) :]
             return
-        self._awaited = b""
+        self._awaited, self._allowed = b"", None
         self._matcher.consume_tokens(tokens)
         _check(self._matcher)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from appliance.engines.llamacpp import cells
+from appliance.engines.llamacpp.choices import Guesser
 from appliance.engines.llamacpp.drafts import Drafter
 from appliance.engines.llamacpp.grammar import Form
 from appliance.engines.llamacpp.model import Chunk, Model
@@ -45,6 +46,9 @@ class Job:
         self._sampler = Sampler(order, list(filter(cells.is_text, self.tokens)), limit, vocabulary)
         self._echoed: list[Token] = []
         self._drafter = Drafter()
+        self._guesser = Guesser(prompt.tokens if form else [], vocabulary)
+        self._source: Drafter | Guesser = self._drafter  # Of the last draft.
+        self._at_a_choice = False
         self._last_written = 0  # The token that was last sampled, and those forced after it.
         self._ending = None if limit else Finished(order.job, "length")
         # What the form begins with is read with the prompt, and reported after it.
@@ -79,8 +83,15 @@ class Job:
         repeatable = sampling.seed != -1 or not sampling.temperature
         return tokens[:-1] if repeatable and not self._last_written and tokens[1:] else tokens
 
-    def draft(self) -> list[int]:
-        return self._drafter.draft(self.tokens)[: self._limit - self.written - 1]
+    def draft(self, room: int) -> list[list[int]]:
+        """What may come next, in runs: only the last token of each needs logits."""
+        room = max(0, min(room, self._limit - self.written - 1))
+        self._source = self._guesser
+        runs = self._guesser.draft(self._form, room) if self._form and self._at_a_choice else []
+        if runs or not self.replying:
+            return runs
+        self._source = self._drafter
+        return [[token] for token in self._drafter.draft(self.tokens)[:room]]
 
     def advance(self, chunk: Chunk, first_row: int) -> Iterator[Report]:
         """Go on from the logits of `chunk`. Afterwards, `done` leaves out a draft's wrong part."""
@@ -100,7 +111,7 @@ class Job:
             pairs = zip(self.tokens[known:], draft, strict=False)
             self.reach(known + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
         if draft:
-            self._drafter.learn(len(draft), self.done - known)
+            self._source.learn(len(draft), self.done - known)
         if self._ending:
             yield self._ending
 
@@ -121,7 +132,9 @@ class Job:
     def _write_forced(self) -> Iterator[Sampled]:
         # A token's log-probability takes a step of its own, even if there is no choice.
         if self._form and not self._ending and self.order.logprobs is None:
-            for token in self._form.forced()[: self._limit - self.written]:
+            forced = self._form.forced()
+            self._at_a_choice = bool(forced)
+            for token in forced[: self._limit - self.written]:
                 self._sampler.accept(token)
                 yield self._append(token, self._plain(token))
 

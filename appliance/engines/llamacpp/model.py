@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -28,12 +28,12 @@ _LOAD_MODES = {
 
 
 class Chunk(NamedTuple):
-    """Consecutive tokens of one sequence. The last `outputs` of them get logits."""
+    """Consecutive tokens of one sequence. Those whose index is in `outputs` get logits."""
 
     sequence: int
     position: int
     tokens: Sequence[int]
-    outputs: int
+    outputs: Container[int]
 
 
 class Model:
@@ -56,11 +56,10 @@ class Model:
         batch, row = self._batch, 0
         tokens, positions, wanted = batch.token, batch.pos, batch.logits
         for chunk in chunks:
-            first_output = len(chunk.tokens) - chunk.outputs
             for offset, token in enumerate(chunk.tokens):
                 tokens[row] = token
                 positions[row] = chunk.position + offset
-                wanted[row] = offset >= first_output
+                wanted[row] = offset in chunk.outputs
                 batch.n_seq_id[row] = 1
                 batch.seq_id[row][0] = chunk.sequence
                 row += 1

@@ -1,0 +1,53 @@
+"""Guessing which of a form's few choices a reply will take: the one that the question names.
+
+A guess and the tokens that it forces are a draft like any other, and cannot change the reply.
+"""
+
+import re
+from contextlib import suppress
+
+from appliance.engines.llamacpp import cells
+from appliance.engines.llamacpp.grammar import Form
+from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.errors import InvalidRequestError
+
+# In tokens. Further back, tools and instructions name every choice.
+_QUESTION = 48
+# Bounds what a wrong guess costs, and the guessing in a list that has no end.
+_LONGEST = 32
+_WORD = re.compile(rb"[0-9a-z\x80-\xff]+")
+
+
+class Guesser:
+    def __init__(self, prompt: list[int], vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        question = b"".join(map(vocabulary.piece, filter(cells.is_text, prompt[-_QUESTION:])))
+        self._words: set[bytes] = set(_WORD.findall(question.lower()))
+        self._starts = {word[: end + 1] for word in self._words for end in range(len(word))}
+
+    def draft(self, form: Form, room: int) -> list[list[int]]:
+        """One choice after another, each with the tokens that it forces."""
+        form, room, runs = form.copy(), min(room, _LONGEST), []
+        with suppress(InvalidRequestError):  # The reply may never go where the grammar fails.
+            while self._words and (token := self._named(form)) is not None:
+                form.advance(token)
+                for forced in (run := form.forced()):
+                    form.advance(forced)
+                room -= 1 + len(run)
+                if room < 0 or form.complete:  # The end needs no logits.
+                    break
+                runs.append([token, *run])
+        return runs
+
+    def learn(self, drafted: int, accepted: int) -> None:
+        if accepted < drafted:
+            self._words.clear()
+
+    def _named(self, form: Form) -> int | None:
+        named = {}
+        for token in form.choices():
+            if self._vocabulary.piece(token).lstrip().lower() in self._starts:
+                text = form.settled_by(token).lstrip().lower()
+                if (word := _WORD.match(text)) and word[0] in self._words and word[0] != text:
+                    named[word[0]] = token
+        return form.usual(*named.values()) if len(named) == 1 else None
