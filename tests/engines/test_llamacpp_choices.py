@@ -81,10 +81,15 @@ def test_a_real_model_fills_several_named_fields_in_one_step(smol):
 
 @pytest.mark.parametrize("logprobs", [None, 0])
 @pytest.mark.parametrize(
-    ("choices", "spelling"), [(["switch", "report"], b"switch"), (["switch", "speak"], b"s")]
+    ("choices", "picked", "spelling"),
+    [
+        (["switch", "report"], "s", b"switch"),
+        (["switch", "speak"], "s", b"s"),
+        (["unavailable", "unaffected", "fine"], "un", b"un"),  # Not "una", which is no word.
+    ],
 )
-def test_a_token_that_settles_a_choice_is_spelled_as_usual(smol, choices, spelling, logprobs):
-    [letter] = Bench(smol).engine.tokenize("s", add_special=False)
-    bias = {letter: 100.0}
+def test_only_a_token_that_settles_a_word_is_respelled(smol, choices, picked, spelling, logprobs):
+    [token] = Bench(smol).engine.tokenize(picked, add_special=False)
+    bias = {token: 100.0}
     pieces, _ = filled(smol, "As JSON: ", form(do=choices), logprobs=logprobs, logit_bias=bias)
     assert pieces[pieces.index(b' "') + 1] == spelling

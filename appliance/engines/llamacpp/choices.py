@@ -3,11 +3,10 @@
 A guess and the tokens that it forces are a draft like any other, and cannot change the reply.
 """
 
-import re
 from contextlib import suppress
 
 from appliance.engines.llamacpp import cells
-from appliance.engines.llamacpp.grammar import Form
+from appliance.engines.llamacpp.grammar import WORD, Form
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.errors import InvalidRequestError
 
@@ -15,14 +14,13 @@ from appliance.errors import InvalidRequestError
 _QUESTION = 48
 # Bounds what a wrong guess costs, and the guessing in a list that has no end.
 _LONGEST = 32
-_WORD = re.compile(rb"[0-9a-z\x80-\xff]+")
 
 
 class Guesser:
     def __init__(self, prompt: list[int], vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         question = b"".join(map(vocabulary.piece, filter(cells.is_text, prompt[-_QUESTION:])))
-        self._words: set[bytes] = set(_WORD.findall(question.lower()))
+        self._words: set[bytes] = set(WORD.findall(question.lower()))
         self._starts = {word[: end + 1] for word in self._words for end in range(len(word))}
 
     def draft(self, form: Form, room: int) -> list[list[int]]:
@@ -44,10 +42,7 @@ class Guesser:
             self._words.clear()
 
     def _named(self, form: Form) -> int | None:
-        named = {}
-        for token in form.choices():
-            if self._vocabulary.piece(token).lstrip().lower() in self._starts:
-                text = form.settled_by(token).lstrip().lower()
-                if (word := _WORD.match(text)) and word[0] in self._words and word[0] != text:
-                    named[word[0]] = token
+        piece = self._vocabulary.piece
+        hopeful = (it for it in form.choices() if piece(it).lstrip().lower() in self._starts)
+        named = {word: it for it in hopeful if (word := form.word_settled_by(it)) in self._words}
         return form.usual(*named.values()) if len(named) == 1 else None

@@ -17,6 +17,7 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 _LOOKS_LIKE_CONTROL = re.compile(rb"<\|.+\|>")
 # More tokens than this may begin free text, but hardly a list of choices.
 _FEW = 256
+WORD = re.compile(rb"[0-9a-z\x80-\xff]+")
 
 
 class _Spelling:
@@ -113,23 +114,23 @@ class Form:
         tokens: list[int] = np.flatnonzero(allowed).tolist()
         return [token for token in tokens if not self._tokenizer.is_special_token(token)]
 
-    def settled_by(self, token: int) -> bytes:
-        """The text of one of the `choices`, and all that has to follow it."""
-        ahead = self._matcher.deep_copy()
-        ahead.consume_token(token)
-        return self._vocabulary.piece(token) + ahead.compute_ff_bytes()
+    def word_settled_by(self, token: int) -> bytes | None:
+        """The whole word, in lower case, that has to follow from one of the `choices`."""
+        text = self._settled_by(token).lstrip().lower()
+        return word[0] if (word := WORD.match(text)) and word[0] != text else None
 
     def usual(self, token: int) -> int:
-        """The tokenizer's own way to begin the text that `token` settles.
+        """The tokenizer's own way to begin the word that `token` settles, if it settles one.
 
         Held to a list, a model may pick "s" for "switch". It would then read "s", "w" and "itch",
         which takes longer and is unlike anything it has learnt from.
         """
-        if token not in (choices := self.choices()) or len(choices) == 1:
+        choices = self.choices()
+        if len(choices) == 1 or token not in choices or not self.word_settled_by(token):
             return token
-        text = self.settled_by(token)
+        text = self._settled_by(token)
         first = next(iter(self._tokenizer.tokenize_bytes(text)), token)
-        same = first == token or (first in choices and self.settled_by(first) == text)
+        same = first == token or (first in choices and self._settled_by(first) == text)
         return first if same else token
 
     def forced(self) -> list[int]:
@@ -150,6 +151,11 @@ class Form:
         self._awaited, self._allowed = b"", None
         self._matcher.consume_tokens(tokens)
         _check(self._matcher)
+
+    def _settled_by(self, token: int) -> bytes:
+        ahead = self._matcher.deep_copy()
+        ahead.consume_token(token)
+        return self._vocabulary.piece(token) + ahead.compute_ff_bytes()
 
     def _overshoot(self, token: int) -> list[int] | None:
         """What `token` writes beyond the trigger, or None if it does not end the trigger."""
