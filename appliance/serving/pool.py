@@ -11,6 +11,7 @@ from appliance.board.memory import memory, private_memory
 from appliance.engines.protocol import Allowance
 from appliance.engines.turns import place
 from appliance.errors import RocklingError, UnavailableError
+from appliance.serving.plans import Plan
 from appliance.serving.scheduler import Resident, Scheduler, Ticket
 from appliance.serving.traffic import Traffic
 from appliance.serving.worker import Worker
@@ -91,6 +92,11 @@ class Pool:
         )
         budget = memory().available + ours - _RESERVE
         return min(budget, self._config.current.memory_limit_mb * MB or budget)
+
+    def has_room_for(self, plan: Plan) -> bool:
+        """Without unloading another model."""
+        others = sum(it.plan.memory for it in self.workers if it.plan.model != plan.model)
+        return others + plan.memory <= self.budget()
 
     def start(self, resident: Resident) -> None:
         self.workers[resident] = Worker(resident.plan, self._traffic)

@@ -68,8 +68,7 @@ class Warming:
         pool, plans = self._residency.pool, self._residency.plans(model)
         if not plans or spec_of(plans[0].engine).device is None:  # Another server runs it.
             return False
-        others = sum(it.plan.memory for it in pool.workers if it.plan.model != model.name)
-        return model is self._library.active or others + plans[0].memory <= pool.budget()
+        return model is self._library.active or pool.has_room_for(plans[0])
 
     async def _warm(self, preamble: Preamble, setup: str) -> None:
         try:

@@ -1,5 +1,7 @@
 """What was loaded comes back after a restart."""
 
+from appliance.engines.prefix_cache.folder import write_sealed
+from tests.serving.test_residency import room_for
 from tests.support.daemon import eventually
 
 
@@ -47,3 +49,22 @@ def test_a_damaged_list_is_ignored(daemon, tiny_file):
     daemon.start()
     assert daemon.loaded() == {}
     assert daemon.text("a") == expected
+
+
+def test_they_keep_their_order_through_restarts_and_none_displaces_another(daemon, tiny_file):
+    for name in "abc":
+        daemon.add(name, tiny_file)
+    for name in "abca":
+        daemon.text(name)
+    daemon.restart()
+    daemon.restart()  # While they are still loading.
+    eventually(lambda: ready(daemon) == set("abc"))
+    room_for(daemon, 2)
+    eventually(lambda: set(daemon.loaded()) == set("ac"))
+    daemon.stop()
+    write_sealed(daemon.home / "loaded", dict.fromkeys("acb"))  # As if there had been more memory.
+    loads = daemon.log.count("Loading b")
+    daemon.start()
+    eventually(lambda: ready(daemon) == set("ac"))
+    daemon.text("a")
+    assert daemon.log.count("Loading b") == loads
