@@ -125,7 +125,7 @@ def deep(visit: Visit) -> list[float]:
 
 
 def cold(visit: Visit) -> list[float]:
-    return [_wait_ms(visit.ask_as(visit.apps[0]))]
+    return [_wait_ms(visit.ask_as(app)) for app in visit.apps]
 
 
 def apps(visit: Visit) -> list[float]:
@@ -174,7 +174,7 @@ SCENARIOS = [
     Scenario(four, "tokens/s", "in all"),
     Scenario(rewrite, "tokens/s"),
     Scenario(schema, "ms", "in all"),
-    Scenario(cold, "ms", "to first token"),
+    Scenario(cold, "ms", "to first token", max_rounds=3),
     Scenario(apps, "ms", "to first token", max_rounds=3),
     Scenario(busy, "ms", "to first token", max_rounds=2),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),

@@ -124,9 +124,9 @@ def test_a_server_with_another_chat_template_is_not_compared(serve):
     assert "chat template" in str(cold["wrong"].error)
 
 
-def test_every_round_has_a_cold_prompt_of_its_own_and_the_same_for_all_servers(serve):
+def test_every_round_has_cold_prompts_of_its_own_and_the_same_for_all_servers(serve):
     one, two = (serve(delta(content="A"), usage(1)) for _ in range(2))
     compare(["cold"], one=one, two=two)
     assert one.requests == two.requests
     chats = [request["messages"] for _, request in one.requests]
-    assert len({chat[0]["content"] for chat in chats if chat != GREETING}) == 3
+    assert len({chat[0]["content"] for chat in chats if chat != GREETING}) == 3 * 5
