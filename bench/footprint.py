@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -120,6 +120,10 @@ def _get_ms(url: str, headers: dict[str, str]) -> float:
 
 
 class _QuietFiles(SimpleHTTPRequestHandler):
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # A pull first peeks at the file, and hangs up.
+            super().handle()
+
     def log_message(self, format: str, *args: object) -> None:
         pass
 
