@@ -88,11 +88,19 @@ class Child(Generic[Incoming]):
                 log.info("%s: %s", label, text)
 
 
-async def start_child(module: str, incoming: Any, label: str) -> Child[Any]:
-    """Run `module`, which opens a `Channel`. What it prints goes to the log under `label`."""
+def _environment(*, huge_pages: bool) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name != "HF_TOKEN"}
     # numpy's idle BLAS threads cost memory, and gdb would be called to trace a ggml abort.
     environment |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
+    if huge_pages:
+        environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    return environment
+
+
+async def start_child(
+    module: str, incoming: Any, label: str, *, huge_pages: bool = False
+) -> Child[Any]:
+    """Run `module`, which opens a `Channel`. What it prints goes to the log under `label`."""
     ours, theirs = socket.socketpair()
     with theirs:
         streams = await asyncio.open_connection(sock=ours)
@@ -103,7 +111,7 @@ async def start_child(module: str, incoming: Any, label: str) -> Child[Any]:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env=environment,
+                env=_environment(huge_pages=huge_pages),
                 start_new_session=True,  # Ctrl-C is for the daemon, which ends its children.
             )
         except BaseException as error:
@@ -117,8 +125,10 @@ async def start_child(module: str, incoming: Any, label: str) -> Child[Any]:
 
 
 @asynccontextmanager
-async def running_child(module: str, incoming: Any, label: str) -> AsyncIterator[Child[Any]]:
-    child = await start_child(module, incoming, label)
+async def running_child(
+    module: str, incoming: Any, label: str, *, huge_pages: bool = False
+) -> AsyncIterator[Child[Any]]:
+    child = await start_child(module, incoming, label, huge_pages=huge_pages)
     try:
         yield child
     finally:

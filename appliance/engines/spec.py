@@ -42,6 +42,8 @@ class EngineSpec:
     module: str
     # For an engine that does not work in steps: `module` is then the whole worker process.
     own_worker: bool = False
+    # Whether its worker's `malloc` asks the kernel for huge pages.
+    huge_pages: bool = False
     # Why it cannot run on this machine, or None if it can.
     obstacle: Callable[[], str | None]
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.

@@ -102,8 +102,9 @@ class Worker:
         """Returns why the process ended, once it is gone."""
         spec = spec_of(self.plan.engine)
         module = spec.module if spec.own_worker else _MODULE
+        process = running_child(module, News, self.plan.model, huge_pages=spec.huge_pages)
         try:
-            async with running_child(module, News, self.plan.model) as child:
+            async with process as child:
                 self._child = child
                 child.send(self.plan.load)
                 self.launched.set()

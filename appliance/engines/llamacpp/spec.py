@@ -55,6 +55,7 @@ SPEC = EngineSpec(
     name="llamacpp",
     formats=frozenset({"gguf"}),
     module=f"{__package__}.loader",
+    huge_pages=True,  # Every step sweeps the weights and the KV cache.
     obstacle=_obstacle,
     fit=_fit,
     answers=nodes_answer,
