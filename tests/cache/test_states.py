@@ -122,3 +122,23 @@ def test_nothing_is_reused_once_forgotten_or_while_off(load, reused, tmp_path):
     assert [reused(off, SYSTEM + turn(2)) for _ in range(3)] == [0, 0, 0]
     off.engine.close()
     assert not list(tmp_path.rglob("*.state"))
+
+
+@pytest.mark.parametrize("memory", [10**7, 0])
+def test_a_lone_reply_does_not_depend_on_where_an_earlier_one_left_its_prompt(tmp_path, memory):
+    file = write_gguf(tmp_path / "m.gguf", "llama", context=2048)[0]
+    bench, prompt = Bench(file, cache=memory, context=2048, threads=2), text(1, 600)
+    first = bench.run(prompt)
+    other = bench.submit(text(2, 700), 500)
+    while not bench.tokens[other]:
+        bench.step()
+    beside = bench.submit(prompt)
+    while beside not in bench.finished:
+        bench.step()
+    bench.engine.cancel(other)
+
+    again = bench.run(prompt)
+    assert bench.cached[again] == len(prompt) - 1
+    assert_same_but_for_near_ties(bench.tokens[again], bench.tokens[first])
+    if memory:  # Without room for its state, it has to stay where it is.
+        assert bench.tokens[again] == bench.tokens[first]

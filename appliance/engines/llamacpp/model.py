@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -40,6 +41,8 @@ class Model:
     def __init__(self, path: str, options: Loading) -> None:
         threads = native.start(options.threads, options.numa)
         self.handle = load_weights(path, options)
+        # Lets threads divide attention by cells and not by heads, which is faster for a lone reply.
+        os.environ["LLAMA_KV_ROWS_DISABLE"] = "1"
         self.context = create_context(self.handle, context_params(options, threads))
         native.attach_thread_pool(self.context, threads)
         vocab = llama.llama_model_get_vocab(self.handle)
