@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from appliance.engines.llamacpp import prompt
-from appliance.engines.llamacpp.grammar import Forms
 from appliance.engines.llamacpp.job import Job
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.pace import Pace
@@ -27,6 +27,9 @@ from appliance.engines.protocol import (
 )
 from appliance.engines.turns import Standing
 from appliance.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
+
+if TYPE_CHECKING:
+    from appliance.engines.llamacpp.forms import Forms
 
 
 class LlamaCppEngine:
@@ -116,7 +119,9 @@ class LlamaCppEngine:
         self._cache.close(self._sequences.save_all)
 
     @cached_property
-    def _forms(self) -> Forms:
+    def _forms(self) -> "Forms":
+        from appliance.engines.llamacpp.forms import Forms  # A plain chat goes without llguidance.
+
         return Forms(self._vocabulary)
 
     @cached_property

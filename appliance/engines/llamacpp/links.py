@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-SILENT_SECONDS = 10
+CONNECT_SECONDS, SILENT_SECONDS = 3, 10
 
 # From `struct tcp_info`: state, retransmits, probes, and milliseconds since the last ACK.
 _TCP_INFO = struct.Struct("=BxBB52xI")

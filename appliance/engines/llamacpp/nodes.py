@@ -10,8 +10,7 @@ import time
 
 from appliance.channel import give_up
 from appliance.engines.llamacpp import rpc
-from appliance.engines.llamacpp.links import SILENT_SECONDS, Link, links
-from appliance.engines.llamacpp.spread import CONNECT_SECONDS
+from appliance.engines.llamacpp.links import CONNECT_SECONDS, SILENT_SECONDS, Link, links
 from appliance.errors import RocklingError, UnavailableError, UnreachableError
 from appliance.settings.nodes import Node, parse_nodes
 

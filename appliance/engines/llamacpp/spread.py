@@ -5,12 +5,11 @@ import socket
 
 from msgspec.structs import replace
 
+from appliance.engines.llamacpp.links import CONNECT_SECONDS
 from appliance.engines.protocol import Load
 from appliance.errors import InvalidRequestError
 from appliance.settings.model import Loading
 from appliance.settings.nodes import parse_nodes
-
-CONNECT_SECONDS = 3
 
 
 def spread(options: Loading, layers: int) -> tuple[Loading, float]:

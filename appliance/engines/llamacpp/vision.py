@@ -5,18 +5,21 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import weakref
+from typing import TYPE_CHECKING
 
 import llama_cpp as llama
 from llama_cpp import mtmd_cpp as mtmd
-from PIL.Image import Image
 
-from appliance.engines.llamacpp import cells, native, pictures
+from appliance.engines.llamacpp import cells, native
 from appliance.engines.llamacpp.model import Model
 from appliance.engines.llamacpp.sequences import Sequence
 from appliance.engines.prefix_cache.cache import PrefixCache
 from appliance.engines.prefix_cache.memory import State
 from appliance.engines.prefix_cache.prefix import Prefix
 from appliance.errors import BadModelError, InvalidRequestError, RocklingError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class Tile:
@@ -46,6 +49,8 @@ class Projector:
 
     def lay_out(self, data: bytes, max_pixels: int) -> list[int | Tile]:
         """An image file as the model reads it: its tiles, and the tokens around them."""
+        from appliance.engines.llamacpp import pictures  # A plain chat goes without Pillow.
+
         chunks = mtmd.mtmd_input_chunks_init()
         try:
             self._preprocess(pictures.decode(data, max_pixels), chunks)
