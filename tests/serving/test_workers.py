@@ -123,6 +123,23 @@ def test_the_daemon_never_loads_numpy_or_a_native_runtime(served):
     assert "libllama" in Path(f"/proc/{served.worker('m').pid}/maps").read_text()
 
 
+def test_a_plain_chat_loads_nothing_for_images_grammars_or_networks(served):
+    served.openai.chat.completions.create(
+        model="m", messages=[{"role": "user", "content": "Hi"}], max_tokens=1
+    )
+    mapped = Path(f"/proc/{served.worker('m').pid}/maps").read_text()
+    assert not [name for name in ("/PIL/", "/llguidance/", "/_ssl.") if name in mapped]
+
+
+@pytest.mark.parametrize("owners", [None, "glibc.malloc.hugetlb=0"])
+def test_a_worker_asks_for_huge_pages_unless_the_owner_tunes_glibc(tmp_path, tiny_file, owners):
+    with Daemon(tmp_path, **({"GLIBC_TUNABLES": owners} if owners else {})) as daemon:
+        daemon.text(daemon.add("m", tiny_file))
+        assert daemon.worker("m").environ()["GLIBC_TUNABLES"] == (
+            owners or "glibc.malloc.hugetlb=1"
+        )
+
+
 def test_a_worker_keeps_to_the_big_cores(tmp_path, tiny_file):
     cpus = sorted(os.sched_getaffinity(0))
     for cpu in cpus:
