@@ -5,7 +5,7 @@ import secrets
 import signal
 import sys
 from collections.abc import Iterable
-from typing import BinaryIO, TextIO
+from pathlib import Path
 
 import click
 
@@ -39,10 +39,20 @@ class _SomeOf(click.ParamType[list[str]]):
         return [choice for choice in self._choices if choice in chosen]
 
 
+class _Output(click.ParamType[Path]):
+    """A file that is known to be writable before the run, and keeps its contents until the end."""
+
+    name = "file"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        click.File("a", lazy=False).convert(value, param, ctx)
+        return Path(value)
+
+
 @click.command()
 @click.option("--servers", type=_SomeOf(_SERVERS), help=f"Any of {', '.join(_SERVERS)}.")
 @click.option("--scenarios", type=_SomeOf(_SCENARIOS), help=f"Any of {', '.join(_SCENARIOS)}.")
-@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=8, show_default=True)
 @click.option(
     "--model", help=f"A GGUF file, or {RANDOM_MODEL}; SmolLM2-135M-Instruct in Q4_0 by default."
 )
@@ -50,10 +60,8 @@ class _SomeOf(click.ParamType[list[str]]):
 @click.option("--url", help="Measure the server that is running at this address instead.")
 @click.option("--name", help="The model to ask for at --url.")
 @click.option("--seed", type=int, help="For the long prompts; new each run, so none is cached.")
-@click.option("--json", "json_file", type=click.File("wb", lazy=False), help="Save every sample.")
-@click.option(
-    "--chart", "svg_file", type=click.File("w", lazy=False), help="Draw the waits as SVG."
-)
+@click.option("--json", "json_file", type=_Output(), help="Save every sample.")
+@click.option("--chart", "svg_file", type=_Output(), help="Draw the waits as SVG.")
 def main(
     servers: list[str] | None,
     scenarios: list[str] | None,
@@ -63,12 +71,12 @@ def main(
     url: str | None,
     name: str | None,
     seed: int | None,
-    json_file: BinaryIO | None,
-    svg_file: TextIO | None,
+    json_file: Path | None,
+    svg_file: Path | None,
 ) -> None:
     """Send a household's work to Rockling and its peers, and compare them.
 
-    By default every server gets every scenario, which takes about 20 minutes on a small PC.
+    By default every server gets every scenario, which takes about 45 minutes on a small PC.
     """
     if bool(url) != bool(name):
         raise click.UsageError("--url and --name go together.")
@@ -91,9 +99,9 @@ def main(
         raise click.ClickException(str(error)) from error
     click.echo(report.markdown())
     if json_file:
-        json_file.write(report.json())
+        json_file.write_bytes(report.json())
     if svg_file:
-        svg_file.write(chart(report.compared))
+        svg_file.write_text(chart(report.compared), encoding="utf-8")
     sys.exit(report.failed)
 
 

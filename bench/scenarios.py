@@ -96,11 +96,11 @@ def memory(visit: Visit) -> list[float]:
 
 
 def four(visit: Visit) -> list[float]:
-    return _writing_speed(visit, prompts.ESSAYS, _ESSAY_TOKENS, samples=2)
+    return _writing_speed(visit, prompts.ESSAYS, _ESSAY_TOKENS, samples=3)
 
 
 def rewrite(visit: Visit) -> list[float]:
-    return _writing_speed(visit, [prompts.REWRITE], _REWRITE_TOKENS, samples=2)
+    return _writing_speed(visit, [prompts.REWRITE], _REWRITE_TOKENS, samples=5)
 
 
 def _fill_form(visit: Visit) -> float:
@@ -121,7 +121,7 @@ def schema(visit: Visit) -> list[float]:
 
 
 def deep(visit: Visit) -> list[float]:
-    return _writing_speed(visit, [prompts.DEEP_ESSAY], _DEEP_TOKENS, samples=3)
+    return _writing_speed(visit, [prompts.DEEP_ESSAY], _DEEP_TOKENS, samples=5)
 
 
 def cold(visit: Visit) -> list[float]:
@@ -156,7 +156,7 @@ class Scenario:
     measure: Callable[[Visit], list[float]]
     unit: str
     meaning: str = ""
-    # The slowest scenarios sit out the later rounds, or a run would take half an hour.
+    # The slowest scenarios sit out the later rounds, or a run would take an hour.
     max_rounds: int | None = None
 
     @property
@@ -174,9 +174,9 @@ SCENARIOS = [
     Scenario(four, "tokens/s", "in all"),
     Scenario(rewrite, "tokens/s"),
     Scenario(schema, "ms", "in all"),
-    Scenario(cold, "ms", "to first token", max_rounds=3),
-    Scenario(apps, "ms", "to first token", max_rounds=3),
+    Scenario(cold, "ms", "to first token", max_rounds=4),
+    Scenario(apps, "ms", "to first token", max_rounds=4),
     Scenario(busy, "ms", "to first token", max_rounds=2),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),
-    Scenario(deep, "tokens/s", max_rounds=2),
+    Scenario(deep, "tokens/s"),
 ]

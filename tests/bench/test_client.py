@@ -61,7 +61,7 @@ def serve():
 def compare(scenarios, **servers):
     remotes = [RemoteServer(name, server.endpoint) for name, server in servers.items()]
     chosen = [scenario for scenario in SCENARIOS if scenario.figure.scenario in scenarios]
-    results = Comparison(remotes, chosen).run(rounds=3, seed=1)
+    results = Comparison(remotes, chosen).run(rounds=5, seed=1)
     return {figure.scenario: series for figure, series in results.items()}
 
 
@@ -106,7 +106,7 @@ def test_a_missing_figure_leaves_the_others_standing(serve):
     results = compare(["memory", "schema", "cold", "busy"], one=serve(delta(content="A"), usage(1)))
     assert results["memory"]["one"].error.verdict == "not measured"
     assert results["schema"]["one"].error.verdict == "refused"
-    assert len(results["cold"]["one"].rounds) == 3
+    assert len(results["cold"]["one"].rounds) == 4
     assert len(results["busy"]["one"].rounds) == 2
 
 
@@ -129,4 +129,4 @@ def test_every_round_has_cold_prompts_of_its_own_and_the_same_for_all_servers(se
     compare(["cold"], one=one, two=two)
     assert one.requests == two.requests
     chats = [request["messages"] for _, request in one.requests]
-    assert len({chat[0]["content"] for chat in chats if chat != GREETING}) == 3 * 5
+    assert len({chat[0]["content"] for chat in chats if chat != GREETING}) == 4 * 5
