@@ -6,7 +6,7 @@ import pytest
 
 from appliance.engines.protocol import Allowance
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
-from tests.support.tiny_models import TOKENS, write_gguf
+from tests.support.tiny_models import HEADS, TOKENS, write_gguf
 
 TURN_END = TOKENS.index("<|im_end|>")
 SYSTEM = [*text(1, 200), TURN_END]
@@ -127,7 +127,7 @@ def test_nothing_is_reused_once_forgotten_or_while_off(load, reused, tmp_path):
 @pytest.mark.parametrize("memory", [10**7, 0])
 def test_a_lone_reply_does_not_depend_on_where_an_earlier_one_left_its_prompt(tmp_path, memory):
     file = write_gguf(tmp_path / "m.gguf", "llama", context=2048)[0]
-    bench, prompt = Bench(file, cache=memory, context=2048, threads=2), text(1, 600)
+    bench, prompt = Bench(file, cache=memory, context=2048, threads=HEADS + 1), text(1, 600)
     first = bench.run(prompt)
     other = bench.submit(text(2, 700), 500)
     while not bench.tokens[other]:

@@ -7,7 +7,7 @@ import pytest
 from appliance.board import soc
 from appliance.engines.protocol import Adapter, Sampled, Started
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
-from tests.support.tiny_models import write_gguf, write_lora
+from tests.support.tiny_models import HEADS, write_gguf, write_lora
 
 ARCHITECTURES = ["llama", "mamba", "gemma3"]
 
@@ -132,3 +132,13 @@ def test_the_big_cores_are_found(tmp_path, monkeypatch, measure, scores, expecte
         path.parent.mkdir(parents=True)
         path.write_text(f"{score}\n")
     assert soc.big_cores(set(range(len(scores)))) == expected
+
+
+@pytest.mark.parametrize(("threads", "by_cells"), [(HEADS + 1, True), (HEADS, False)])
+def test_attention_is_divided_by_cells_only_where_heads_do_not_divide(tmp_path, threads, by_cells):
+    """It shows in the rounding: by heads, the sums are those of one thread."""
+    file = write_gguf(tmp_path / "m.gguf", "llama", context=2048)[0]
+    one, several = (Bench(file, context=2048, threads=count) for count in (1, threads))
+    expected, actual = (bench.tokens[bench.run(text(1, 600))] for bench in (one, several))
+    assert_same_but_for_near_ties(actual, expected)
+    assert (actual != expected) == by_cells

@@ -7,8 +7,8 @@ every other sequence's attention.
 A recurrent state cannot be taken back, and nor can a saved one whose window has slid. Such models
 get checkpoints on the way through a prompt, at the places where the next one may part from it.
 
-Threads take equal shares of the memory up to its last used cell. So a sequence that starts alone
-starts at the first cell, or its speed and its rounding would depend on what ran before it.
+Threads may take equal shares of the memory up to its last used cell. So a sequence that starts
+alone starts at the first cell, or its speed and its rounding would depend on what ran before it.
 """
 
 import ctypes
