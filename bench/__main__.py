@@ -76,7 +76,7 @@ def main(
 ) -> None:
     """Send a household's work to Rockling and its peers, and compare them.
 
-    By default every server gets every scenario, which takes about 45 minutes on a small PC.
+    By default every server gets every scenario, which takes about half an hour on a small PC.
     """
     if bool(url) != bool(name):
         raise click.UsageError("--url and --name go together.")
