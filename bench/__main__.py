@@ -5,7 +5,7 @@ import secrets
 import signal
 import sys
 from collections.abc import Iterable
-from pathlib import Path
+from typing import IO, Any, BinaryIO, TextIO
 
 import click
 
@@ -39,14 +39,14 @@ class _SomeOf(click.ParamType[list[str]]):
         return [choice for choice in self._choices if choice in chosen]
 
 
-class _Output(click.ParamType[Path]):
+class _Output(click.File):
     """A file that is known to be writable before the run, and keeps its contents until the end."""
 
-    name = "file"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> IO[Any]:
         click.File("a", lazy=False).convert(value, param, ctx)
-        return Path(value)
+        return super().convert(value, param, ctx)
 
 
 @click.command()
@@ -60,8 +60,8 @@ class _Output(click.ParamType[Path]):
 @click.option("--url", help="Measure the server that is running at this address instead.")
 @click.option("--name", help="The model to ask for at --url.")
 @click.option("--seed", type=int, help="For the long prompts; new each run, so none is cached.")
-@click.option("--json", "json_file", type=_Output(), help="Save every sample.")
-@click.option("--chart", "svg_file", type=_Output(), help="Draw the waits as SVG.")
+@click.option("--json", "json_file", type=_Output("wb"), help="Save every sample.")
+@click.option("--chart", "svg_file", type=_Output("w"), help="Draw the waits as SVG.")
 def main(
     servers: list[str] | None,
     scenarios: list[str] | None,
@@ -71,8 +71,8 @@ def main(
     url: str | None,
     name: str | None,
     seed: int | None,
-    json_file: Path | None,
-    svg_file: Path | None,
+    json_file: BinaryIO | None,
+    svg_file: TextIO | None,
 ) -> None:
     """Send a household's work to Rockling and its peers, and compare them.
 
@@ -99,9 +99,9 @@ def main(
         raise click.ClickException(str(error)) from error
     click.echo(report.markdown())
     if json_file:
-        json_file.write_bytes(report.json())
+        json_file.write(report.json())
     if svg_file:
-        svg_file.write_text(chart(report.compared), encoding="utf-8")
+        svg_file.write(chart(report.compared))
     sys.exit(report.failed)
 
 

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from bench.__main__ import _Output
+
 
 def bench(*arguments):
     command = [sys.executable, "-m", "bench", "--model", "absent.gguf", *arguments]
@@ -17,3 +19,8 @@ def test_a_run_that_fails_leaves_the_last_results(tmp_path):
 
 def test_a_file_that_cannot_be_written_is_refused_before_the_run(tmp_path):
     assert "Invalid value for '--chart'" in bench("--chart", tmp_path / "absent/chart.svg")
+
+
+def test_a_dash_stands_for_standard_output(capsysbinary):
+    _Output("wb")("-").write(b"samples")
+    assert capsysbinary.readouterr().out == b"samples"
