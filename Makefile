@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
+# llama.cpp is built for one processor, so a clone that has moved to another is set up again.
+READY := .venv/.ready-$(firstword $(shell grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum))
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
@@ -8,14 +10,15 @@ export UV_SYSTEM_CERTS := 1
 
 setup: $(READY)
 
-$(READY): pyproject.toml requirements.txt scripts/llama_cpp_build.py
+$(READY): pyproject.toml requirements.txt scripts/llama_cpp_build.py scripts/llama_cpp.cmake
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rockling needs Python 3.11 or later: make PYTHON=python3.11")'
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing Rockling and its pinned dependencies into .venv"
 	@$(BIN)/pip install --quiet --disable-pip-version-check $$(grep '^uv==' requirements.txt)
+	@grep -v '^llama-cpp-python==' requirements.txt | $(INSTALL) --requirements -
 	@wheel=$$($(BIN)/python scripts/llama_cpp_build.py) && \
-		$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
-		--requirements requirements.txt "$$wheel" --editable .
+		$(INSTALL) --requirements requirements.txt "$$wheel" --editable .
+	@rm -f .venv/.ready*
 	@touch $@
 
 run: setup

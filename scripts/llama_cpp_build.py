@@ -1,6 +1,6 @@
 """Compile llama-cpp-python once per machine, and print where its wheel lies.
 
-Runs before anything is installed, so it needs only the standard library and pip.
+`make deb` imports this without Rockling's dependencies, so it uses only the standard library.
 """
 
 import hashlib
@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,9 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rockling"
 CMAKE_ARGS = f"-DGGML_RPC=ON {os.environ.get('CMAKE_ARGS', '')}".strip()
-_PINS = (Path(__file__).parent.parent / "requirements.txt").read_text()
+CMAKE_INCLUDE = Path(__file__).with_name("llama_cpp.cmake")
+_CHECKOUT = Path(__file__).parents[1]
+_PINS = (_CHECKOUT / "requirements.txt").read_text()
 VERSION: str = re.findall(r"^llama-cpp-python==(\S+)", _PINS, re.MULTILINE)[0]
 
 
@@ -23,14 +26,14 @@ def build_key() -> str:
     """The build uses every instruction this processor has, so it is good for no other."""
     cpuinfo = Path("/proc/cpuinfo").read_text()
     features = re.findall(r"^(?:flags|Features)\s*:(.*)", cpuinfo, re.MULTILINE)[:1]
-    recipe = repr((CMAKE_ARGS, platform.machine(), features))
+    recipe = repr((CMAKE_ARGS, CMAKE_INCLUDE.read_text(), platform.machine(), features))
     return f"{VERSION}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
 
 
 def wheel() -> Path:
     folder = CACHE / "wheels" / build_key()
     if not any(folder.glob("*.whl")):
-        _compile(folder)
+        _build(folder)
     return next(folder.glob("*.whl"))
 
 
@@ -54,24 +57,60 @@ def jobs() -> int:
     return max(1, min(len(os.sched_getaffinity(0)), gigabytes))
 
 
-def _compile(folder: Path) -> None:
+def _build(folder: Path) -> None:
+    """Only a wheel that has computed a batch correctly gets into `folder`."""
     if not (os.environ.get("CXX") or shutil.which("c++")):
         sys.exit("llama.cpp needs a C++ compiler. On Debian: sudo apt install build-essential")
     print(
         f"Compiling llama.cpp (llama-cpp-python {VERSION}) with {jobs()} jobs. That takes about "
-        f"{max(2, 16 // jobs())} minutes on a PC and longer on a board, once: the result is kept "
+        f"{max(2, 10 // jobs())} minutes on a PC and longer on a board, once: the result is kept "
         f"in {folder}.",
         file=sys.stderr,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    settings = {"CMAKE_ARGS": CMAKE_ARGS, "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs())}
+    for native in True, False:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            built = _compile(Path(scratch), native=native)
+            if not (fault := _fault(built)):
+                built.rename(folder / built.name)
+                return
+        if native:
+            print(
+                f"That build {fault}. Compiling one that uses fewer of this processor's "
+                "instructions.",
+                file=sys.stderr,
+            )
+    sys.exit(
+        f"That build {fault} too, so neither was kept. Try another compiler, as in "
+        "`CC=clang CXX=clang++ make setup`, or the package: sudo ./install.sh"
+    )
+
+
+def _compile(folder: Path, *, native: bool) -> Path:
+    settings = {
+        "CMAKE_ARGS": CMAKE_ARGS if native else f"{CMAKE_ARGS} -DGGML_NATIVE=OFF",
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs()),
+    }
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-cache-dir"]
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        command = [*pip, "--wheel-dir", scratch, f"llama-cpp-python=={VERSION}"]
-        if subprocess.run(command, env=os.environ | settings, stdout=sys.stderr).returncode:
-            sys.exit("llama.cpp did not compile; the compiler's reason is above.")
-        for built in Path(scratch).glob("*.whl"):
-            built.rename(folder / built.name)
+    include = f"--config-settings=cmake.define.CMAKE_PROJECT_INCLUDE={CMAKE_INCLUDE}"
+    command = [*pip, include, "--wheel-dir", str(folder), f"llama-cpp-python=={VERSION}"]
+    if subprocess.run(command, env=os.environ | settings, stdout=sys.stderr).returncode:
+        sys.exit("llama.cpp did not compile; the compiler's reason is above.")
+    return next(folder.glob("*.whl"))
+
+
+def _fault(built: Path) -> str | None:
+    unpacked = built.with_name("unpacked")
+    shutil.unpack_archive(built, unpacked, "zip")
+    status = subprocess.run(
+        [sys.executable, "-m", "scripts.llama_cpp_check"],
+        cwd=_CHECKOUT,
+        env=os.environ | {"PYTHONPATH": str(unpacked)},
+        stdout=sys.stderr,
+    ).returncode
+    if status < 0:
+        return f"crashed ({signal.strsignal(-status)})"
+    return "failed its check" if status else None
 
 
 if __name__ == "__main__":

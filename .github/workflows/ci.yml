@@ -21,7 +21,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/rockling/wheels
-          key: wheels-${{ hashFiles('requirements.txt', 'scripts/llama_cpp_build.py') }}
+          key: wheels-${{ hashFiles('requirements.txt', 'scripts/llama_cpp*') }}
       - run: .ci/run
 
   package:

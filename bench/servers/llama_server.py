@@ -7,9 +7,9 @@ from pathlib import Path
 from bench.errors import UnavailableError
 from bench.processes import Command, run
 from bench.servers.base import CONTEXT, MODEL_NAME, LocalServer, announce_build
-from scripts.llama_cpp_build import CACHE, VERSION, jobs, sources
+from scripts.llama_cpp_build import CACHE, CMAKE_INCLUDE, VERSION, build_key, jobs, sources
 
-_BUILD = CACHE / "peers" / f"llama-server-{VERSION}"
+_BUILD = CACHE / "peers" / f"llama-server-{build_key()}"
 _PROGRAM = _BUILD / "bin" / "llama-server"
 _LEFT_OUT = ["USE_PREBUILT_UI", "BUILD_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP"]
 _SLOTS = 4
@@ -54,6 +54,7 @@ def _build() -> None:
         raise UnavailableError("building it needs cmake. On Debian: sudo apt install cmake")
     minutes = max(2, 20 // jobs())
     announce_build("llama-server", f"compiling it in {_BUILD} takes a PC {minutes} minutes")
-    switches = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT)]
+    switches = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_PROJECT_INCLUDE={CMAKE_INCLUDE}"]
+    switches += [f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT]
     run(["cmake", "-S", llama_cpp_sources(), "-B", _BUILD, *switches])
     run(["cmake", "--build", _BUILD, "--target", "llama-server", "--parallel", str(jobs())])
