@@ -26,6 +26,11 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 class ChildGoneError(Exception):
     """The child has ended. The text says how, as the end of a sentence."""
 
+    def __init__(self, how: str, status: int | None) -> None:
+        super().__init__(how)
+        # Its library was built for another processor, so no setting and no memory will help.
+        self.illegal_instruction = status == -signal.SIGILL
+
 
 class Child(Generic[Incoming]):
     def __init__(
@@ -55,7 +60,7 @@ class Child(Generic[Incoming]):
             await self.close()
             if self._process.returncode == os.EX_UNAVAILABLE:  # See `give_up`.
                 raise UnreachableError(self._last_line) from None
-            raise ChildGoneError(self._describe_end()) from None
+            raise ChildGoneError(self._describe_end(), self._process.returncode) from None
 
     def kill(self) -> None:
         if self._process.returncode is None:

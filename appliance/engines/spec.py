@@ -46,6 +46,8 @@ class EngineSpec:
     huge_pages: bool = False
     # Why it cannot run on this machine, or None if it can.
     obstacle: Callable[[], str | None]
+    # What to do if its library turns out to be built for another processor.
+    rebuild_advice: str = "Install Rockling again on this machine."
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
     fit: Callable[[Load, Subject, int], Fit]
     # What its workers compete for. None if they compute on another machine.

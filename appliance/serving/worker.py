@@ -29,6 +29,10 @@ from appliance.serving.traffic import Lane, Traffic
 _MODULE = "appliance.engines.worker"
 # For writing the prefix cache. A request may be waiting for the memory.
 _SECONDS_TO_QUIT = 15
+_CRASH_ADVICE = (
+    "The next request starts a new one; if this happens again, lower the model's `context` or "
+    "use another build."
+)
 
 News = list[Report | Loaded | Workload]
 
@@ -114,7 +118,7 @@ class Worker:
                 while self._death is None or self._quitting:
                     self._route(await child.receive(), on_loaded)
         except ChildGoneError as gone:
-            self._die(str(gone))
+            self._die(str(gone), spec.rebuild_advice if gone.illegal_instruction else _CRASH_ADVICE)
         except RocklingError as error:
             self.kill(error)
         finally:
@@ -129,13 +133,8 @@ class Worker:
         else:
             self._die(f"{silent} and was killed")
 
-    def _die(self, how: str) -> None:
-        self.kill(
-            WorkerDiedError(
-                f"The process that runs {self.plan.model} {how}. The next request starts a new "
-                "one; if this happens again, lower the model's `context` or use another build."
-            )
-        )
+    def _die(self, how: str, advice: str = _CRASH_ADVICE) -> None:
+        self.kill(WorkerDiedError(f"The process that runs {self.plan.model} {how}. {advice}"))
 
     def kill(self, reason: RocklingError) -> None:
         self._end_jobs(reason)

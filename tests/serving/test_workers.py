@@ -64,6 +64,16 @@ def test_a_dead_worker_ends_its_streams_and_the_next_request_works(served):
         assert served.text("m") == expected
 
 
+def test_an_illegal_instruction_is_blamed_on_the_build(served):
+    with served.endless("m") as stream:
+        next(stream)
+        served.worker("m").send_signal(signal.SIGILL)
+        message = list(stream)[-1]["error"]["message"]
+    assert "Illegal instruction" in message
+    assert "`make setup`" in message
+    assert "`context`" not in message
+
+
 def test_a_request_that_reaches_a_dying_worker_gets_a_new_one(served):
     expected = served.text("m")
     worker = served.worker("m")

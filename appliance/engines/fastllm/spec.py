@@ -65,6 +65,7 @@ SPEC = EngineSpec(
     formats=frozenset({"flm", "safetensors"}),
     module=f"{__package__}.loader",
     obstacle=runtime.obstacle,
+    rebuild_advice="Get fastllm for this processor: rockling engine install fastllm",
     fit=_fit,
     abilities=frozenset({"adapters", "batching", "logprobs"}),
     purposes=frozenset({"generate"}),

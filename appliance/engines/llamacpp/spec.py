@@ -57,6 +57,10 @@ SPEC = EngineSpec(
     module=f"{__package__}.loader",
     huge_pages=True,  # Every step sweeps the weights and the KV cache.
     obstacle=_obstacle,
+    rebuild_advice=(
+        "Build llama.cpp for this processor: run `make setup` in a clone, or see "
+        '"Illegal instruction" in the manual\'s Troubleshooting.'
+    ),
     fit=_fit,
     answers=nodes_answer,
     abilities=frozenset(get_args(Ability)),

@@ -96,6 +96,7 @@ SPEC = EngineSpec(
     formats=frozenset({"rkllm"}),
     module=f"{__package__}.loader",
     obstacle=runtimes.obstacle,
+    rebuild_advice="Get the runtime for this processor: rockling engine install rkllm",
     fit=_fit,
     device="npu",
     abilities=frozenset({"adapters"}),
