@@ -1,6 +1,5 @@
 """`make run`: serve, and on first use show one real answer and the way into the panel."""
 
-import json
 import os
 import signal
 import subprocess
@@ -8,6 +7,7 @@ import sys
 import time
 
 from appliance.api.admin.access_views import LinkView, LoginState
+from appliance.api.admin.views import ModelSummary
 from appliance.cli.client import Client
 from appliance.errors import RocklingError
 from appliance.home import Home
@@ -15,6 +15,10 @@ from appliance.home import Home
 STARTER = "smollm2-135m-instruct"
 QUESTION = "What is the capital of France?"
 ROCKLING = [sys.executable, "-m", "appliance"]
+_COMMAND = ".venv/bin/rockling"
+_GET_ONE = f"""Add one in the panel, or in another terminal:
+  {_COMMAND} pull {STARTER}
+  {_COMMAND} import FILE.gguf    # needs no network"""
 
 
 def wait_until_listening(daemon: subprocess.Popen[bytes], home: Home, launched: float) -> str:
@@ -26,21 +30,36 @@ def wait_until_listening(daemon: subprocess.Popen[bytes], home: Home, launched: 
     sys.exit(daemon.returncode)
 
 
+def _succeeds(*arguments: str) -> bool:
+    return subprocess.run([*ROCKLING, *arguments]).returncode == 0
+
+
+def _try_starter() -> str | None:
+    """What went wrong, and what to do about it."""
+    print(f"\nPulling the starter model, {STARTER}.", flush=True)
+    if not _succeeds("pull", STARTER):
+        return f"Rockling has no model yet: the starter's pull failed, as told above. {_GET_ONE}"
+    print(f"\n>>> {QUESTION}", flush=True)
+    if not _succeeds("run", STARTER, QUESTION):
+        return (
+            "The starter is installed but gave no answer; the reason and the remedy are above. "
+            f"To try again, in another terminal:\n  {_COMMAND} run {STARTER}"
+        )
+    return None
+
+
 def introduce(url: str) -> None:
     os.environ["ROCKLING_URL"] = url
-    listing = subprocess.run([*ROCKLING, "list", "--json"], stdout=subprocess.PIPE)
-    if listing.returncode == 0 and not json.loads(listing.stdout):
-        print(f"\nPulling the starter model, {STARTER}.", flush=True)
-        if subprocess.run([*ROCKLING, "pull", STARTER]).returncode == 0:
-            print(f"\n>>> {QUESTION}", flush=True)
-            subprocess.run([*ROCKLING, "run", STARTER, QUESTION])
+    client = Client()
+    models = client.admin("GET", "/models", list[ModelSummary])
+    trouble = None if models else _try_starter()
+    if models and not any(model.active for model in models):
+        trouble = f"No chat model is active. `{_COMMAND} use NAME` chooses one. {_GET_ONE}"
     print(f"\nThe panel is at {url}/admin")
-    try:
-        if not Client().admin("GET", "/login", LoginState).has_password:
-            print(f"Set its password first: {Client().admin('POST', '/link', LinkView).url}")
-    except RocklingError as error:
-        print(error.message)
-    print(f"Point apps at {url}/v1, with the model `default`. Ctrl-C stops Rockling.", flush=True)
+    if not client.admin("GET", "/login", LoginState).has_password:
+        print(f"Set its password first: {client.admin('POST', '/link', LinkView).url}")
+    print("Ctrl-C stops Rockling.")
+    print(f"\n{trouble or f'Point apps at {url}/v1, with the model `default`.'}", flush=True)
 
 
 def main() -> None:
@@ -48,7 +67,10 @@ def main() -> None:
     daemon = subprocess.Popen([*ROCKLING, "serve"])
     signal.signal(signal.SIGINT, lambda *_: None)  # The daemon hears Ctrl-C itself.
     signal.signal(signal.SIGTERM, lambda *_: daemon.terminate())
-    introduce(wait_until_listening(daemon, Home.from_environment(), launched))
+    try:
+        introduce(wait_until_listening(daemon, Home.from_environment(), launched))
+    except RocklingError as error:
+        print(error.message, flush=True)
     sys.exit(daemon.wait())
 
 
