@@ -140,5 +140,3 @@ def test_a_lone_reply_does_not_depend_on_where_an_earlier_one_left_its_prompt(tm
     again = bench.run(prompt)
     assert bench.cached[again] == len(prompt) - 1
     assert_same_but_for_near_ties(bench.tokens[again], bench.tokens[first])
-    if memory:  # Without room for its state, it has to stay where it is.
-        assert bench.tokens[again] == bench.tokens[first]

@@ -134,11 +134,10 @@ def test_the_big_cores_are_found(tmp_path, monkeypatch, measure, scores, expecte
     assert soc.big_cores(set(range(len(scores)))) == expected
 
 
-@pytest.mark.parametrize(("threads", "by_cells"), [(HEADS + 1, True), (HEADS, False)])
-def test_attention_is_divided_by_cells_only_where_heads_do_not_divide(tmp_path, threads, by_cells):
-    """It shows in the rounding: by heads, the sums are those of one thread."""
+@pytest.mark.parametrize("threads", [2, HEADS + 1])
+def test_a_reply_does_not_depend_on_the_number_of_threads(tmp_path, threads):
+    """That number follows what other programs do, and a seeded reply must not."""
     file = write_gguf(tmp_path / "m.gguf", "llama", context=2048)[0]
-    one, several = (Bench(file, context=2048, threads=count) for count in (1, threads))
-    expected, actual = (bench.tokens[bench.run(text(1, 600))] for bench in (one, several))
-    assert_same_but_for_near_ties(actual, expected)
-    assert (actual != expected) == by_cells
+    benches = (Bench(file, context=2048, batch_size=128, threads=count) for count in (1, threads))
+    expected, actual = (bench.tokens[bench.run(text(1, 600))] for bench in benches)
+    assert actual == expected

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -41,7 +40,6 @@ class Model:
     def __init__(self, path: str, options: Loading) -> None:
         threads = native.start(options.threads, options.numa)
         self.handle = load_weights(path, options)
-        _divide_attention(self.handle, options, threads)
         self.context = create_context(self.handle, context_params(options, threads))
         native.attach_thread_pool(self.context, threads)
         vocab = llama.llama_model_get_vocab(self.handle)
@@ -122,15 +120,6 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
             "Pull another GGUF build of this model."
         )
     return model
-
-
-def _divide_attention(model: llama.llama_model_p, options: Loading, threads: int) -> None:
-    """By cells, where dividing by heads would leave threads idle. Elsewhere that only costs."""
-    # llama.cpp has a variable for it but no parameter, and cannot divide a quantised cache so.
-    if llama.llama_model_n_head(model) % threads and options.kv_type == "f16":
-        os.environ["LLAMA_KV_ROWS_DISABLE"] = "1"
-    else:
-        os.environ.pop("LLAMA_KV_ROWS_DISABLE", None)
 
 
 def context_params(options: Loading, threads: int) -> llama.llama_context_params:

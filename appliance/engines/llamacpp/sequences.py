@@ -6,9 +6,6 @@ every other sequence's attention.
 
 A recurrent state cannot be taken back, and nor can a saved one whose window has slid. Such models
 get checkpoints on the way through a prompt, at the places where the next one may part from it.
-
-Threads may take equal shares of the memory up to its last used cell. So a sequence that starts
-alone starts at the first cell, or its speed and its rounding would depend on what ran before it.
 """
 
 import ctypes
@@ -56,8 +53,6 @@ class Sequence:
     adapter: Adapter | None = None
     marks: Marks = field(default_factory=Marks)
     in_use: bool = False
-    # It has shared the memory with others, so its cells may lie anywhere.
-    scattered: bool = False
     # Of the next token. After an image, it may be less than the number of tokens.
     position: int = 0
 
@@ -127,10 +122,6 @@ class Sequences:
         shared, source = self._longest_live(prompt)
         # Taken first, because saving other sequences may push it out of the cache.
         saved = self._cache.fetch(prompt, shared)
-        alone = not any(sequence.in_use for sequence in self._all)
-        if alone and shared and source.scattered and not saved:
-            self._save(source)  # It comes back from the cache in one piece.
-            saved = self._cache.fetch(prompt, shared - 1)
 
         continues = saved is None and not source.in_use
         sequence = source if continues else next(s for s in self._all if not s.in_use)
@@ -145,8 +136,6 @@ class Sequences:
             sequence.extend(source.tokens)
             self._cut(sequence, shared)
         sequence.adapter, sequence.marks = adapter, marks
-        for other in self._all:
-            other.scattered |= other.in_use and not alone
         self.checkpoint(sequence)
         return sequence
 
@@ -241,7 +230,6 @@ class Sequences:
         if llama.llama_memory_seq_rm(self._memory, sequence.id, position, -1):
             sequence.position = position
             del sequence.tokens[length:]
-            sequence.scattered &= length > 0
         elif length:
             self._cut(sequence, 0)
 
