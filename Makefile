@@ -24,9 +24,8 @@ $(READY): pyproject.toml requirements.txt scripts/llama_cpp_build.py scripts/lla
 run: setup
 	@exec $(BIN)/python scripts/first_run.py
 
-# Two test files run at once, and threads that wait by spinning would starve each other.
 test: setup
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-apps: setup
 	$(BIN)/pytest -m apps $(ARGS)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import platform
 import re
 import signal
 import socket
@@ -97,6 +98,10 @@ def _environment(*, huge_pages: bool) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name != "HF_TOKEN"}
     # numpy's idle BLAS threads cost memory, and gdb would be called to trace a ggml abort.
     environment |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
+    # OpenMP's threads spin 300,000 times before they sleep. An x86 core pauses in each spin, which
+    # makes that a whole time slice, and a thread that waits for the core gets it only afterwards.
+    if platform.machine() == "x86_64":
+        environment.setdefault("GOMP_SPINCOUNT", "10000")
     if huge_pages:
         environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     return environment

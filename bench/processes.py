@@ -3,8 +3,8 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import getproxies
 
@@ -44,6 +44,16 @@ def run(command: Command, **settings: str) -> subprocess.CompletedProcess[str]:
     except subprocess.CalledProcessError as error:
         reason = last_lines(error.stderr or error.stdout)
         raise BenchError(f"`{shlex.join(map(str, command))}` failed:\n{reason}") from error
+
+
+@contextmanager
+def busy_loop() -> Iterator[None]:
+    """Another program, in a session of its own as a service would be, that takes one core."""
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"], start_new_session=True) as loop:
+        try:
+            yield
+        finally:
+            loop.kill()
 
 
 def last_lines(output: str) -> str:

@@ -12,7 +12,7 @@ import msgspec
 from bench import prompts
 from bench.client import Chat, Reply
 from bench.errors import BenchError, UnavailableError
-from bench.processes import pss
+from bench.processes import busy_loop, pss
 from bench.results import Figure
 from bench.servers.base import LocalServer, Server
 
@@ -87,6 +87,13 @@ def _writing_speed(visit: Visit, chats: Sequence[Chat], tokens: int, samples: in
 
 def decode(visit: Visit) -> list[float]:
     return _writing_speed(visit, prompts.ESSAYS[:1], _ESSAY_TOKENS, samples=5)
+
+
+def neighbour(visit: Visit) -> list[float]:
+    visit.local_server()  # A busy loop here would take no core from a server elsewhere.
+    visit.ask(chat := prompts.ESSAYS[0])
+    with busy_loop():
+        return [tokens_per_second([visit.write(chat, _ESSAY_TOKENS)])]
 
 
 def memory(visit: Visit) -> list[float]:
@@ -179,4 +186,5 @@ SCENARIOS = [
     Scenario(busy, "ms", "to first token", max_rounds=2),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),
     Scenario(deep, "tokens/s"),
+    Scenario(neighbour, "tokens/s", "beside a busy loop", max_rounds=4),
 ]

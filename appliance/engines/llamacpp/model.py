@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.engines.llamacpp import native, nodes
+from appliance.engines.llamacpp.threads import ThreadPool
 from appliance.engines.protocol import Adapter
 from appliance.errors import BadModelError, RocklingError
 from appliance.settings.model import Loading
@@ -41,7 +42,7 @@ class Model:
         threads = native.start(options.threads, options.numa)
         self.handle = load_weights(path, options)
         self.context = create_context(self.handle, context_params(options, threads))
-        native.attach_thread_pool(self.context, threads)
+        self.threads = ThreadPool(self.context, threads)
         vocab = llama.llama_model_get_vocab(self.handle)
         assert vocab
         self.vocab = vocab
@@ -64,7 +65,8 @@ class Model:
                 batch.seq_id[row][0] = chunk.sequence
                 row += 1
         batch.n_tokens = row
-        with native.aborting(self.context, unless) if unless else nullcontext():
+        abortable = native.aborting(self.context, unless) if unless else nullcontext()
+        with self.threads.computing(), abortable:
             status = llama.llama_decode(self.context, batch)
         if status not in (0, _ABORTED):
             raise RocklingError(

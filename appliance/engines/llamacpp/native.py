@@ -1,4 +1,4 @@
-"""The llama.cpp library itself: starting it, hearing its complaints, and its thread pool."""
+"""The llama.cpp library itself: starting it, and hearing its complaints."""
 
 from __future__ import annotations
 
@@ -68,23 +68,3 @@ def start(threads: int, numa: str) -> int:
     if numa != "off":
         llama.llama_numa_init(_NUMA[numa])
     return threads or soc.physical_count(cores)
-
-
-class _PoolParams(ctypes.Structure):
-    _fields_ = (
-        ("cpumask", ctypes.c_bool * 512),
-        ("n_threads", ctypes.c_int),
-        ("prio", ctypes.c_int),
-        ("poll", ctypes.c_uint32),
-        ("strict_cpu", ctypes.c_bool),
-        ("paused", ctypes.c_bool),
-    )
-
-
-def attach_thread_pool(context: llama.llama_context_p, threads: int) -> None:
-    """Without one, ggml sets up its threads anew for every step. The bindings lack these calls."""
-    params = _PoolParams()
-    backends.library.ggml_threadpool_params_init(ctypes.byref(params), threads)
-    new_pool = backends.function("CPU", "ggml_threadpool_new", ctypes.c_void_p, ctypes.c_void_p)
-    pool = ctypes.c_void_p(new_pool(ctypes.byref(params)))
-    backends.library.llama_attach_threadpool(ctypes.c_void_p(context), pool, pool)

@@ -39,7 +39,7 @@ class Projector:
         mtmd.mtmd_helper_log_set(native.log_callback, ctypes.c_void_p())
         params = mtmd.mtmd_context_params_default()
         params.use_gpu = on_gpu
-        params.n_threads = llama.llama_n_threads(model.context)
+        params.n_threads = model.threads.size
         params.print_timings = params.warmup = False
         self._handle = mtmd.mtmd_init_from_file(path.encode(), model.handle, params)
         if self._handle:

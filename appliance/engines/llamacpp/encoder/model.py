@@ -13,6 +13,7 @@ from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.encoder.inputs import Input
 from appliance.engines.llamacpp.encoder.weights import Floats, TokenTypes, Weights
 from appliance.engines.llamacpp.model import context_params, create_context
+from appliance.engines.llamacpp.threads import ThreadPool
 from appliance.engines.protocol import Load
 from appliance.errors import BadModelError, RocklingError
 
@@ -67,7 +68,7 @@ class EncoderModel:
         if not self.reads_in_parts and self.window > self.batch_size:
             llama.llama_free(self._context)
             self._context = self._create_context(params, self.window)
-        native.attach_thread_pool(self._context, threads)
+        self._threads = ThreadPool(self._context, threads)
         self._memory = llama.llama_get_memory(self._context)
         self._compute = (
             llama.llama_encode if llama.llama_model_has_encoder(handle) else llama.llama_decode
@@ -80,7 +81,9 @@ class EncoderModel:
         self._fill(spans)
         ended = [span.sequence for span in spans if span.end == len(span.input.tokens)]
         try:
-            if self._compute(self._context, self._batch):
+            with self._threads.computing():
+                status = self._compute(self._context, self._batch)
+            if status:
                 raise RocklingError(
                     f"llama.cpp could not compute this request: {native.take_error()}. "
                     "Try again; if it persists, lower the model's `batch_size` or `context`."
