@@ -5,12 +5,10 @@ import gc
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import UTC, datetime
 
 import uvloop
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from appliance import __version__
 from appliance.access.callers import Access
@@ -23,6 +21,7 @@ from appliance.board.memory import memory
 from appliance.board.readings import Sensors
 from appliance.board.soc import soc
 from appliance.chat.templates import Templates
+from appliance.chores import Chore, repeating, scheduled
 from appliance.claims import claim
 from appliance.engines.registry import runnable_formats
 from appliance.errors import RocklingError, storage_error
@@ -154,20 +153,20 @@ async def _parts(
         stack.push_async_callback(warming.close)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
-        chores = (
-            (announcer.follow, 2),
-            (database.back_up, 3600),
-            (residency.tend, 1),
-            (resuming.save, 2),
-            (caching.tend, 2),
-            (warming.tend, 2),
-            (FolderWatcher(library).look, 2),
-            (history.sample, SAMPLE_SECONDS),
-            (templates.close_if_idle, 60),
-            (access.keys.save_use, SAVE_USE_SECONDS),
-            (speeds.save, SAVE_SECONDS),
+        upkeep = repeating(
+            Chore(announcer.follow, 2),
+            Chore(residency.tend, 1),
+            Chore(resuming.save, 2),
+            Chore(caching.tend, 2),
+            Chore(warming.tend, 2),
+            Chore(FolderWatcher(library).look, 2),
+            Chore(templates.close_if_idle, 60),
+            Chore(access.keys.save_use, SAVE_USE_SECONDS),
+            Chore(speeds.save, SAVE_SECONDS),
         )
-        await stack.enter_async_context(_periodically(*chores))
+        await stack.enter_async_context(upkeep)
+        records = scheduled(Chore(database.back_up, 3600), Chore(history.sample, SAMPLE_SECONDS))
+        await stack.enter_async_context(records)
 
         yield Parts(
             home=home,
@@ -187,17 +186,3 @@ async def _parts(
             history=history,
             machine=machine,
         )
-
-
-@asynccontextmanager
-async def _periodically(*chores: tuple[Callable[[], Awaitable[None]], int]) -> AsyncIterator[None]:
-    scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
-    for chore, seconds in chores:
-        scheduler.add_job(chore, "interval", seconds=seconds, next_run_time=datetime.now(UTC))
-    scheduler.start()
-    try:
-        yield
-    finally:
-        logging.getLogger("apscheduler").setLevel(logging.CRITICAL)  # It calls a cancel an error.
-        scheduler.shutdown()
-        await asyncio.sleep(0)

@@ -50,10 +50,11 @@ class Announcer:
         if wanted == self._current and time.monotonic() < self._next_try:
             return
         await self.close()
-        self._current, self._next_try = wanted, math.inf
+        self._current, self._next_try = None, math.inf
         if wanted:
             await asyncio.to_thread(importlib.import_module, "zeroconf.asyncio")
             await self._announce(wanted)
+            self._current = wanted  # Only now, so that an attempt that was cut short is repeated.
 
     async def close(self) -> None:
         zeroconf, self._zeroconf = self._zeroconf, None

@@ -51,8 +51,8 @@ class Warming:
             await asyncio.wait([self._task])
 
     def _is_quiet(self) -> bool:
-        recent = self._activity.recent
-        lately = recent and 0 <= time.time() - recent[-1].time < _QUIET_SECONDS
+        last = self._activity.recent[-1].record if self._activity.recent else None
+        lately = last and time.monotonic() < last.arrived + last.age + _QUIET_SECONDS
         return not (self._activity.records or lately)
 
     def _next(self) -> tuple[Preamble, str] | None:

@@ -1,0 +1,104 @@
+"""The daemon's periodic work. It goes on when the wall clock steps, or a chore fails or hangs."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.interval import IntervalTrigger
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 300
+_SECONDS_TO_NOTICE_A_STEP = 2
+
+
+class Chore:
+    def __init__(self, work: Callable[[], Awaitable[None]], seconds: float) -> None:
+        self.seconds = seconds
+        self._work = work
+        self._patience = _PATIENCE_SECONDS
+        self._failing = False
+
+    async def repeat(self) -> None:
+        while True:
+            await self.run()
+            await asyncio.sleep(self.seconds)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.timeout(self._patience) as deadline:
+                await self._work()
+        except Exception as error:
+            if deadline.expired():
+                self._abandon()
+            else:
+                self._report(error)
+        else:
+            self._patience, self._failing = _PATIENCE_SECONDS, False
+
+    def _abandon(self) -> None:
+        log.error(
+            "%s has not finished in %d s, and will start again. Check that the disks answer.",
+            self._work.__qualname__,
+            self._patience,
+        )
+        self._patience *= 2  # So that work which is only slow gets done in the end.
+        # A thread that waits for a dead disk cannot be stopped, and a few would fill the pool.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
+
+    def _report(self, error: Exception) -> None:
+        """Once until it works again, and without the error's text, which could quote a prompt."""
+        if not self._failing:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            log.error("%s met a bug: %s\n%s", self._work.__qualname__, type(error).__name__, frames)
+        self._failing = True
+
+
+@asynccontextmanager
+async def repeating(*chores: Chore) -> AsyncIterator[None]:
+    """On the monotonic clock: for all that keeps Rockling alive."""
+    tasks = [asyncio.create_task(chore.repeat()) for chore in chores]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+@asynccontextmanager
+async def scheduled(*chores: Chore) -> AsyncIterator[None]:
+    """On the wall clock: for what is recorded by date. A step costs one early run at most."""
+    scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+    for chore in chores:
+        trigger = _FromNow(seconds=chore.seconds, timezone=UTC)
+        scheduler.add_job(chore.run, trigger, next_run_time=datetime.now(UTC))
+
+    async def follow_the_clock() -> None:
+        now = datetime.now(UTC)
+        for job in scheduler.get_jobs():
+            if job.next_run_time > now + job.trigger.interval:
+                job.modify(next_run_time=now)  # Or it would wait out a step back.
+        scheduler.wakeup()
+
+    scheduler.start()
+    try:
+        async with repeating(Chore(follow_the_clock, _SECONDS_TO_NOTICE_A_STEP)):
+            yield
+    finally:
+        logging.getLogger("apscheduler").setLevel(logging.CRITICAL)  # It calls a cancel an error.
+        scheduler.shutdown()
+        await asyncio.sleep(0)
+
+
+class _FromNow(IntervalTrigger):  # type: ignore[misc]
+    """APScheduler's own lists every run that a step forward has skipped, even to coalesce them."""
+
+    def get_next_fire_time(self, _previous: datetime | None, now: datetime) -> datetime:
+        following: datetime = now + self.interval
+        return following
