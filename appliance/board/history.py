@@ -1,16 +1,19 @@
 """A day of readings. It lives in memory, and is written only when the daemon stops."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from appliance.board.readings import Readings, Sensors
 
@@ -34,25 +37,30 @@ class Sample(Struct, frozen=True):
 
 
 class History:
+    """This run's samples are timed by a clock that never steps, and dated only as they are shown.
+
+    So they move with the wall clock when that is set, and cannot displace those of earlier runs.
+    """
+
     def __init__(self, sensors: Sensors, file: Path) -> None:
         self._sensors = sensors
         self._file = file
+        self._booted = _boot_time()
         self._samples: dict[Span, deque[Sample]] = {
-            "hour": deque(maxlen=_SECONDS["hour"] // SAMPLE_SECONDS),
-            "day": deque(maxlen=_SECONDS["day"] // _DAY_STEP),
+            span: deque(maxlen=_SECONDS[span] // step) for span, step in STEPS.items()
         }
+        self._first: float = math.inf
+        self._earlier: dict[Span, list[Sample]] = {}
         with suppress(OSError, ValueError):  # A damaged history is no history.
-            saved = msgspec.json.decode(file.read_bytes(), type=dict[Span, list[Sample]])
-            for span, samples in saved.items():
-                self._samples[span] += samples
+            self._earlier = msgspec.json.decode(file.read_bytes(), type=dict[Span, list[Sample]])
 
     async def sample(self) -> None:
-        self.add(await asyncio.to_thread(self._sensors.read), int(time.time()))
+        readings = await asyncio.to_thread(self._sensors.read)
+        self.add(readings, int(self._booted + _uptime()))
 
     def add(self, readings: Readings, now: int) -> None:
-        for samples in self._samples.values():  # A board without a battery may set its clock back.
-            while samples and samples[-1].time > now:
-                samples.pop()
+        """`now` is what the wall clock would say, had it not been set since the start."""
+        self._first = min(self._first, now)
         hour, day = self._samples["hour"], self._samples["day"]
         hour.append(_sample(readings, now))
         start = now - now % _DAY_STEP
@@ -61,12 +69,32 @@ class History:
         day.append(_merged([sample for sample in hour if sample.time >= start], start))
 
     def last(self, span: Span, now: float) -> list[Sample]:
-        return [sample for sample in self._samples[span] if now - sample.time < _SECONDS[span]]
+        return [sample for sample in self._dated(span) if now - sample.time < _SECONDS[span]]
 
     def save(self) -> None:
         with suppress(OSError):
-            samples = {span: list(samples) for span, samples in self._samples.items()}
+            samples = {
+                span: self._dated(span)[-_SECONDS[span] // step :] for span, step in STEPS.items()
+            }
             self._file.write_bytes(msgspec.json.encode(samples))
+
+    def _dated(self, span: Span) -> list[Sample]:
+        """After a boot in the past, earlier runs lie in the future until the clock is set."""
+        step = round(_boot_time() - self._booted)
+        samples = [it for it in self._earlier.get(span, ()) if it.time <= self._first + step]
+        samples += (replace(it, time=it.time + step) for it in self._samples[span])
+        if span == "hour":
+            return samples
+        points = groupby(samples, lambda it: it.time - it.time % _DAY_STEP)
+        return [_merged(list(parts), start) for start, parts in points]
+
+
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # The monotonic clock stops during a suspend.
+
+
+def _boot_time() -> float:
+    return time.time() - _uptime()
 
 
 def _sample(readings: Readings, now: int) -> Sample:

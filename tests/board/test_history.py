@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from msgspec.structs import replace
 
@@ -35,12 +37,24 @@ def test_a_days_point_has_the_mean_load_and_the_peak_heat(sensors, tmp_path):
     assert (point.temperature, point.throttled, point.memory_used) == (86, True, 2_048_000_000)
 
 
-def test_time_runs_forwards_when_the_clock_is_set_back(sensors, tmp_path):
-    history = History(sensors, tmp_path / "history")
-    for now in (NOON, NOON + 900, NOON + 10):
+@pytest.mark.parametrize("step", [-3607, 10**8 + 7])
+def test_samples_move_with_a_clock_that_is_set(sensors, tmp_path, monkeypatch, step):
+    history, unset = History(sensors, tmp_path / "history"), time.time
+    for now in (NOON, NOON + 900):
         history.add(sensors.read(), now)
-    assert [sample.time for sample in history.last("hour", NOON + 10)] == [NOON, NOON + 10]
-    assert [sample.time for sample in history.last("day", NOON + 10)] == [NOON]
+    monkeypatch.setattr(time, "time", lambda: unset() + step)
+    hour, day = (history.last(span, NOON + step + 900) for span in ("hour", "day"))
+    assert [sample.time for sample in hour] == [NOON + step, NOON + step + 900]
+    assert [sample.time for sample in day] == [it.time - it.time % 300 for it in hour]
+
+
+def test_a_days_point_keeps_its_peak_across_a_restart(sensors, tmp_path):
+    for now, heat in ((NOON, 86), (NOON + 10, 50)):
+        history = History(sensors, tmp_path / "history")
+        history.add(replace(sensors.read(), temperatures={"a": heat}), now)
+        history.save()
+    assert [point.temperature for point in history.last("day", now)] == [86]
+    assert [sample.temperature for sample in history.last("hour", now)] == [86, 50]
 
 
 def test_a_saved_history_returns_and_a_damaged_one_is_dropped(sensors, tmp_path):
