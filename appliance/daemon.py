@@ -135,6 +135,7 @@ async def _parts(
         resuming = Resuming(home.root / "loaded", library, residency)
         stack.push_async_callback(resuming.close)
         resumes = resuming.start()
+        await caching.resume_clock()
 
         speeds = Speeds(home.root / "speeds.json", lambda: library.models)
         stack.push_async_callback(speeds.save)

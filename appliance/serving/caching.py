@@ -1,7 +1,8 @@
-"""The daemon's part in the prefix cache: its limits, clearing it, and the known preambles."""
+"""The daemon's part in the prefix cache: its limits and clock, clearing it, the known preambles."""
 
 import asyncio
 import hashlib
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +36,8 @@ class Caching:
     def __init__(
         self, root: Path, config: Configuration, library: Library, residency: Residency
     ) -> None:
-        self.folder = Folder(root)
+        self.folder = Folder(root, self._now)
+        self._epoch = _epoch_at(time.time())
         self._config = config
         self._library = library
         self._residency = residency
@@ -50,11 +52,18 @@ class Caching:
     def allowance(self) -> Allowance:
         config = self._config.current
         quota = config.cache_disk_mb * MB if config.cache else 0
-        return Allowance(str(self.folder.root), config.cache, quota, config.cache_daily_mb * MB)
+        daily = config.cache_daily_mb * MB
+        return Allowance(str(self.folder.root), config.cache, quota, daily, self._epoch)
+
+    async def resume_clock(self) -> None:
+        """After a boot in the past, what is stored would otherwise outrank all that is new."""
+        stored = await asyncio.to_thread(self.folder.last_use)
+        self._advance_clock(max([stored, *(it.demand.last for it in self.preambles.known)]))
+        self._residency.pool.allow(self.allowance)
 
     def note(self, request: Request, model: Model, record: Record) -> None:
         if self._config.current.cache and record.first_token:
-            self.preambles.note(request, record, self.setup_of(model))
+            self.preambles.note(request, record, self.setup_of(model), self._now())
 
     def model_of(self, preamble: Preamble) -> Model | None:
         with suppress(RocklingError):
@@ -80,7 +89,8 @@ class Caching:
         await self.save_preambles()
 
     async def tend(self) -> None:
-        """Follow the settings and the library."""
+        """Follow the wall clock, the settings and the library."""
+        self._advance_clock(time.time())
         allowance, pool = self.allowance, self._residency.pool
         switched_off = pool.allowance and pool.allowance.enabled and not allowance.enabled
         pool.allow(allowance)
@@ -105,6 +115,12 @@ class Caching:
         self._saved, self._saved_at = self._summary(), time.monotonic()
         async with self._files_lock:
             await asyncio.to_thread(self._write, self._worth_saving())
+
+    def _now(self) -> float:
+        return time.monotonic() + self._epoch
+
+    def _advance_clock(self, moment: float) -> None:
+        self._epoch = max(self._epoch, _epoch_at(moment))
 
     def _worth_saving(self) -> list[Preamble]:
         return [it for it in self.preambles.known if it.steady] if self.allowance.quota else []
@@ -132,3 +148,8 @@ class Caching:
             else:
                 self.folder.root.mkdir(0o700, exist_ok=True)
                 write_sealed(self._file, preambles)
+
+
+def _epoch_at(now: float) -> int:
+    """In whole seconds, so that workers need not hear of every jitter."""
+    return math.ceil(now - time.monotonic())

@@ -5,7 +5,6 @@ app keeps changing one and so defeats the prefix cache.
 """
 
 import re
-import time
 from bisect import bisect_left
 from itertools import takewhile
 
@@ -56,13 +55,13 @@ class Preambles:
     def forget(self, preamble: Preamble) -> None:
         self._texts.pop(preamble, None)
 
-    def note(self, request: Request, record: Record, computed_on: str) -> None:
+    def note(self, request: Request, record: Record, computed_on: str, now: float) -> None:
         """Count a request that has been answered, and explain a slow start if it can."""
         chat = request.prompts[0]
         if not isinstance(chat, Chat):
             return
         bare = replace(chat, messages=_system_messages(chat))
-        text, now = _text(bare), time.time()
+        text = _text(bare)
         if not _SHORTEST <= len(text) <= _LONGEST or bare.images:
             return
         preamble = Preamble(request.model, bare, request.schema, Demand(1, now), computed_on)

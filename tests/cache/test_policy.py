@@ -29,7 +29,7 @@ VARIANTS = st.sampled_from([None, "adapter"])
 class Worker:
     def __init__(self, home, model="m", *, memory=10, quota=100, daily=1000, identity=1):
         """Sizes are in prompts."""
-        self.model, self.folder = home / model, Folder(home / "cache")
+        self.model, self.folder = home / model, Folder(home / "cache", lambda: time.monotonic())
         self.model.touch()
         self.cache = PrefixCache(memory * SIZE, self.model, identity)
         self.cache.allow(Allowance(str(self.folder.root), True, quota * SIZE, daily * SIZE))
@@ -67,7 +67,7 @@ class Worker:
 @pytest.fixture
 def clock(monkeypatch):
     now = [1000.0 * DAY]
-    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
     return now
 
 

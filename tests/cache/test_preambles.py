@@ -26,10 +26,10 @@ def test_common_characters(first, second):
 def test_the_longest_texts_are_recognised_without_being_taken_apart():
     preambles, record = Preambles([]), Record("id", route="chat")
     for app in range(32):
-        preambles.note(request(app, 10), record, "setup")
+        preambles.note(request(app, 10), record, "setup", now=0)
     again = request(7, 11)
     tracemalloc.start()
-    preambles.note(again, record, "setup")
+    preambles.note(again, record, "setup", now=0)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert [it.demand.uses for it in preambles.known] == [2] + [1] * 31

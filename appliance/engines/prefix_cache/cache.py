@@ -35,11 +35,12 @@ class PrefixCache:
         self._writer = Writer()
         self._asked: Index[Entry] = Index()  # Tokens alone, to know a start when it comes again.
         self._closing = False
+        self._epoch = 0
 
     def allow(self, allowance: Allowance) -> None:
-        self.enabled = allowance.enabled
+        self.enabled, self._epoch = allowance.enabled, allowance.epoch
         if self._disk is None:
-            self._disk = Disk(allowance, self._model, self._identity)
+            self._disk = Disk(allowance, self._model, self._identity, self._now)
             for prompt in self._disk.recent_prompts():
                 self._asked.add(prompt)
         self._disk.allowance = allowance
@@ -49,7 +50,7 @@ class PrefixCache:
         self._writer.idle.clear()
         if not self.enabled or len(prompt) < WORTH_KEEPING:
             return 0
-        disk, now = self._disk, time.time()
+        disk, now = self._disk, self._now()
         sources = (self._asked, self.memory.index, disk)
         repeated = max(source.most_shared(prompt) for source in sources if source is not None)
         self._asked.add(Entry(prompt, 0, Demand(1, now), 0))
@@ -78,7 +79,7 @@ class PrefixCache:
         while entry := self.best(wanted, have)[1]:
             if isinstance(entry, Held):
                 if not entry.repeated:
-                    entry.demand = Demand(1, time.time())
+                    entry.demand = Demand(1, self._now())
                 return entry.prefix, memoryview(entry.state)
             if state := self.load(entry, _mapped):
                 return entry.prefix, state
@@ -150,13 +151,16 @@ class PrefixCache:
             self._write(entry, one_off_too=True)
         self._writer.finish()
 
+    def _now(self) -> float:
+        return time.monotonic() + self._epoch
+
     def _write(self, entry: Held, *, one_off_too: bool = False) -> None:
         if self._disk and (entry.repeated or one_off_too) and self._disk.lacks(entry):
             self._writer.write(self._disk, entry)
 
     def _appraise(self, prefix: Prefix, size: int, repeated: int) -> Entry:
         """A new state of a known prompt is in as much demand as the earlier ones."""
-        entry = Entry(prefix, size, Demand(2 if repeated else 1, time.time()), repeated)
+        entry = Entry(prefix, size, Demand(2 if repeated else 1, self._now()), repeated)
         if repeated:
             entry.demand = max([entry, *self._kin(entry.core)], key=rank).demand
         return entry

@@ -19,7 +19,7 @@ from appliance.engines.prefix_cache.folder import (
     entries_in,
     erase,
     erase_strays,
-    read_sealed,
+    recent_in,
     write_sealed,
 )
 from appliance.engines.prefix_cache.index import Index
@@ -56,10 +56,12 @@ def _complain_once(reason: str | None) -> None:
 class Disk:
     """The engine's thread and the writer's share it."""
 
-    def __init__(self, allowance: Allowance, model: Path, identity: object) -> None:
+    def __init__(
+        self, allowance: Allowance, model: Path, identity: object, clock: Callable[[], float]
+    ) -> None:
         """`identity` is whatever makes the model's states useless when it changes."""
         self.allowance = allowance
-        self._folder = Folder(Path(allowance.folder))
+        self._folder = Folder(Path(allowance.folder), clock)
         self._model = model
         self._place = self._folder.place_of(model)
         self._identity = xxh3_64_hexdigest(repr((_FORMAT, identity)).encode())
@@ -120,7 +122,7 @@ class Disk:
         return loaded
 
     def recent_prompts(self) -> list[Entry]:
-        return read_sealed(self._place / RECENT, list[Entry]) or []
+        return recent_in(self._place)
 
     def record_recent_prompts(self, prompts: list[Entry]) -> None:
         if prompts and self._may_write:

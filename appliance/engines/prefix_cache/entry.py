@@ -27,7 +27,7 @@ class Demand(Struct, frozen=True):
         return self.last + _HALF_LIFE_SECONDS * math.log2(self.uses)
 
     def again(self, now: float) -> "Demand":
-        elapsed = max(0, now - self.last)  # A board may boot with its clock behind.
+        elapsed = max(0, now - self.last)  # It may have been stored by a clock that was ahead.
         faded = self.uses * 0.5 ** (elapsed / _HALF_LIFE_SECONDS)
         return Demand(max(2, faded + min(1, elapsed / _SITTING_SECONDS)), now)
 

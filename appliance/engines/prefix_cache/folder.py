@@ -8,7 +8,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -70,6 +70,10 @@ def entries_in(place: Path) -> dict[Path, Filed]:
     return {head: entry for head, entry in heads if entry and entry.name == head.stem}
 
 
+def recent_in(place: Path) -> list[Entry]:
+    return read_sealed(place / RECENT, list[Entry]) or []
+
+
 def erase(file: Path) -> None:
     """Delete the entry that `file` is a part of."""
     for suffix in (".head", ".state", ".new", ".trying"):
@@ -86,8 +90,9 @@ def erase_strays(place: Path, entries: Collection[Path]) -> None:
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, clock: Callable[[], float] = time.time) -> None:
         self.root = root
+        self._clock = clock
         self._states = root / "states"
         self._ledger = root / "written"
 
@@ -106,12 +111,21 @@ class Folder:
         for place in set(_listing(self._states)) - set(map(self.place_of, models)):
             shutil.rmtree(place, ignore_errors=True)
 
+    def last_use(self) -> float:
+        """Of anything here, or 0."""
+        uses = (
+            entry.demand.last
+            for place in _listing(self._states)
+            for entry in (*entries_in(place).values(), *recent_in(place))
+        )
+        return max(uses, default=0)
+
     def written_today(self) -> int:
         ledger = read_sealed(self._ledger, _Ledger)
-        return ledger.written if ledger and ledger.day == _today() else 0
+        return ledger.written if ledger and ledger.day == self._today() else 0
 
     def charge(self, size: int) -> None:
-        write_sealed(self._ledger, _Ledger(_today(), self.written_today() + size))
+        write_sealed(self._ledger, _Ledger(self._today(), self.written_today() + size))
 
     def has_space_for(self, size: int) -> bool:
         return shutil.disk_usage(self.root).free > size + _LEFT_FREE
@@ -142,9 +156,8 @@ class Folder:
         finally:
             os.close(descriptor)
 
-
-def _today() -> int:
-    return int(time.time() // _DAY_SECONDS)
+    def _today(self) -> int:
+        return int(self._clock() // _DAY_SECONDS)
 
 
 def _listing(folder: Path) -> list[Path]:
