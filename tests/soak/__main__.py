@@ -13,6 +13,7 @@ from pathlib import Path
 from appliance.units import MB
 from tests.soak.run import KILLS, REQUESTS, WORKER_FAULTS, Soak
 from tests.soak.traffic import ANSWERED
+from tests.support.clock import Clock
 from tests.support.loopback_hub import LoopbackHub
 from tests.support.npu import Board
 
@@ -29,8 +30,12 @@ def main():
 
     folder, began = Path(tempfile.mkdtemp(prefix="rockling-soak-")), time.monotonic()
     say(f"The daemon's home and log are in {folder}, which a failure leaves in place.")
-    with LoopbackHub() as hub, Board(folder, "1.3.0", HF_ENDPOINT=hub.url) as daemon:
-        soak = Soak(daemon, hub, folder, options.seed)
+    clock = Clock(folder)
+    with (
+        LoopbackHub() as hub,
+        Board(folder, "1.3.0", HF_ENDPOINT=hub.url, **clock.variables) as daemon,
+    ):
+        soak = Soak(daemon, hub, clock, folder, options.seed)
         with closing(soak.traffic):
             say(f"{calm} requests in calm")
             soak.calm(calm)

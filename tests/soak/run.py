@@ -1,4 +1,7 @@
-"""The soak's three acts: calm, trouble for the workers, and kills of the daemon."""
+"""The soak's three acts: calm, trouble for the workers, and kills of the daemon.
+
+The wall clock steps in all of them.
+"""
 
 import random
 import signal
@@ -20,6 +23,9 @@ REQUESTS, KILLS, WORKER_FAULTS = 5000, 50, 30
 CHAT_MODELS = ("llama", "mamba", "npu")
 
 _MOST_GROWTH = 5 * MB
+_HOUR, _TWO_YEARS = 3600, 730 * 86400
+# Five, so that each of the three kinds of fault, and of kill, meets them all.
+_STEPS = (_TWO_YEARS, -_HOUR, -_TWO_YEARS, -_TWO_YEARS, _TWO_YEARS + _HOUR)
 
 
 class Footprint(NamedTuple):
@@ -34,11 +40,12 @@ class Footprint(NamedTuple):
 
 
 class Soak:
-    def __init__(self, daemon, hub, folder, seed):
+    def __init__(self, daemon, hub, clock, folder, seed):
         self.events = Counter()
         self.footprints = {}
         self.traffic = Traffic(daemon, seed)
         self._daemon = daemon
+        self._clock, self._steps = clock, cycle(_STEPS)
         self._chance = random.Random(seed)
         self._belongings = Belongings(daemon)
         for client in (daemon.http, daemon.admin):  # An idle connection would count as a leak.
@@ -52,6 +59,8 @@ class Soak:
         """The first half warms up. Nothing goes wrong here, so nothing may fail."""
         for _ in range(2):
             self.traffic.send(requests // 2)
+            self.traffic.wait(leaving=requests // 4)
+            self._step_clock()
             self.traffic.wait()
             self._measure("The daemon, in calm", psutil.Process(self._daemon.process.pid))
             self._measure("A worker, in calm", self._daemon.worker("llama"))
@@ -63,6 +72,7 @@ class Soak:
         for fault, share in zip(kinds, _shares(requests, faults), strict=False):
             self.traffic.send(share)
             self.traffic.wait(leaving=share // 2)
+            self._step_clock()
             fault()
             self.traffic.wait()
         self._measure_at_rest("The daemon, across worker faults")
@@ -84,8 +94,10 @@ class Soak:
             eventually(lambda: not self.processes())
             self.events[f"Kills of the daemon during a {moment.__name__.replace('_', ' ')}"] += 1
 
+            self._step_clock()
             daemon.start()
             self.events["Restarts with a warm disk cache"] += self._belongings.ask(familiar)
+            self._step_clock()
             check()
             self._belongings.audit()
             traffic.resume()
@@ -125,6 +137,10 @@ class Soak:
     def _activate_next(self):
         self._active = next(self._models)
         self._daemon.admin.put("/active", json={"model": self._active}).raise_for_status()
+
+    def _step_clock(self):
+        self._clock.step(seconds := next(self._steps))
+        self.events[f"Steps of the clock, {'forward' if seconds > 0 else 'back'}"] += 1
 
     def _swap_model(self):
         self._activate_next()
