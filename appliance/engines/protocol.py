@@ -96,6 +96,8 @@ class Allowance(Struct, frozen=True, tag=True):
     # In bytes, for all models together.
     quota: int
     daily: int
+    # Added to the monotonic clock, it gives the cache's time: the wall clock's, but never set back.
+    epoch: int = 0
 
 
 class Forget(Struct, frozen=True, tag=True):
