@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 import msgspec
-from sqlmodel import Session, select
+from sqlmodel import Session, func, select
 
 from appliance.engines.protocol import Remote
 from appliance.errors import ConflictError, ModelNotFoundError
@@ -44,7 +44,7 @@ def add_file(session: Session, file: FileRow) -> ModelRow:
     if file.adapter:
         model = model_row(session, file.model)
     else:
-        model = session.get(ModelRow, file.model) or ModelRow(name=file.model)
+        model = session.get(ModelRow, file.model) or _new_model(session, file.model)
         model.working_engine = None
     if model.remote:
         raise name_taken(file.model, "a model on another server")
@@ -66,7 +66,7 @@ def add_remote(session: Session, name: str, remote: Remote) -> ModelRow:
     model = session.get(ModelRow, name)
     if model and not model.remote:
         raise name_taken(name, "a model on this machine")
-    model = model or ModelRow(name=name)
+    model = model or _new_model(session, name)
     model.remote = msgspec.to_builtins(remote)
     session.add(model)
     return model
@@ -86,6 +86,13 @@ def add_found_file(session: Session, file: FileRow) -> None:
             break
         file.model = f"{wanted}-{number}"
     add_file(session, file)
+
+
+def _new_model(session: Session, name: str) -> ModelRow:
+    """Never dated before another, since the first is the default and the clock may be behind."""
+    model, newest = ModelRow(name=name), session.exec(select(func.max(ModelRow.added))).one()
+    model.added = max(model.added, (newest or 0) + 0.001)
+    return model
 
 
 def _rivals(session: Session, file: FileRow) -> list[FileRow]:

@@ -161,3 +161,11 @@ def test_a_prompt_first_seen_in_the_past_is_known_and_computed_ahead(daemon, clo
     ask_twice(daemon, "Bulb")
     daemon.run("use", "next")
     eventually(lambda: "Computed a known prompt for next" in daemon.log)
+
+
+def test_a_model_added_in_the_past_does_not_become_the_default(daemon, clock, tiny_file):
+    daemon.add("first", tiny_file)
+    clock.step(-TWO_YEARS)
+    daemon.add("a-later-one", tiny_file)
+    daemon.text("default")
+    assert list(daemon.loaded()) == ["first"]
