@@ -11,6 +11,9 @@ DEFAULT_PORT = 11434
 BACKUPS = "backups"
 DAMAGED = "damaged"
 DAMAGE_NOTE = "what-happened.txt"
+# Beside the note, the dates on which Rockling has run since. A step of the clock adds only one.
+DAMAGE_DAYS = "days-since.txt"
+DAMAGE_DAYS_TOLD = 14
 
 
 def variable(name: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from appliance.access.clock import SteadyClock
 from appliance.access.keys import Keys
 from appliance.access.logins import Logins, csrf_token
 from appliance.access.network import Arrival
@@ -34,13 +35,16 @@ class Caller:
 
 class Access:
     def __init__(self, database: Database, config: Configuration, token: AdminToken) -> None:
-        self.keys = Keys(database)
-        self.logins = Logins(database, config)
-        self.password = Password(database, self.logins)
+        self.clock = SteadyClock(database)
+        self.keys = Keys(database, self.clock)
+        self.logins = Logins(database, config, self.clock)
+        self.password = Password(database, self.logins, self.clock)
+        # Ends each route that shuts someone out, once all of that has taken effect.
+        self.confirm_saved = database.confirm_saved
         self._token = token
 
     async def load(self) -> None:
-        for part in (self.keys, self.logins, self.password):
+        for part in (self.clock, self.keys, self.logins, self.password):
             await part.load()
 
     def identify(self, arrival: Arrival, method: str, cookie: str) -> Caller:

@@ -4,11 +4,11 @@ import asyncio
 import logging
 import re
 import secrets
-import time
 import unicodedata
 
 from sqlmodel import Session, col, select, update
 
+from appliance.access.clock import SteadyClock
 from appliance.access.secret import digest
 from appliance.errors import (
     ConflictError,
@@ -55,12 +55,13 @@ def revoked() -> UnauthorizedError:
 
 
 class Keys:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, clock: SteadyClock) -> None:
         # By digest. A revoked key stays, to be refused even where no key is needed.
         self.all: dict[str, KeyRow] = {}
         # Held from the choice of a name until it is recorded.
         self.naming = asyncio.Lock()
         self._database = database
+        self._clock = clock
         self._unsaved: set[str] = set()
 
     async def load(self) -> None:
@@ -116,7 +117,7 @@ class Keys:
 
     def count(self, name: str | None, usage: Usage) -> None:
         if name and (key := self.find(name)):
-            key.last_used = time.time()
+            key.last_used = self._clock.now()
             key.requests += 1
             key.prompt_tokens += usage.prompt_tokens
             key.completion_tokens += usage.completion_tokens
@@ -136,4 +137,4 @@ class Keys:
                 session.exec(update(KeyRow).where(col(KeyRow.digest) == which).values(values))
 
         if changes:
-            await self._database.run(write)
+            await self._database.run(write, urgent=True)

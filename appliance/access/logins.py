@@ -1,19 +1,15 @@
 """The browsers that the owner is logged in with."""
 
-import logging
-import time
 from collections.abc import Iterable
 
 from sqlmodel import Session, col, delete, select
 
+from appliance.access.clock import SteadyClock
 from appliance.access.network import Arrival
 from appliance.access.secret import digest, new_secret
-from appliance.errors import DiskFullError
 from appliance.store.config import Configuration
 from appliance.store.database import Database
 from appliance.store.tables import LoginRow
-
-log = logging.getLogger(__name__)
 
 LOGIN_SECONDS = 30 * 86400
 
@@ -26,9 +22,10 @@ def csrf_token(cookie: str) -> str:
 
 
 class Logins:
-    def __init__(self, database: Database, config: Configuration) -> None:
+    def __init__(self, database: Database, config: Configuration, clock: SteadyClock) -> None:
         self._database = database
         self._config = config
+        self._clock = clock
         self._all: dict[str, LoginRow] = {}
 
     async def load(self) -> None:
@@ -45,7 +42,7 @@ class Logins:
 
     async def begin(self, arrival: Arrival, oidc_user: str | None = None) -> str:
         """The new login's cookie."""
-        cookie, now = new_secret(), time.time()
+        cookie, now = new_secret(), self._clock.now()
         login = LoginRow(
             id=digest(cookie),
             user=oidc_user or "owner",
@@ -63,16 +60,13 @@ class Logins:
             session.exec(others_go)
             session.add(stored)
 
-        try:
-            await self._database.run(write)
-        except DiskFullError:  # The owner has to get in, to make room.
-            log.warning("The disk is full, so this login lasts only until Rockling stops.")
+        await self._database.run(write, urgent=True)  # The owner has to get in, to make room.
         return cookie
 
     async def end(self, ids: Iterable[str]) -> None:
         ended = list(ids)
         statement = delete(LoginRow).where(col(LoginRow.id).in_(ended))
-        await self._database.run(lambda session: session.exec(statement))
+        await self._database.run(lambda session: session.exec(statement), urgent=True)
         for login_id in ended:
             self._all.pop(login_id, None)
 
@@ -86,4 +80,5 @@ class Logins:
 
     def _holds(self, login: LoginRow) -> bool:
         terms = self._config.current.oidc_terms
-        return time.time() < login.expires and login.oidc_terms in (None, terms)
+        has_expired = self._clock.has_expired(login.added, login.expires)
+        return not has_expired and login.oidc_terms in (None, terms)

@@ -8,6 +8,7 @@ import unicodedata
 from sqlmodel import Session, delete, select
 
 from appliance.access.addresses import Address
+from appliance.access.clock import LINK_SECONDS, SteadyClock
 from appliance.access.logins import Logins
 from appliance.access.secret import digest, new_secret, same
 from appliance.access.throttle import Throttle
@@ -17,14 +18,14 @@ from appliance.store.tables import PasswordRow
 
 log = logging.getLogger(__name__)
 
-_LINK_SECONDS = 86400
 _SHORTEST, _LONGEST = 8, 1000
 
 
 class Password:
-    def __init__(self, database: Database, logins: Logins) -> None:
+    def __init__(self, database: Database, logins: Logins, clock: SteadyClock) -> None:
         self._database = database
         self._logins = logins
+        self._clock = clock
         self._row = PasswordRow()
         self._throttle = Throttle()
         # A link works once, and a hash takes 64 MiB.
@@ -40,12 +41,12 @@ class Password:
 
     async def new_link(self) -> tuple[str, float]:
         """Its secret and when it expires. The link before it stops working."""
-        secret, expires = new_secret(), time.time() + _LINK_SECONDS
+        secret, expires = new_secret(), self._clock.now() + LINK_SECONDS
         async with self._one_at_a_time:
             await self._store(
                 PasswordRow(argon2=self._row.argon2, link=digest(secret), link_expires=expires)
             )
-        return secret, expires
+        return secret, time.time() + LINK_SECONDS
 
     async def check(self, password: str, client: Address | None) -> None:
         if not self.is_set:
@@ -63,8 +64,9 @@ class Password:
 
     async def set_by_link(self, link: str, password: str, client: Address | None) -> None:
         async with self._one_at_a_time:
-            secret = link.rpartition("#")[2].strip()
-            if not same(digest(secret), self._row.link) or self._row.link_expires < time.time():
+            secret, expires = link.rpartition("#")[2].strip(), self._row.link_expires
+            has_expired = self._clock.has_expired(expires - LINK_SECONDS, expires)
+            if not same(digest(secret), self._row.link) or has_expired:
                 raise ForbiddenError(
                     "This link has been used, replaced or cut short, or is more than a day old. "
                     "Get a new one with `rockling admin-link`.",
@@ -100,7 +102,7 @@ class Password:
             session.exec(delete(PasswordRow))
             session.add(row)
 
-        await self._database.run(write)
+        await self._database.run(write, urgent=True)
         self._row = row
 
 

@@ -7,12 +7,19 @@ from contextlib import closing, suppress
 from datetime import date, datetime
 from pathlib import Path
 
-from appliance.home import BACKUPS, DAMAGE_NOTE, DAMAGED
-from appliance.store.damage import damage_in
+from appliance.home import BACKUPS, DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
+from appliance.store.damage import damage_in, serial_of
 
 log = logging.getLogger(__name__)
 
+LOST_TRANSACTIONS = "it had lost its latest changes"
+
 _DAYS_KEPT = 7
+_SAVED = (
+    "Keys, logins, the password and the appliance's settings are up to date, but changes to the "
+    "models may be lost."
+)
+_UNSAVED = "Later changes are lost, even to keys, logins, the password and the settings."
 
 
 class Backups:
@@ -22,34 +29,50 @@ class Backups:
         self._database = database
         self._folder = database.with_name(BACKUPS)
 
-    def newest_first(self) -> list[Path]:
-        return [*self._named("daily"), *self._named("schema")]
+    def newest_first(self, kind: str = "*") -> list[Path]:
+        """By what they hold, since the date in a name is only as good as the clock was."""
+        files = self._folder.glob(f"{kind}-[0-9]*.db")
+        return sorted(files, key=lambda it: (_serial(it), "daily" in it.name, it), reverse=True)
 
     @property
     def due(self) -> bool:
         return not self._todays().exists()
 
+    def is_ahead_of(self, database: sqlite3.Connection) -> bool:
+        """Whether the newest daily backup has transactions that the database has lost."""
+        if not (backup := next(filter(_is_sound, self.newest_first("daily")), None)):
+            return False
+        with _opened(backup) as copy:
+            return _progress(copy) > _progress(database)
+
     def write_daily(self, image: bytes) -> None:
-        _write(self._todays(), image)
-        for old in self._named("daily")[_DAYS_KEPT:]:
+        todays = self._todays()
+        if _serial(todays) == 0:  # Without a serial, nothing proves that it is the older.
+            todays.rename(todays.with_stem(f"{todays.stem}-before-upgrade"))
+        _write(todays, image)
+        for old in [it for it in self.newest_first("daily") if it != todays][_DAYS_KEPT - 1 :]:
             old.unlink()
+        for file in self._database.parent.glob(f"{DAMAGED}/*/{DAMAGE_DAYS}"):
+            days, today = file.read_bytes().split(), str(date.today()).encode()
+            if today not in days and len(days) <= DAMAGE_DAYS_TOLD:
+                _write(file, b"\n".join([*days, today]))
 
     def write_before_upgrade(self, image: bytes, revision: str) -> None:
         _write(self._folder / f"schema-{revision}.db", image)
 
-    def recover(self, damage: str) -> None:
+    def recover(self, damage: str, *, has_safety_copy: bool) -> None:
         """Set the database aside, and put the newest sound backup in its place."""
         backup = next(filter(_is_sound, self.newest_first()), None)
         if backup:
             made = datetime.fromtimestamp(backup.stat().st_mtime)
-            outcome = f"The backup of {made:%Y-%m-%d %H:%M} took its place; later changes are lost."
+            outcome = f"The backup of {made:%Y-%m-%d %H:%M} took its place."
         else:
-            outcome = "No backup was usable, so the settings, the keys and the password are lost."
-        story = f"The database was damaged ({damage}). {outcome}"
+            outcome = "No backup was usable."
+        story = f"The database was damaged ({damage}). {outcome} "
+        story += _SAVED if has_safety_copy else _UNSAVED
 
         # An interrupted recovery leaves no database, so the next start takes it up again.
-        folder = self._database.with_name(DAMAGED) / f"{datetime.now():%Y-%m-%dT%H.%M.%S.%f}"
-        _write(folder / DAMAGE_NOTE, story.encode())
+        folder = self._leave_note(story)
         for suffix in ("", "-wal", "-shm", "-journal"):
             name = self._database.name + suffix
             with suppress(FileNotFoundError):
@@ -58,19 +81,42 @@ class Backups:
             _write(self._database, backup.read_bytes())
         log.error("%s What was left of it is in %s", story, folder)
 
-    def _named(self, kind: str) -> list[Path]:
-        return sorted(self._folder.glob(f"{kind}-[0-9]*.db"), reverse=True)
+    def report_loss(self) -> None:
+        story = f"The database was damaged ({LOST_TRANSACTIONS}). {_SAVED}"
+        log.error("%s", story)
+        with suppress(OSError):  # A full disk must not keep the daemon from starting.
+            self._leave_note(story)
+
+    def _leave_note(self, story: str) -> Path:
+        folder = self._database.with_name(DAMAGED) / f"{datetime.now():%Y-%m-%dT%H.%M.%S.%f}"
+        _write(folder / DAMAGE_NOTE, story.encode())
+        _write(folder / DAMAGE_DAYS, str(date.today()).encode())
+        return folder
 
     def _todays(self) -> Path:
-        """A board without a battery may wake up in the past, and the last name must stay newest."""
-        return max([self._folder / f"daily-{date.today()}.db", *self._named("daily")])
+        return self._folder / f"daily-{date.today()}.db"
+
+
+def _opened(backup: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{backup.absolute().as_uri()}?mode=ro&immutable=1", uri=True))
 
 
 def _is_sound(backup: Path) -> bool:
-    address = f"{backup.absolute().as_uri()}?immutable=1"
-    with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(address, uri=True)) as copy:
+    with suppress(sqlite3.Error, OSError), _opened(backup) as copy:
         return backup.stat().st_size > 0 and not damage_in(copy)
     return False
+
+
+def _serial(backup: Path) -> int:
+    with suppress(sqlite3.Error, ValueError), _opened(backup) as copy:
+        return serial_of(copy)
+    return -1
+
+
+def _progress(connection: sqlite3.Connection) -> tuple[int, int]:
+    """The first release counted no transactions, but its revocations only ever add up too."""
+    (revoked,) = connection.execute("SELECT count(*) FROM key WHERE revoked").fetchone()
+    return serial_of(connection), revoked
 
 
 def _write(path: Path, content: bytes) -> None:

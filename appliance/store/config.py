@@ -26,7 +26,7 @@ class Configuration:
         self.current = msgspec.convert(await self._database.run(_stored), Config)
 
     async def change(self, changes: Mapping[str, object]) -> None:
-        await self._database.run(lambda session: write_config(session, changes))
+        await self._database.run(lambda session: write_config(session, changes), urgent=True)
         await self.load()
 
 

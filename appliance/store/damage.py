@@ -14,12 +14,21 @@ _JSON_COLUMNS = """
 """
 
 
-def is_obstacle(error: BaseException) -> bool:
+def is_obstacle(error: BaseException | None) -> bool:
     return _code(error) in _OBSTACLES
 
 
 def is_corruption(error: BaseException | None) -> bool:
     return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def serial_of(connection: sqlite3.Connection) -> int:
+    """How many transactions have changed the database.
+
+    SQLite takes a damaged write-ahead log to end at the damage, and what remains is sound. Only a
+    higher count elsewhere shows the loss.
+    """
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
 def damage_in(connection: sqlite3.Connection) -> str | None:

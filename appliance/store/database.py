@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -20,8 +20,9 @@ from sqlmodel import Session, create_engine
 
 from appliance.errors import ConflictError, DiskFullError, RocklingError
 from appliance.home import BACKUPS
-from appliance.store.backups import Backups
-from appliance.store.damage import damage_in, is_corruption, is_obstacle
+from appliance.store.backups import LOST_TRANSACTIONS, Backups
+from appliance.store.damage import damage_in, is_corruption, is_obstacle, serial_of
+from appliance.store.safety_copy import SafetyCopy, Snapshot, read_rows, write_rows
 from appliance.units import MB
 
 log = logging.getLogger(__name__)
@@ -61,22 +62,47 @@ def connect(path: Path) -> Engine:
     return engine
 
 
+def _rows_changed(session: Session) -> int:
+    return int(session.connection().exec_driver_sql("SELECT total_changes()").scalar_one())
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.on_damage: Callable[[RocklingError], None] = lambda _: None
         self._path = path
         self._backups = Backups(path)
-        self._changes_backed_up: int | None = None
+        self._serial_backed_up: int | None = None
+        self._safety_copy = SafetyCopy(path.parent)
+        self._copied: Snapshot | None = None
         try:
-            self._bring_up_to_date()
+            self._latest = self._start(self._safety_copy.read())
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from None
         self._engine = connect(path)
         self._thread = ThreadPoolExecutor(1, "database")
 
-    async def run(self, work: Callable[[Session], Result]) -> Result:
-        """Run `work` as one transaction. Transactions run in the order of these calls."""
-        return await self._in_turn(lambda: self._transact(work))
+    async def run(self, work: Callable[[Session], Result], *, urgent: bool = False) -> Result:
+        """Run `work` as one transaction. Transactions run in the order of these calls.
+
+        `urgent` work takes effect even if the disk refuses it. It may change only the tables of
+        the safety copy.
+        """
+        return await self._in_turn(lambda: self._transact(work, urgent))
+
+    def confirm_saved(self) -> None:
+        """After urgent work, for the owner to learn if a restart would undo it."""
+        if self._latest.is_ahead and self._latest != self._copied:
+            raise DiskFullError(
+                f"The change is in effect, but a restart would undo it: the disk that holds "
+                f"{self._path} is full or cannot be written. Free some space, and Rockling saves "
+                "it within seconds."
+            )
+
+    async def catch_up(self) -> None:
+        """Save what the disk has refused so far."""
+        if self._latest.is_ahead or self._latest != self._copied:
+            with suppress(RocklingError):
+                await self.run(lambda _: None)
 
     async def back_up(self) -> None:
         """Writes only on a new day or after a change, to spare an SD card."""
@@ -96,28 +122,78 @@ class Database:
             self.on_damage(error)
             raise
 
-    def _transact(self, work: Callable[[Session], Result]) -> Result:
+    def _transact(self, work: Callable[[Session], Result], urgent: bool) -> Result:
         try:
-            with Session(self._engine, expire_on_commit=False) as session, session.begin():
-                return work(session)
+            with Session(self._engine, expire_on_commit=False) as session:
+                if self._latest.is_ahead:
+                    write_rows(session.connection(), self._latest.rows)
+                before = _rows_changed(session)
+                result = work(session)
+                session.flush()
+                self._commit(session, has_changed=_rows_changed(session) > before, urgent=urgent)
         except IntegrityError:
             raise ConflictError("Another change got in first. Try again.") from None
         except DatabaseError as error:
             raise self._explain(error.orig) from None
+        return result
+
+    def _commit(self, session: Session, *, has_changed: bool, urgent: bool) -> None:
+        serial, rows = self._latest.serial, read_rows(session.connection())
+        if rows != self._latest.rows:  # Damage must not reach the copy.
+            self._check(cast(sqlite3.Connection, session.connection().connection.driver_connection))
+        session.expunge_all()  # A rollback would empty the rows that the work returns.
+        if not (has_changed or self._latest.is_ahead):
+            self._copy(Snapshot(serial, rows))
+            return
+        try:
+            session.connection().exec_driver_sql(f"PRAGMA user_version = {serial + 1}")
+            session.commit()
+        except DatabaseError as error:
+            if not is_obstacle(error.orig) or (has_changed and not urgent):
+                raise
+            self._copy(Snapshot(serial, rows, is_ahead=True))
+        else:
+            self._copy(Snapshot(serial + 1, rows))
+
+    def _copy(self, snapshot: Snapshot) -> None:
+        try:
+            if snapshot != self._copied:
+                self._safety_copy.write(snapshot)
+                self._copied = snapshot
+        except OSError as error:
+            if snapshot != self._latest:  # Not at each new try.
+                log.warning("Cannot write the safety copy of keys and settings: %s", error)
+        self._latest = snapshot
 
     def _back_up(self) -> None:
+        if self._latest.serial == self._serial_backed_up and not self._backups.due:
+            return
         with closing(self._engine.raw_connection()) as pooled:
             connection = cast(sqlite3.Connection, pooled.driver_connection)
-            if connection.total_changes == self._changes_backed_up and not self._backups.due:
-                return
+            self._check(connection)
+            self._backups.write_daily(connection.serialize())
+            self._serial_backed_up = self._latest.serial
+
+    def _check(self, connection: sqlite3.Connection) -> None:
+        try:
             if damage := damage_in(connection):
                 raise _DamagedError(self._path, damage)
-            self._backups.write_daily(connection.serialize())
-            self._changes_backed_up = connection.total_changes
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from None
 
-    def _bring_up_to_date(self) -> None:
+    def _start(self, copy: Snapshot | None) -> Snapshot:
         if damage := self._damage():
-            self._backups.recover(damage)
+            self._backups.recover(damage, has_safety_copy=copy is not None)
+        self._upgrade()
+        with closing(_open(self._path)) as connection:
+            serial = serial_of(connection)
+        if copy and copy.serial > serial:
+            if not damage:
+                self._backups.report_loss()
+            return Snapshot(copy.serial, copy.rows, is_ahead=True)
+        return copy if copy and copy.serial == serial else Snapshot(serial, {})
+
+    def _upgrade(self) -> None:
         with closing(_open(self._path)) as connection:
             found = self._revision(connection)
             if found == REVISION:
@@ -138,6 +214,8 @@ class Database:
             found = self._revision(connection)  # First: what a newer version wrote is not judged.
             if damage := damage_in(connection):
                 return damage
+            if found and self._backups.is_ahead_of(connection):
+                return LOST_TRANSACTIONS
             tables = connection.execute("SELECT * FROM sqlite_master").fetchall()
         if not found and (tables or self._backups.newest_first()):
             return "its version is gone" if tables else "it was empty or missing"
@@ -182,4 +260,5 @@ async def open_database(path: Path) -> AsyncIterator[Database]:
                 f"{path} holds a value that makes no sense ({error}). Move the file aside, and "
                 "the next start restores the last backup."
             ) from None
+        await database.catch_up()
         await database.back_up()

@@ -13,7 +13,7 @@ from appliance.board.checks import backups as backups_check
 from appliance.board.checks import database as database_check
 from appliance.board.findings import Situation
 from appliance.errors import RocklingError
-from appliance.home import Home
+from appliance.home import DAMAGE_DAYS, DAMAGE_NOTE, Home
 from appliance.store import database as store
 from appliance.store.config import Configuration
 from appliance.store.database import Database
@@ -91,14 +91,29 @@ def test_a_damaged_backup_is_passed_over(path):
     assert visit(path).max_tools == 7
 
 
-def test_without_a_backup_it_starts_afresh_and_says_so_for_a_while(path):
+def test_without_a_backup_only_the_safety_copy_is_left_and_it_says_so_for_a_while(path):
     shutil.rmtree(path.parent / "backups")
     assert judge(backups_check, path).level == "warning"
     path.write_bytes(b"x" * PAGE)
-    assert visit(path).max_tools == 256
+    assert visit(path).max_tools == 7
     assert "No backup was usable" in judge(database_check, path).message
-    os.utime(next(path.parent.glob("damaged/*/*.txt")), (0, 0))
+    (folder,) = path.parent.glob("damaged/*")
+    os.utime(folder / DAMAGE_NOTE, (0, 0))  # As if the board had booted in the past.
+    (folder / DAMAGE_DAYS).write_text("\n".join(f"2001-01-{day:02}" for day in range(1, 15)))
+    assert judge(database_check, path)
+    visit(path)
     assert judge(database_check, path) is None
+    (folder / DAMAGE_DAYS).unlink()  # The first release's notes go by their age.
+    assert judge(database_check, path) is None
+
+
+def test_with_no_copy_of_any_kind_it_starts_afresh_and_says_so(path):
+    shutil.rmtree(path.parent / "backups")
+    for copy in path.parent.glob("safety-copy.*"):
+        copy.write_bytes(copy.read_bytes().replace(b"one.example", b"two.example"))
+    path.write_bytes(b"x" * PAGE)
+    assert visit(path).allowed_hosts == ()
+    assert "lost, even to keys" in judge(database_check, path).message
 
 
 def test_a_locked_database_is_not_taken_for_a_damaged_one(path, monkeypatch):
@@ -115,8 +130,14 @@ def test_seven_days_are_kept_and_a_clock_set_back_loses_nothing(path):
     for day in range(1, 10):
         shutil.copy(today, today.with_name(f"daily-2999-01-0{day}.db"))
     visit(path, max_tools=8)
-    assert [file.stem[-1] for file in backups_of(path)] == list("3456789")
-    assert backups_of(path)[-1].stat().st_mode & 0o777 == 0o600
+    assert backups_of(path)[0] == today
+    assert [file.stem[-1] for file in backups_of(path)[1:]] == list("456789")
+    assert today.stat().st_mode & 0o777 == 0o600
+    for file in backups_of(path)[1:]:
+        os.utime(file, (2**33, 2**33))
+    assert f"backed up on {date.today()}" in judge(backups_check, path).message
+    for copy in path.parent.glob("safety-copy.*"):
+        copy.unlink()
     path.unlink()
     assert visit(path).max_tools == 8
 

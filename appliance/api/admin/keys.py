@@ -11,6 +11,7 @@ from appliance.api.admin.access_views import KeyView, NewKeyView
 from appliance.api.call import Call
 from appliance.errors import InvalidRequestError
 from appliance.settings.model import Priority
+from appliance.store.tables import KeyRow
 
 
 class NewKey(Struct):
@@ -30,10 +31,15 @@ def _priority(typed: str) -> Priority:
     return cast(Priority, word)
 
 
+def _view(call: Call, key: KeyRow) -> KeyView:
+    last_used = key.last_used and call.parts.access.clock.on_the_wall(key.last_used)
+    return msgspec.convert(key.model_dump() | {"last_used": last_used}, KeyView)
+
+
 @get("/keys")
 async def list_keys(request: Call) -> list[KeyView]:
     """List the keys that work."""
-    return msgspec.convert(request.parts.access.keys.listed(), list[KeyView], from_attributes=True)
+    return [_view(request, key) for key in request.parts.access.keys.listed()]
 
 
 @post("/keys", status_code=200, body=NewKey)
@@ -50,7 +56,8 @@ async def change_key(request: Call, name: str) -> KeyView:
     body, keys = await request.decode(KeyChange), request.parts.access.keys
     key = keys.resolve(name)
     await keys.change(key, priority=_priority(body.priority))
-    return msgspec.convert(key, KeyView, from_attributes=True)
+    request.parts.access.confirm_saved()
+    return _view(request, key)
 
 
 @delete("/keys/{name:str}")
@@ -58,12 +65,12 @@ async def revoke_key(request: Call, name: str) -> None:
     """Revoke a key, given as its name or as itself, and stop its requests."""
     keys, activity = request.parts.access.keys, request.parts.activity
     key = keys.resolve_leaked(name)
-    if key.revoked:  # Its name may be another key's by now.
-        return
-    await keys.change(key, revoked=True)
-    for record in activity.records.values():
-        if record.key == key.name:
-            activity.interrupt(record.id, revoked())
+    if not key.revoked:  # Or its name may be another key's by now.
+        await keys.change(key, revoked=True)
+        for record in activity.records.values():
+            if record.key == key.name:
+                activity.interrupt(record.id, revoked())
+    request.parts.access.confirm_saved()
 
 
 ROUTES = [list_keys, create_key, change_key, revoke_key]

@@ -12,6 +12,7 @@ from appliance.api.admin.access_views import LinkView, LoginState, LoginView
 from appliance.api.bodies import Shape, convert, parse_json
 from appliance.api.call import LOGIN_COOKIE, Call
 from appliance.errors import InvalidRequestError, NotFoundError, TooLargeError
+from appliance.store.tables import LoginRow
 
 _LARGEST_BODY = 32_000
 
@@ -66,6 +67,12 @@ async def _logged_in(call: Call) -> Response[LoginState]:
     return Response(_state(call, csrf_token(secret)), cookies=cookies)
 
 
+def _view(call: Call, login: LoginRow) -> LoginView:
+    added = call.parts.access.clock.on_the_wall(login.added)
+    shown = {"added": added, "expires": added + login.expires - login.added}
+    return convert(login.model_dump() | shown | {"current": login is call.caller.login}, LoginView)
+
+
 def _address_for_a_browser(call: Call) -> str:
     """The command line calls over loopback, but the owner's browser is on another machine."""
     listening, port = call.parts.listening
@@ -94,6 +101,7 @@ async def log_out(request: Call) -> Response[None]:
     """End this browser's login."""
     if login := request.caller.login:
         await request.parts.access.logins.end([login.id])
+        request.parts.access.confirm_saved()
     return Response(None, cookies=[cookie(request, LOGIN_COOKIE, "", 0)])
 
 
@@ -110,6 +118,7 @@ async def set_password(request: Call) -> Response[LoginState]:
         raise InvalidRequestError(
             "Send `current` too, or `link` with what `rockling admin-link` prints.", param="link"
         )
+    request.parts.access.confirm_saved()
     return await _logged_in(request)
 
 
@@ -123,10 +132,7 @@ async def make_link(request: Call) -> LinkView:
 @get("/logins", guards=[guards.owner])
 async def list_logins(request: Call) -> list[LoginView]:
     """List the browsers that are logged in."""
-    return [
-        convert(login.model_dump() | {"current": login is request.caller.login}, LoginView)
-        for login in request.parts.access.logins.listed()
-    ]
+    return [_view(request, login) for login in request.parts.access.logins.listed()]
 
 
 @delete("/logins/{login_id:str}", guards=[guards.owner])
@@ -136,6 +142,7 @@ async def end_login(request: Call, login_id: str) -> None:
     if all(login.id != wanted for login in logins.listed()):
         raise NotFoundError(f"There is no login {login_id[:64]!r}; it may have ended already.")
     await logins.end([wanted])
+    request.parts.access.confirm_saved()
 
 
 ROUTES = [show_login, log_in, log_out, set_password, make_link, list_logins, end_login]

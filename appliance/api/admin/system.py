@@ -21,6 +21,7 @@ async def change_config(request: Call) -> dict[str, object]:
     await request.parts.config.change((await request.decode(SettingsChange)).settings)
     await request.parts.access.logins.end_lapsed()
     await request.parts.caching.tend()
+    request.parts.access.confirm_saved()
     return request.parts.config.shown()
 
 
