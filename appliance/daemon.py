@@ -105,6 +105,7 @@ async def _parts(
 
         access = Access(database, config, AdminToken(home.token))
         await access.load()
+        stack.push_async_callback(access.clock.save)
         stack.push_async_callback(access.keys.save_use)
 
         activity = Activity()
@@ -156,6 +157,8 @@ async def _parts(
         stack.push_async_callback(announcer.close)
         upkeep = repeating(
             Chore(announcer.follow, 2),
+            Chore(database.catch_up, 5),
+            Chore(access.clock.tend, 2),
             Chore(residency.tend, 1),
             Chore(resuming.save, 2),
             Chore(caching.tend, 2),
