@@ -6,8 +6,7 @@ from pathlib import Path
 
 import httpx
 
-from appliance.errors import SourceError
-from appliance.models.sources.exchange import content_length, request
+from appliance.models.sources.exchange import MismatchError, already_found, content_length, request
 from appliance.models.sources.offer import RemoteFile
 from appliance.models.sources.partial import PartialFile
 from appliance.models.sources.retry import PATIENT, PassingError, Retrier, RetryPolicy
@@ -28,7 +27,8 @@ async def fetch(
         return
     await part.recover()
     progress(part.size)
-    await _Transfer(client, file, part, progress, on_retry, policy).run()
+    with already_found():
+        await _Transfer(client, file, part, progress, on_retry, policy).run()
     await part.publish()
 
 
@@ -114,7 +114,7 @@ class _Transfer:
         await self._part.remove()
         self._progress(0)
         if self._damaged_before:
-            raise SourceError(
+            raise MismatchError(
                 f"{self._file.name} arrived twice with the wrong checksum and was discarded. "
                 "The source's copy may be damaged: try later, or use another source."
             )
@@ -122,8 +122,8 @@ class _Transfer:
         self._retrier.reset()
         raise PassingError(f"{self._file.name} arrived with the wrong checksum")
 
-    def _wrong_size(self) -> SourceError:
-        return SourceError(
+    def _wrong_size(self) -> MismatchError:
+        return MismatchError(
             f"What the server sends as {self._file.name} is not of the size that it listed. "
             "The file has changed, or a sign-in page is in the way. Pull it again."
         )

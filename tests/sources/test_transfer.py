@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from appliance.errors import DiskFullError, InvalidRequestError, ModelNotFoundError, SourceError
+from appliance.errors import DiskFullError, InvalidRequestError, SourceError
 from appliance.models.sources.client import make_client
 from appliance.models.transfer import fetch
 from tests.sources.pulling import HASTY, NPU_BOARD, WEIGHTS, contents, download, offer_for
@@ -36,7 +36,7 @@ def ranges(hub):
 
 def give_up_at(offset, hub, file, folder):
     hub.fail("m.gguf", Cut(offset), Status(404))
-    with pytest.raises(ModelNotFoundError):
+    with pytest.raises(SourceError, match="does not have"):
         download(file, folder)
 
 

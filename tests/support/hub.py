@@ -1,9 +1,9 @@
 """Real checkpoints from Hugging Face, downloaded once per machine."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError
+from huggingface_hub import hf_hub_download
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -18,11 +18,13 @@ _FURTHER = {
 
 
 def checkpoint(repository):
-    files = _COMMON + _FURTHER.get(repository, ["generation_config.json"])
-    try:
-        folder = Path(snapshot_download(repository, allow_patterns=files, local_files_only=True))
-        if all((folder / name).exists() for name in files):
-            return folder
-    except LocalEntryNotFoundError:
-        pass
-    return Path(snapshot_download(repository, allow_patterns=files))
+    """File by file: `snapshot_download` lists them by commit, which some mirrors cannot."""
+    names = _COMMON + _FURTHER.get(repository, ["generation_config.json"])
+    with suppress(FileNotFoundError):
+        return _snapshot(repository, names, local_files_only=True)
+    return _snapshot(repository, names)
+
+
+def _snapshot(repository, names, **options):
+    config, *_ = [hf_hub_download(repository, name, **options) for name in names]
+    return Path(config).parent

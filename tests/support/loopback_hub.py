@@ -75,6 +75,8 @@ class LoopbackHub:
     def __init__(self):
         self.requests = []
         self.page_size = 1000
+        # A mirror may know files by their branch alone: any of "tree" (listings) and "resolve".
+        self.by_branch_only = ()
         # Another LoopbackHub: weights and blobs are then redirected there, as to a CDN.
         self.storage = None
         # When set, the registry challenges for this token and hands it out at /token.
@@ -103,9 +105,12 @@ class LoopbackHub:
         return f"{self.url}/files/{quote(name)}"
 
     def add_repository(self, name, files, *, token=None, base_model=None, sizes=None):
-        """`files` maps any path to bytes; `token` gates them; `sizes` overrides the listing."""
+        """`files` maps any path to bytes; `token` gates them; `sizes` overrides the listing.
+
+        Adding a name again moves its branch.
+        """
         tags = [f"base_model:quantized:{base_model}"] if base_model else []
-        info = {"sha": COMMIT, "gated": "manual" if token else False, "tags": tags}
+        info = {"id": name, "sha": COMMIT, "gated": "manual" if token else False, "tags": tags}
         self._files[f"/api/models/{name}/revision/main"] = json.dumps(info).encode()
         tree = self._trees[f"/api/models/{name}/tree/{COMMIT}"] = []
         for path, data in files.items():
@@ -155,6 +160,9 @@ class LoopbackHub:
             request.path,
             request.headers.get("authorization", "").removeprefix("Bearer "),
         )
+        if any(f"/{view}/{COMMIT}" in path for view in self.by_branch_only):
+            return Status(404)
+        path = re.sub(r"/(tree|resolve)/main\b", rf"/\1/{COMMIT}", path)
         if path == "/token":
             return json.dumps({"token": self.registry_token}).encode()
         if path.startswith("/v2/") and self.registry_token not in (None, bearer):
@@ -163,19 +171,29 @@ class LoopbackHub:
         if self._gates.get(path) not in (None, bearer):
             return Status(401, {"X-Error-Code": "GatedRepo"})
         if path in self._trees:
-            return self._page(path, int(parse_qs(request.query).get("cursor", [0])[0]))
+            return self._page(self._trees[path], request)
         if self.storage and path in self._weights:
             stored = self.storage.add_file(path.rpartition("/")[2], self._files[path])
             return Status(307, {"Location": stored})
         return self._files.get(path, Status(404))
 
-    def _page(self, path, start):
-        tree, end = self._trees[path], start + self.page_size
+    def _page(self, tree, request):
+        start = int(parse_qs(request.query).get("cursor", [0])[0])
+        path, end = request.path, start + self.page_size
         link = {"Link": f'<{self.url}{path}?cursor={end}>; rel="next"'} if end < len(tree) else {}
         return Status(200, link, json.dumps(tree[start:end]).encode())
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        """What huggingface_hub asks before it downloads a file."""
+        answer = self.server.hub._answer(Request(unquote(self.path), "", {}))
+        if isinstance(answer, Status):
+            self._begin(answer.code, answer.headers)
+        else:
+            facts = {"ETag": hashlib.sha1(answer).hexdigest(), "Content-Length": len(answer)}
+            self._begin(200, facts | {"X-Repo-Commit": COMMIT})
+
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
         headers = {name.lower(): value for name, value in self.headers.items()}

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+import httpx
 import msgspec
 
 from appliance.engines.findings import Findings
@@ -17,9 +18,11 @@ from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.models.names import name_from
 from appliance.models.records import name_taken
-from appliance.models.sources.address import WebSource, parse_source
+from appliance.models.sources.address import Source, WebSource, parse_source
 from appliance.models.sources.client import make_client
+from appliance.models.sources.exchange import MismatchError, already_found
 from appliance.models.sources.offer import Machine, Offer
+from appliance.models.sources.partial import PartialFile
 from appliance.models.sources.resolve import resolve
 from appliance.models.sources.retry import BRISK, PATIENT
 from appliance.models.transfer import fetch
@@ -114,19 +117,39 @@ class Installer:
         assert download.order.source
         source = parse_source(download.order.source, download.order.quant)
         async with await asyncio.to_thread(make_client) as client:
-            resuming = bool(download.offer and download.offer.files)
+            if not (download.offer and download.offer.files):
+                download.offer = await resolve(source, client, self._machine(), BRISK)
             # A stored offer holds no secrets, so the client has to learn a URL's again.
-            if not resuming or isinstance(source, WebSource):
-                policy = PATIENT if resuming else BRISK
-                download.offer = await resolve(source, client, self._machine(), policy)
-            assert download.offer
-            await self.make_room(download)
-            await self._record(download, "downloading")
-            folder, earlier = self._staging.folder(download.id), 0
-            for file in download.offer.files:
-                progress = _FileProgress(download, earlier)
-                await fetch(client, file, folder, progress, partial(setattr, download, "note"))
-                earlier = download.meter.completed
+            elif isinstance(source, WebSource) or not download.offer.pinned:
+                await self._refresh(download, source, client)
+            try:
+                await self._transfer(download, client)
+            except MismatchError:
+                if not await self._refresh(download, source, client):
+                    raise
+                await self._transfer(download, client)
+
+    async def _refresh(self, download: Download, source: Source, client: httpx.AsyncClient) -> bool:
+        """List the files again, drop what is held of any that changed, and say if any did."""
+        assert download.offer
+        with already_found():
+            offer = await resolve(source, client, self._machine(), PATIENT)
+        earlier, current = download.offer.files, {file.identity for file in offer.files}
+        for file in earlier:
+            if file.identity not in current:
+                await PartialFile(file, self._staging.folder(download.id)).discard()
+        download.offer = offer
+        return offer.files != earlier
+
+    async def _transfer(self, download: Download, client: httpx.AsyncClient) -> None:
+        assert download.offer
+        await self.make_room(download)
+        await self._record(download, "downloading")
+        folder, earlier = self._staging.folder(download.id), 0
+        for file in download.offer.files:
+            progress = _FileProgress(download, earlier)
+            await fetch(client, file, folder, progress, partial(setattr, download, "note"))
+            earlier = download.meter.completed
 
     def _check_name(self, download: Download, offer: Offer) -> None:
         model = self._library.models.get(download.name)

@@ -3,8 +3,8 @@
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
@@ -21,6 +21,29 @@ T = TypeVar("T")
 _MOST_REDIRECTS = 10
 _LARGEST_DOCUMENT = 16 * MB
 _CHECK_NETWORK = "Check the network, the address and any proxy, then try again."
+
+
+class AbsentError(ModelNotFoundError):
+    def __init__(self, cause: str, aside: str = "") -> None:
+        super().__init__(f"{cause}. Check the spelling.{aside}")
+        self.cause = cause
+        self.aside = aside
+
+
+class MismatchError(SourceError):
+    """A source does not deliver what it, or the catalogue, has listed."""
+
+
+@contextmanager
+def already_found() -> Iterator[None]:
+    """Once a model has been found, whatever it lacks is no fault of the owner's spelling."""
+    try:
+        yield
+    except AbsentError as error:
+        raise MismatchError(
+            f"{error.cause}. The source is incomplete or has changed: try again later, "
+            f"or use another source.{error.aside}"
+        ) from None
 
 
 @asynccontextmanager
@@ -152,12 +175,12 @@ def _refusal(response: httpx.Response, subject: str) -> RocklingError:
             "then start the daemon with HF_TOKEN set to a token of that account."
         )
     if status in (404, 410):
-        return ModelNotFoundError(f"{host} does not have {subject}. Check the spelling.")
+        return AbsentError(f"{host} does not have {subject}")
     if status == 401 and from_hub:
         # The Hub does not tell strangers whether a repository is private or absent.
-        return ModelNotFoundError(
-            f"{host} does not have {subject}, or keeps it private. Check the spelling; "
-            "for a private model, start the daemon with a valid HF_TOKEN."
+        return AbsentError(
+            f"{host} does not have {subject}, or keeps it private",
+            " For a private model, start the daemon with a valid HF_TOKEN.",
         )
     if status == 403 and from_hub:
         remedy = "Check that HF_TOKEN may read it, and that no proxy or mirror forbids it."

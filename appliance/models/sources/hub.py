@@ -6,7 +6,7 @@ from appliance.errors import BadModelError, ModelNotFoundError, RocklingError, U
 from appliance.models.sources import variants
 from appliance.models.sources.address import HubSource
 from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, offer_checkpoint
-from appliance.models.sources.exchange import Reader
+from appliance.models.sources.exchange import Reader, already_found
 from appliance.models.sources.filenames import soc_in
 from appliance.models.sources.offer import Machine, Offer, RemoteFile
 from appliance.models.sources.repository import Repository
@@ -21,12 +21,13 @@ async def offer_from_hub(
     repository = await Repository.open(reader, source.repository, source.revision)
     path = repository.locate(source.path) if source.path else ""
     choice = _Choice(repository, reader, machine, base_model or repository.base_model)
-    if path in repository.sizes:
-        offer = await choice.of_file(path)
-    else:
-        offer = await choice.in_folder(path and f"{path}/", source.quant)
-    await repository.require_access(offer.files[0])
-    return offer
+    with already_found():
+        if path in repository.sizes:
+            offer = await choice.of_file(path)
+        else:
+            offer = await choice.in_folder(path and f"{path}/", source.quant)
+        await repository.require_access(offer.files[0])
+    return replace(offer, pinned=repository.pinned)
 
 
 class _Choice:

@@ -17,6 +17,11 @@ class RemoteFile(msgspec.Struct, frozen=True):
     # The only digest that the Hub has for a small file.
     git_sha1: str | None = None
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for the same file at another address."""
+        return self.name, self.size, self.sha256, self.git_sha1
+
 
 class Offer(msgspec.Struct, frozen=True):
     """The files of one model, for one flat folder. It holds no secret, so it may be stored."""
@@ -27,6 +32,8 @@ class Offer(msgspec.Struct, frozen=True):
     quant: str | None = None
     # What to tell the owner should the engine refuse the file.
     load_advice: str | None = None
+    # False when the addresses name a branch, which may have moved by the time they are used.
+    pinned: bool = True
 
 
 class Machine(msgspec.Struct, frozen=True):

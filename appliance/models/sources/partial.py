@@ -58,6 +58,11 @@ class PartialFile:
     async def remove(self) -> None:
         await _on_disk(self._remove)
 
+    async def discard(self) -> None:
+        """Remove the file, even if it was finished."""
+        await self.remove()
+        await _on_disk(lambda: self._target.unlink(missing_ok=True))
+
     def _forget(self) -> None:
         self.size = 0
         self.version: str | None = None

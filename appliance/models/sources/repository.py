@@ -1,6 +1,7 @@
-"""A repository's files at one commit, through the Hub's API."""
+"""A repository's files at one revision, through the Hub's API."""
 
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ import msgspec
 
 from appliance.errors import ModelNotFoundError, SourceError
 from appliance.models.sources import urls
-from appliance.models.sources.exchange import Reader
+from appliance.models.sources.exchange import Reader, already_found
 from appliance.models.sources.filenames import base_name
 from appliance.models.sources.offer import RemoteFile, safe_name
 
@@ -58,17 +59,21 @@ class Repository:
         api, revision = f"{urls.hub_address()}/api/models/{name}", quote(revision, safe="")
         subject = name if revision == "main" else f"{name} at {revision}"
         info = await reader.document(f"{api}/revision/{revision}", subject, _Info)
+
+        async def listed_at(place: str) -> Repository:
+            with already_found():
+                tree = await _tree(reader, f"{api}/tree/{place}?recursive=true", subject)
+            return cls(reader, name, place, info, tree)
+
         # Pinned, so that a download resumed next week continues the same files.
-        revision = _hex(info.sha, 40) or revision
-        tree: list[_TreeEntry] = []
-        url = f"{api}/tree/{revision}?recursive=true"
-        for _ in range(_MOST_PAGES):
-            page, onward = await reader.page(url, subject, list[_TreeEntry])
-            tree += [entry for entry in page if entry.type == "file"]
-            if not onward:
-                return cls(reader, name, revision, info, tree)
-            url = onward
-        raise SourceError(f"The list of files in {name} does not end. Use another repository.")
+        if (commit := _hex(info.sha, 40)) and commit != revision:
+            with suppress(SourceError):  # Some mirrors know files by their branch alone.
+                return await listed_at(commit)
+        return await listed_at(revision)
+
+    @property
+    def pinned(self) -> bool:
+        return bool(_hex(self._revision, 40))
 
     def locate(self, wanted: str) -> str:
         """The file or folder that a person means, whatever its case; a file needs no folder."""
@@ -107,6 +112,17 @@ class Repository:
         """A gated repository lists its files to anyone, and refuses only their download."""
         if self._gated:
             await self._reader.peek(file.url, self.name)
+
+
+async def _tree(reader: Reader, url: str, subject: str) -> list[_TreeEntry]:
+    tree: list[_TreeEntry] = []
+    for _ in range(_MOST_PAGES):
+        page, onward = await reader.page(url, f"the list of files in {subject}", list[_TreeEntry])
+        tree += [entry for entry in page if entry.type == "file"]
+        if not onward:
+            return tree
+        url = onward
+    raise SourceError(f"The list of files in {subject} does not end. Use another repository.")
 
 
 def _hex(text: str | None, length: int) -> str | None:

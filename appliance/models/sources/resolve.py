@@ -12,7 +12,7 @@ from appliance.models.sources.address import (
     WebSource,
 )
 from appliance.models.sources.client import Keyring
-from appliance.models.sources.exchange import Reader
+from appliance.models.sources.exchange import Reader, already_found
 from appliance.models.sources.hub import offer_from_hub
 from appliance.models.sources.offer import Machine, Offer
 from appliance.models.sources.registry import offer_from_registry
@@ -46,5 +46,6 @@ async def _offer_from_catalogue(source: CatalogueSource, reader: Reader, machine
     # Publishers differ in how they name NPU files, so those are chosen by SoC alone.
     quant = source.quant or (build.quant if build.format == "gguf" else None)
     origin = HubSource(source.key, source.name, quant, build.repository)
-    offer = await offer_from_hub(origin, reader, machine, build.base_model)
+    with already_found():
+        offer = await offer_from_hub(origin, reader, machine, build.base_model)
     return replace(offer, reason=f"The catalogue points to {build.repository}. {offer.reason}")
