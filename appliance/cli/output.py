@@ -1,5 +1,6 @@
 """Printing for people and for programs."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -35,6 +36,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def setting_text(value: object) -> str:
+    """One short line. What could not be seen in bare text is shown as JSON, with escapes."""
     if isinstance(value, str) and value.isprintable() and value == value.strip():
-        return value if len(value) <= 70 else f"{value[:67]}..."
-    return setting_text(msgspec.json.encode(value).decode())
+        text = value
+    else:
+        encoded = msgspec.json.encode(value).decode()
+        text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in encoded)
+    return text if len(text) <= 70 else f"{text[:67]}..."
