@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from appliance.api.admin.views import DownloadView
+from appliance.api.admin.views import DownloadView, ModelDetails
 from appliance.cli.client import Client, segment
 from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
@@ -19,6 +19,9 @@ name_option = click.option("--name", help="What to call it.")
 quant_option = click.option("--quant", help="Such as f16, q8_0, q4_0 or q4_k_m.")
 path_argument = click.argument("path", type=lambda text: Path(text.strip()).expanduser())
 id_argument = click.argument("download_id", metavar="ID")
+
+# The kinds of model that write no text, and the route that each serves.
+_ROUTES = {"embedding": "/v1/embeddings", "reranking": "/v1/rerank"}
 
 
 @click.command()
@@ -103,8 +106,13 @@ def _send(route: str, files: list[Path], body: Mapping[str, object]) -> Download
 def _announce(download: DownloadView, as_json: bool) -> None:
     if as_json:
         print_json(download)
+        return
+    client = Client()
+    model = client.admin("GET", f"/models/{segment(download.name)}", ModelDetails)
+    if route := _ROUTES.get(model.kind or ""):
+        say(f"{model.name} is ready. Give apps that name for {model.kind}, at {client.url}{route}")
     else:
-        say(f"{download.name} is ready. Try: rockling run {download.name}")
+        say(f"{model.name} is ready. Try: rockling run {model.name}")
 
 
 @click.group(invoke_without_command=True)

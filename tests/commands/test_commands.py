@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import socket
 import subprocess
 
@@ -11,7 +12,7 @@ import pytest
 from appliance import __version__
 from tests.support import hub
 from tests.support.daemon import Daemon, error_of, eventually
-from tests.support.tiny_models import write_gguf, write_lora
+from tests.support.tiny_models import write_embedder, write_gguf, write_lora, write_reranker
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,33 @@ def test_import_converts_a_checkpoint_and_sends_its_bytes_itself(daemon):
     assert "quantised already" in daemon.refuses(
         "import", model["files"][0]["path"], "--quant", "q8_0"
     )
+
+
+def test_a_new_model_comes_with_advice_that_suits_its_kind(daemon, tmp_path, tiny_file):
+    assert "Try: rockling run tiny" in daemon.run("import", tiny_file)
+    for name, write, body in (
+        ("embedder", write_embedder, {"input": "Hi"}),
+        ("reranker", write_reranker, {"query": "Hi", "documents": ["Hello"]}),
+    ):
+        advice = daemon.run("import", write(tmp_path / f"{name}.gguf"))
+        assert "rockling run" not in advice and daemon.run("pull", name) == advice
+        assert daemon.http.post(advice.split()[-1], json={"model": name} | body).is_success
+
+
+def test_a_setting_shows_its_invisible_characters(daemon, tiny_file):
+    def printed(*arguments):
+        process = daemon.spawn(*arguments)
+        resource.prlimit(process.pid, resource.RLIMIT_AS, (2**30, 2**30))
+        output, errors = process.communicate()
+        assert process.returncode == 0, errors[-500:]
+        return output
+
+    daemon.add("m", tiny_file, stop=["\u2028", "\x7f\u202e\U000e0067"])
+    shown = '"20\\u00a0\u00b0C \U0001f469\\u200d\U0001f373"'
+    assert shown in printed("set", "m", f"system={json.loads(shown)}")
+    for listing in (printed("set", "m"), printed("show", "m")):
+        assert shown in listing and r'["\u2028","\u007f\u202e\udb40\udc67"]' in listing
+    assert printed("set", "m", "system=" + "a\xa0" * 1000).endswith("...\n")
 
 
 def test_import_explains_what_it_cannot_take(daemon, tmp_path):
