@@ -48,6 +48,8 @@ class Record:
     ended: float | None = None
     # Why the prefix cache could not help, as a sentence for the owner.
     cache_hint: str | None = None
+    # False for a request that only waits, such as one that follows a download.
+    computes: bool = True
 
     @property
     def age(self) -> float:
@@ -95,11 +97,16 @@ class Activity:
         self._deadlines: dict[str, asyncio.Timeout] = {}
         self._interruptions: dict[str, RocklingError] = {}
 
+    @property
+    def busy(self) -> bool:
+        return any(record.computes for record in self.records.values())
+
     @asynccontextmanager
     async def track(self, record: Record) -> AsyncIterator[None]:
         """Run the block so that `interrupt` can raise an error in it, wherever it is waiting."""
         self.records[record.id] = record
-        self.on_work()
+        if record.computes:
+            self.on_work()
         outcome = RocklingError.code
         try:
             async with self._interruptible(record.id):

@@ -22,6 +22,7 @@ _SUCCESS: Json = {"status": "success"}
 
 async def report(call: Call, download: Download | None, *, stream: bool) -> ASGIApp:
     """An installed model has no download. One that has goes on if the caller hangs up."""
+    call.record.computes = False
 
     async def send_lines(_scope: Scope, _receive: Receive, send: Send) -> None:
         async def write(status: Json, *, more: bool = True) -> None:
