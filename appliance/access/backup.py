@@ -8,11 +8,13 @@ from msgspec import Meta, Struct
 
 from appliance import __version__
 from appliance.access.keys import Keys
+from appliance.engines.protocol import Remote
 from appliance.errors import InvalidRequestError
 from appliance.models.choices import Choices
+from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.model import Model
-from appliance.models.sources.address import address_of
+from appliance.models.sources.address import address_of, respelled
 from appliance.settings.appliance import Config
 from appliance.settings.model import Priority
 from appliance.store.config import SECRETS
@@ -32,10 +34,17 @@ class SavedKey(Struct):
     revoked: bool
 
 
+class SavedRemote(Remote, frozen=True, kw_only=True):
+    """Its `key` is always empty: it opens another server, and the file may lie anywhere."""
+
+    needs_key: bool = False
+
+
 class SavedModel(Choices, frozen=True, kw_only=True):
     name: str
     # What its files can be pulled from. It may have one for the NPU and one for the CPU.
     sources: list[str] = []
+    remote: SavedRemote | None = None
 
 
 class Backup(Struct, kw_only=True):
@@ -49,8 +58,10 @@ class Backup(Struct, kw_only=True):
     models: list[SavedModel]
 
 
-def make_backup(config: Config, keys: Keys, library: Library) -> Backup:
+def make_backup(config: Config, keys: Keys, library: Library, downloads: Downloads) -> Backup:
     defaults, active = msgspec.structs.asdict(Config()), library.active
+    # The first release kept sources in lower case, and their capitals only in its downloads.
+    urls = [url for d in downloads.all.values() if d.state == "done" for url in d.urls]
     return Backup(
         format=_FORMAT,
         version=_VERSION,
@@ -62,7 +73,7 @@ def make_backup(config: Config, keys: Keys, library: Library) -> Backup:
             if value != defaults[name] and name not in SECRETS
         },
         keys=msgspec.convert(list(keys.all.values()), list[SavedKey], from_attributes=True),
-        models=[_saved(model, model is active) for model in library.listed()],
+        models=[_saved(model, model is active, urls) for model in library.listed()],
     )
 
 
@@ -85,12 +96,18 @@ def not_a_backup(sign: str) -> InvalidRequestError:
     )
 
 
-def _saved(model: Model, active: bool) -> SavedModel:
-    pulled = (f.source for f in model.files if f.source and not f.source.startswith("import:"))
+def _saved(model: Model, active: bool, urls: list[str]) -> SavedModel:
+    sources = filter(None, (file.spelled_source for file in model.files))
+    pulled = (respelled(source, urls) for source in sources if not source.startswith("import:"))
     return SavedModel(
         name=model.name,
         sources=list(map(address_of, pulled)),
+        remote=_without_key(model.remote) if model.remote else None,
         settings=model.changed_settings,
         aliases=model.aliases,
         active=active,
     )
+
+
+def _without_key(remote: Remote) -> SavedRemote:
+    return SavedRemote(**msgspec.structs.asdict(remote) | {"key": ""}, needs_key=bool(remote.key))

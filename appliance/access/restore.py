@@ -1,15 +1,20 @@
 """Putting a backup into effect, in one transaction."""
 
+import shlex
 from itertools import count
 
+import msgspec
 from msgspec.structs import asdict, replace
-from sqlmodel import Session, select
+from sqlmodel import Session, col, delete, select
 
-from appliance.access.backup import Backup, SavedKey, SavedModel
+from appliance.access.backup import Backup, SavedKey, SavedModel, SavedRemote
 from appliance.access.keys import Keys, check_key_name
 from appliance.chat.rewriting import check_pattern
 from appliance.chat.templates import Templates
+from appliance.engines.protocol import Remote
+from appliance.engines.remote.address import base_urls
 from appliance.errors import InvalidRequestError, RocklingError
+from appliance.models import records
 from appliance.models.choices import Choices
 from appliance.models.downloads.manager import Downloads
 from appliance.models.downloads.orders import wish_to_pull
@@ -18,7 +23,7 @@ from appliance.models.names import check_name
 from appliance.settings import appliance, model
 from appliance.settings.declarations import apply_changes, declarations
 from appliance.store.config import SECRETS, Configuration, write_config
-from appliance.store.tables import KeyRow, ModelRow
+from appliance.store.tables import AliasRow, KeyRow, ModelRow
 
 
 async def restore(
@@ -39,10 +44,13 @@ async def restore(
         write_config(session, defaults | backup.settings)
         notes.extend(filter(None, [_restore_key(session, key) for key in backup.keys]))
         for saved in models:
+            found = library.models.get(saved.name)
+            if saved.remote and not found:
+                notes.extend(filter(None, [_connect(session, saved.name, saved.remote)]))
+            elif not found or found.problem:
+                absent.append(saved)
             if session.get(ModelRow, saved.name):
                 saved.apply(session, saved.name)
-            if not (found := library.models.get(saved.name)) or found.problem:
-                absent.append(saved)
 
     async with keys.naming:
         await library.change(write)
@@ -71,6 +79,16 @@ def _restore_key(session: Session, saved: SavedKey) -> str | None:
     return None if name == wanted else f"Another key is named {wanted}, so this one is now {name}."
 
 
+def _connect(session: Session, name: str, saved: SavedRemote) -> str | None:
+    """Without asking its server, which may be off."""
+    session.exec(delete(AliasRow).where(col(AliasRow.name) == name))
+    records.add_remote(session, name, msgspec.convert(asdict(saved) | {"key": ""}, Remote))
+    if not saved.needs_key:
+        return None
+    command = shlex.join(["rockling", "connect", saved.url, saved.model, "--name", name, "--key"])
+    return f"{name} needs its server's key, which a backup leaves out. Give it with: {command}"
+
+
 async def _checked(saved: SavedModel, templates: Templates) -> SavedModel:
     name = check_name(saved.name)
     try:
@@ -80,10 +98,16 @@ async def _checked(saved: SavedModel, templates: Templates) -> SavedModel:
             check_pattern(str(pattern))
         if template := settings.get("template"):
             await templates.try_out(str(template))
+        if saved.remote and not _is_base_url(saved.remote.url):
+            raise InvalidRequestError("Its `url` is not a server's address.", param="url")
         aliases = [check_name(alias) for alias in saved.aliases]
     except RocklingError as error:
         raise InvalidRequestError(f"For {name}: {error.message}", param=error.param) from None
     return replace(saved, name=name, settings=settings, aliases=aliases)
+
+
+def _is_base_url(url: str) -> bool:
+    return url in base_urls(url) or f"{url}/v1" in base_urls(url)
 
 
 async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> str:
@@ -92,7 +116,8 @@ async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> s
         return f"{saved.name} is not installed, and did not come from a download. {remedy}"
     choices = Choices(settings=saved.settings, aliases=saved.aliases, active=saved.active)
     try:
-        for wish in [wish_to_pull(library, source, saved.name, None) for source in saved.sources]:
+        wishes = [wish_to_pull(library, source, saved.name, None, {}) for source in saved.sources]
+        for wish in wishes:
             await downloads.add(wish._replace(order=replace(wish.order, restored=choices)))
     except RocklingError as error:
         return f"{saved.name} cannot be downloaded. {error.message} {remedy}"

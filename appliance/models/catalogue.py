@@ -65,6 +65,12 @@ def find(name: str) -> Entry | None:
     return _by_name().get(name)
 
 
+def spelling_of(repository: str) -> str:
+    """The repository's name with its capitals, if the catalogue has it."""
+    known = (build.repository for entry in entries() for build in entry.builds)
+    return next((name for name in known if name.lower() == repository.lower()), repository)
+
+
 def listing(machine: Machine) -> list[Listed]:
     recommended = _recommendation(machine)
     return [

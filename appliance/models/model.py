@@ -10,6 +10,7 @@ from appliance.engines.findings import VISION_SUFFIXES, Findings
 from appliance.engines.protocol import Remote
 from appliance.errors import ModelNotFoundError
 from appliance.models.formats.sniffing import parts_of
+from appliance.models.sources.address import key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow
 
@@ -22,7 +23,8 @@ class ModelFile:
     stamp: str
     missing: bool
     findings: Findings
-    source: str | None
+    # The key of its source, with the capitals that its server uses.
+    spelled_source: str | None
     load_advice: str | None
     scale: float
     remote: Remote | None = None
@@ -52,6 +54,10 @@ class ModelFile:
         )
         stamp = f"{remote.url} {remote.model}"
         return cls(Path(), [], 0, stamp, False, findings, None, None, 1.0, remote)
+
+    @property
+    def source(self) -> str | None:
+        return self.spelled_source and key_of(self.spelled_source)
 
     @property
     def all_paths(self) -> list[Path]:

@@ -26,7 +26,7 @@ async def download_backup(request: Call) -> Response[Backup]:
     """Save the settings, the keys' hashes and the list of models."""
     parts = request.parts
     disposition = time.strftime('attachment; filename="rockling-%Y-%m-%d.json"')
-    backup = make_backup(parts.config.current, parts.access.keys, parts.library)
+    backup = make_backup(parts.config.current, parts.access.keys, parts.library, parts.downloads)
     return Response(backup, headers={"Content-Disposition": disposition})
 
 

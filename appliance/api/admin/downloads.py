@@ -9,12 +9,7 @@ from appliance.api.admin.views import DownloadView
 from appliance.api.call import Call
 from appliance.models import catalogue
 from appliance.models.downloads.download import Download
-from appliance.models.downloads.orders import (
-    LocalFile,
-    wish_for_adapter,
-    wish_to_import,
-    wish_to_pull,
-)
+from appliance.models.downloads.orders import LocalFile, wish_for_adapter, wish_to_import
 
 
 class PullBody(Struct):
@@ -74,8 +69,7 @@ async def list_downloads(request: Call) -> list[DownloadView]:
 async def pull(request: Call) -> DownloadView:
     """Start to download a model."""
     body = await request.decode(PullBody)
-    wish = wish_to_pull(request.parts.library, body.source, body.name, body.quant)
-    return _view(await request.parts.downloads.add(wish))
+    return _view(await request.parts.downloads.pull(body.source, body.name, body.quant))
 
 
 @post("/imports", status_code=200, body=ImportBody)

@@ -11,7 +11,6 @@ from appliance.api.ollama.progress import report
 from appliance.api.ollama.wire import ModelBody
 from appliance.errors import ForbiddenError, InvalidRequestError
 from appliance.models.downloads.copies import copy_model
-from appliance.models.downloads.orders import wish_to_pull
 from appliance.models.library import Library
 from appliance.models.names import DEFAULT, normalise, parse_reference
 
@@ -50,7 +49,7 @@ async def pull(request: Call) -> ASGIApp:
             f"{quoted} is not installed, and only the owner may download models. Choose an "
             f"installed one, or run this on the appliance and try again: `rockling pull {quoted}`.",
         )
-        download = await request.parts.downloads.add(wish_to_pull(library, body.wanted, None, None))
+        download = await request.parts.downloads.pull(body.wanted, None, None)
     return await report(request, download, stream=body.stream)
 
 

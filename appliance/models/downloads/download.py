@@ -96,6 +96,14 @@ class Download:
         return self.state in ("queued", "downloading", "converting")
 
     @property
+    def unfinished(self) -> bool:
+        return self.state not in ("done", "cancelled")
+
+    @property
+    def urls(self) -> list[str]:
+        return [file.url for file in self.offer.files] if self.offer else []
+
+    @property
     def total(self) -> int | None:
         sizes = [file.size for file in self.offer.files] if self.offer else [None]
         return None if None in sizes else sum(filter(None, sizes))
@@ -114,7 +122,7 @@ class Download:
 
     def row(self) -> DownloadRow:
         order = self.order
-        if self.state in ("done", "cancelled") and order.source:
+        if not self.unfinished and order.source:
             order = msgspec.structs.replace(order, source=order.key)  # A URL may hold a password.
         parts = {"order": order, "offer": self.offer, "failure": self.failure}
         return DownloadRow(

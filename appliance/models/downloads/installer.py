@@ -18,7 +18,7 @@ from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.models.names import name_from
 from appliance.models.records import name_taken
-from appliance.models.sources.address import Source, WebSource, parse_source
+from appliance.models.sources.address import Source, WebSource, parse_source, respelled
 from appliance.models.sources.client import make_client
 from appliance.models.sources.exchange import MismatchError, already_found
 from appliance.models.sources.offer import Machine, Offer
@@ -96,11 +96,16 @@ class Installer:
             size=mark.size,
             stamp=mark.stamp,
             findings=msgspec.to_builtins(prepared.findings),
-            source=order.key,
+            source=self._spelled_source(download),
             load_advice=offer.load_advice,
             adapter=order.adapter,
             scale=order.scale,
         )
+
+    def _spelled_source(self, download: Download) -> str:
+        order = download.order
+        twins = (file.spelled_source for _, file in self._library.pulled_from(order.key))
+        return respelled(order.key, filter(None, [*download.urls, *twins, order.source]))
 
     async def _share(self, download: Download, twin: ModelFile) -> None:
         """A second name for what is installed takes no network and, with hard links, no disk."""

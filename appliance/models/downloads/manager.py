@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
 from sqlmodel import Session, col, delete, select
 
 from appliance.errors import (
@@ -19,7 +20,7 @@ from appliance.errors import (
 )
 from appliance.models.downloads.download import Download, Order, State
 from appliance.models.downloads.installer import Installer
-from appliance.models.downloads.orders import Wish, is_installed
+from appliance.models.downloads.orders import Wish, is_installed, wish_to_pull
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
 from appliance.models.library import Library
@@ -30,6 +31,7 @@ from appliance.store.tables import DownloadRow
 log = logging.getLogger(__name__)
 
 _HISTORY = 50
+_ENDED = ("done", "failed", "cancelled")
 
 
 class Downloads:
@@ -54,7 +56,7 @@ class Downloads:
             download.meter.skip_to((download.total or 0) if download.state == "done" else held)
             if download.under_way:
                 self._launch(download)
-        resumable = {d.id for d in self.all.values() if d.state not in ("done", "cancelled")}
+        resumable = {d.id for d in self.all.values() if d.unfinished}
         await asyncio.to_thread(self._staging.clear_all_but, resumable)
 
     async def close(self) -> None:
@@ -65,6 +67,10 @@ class Downloads:
         if download := self.all.get(download_id.strip().lower()):
             return download
         raise NotFoundError(f"There is no download {download_id[:40]!r}. See `rockling downloads`.")
+
+    async def pull(self, source: str, name: str | None, quant: str | None) -> Download:
+        awaited = {download.order.key: download.name for download in self._restoring()}
+        return await self.add(wish_to_pull(self._library, source, name, quant, awaited))
 
     async def add(self, wish: Wish) -> Download:
         download = Download(secrets.token_hex(4), wish.name, wish.order, offer=wish.offer)
@@ -116,10 +122,15 @@ class Downloads:
     def _unfinished(self, name: str, order: Order) -> Download | None:
         for other in reversed(self.all.values()):
             same = (other.name, other.order.key) == (name, order.key)
-            if same and not other.is_import and other.state not in ("done", "cancelled"):
-                other.order = order  # The credentials in a URL may be fresher.
+            if same and not other.is_import and other.unfinished:
+                # Its spelling may be better, or the credentials in a URL fresher.
+                other.order = replace(order, restored=order.restored or other.order.restored)
                 return other
         return None
+
+    def _restoring(self) -> list[Download]:
+        """Those that hold a backup's choices for a model that has yet to arrive."""
+        return [d for d in self.all.values() if d.order.restored and d.unfinished]
 
     def _launch(self, download: Download) -> None:
         download.state, download.failure = "queued", None
@@ -163,24 +174,39 @@ class Downloads:
                 if not is_installed(self._library, download.name, download.order):
                     raise
                 await asyncio.to_thread(self._staging.clear, download.id)
-            if choices := download.order.restored:
-                await self._library.change(lambda session: choices.apply(session, download.name))
+            if not download.order.adapter:
+                await self._apply_restored(download)
             await self._record(download, "done")
 
         await _to_the_end(install())
 
+    async def _apply_restored(self, arrived: Download) -> None:
+        """Once, and by whichever way a model of that name has come."""
+        holders = [download for download in self._restoring() if download.name == arrived.name]
+        if not (holders and (saved := holders[-1].order.restored)):
+            return
+        choices = replace(saved, settings=saved.settings | arrived.order.settings)
+        await self._library.change(lambda session: choices.apply(session, arrived.name))
+        for holder in holders:
+            holder.order = replace(holder.order, restored=None)
+            await self._record(holder, holder.state)
+
     async def _fail(self, download: Download, error: RocklingError) -> None:
         """Unless the model itself is at fault, what has arrived is kept for the next try."""
+        failure = Failure.of(error)
+        if download.order.restored:
+            failure = replace(failure, message=f"{error.message} {_restore_advice(download)}")
         if download.is_import or isinstance(error, BadModelError | ModelNotFoundError):
             await asyncio.to_thread(self._staging.clear, download.id)
         if not await asyncio.to_thread(self._staging.held, download.id):
             download.offer = download.offer if download.is_import else None
-        download.failure = Failure.of(error)
+        download.failure = failure
         await self._record(download, "failed")
 
     async def _record(self, download: Download, state: State) -> None:
         download.state, download.note = state, None
-        ended = [d.id for d in self.all.values() if d.state in ("done", "failed", "cancelled")]
+        kept = self._restoring()
+        ended = [d.id for d in self.all.values() if d.state in _ENDED and d not in kept]
         forgotten = [old for old in ended[:-_HISTORY] if old != download.id]
         for old in forgotten:
             del self.all[old]
@@ -207,6 +233,14 @@ async def _to_the_end(work: Awaitable[None]) -> None:
         except asyncio.CancelledError:
             continue
     task.result()
+
+
+def _restore_advice(download: Download) -> str:
+    advice = f"The backup's settings wait until {download.name} is pulled or imported."
+    source = download.order.source or ""
+    if not download.offer and source.startswith("hf.co/") and source.islower():
+        advice += " Older backups lack a repository's capitals, so try pulling it with them."
+    return advice
 
 
 def _cannot(action: str, download: Download) -> ConflictError:

@@ -1,6 +1,7 @@
 """From what the owner asks for to a download, with all that can be refused at once refused."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -44,7 +45,10 @@ def is_installed(library: Library, name: str, order: Order) -> bool:
     return any((file.source or "") == order.key and not file.problem for file in files)
 
 
-def wish_to_pull(library: Library, text: str, name: str | None, quant: str | None) -> Wish:
+def wish_to_pull(
+    library: Library, text: str, name: str | None, quant: str | None, awaited: Mapping[str, str]
+) -> Wish:
+    """`awaited` has the names under which a restore expects sources, by their keys."""
     # An installed model's own name is a source too: apps pull what they mean to use.
     model = None if name or quant else library.find(text)
     if model and not model.problem:
@@ -52,7 +56,8 @@ def wish_to_pull(library: Library, text: str, name: str | None, quant: str | Non
     source = parse_source(text, quant)
     order = Order(key=source.key, source=text, quant=quant)
     if name is None:
-        name = next((model.name for model, _ in library.pulled_from(source.key)), None)
+        installed = (model.name for model, _ in library.pulled_from(source.key))
+        name = awaited.get(source.key) or next(installed, None)
     chosen = _choose_name(library, name, source.name, source.quant, order)
     return Wish(chosen, order)
 

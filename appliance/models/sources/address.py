@@ -1,6 +1,7 @@
 """What the text after `rockling pull` means. Nothing here touches the network."""
 
 import re
+from collections.abc import Iterable
 from urllib.parse import quote
 
 import httpx
@@ -28,6 +29,8 @@ _HUB_KEY = re.compile(
     r"hf\.co/(?P<repository>[^/]+/[^/@:]+)(@(?P<revision>refs/[^/]+/[^/:]+|[^/:]+))?"
     r"(?P<path>/.+?)?(?P<tag>:\w+)?"
 )
+# What a server may take only with its capitals: a repository's name on the Hub, and a tag.
+_CASED = re.compile(r"(?<=^hf\.co)/[^/]+/[^/@:]+|:[\w.-]+$")
 _LONGEST_SOURCE = 8192
 
 
@@ -77,6 +80,22 @@ def parse_source(text: str, quant: str | None = None) -> Source:
     if slash and (re.search(r"[.:]", first) or first.lower() == "localhost"):
         return _from_host(text, quant)
     return _from_name(text, quant)
+
+
+def respelled(key: str, examples: Iterable[str]) -> str:
+    """`key` with the capitals of the first address among `examples` that has the same names."""
+    text = " ".join(examples)
+
+    def spelling(name: re.Match[str]) -> str:
+        found = re.search(rf"{re.escape(name[0])}(?![\w.-])", text, re.IGNORECASE | re.ASCII)
+        return (found or name)[0]
+
+    return key if "://" in key else _CASED.sub(spelling, key)
+
+
+def key_of(spelled: str) -> str:
+    """Undoes `respelled`."""
+    return spelled if "://" in spelled else _CASED.sub(lambda name: name[0].lower(), spelled)
 
 
 def address_of(key: str) -> str:
@@ -170,8 +189,8 @@ def _from_hub_path(segments: list[str], quant: str | None) -> HubSource:
         path = path.rpartition("/")[0]
     key = f"hf.co/{user}/{model}".lower()
     key += f"@{revision}" * (revision != "main") + f"/{path.lower()}" * bool(path)
-    name = _name(model, tag)
-    return HubSource(_tagged(key, quant), name, quant, f"{user}/{model}", revision, path)
+    name, repository = _name(model, tag), catalogue.spelling_of(f"{user}/{model}")
+    return HubSource(_tagged(key, quant), name, quant, repository, revision, path)
 
 
 def _from_registry(registry: str, text: str, quant: str | None) -> RegistrySource:

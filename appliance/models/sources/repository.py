@@ -22,6 +22,7 @@ class _Weights(msgspec.Struct):
 
 
 class _Info(msgspec.Struct):
+    id: str = ""
     sha: str | None = None
     gated: bool | str | None = False
     tags: list[str] = []
@@ -59,6 +60,8 @@ class Repository:
         api, revision = f"{urls.hub_address()}/api/models/{name}", quote(revision, safe="")
         subject = name if revision == "main" else f"{name} at {revision}"
         info = await reader.document(f"{api}/revision/{revision}", subject, _Info)
+        if info.id.lower() == name.lower():  # The Hub forgives wrong capitals; a mirror may not.
+            name = info.id
 
         async def listed_at(place: str) -> Repository:
             with already_found():
