@@ -110,4 +110,5 @@ def _saved(model: Model, active: bool, urls: list[str]) -> SavedModel:
 
 
 def _without_key(remote: Remote) -> SavedRemote:
-    return SavedRemote(**msgspec.structs.asdict(remote) | {"key": ""}, needs_key=bool(remote.key))
+    fields = msgspec.structs.asdict(remote) | {"key": "", "needs_key": bool(remote.key)}
+    return msgspec.convert(fields, SavedRemote)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlmodel import Session, col, delete, update
 
+from appliance.board.models_disk import ModelsDisk
 from appliance.engines.prefix_cache.folder import Folder
 from appliance.engines.protocol import Remote
 from appliance.engines.registry import ENGINES, check_engine
@@ -16,6 +17,7 @@ from appliance.errors import (
     ModelNotFoundError,
     NotFoundError,
     RocklingError,
+    UnavailableError,
     storage_error,
 )
 from appliance.home import Home
@@ -44,24 +46,48 @@ def check_together(settings: ModelSettings) -> None:
 class Library:
     """Reads come from memory, so they answer at once whatever the disk is doing."""
 
-    def __init__(self, database: Database, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, database: Database, home: Home) -> None:
+        self.folder = home.models
         self.models: dict[str, Model] = {}
         # Held while the folder and the database disagree.
         self.folder_lock = asyncio.Lock()
         self.changes = 0
         self.on_change: Callable[[], None] = lambda: None
         self._database = database
+        self._cache = Folder(home.cache)
+        self._disk = ModelsDisk(home)
+        self._disk_problem: str | None = None
+
+    async def load(self) -> None:
+        await self.change()
+        if not await self.check_disk():
+            with suppress(OSError):  # On a full disk, the owner needs the daemon to make room.
+                await asyncio.to_thread(self.folder.mkdir, parents=True, exist_ok=True)
+
+    async def check_disk(self, *, writing: bool = False) -> str | None:
+        """What to tell the owner, if the models' disk is away."""
+        recorded = [file.path for file in self.all_files()]
+        problem = await asyncio.to_thread(self._disk.check, recorded, writing=writing)
+        if problem != self._disk_problem:
+            self._disk_problem = problem
+            with suppress(RocklingError):  # The next change brings the news to the models.
+                await self.change()
+        return problem
+
+    async def require_disk(self) -> None:
+        """Before any write, which would otherwise land under the bare mount point."""
+        if problem := await self.check_disk(writing=True):
+            raise UnavailableError(problem)
 
     @property
     def active(self) -> Model | None:
         """The owner's choice, or else the first chat model."""
-        candidates = [
-            model
-            for model in self.models.values()
-            if model.chosen or (model.main_file.findings.kind == "chat" and not model.problem)
-        ]
-        return min(candidates, key=lambda model: (not model.chosen, model.added), default=None)
+        return next((m for m in self._in_line() if m.chosen or not m.problem), None)
+
+    def _in_line(self) -> list[Model]:
+        """The models that could answer to `default`, in their order."""
+        line = (m for m in self.models.values() if m.chosen or m.main_file.findings.kind == "chat")
+        return sorted(line, key=lambda model: (not model.chosen, model.added))
 
     def listed(self) -> list[Model]:
         """The active model comes first, because apps preselect the first."""
@@ -93,6 +119,8 @@ class Library:
     def resolve(self, name: str) -> Model:
         if model := self.find(name):
             return model
+        if normalise(name) == DEFAULT and (line := self._in_line()):
+            raise BadModelError(f"`default` is {line[0].name}. {line[0].problem}", param="model")
         if not self.models:
             remedy = "None is installed: `rockling catalogue` suggests one for `rockling pull`."
         else:
@@ -112,7 +140,7 @@ class Library:
 
         def write_and_read(session: Session) -> dict[str, Model]:
             work(session)
-            return records.read_models(session, self.folder)
+            return records.read_models(session, self.folder, self._disk_problem)
 
         async def commit() -> None:
             self.models = await self._database.run(write_and_read)
@@ -235,6 +263,8 @@ class Library:
     async def _delete(self, files: list[ModelFile], forget: Callable[[Session], object]) -> None:
         # Files go first: on a full disk, that is what makes room to record it.
         paths = [path for file in files for path in file.all_paths]
+        if paths:  # Or they would return with their disk, as strangers.
+            await self.require_disk()
         async with self.folder_lock:
             try:
                 await asyncio.to_thread(self._erase, paths)
@@ -246,7 +276,7 @@ class Library:
         for engine in ENGINES:
             engine.forget(paths)
         disk.remove(paths, self.folder)
-        Folder(Home.from_environment().cache).forget(paths)
+        self._cache.forget(paths)
 
     def all_files(self) -> list[ModelFile]:
         local = (model for model in self.models.values() if not model.remote)

@@ -28,9 +28,11 @@ class ModelFile:
     load_advice: str | None
     scale: float
     remote: Remote | None = None
+    # Set while the whole disk is away.
+    disk_problem: str | None = None
 
     @classmethod
-    def of(cls, row: FileRow, folder: Path) -> "ModelFile":
+    def of(cls, row: FileRow, folder: Path, disk_problem: str | None) -> "ModelFile":
         return cls(
             folder / row.path,
             [folder / companion for companion in row.companions],
@@ -41,6 +43,7 @@ class ModelFile:
             row.source,
             row.load_advice,
             row.scale,
+            disk_problem=disk_problem,
         )
 
     @classmethod
@@ -72,7 +75,7 @@ class ModelFile:
     @property
     def problem(self) -> str | None:
         if self.missing:
-            return (
+            return self.disk_problem or (
                 f"{self.path.name} is missing from the models folder. "
                 "Put it back or pull it again; its settings are kept."
             )
@@ -104,9 +107,10 @@ class Model:
 
     @classmethod
     def of(
-        cls, row: ModelRow, files: Iterable[FileRow], aliases: list[str], folder: Path
+        cls, row: ModelRow, files: Iterable[tuple[str | None, ModelFile]], aliases: list[str]
     ) -> "Model":
-        loaded = [(file.adapter, ModelFile.of(file, folder)) for file in files]
+        """Each of `files` comes with its name as an adapter, if it is one."""
+        loaded = list(files)
         if row.remote:
             loaded.append((None, ModelFile.at(msgspec.convert(row.remote, Remote))))
         return cls(

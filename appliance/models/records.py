@@ -9,18 +9,18 @@ from sqlmodel import Session, func, select
 
 from appliance.engines.protocol import Remote
 from appliance.errors import ConflictError, ModelNotFoundError
-from appliance.models.model import Model
+from appliance.models.model import Model, ModelFile
 from appliance.store.tables import AliasRow, FileRow, ModelRow
 
 
-def read_models(session: Session, folder: Path) -> dict[str, Model]:
+def read_models(session: Session, folder: Path, disk_problem: str | None) -> dict[str, Model]:
     files, aliases = defaultdict(list), defaultdict(list)
     for file in session.exec(select(FileRow).order_by(FileRow.path)):
-        files[file.model].append(file)
+        files[file.model].append((file.adapter, ModelFile.of(file, folder, disk_problem)))
     for alias in session.exec(select(AliasRow).order_by(AliasRow.name)):
         aliases[alias.model].append(alias.name)
     rows = session.exec(select(ModelRow).order_by(ModelRow.name))
-    return {row.name: Model.of(row, files[row.name], aliases[row.name], folder) for row in rows}
+    return {row.name: Model.of(row, files[row.name], aliases[row.name]) for row in rows}
 
 
 def model_row(session: Session, name: str) -> ModelRow:

@@ -25,22 +25,24 @@ class FolderWatcher:
         self._library = library
         self._last_survey: dict[str, disk.Footprint] = {}
         self._not_models: dict[str, disk.Footprint] = {}
-        self._in_step = False
+        # The library's count of changes when it last agreed with the folder.
+        self._in_step_at: int | None = None
 
     async def look(self) -> None:
         library = self._library
         async with library.folder_lock:
             survey = await asyncio.to_thread(disk.survey, library.folder)
-            if self._in_step and survey == self._last_survey:
+            await library.check_disk()
+            if self._in_step_at == library.changes and survey == self._last_survey:
                 return
             steady = dict(survey.items() & self._last_survey.items())
-            self._last_survey, self._in_step = survey, False
+            self._last_survey, self._in_step_at = survey, None
             try:
                 await self._catch_up(survey, steady)
             except RocklingError as error:
                 log.warning("Cannot record a change in the models folder: %s", error.message)
             else:
-                self._in_step = steady == survey
+                self._in_step_at = library.changes if steady == survey else None
 
     async def _catch_up(
         self, survey: dict[str, disk.Footprint], steady: dict[str, disk.Footprint]

@@ -12,6 +12,7 @@ import pytest
 from appliance.board.history import History
 from appliance.board.readings import Sensors
 from appliance.engines.findings import Findings
+from appliance.home import Home
 from appliance.models.convert.pipeline import convert
 from appliance.models.formats.inspection import inspect
 from appliance.models.library import Library
@@ -97,7 +98,7 @@ def test_the_database(daemon, tiny_file, tmp_path):
     async def start():
         async with open_database(path) as database:
             await Configuration(database).load()
-            await Library(database, daemon.models).change()
+            await Library(database, Home(daemon.home, daemon.models)).change()
 
     def attempt(chance):
         at = chance.choice(in_use)

@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 
+from appliance.board.models_disk import MARKER
+from appliance.home import Home
 from appliance.models.library import Library
 from appliance.models.watcher import FolderWatcher
 from appliance.store.database import Database
@@ -52,7 +54,7 @@ def test_what_is_no_model_is_named_for_what_it_is(daemon, tiny_file):
 
 def test_a_file_is_left_alone_while_it_grows(tmp_path, tiny_file):
     async def watch():
-        library = Library(Database(tmp_path / "db"), tmp_path / "models")
+        library = Library(Database(tmp_path / "db"), Home(tmp_path, tmp_path / "models"))
         library.folder.mkdir()
         watcher, whole = FolderWatcher(library), tiny_file.read_bytes()
         for size in (1000, 2000, len(whole)):
@@ -73,7 +75,7 @@ def test_the_folder_can_move_and_a_split_model_counts_once(tmp_path):
     with Daemon(tmp_path, ROCKLING_MODELS=tmp_path / "ssd") as daemon:
         assert list(daemon.listed()) == ["big"] and daemon.text("big")
         daemon.run("rm", "big")
-        assert list((tmp_path / "ssd").iterdir()) == []
+        assert [path.name for path in (tmp_path / "ssd").iterdir()] == [MARKER]
 
 
 def test_removing_a_model_spares_the_owners_other_files_of_that_name(daemon, tiny_file):

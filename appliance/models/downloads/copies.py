@@ -28,6 +28,7 @@ async def copy_model(library: Library, model: Model, destination: str) -> None:
     if model.remote:
         await library.connect(name, model.remote, model.changed_settings)
         return
+    await library.require_disk()
     files = [*((None, file) for file in model.files), *model.adapters.items()]
     (_, first), *others = [(adapter, file) for adapter, file in files if not file.problem]
     await _share(library, first, name, None, model.changed_settings)

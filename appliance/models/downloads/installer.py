@@ -64,6 +64,7 @@ class Installer:
     async def make_room(self, download: Download) -> None:
         """Refuse, before any weights move, what the name or the disk has no room for."""
         assert download.offer
+        await self._library.require_disk()
         self._check_name(download, download.offer)
         self._filling = {other for other in self._filling if other.under_way} - {download}
         promised = sum((other.total or 0) - other.meter.completed for other in self._filling)

@@ -16,6 +16,7 @@ from appliance.errors import (
     ModelNotFoundError,
     NotFoundError,
     RocklingError,
+    UnavailableError,
     storage_error,
 )
 from appliance.models.downloads.download import Download, Order, State
@@ -77,6 +78,7 @@ class Downloads:
         if is_installed(self._library, wish.name, wish.order):
             download.state = "done"
             return download
+        await self._library.require_disk()
         if same := self._unfinished(wish.name, wish.order):
             self.resume(same)
             return same
@@ -193,12 +195,14 @@ class Downloads:
 
     async def _fail(self, download: Download, error: RocklingError) -> None:
         """Unless the model itself is at fault, what has arrived is kept for the next try."""
+        if away := await self._library.check_disk():
+            error = UnavailableError(away)
         failure = Failure.of(error)
         if download.order.restored:
             failure = replace(failure, message=f"{error.message} {_restore_advice(download)}")
         if download.is_import or isinstance(error, BadModelError | ModelNotFoundError):
             await asyncio.to_thread(self._staging.clear, download.id)
-        if not await asyncio.to_thread(self._staging.held, download.id):
+        if not away and not await asyncio.to_thread(self._staging.held, download.id):
             download.offer = download.offer if download.is_import else None
         download.failure = failure
         await self._record(download, "failed")

@@ -72,7 +72,6 @@ class PartialFile:
             self._digest = hashlib.sha1(f"blob {self._file.size}\0".encode())
 
     def _open(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.touch()
         with suppress(FileNotFoundError):
             self.version = self._version_path.read_text("ascii", errors="ignore")
