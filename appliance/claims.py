@@ -25,7 +25,6 @@ def claim(home: Home, host: str, port: int) -> Iterator[socket.socket]:
             with suppress(OSError):  # On a full disk, the owner needs the daemon to make room.
                 lock.truncate(0)
                 lock.write(local_url(*listener.getsockname()[:2]).encode())
-                home.models.mkdir(parents=True, exist_ok=True)
             yield listener
 
 

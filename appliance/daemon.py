@@ -112,7 +112,7 @@ async def _parts(
         clocks = Clocks(
             home.root / "governors.json",
             wanted=lambda: config.current.raise_clocks,
-            busy=lambda: bool(activity.records),
+            busy=lambda: activity.busy,
         )
         stack.push_async_callback(clocks.close)
         activity.on_work = clocks.work_begins
@@ -126,13 +126,13 @@ async def _parts(
             limit = config.current.memory_limit_mb * MB or usable
             return Machine(soc(), min(usable, limit), runnable_formats())
 
-        library = Library(database, home.models)
+        library = Library(database, home)
         residency = Residency(library, Pool(config))
         stack.push_async_callback(residency.close)
         caching = Caching(home.cache, config, library, residency)
         stack.push_async_callback(caching.save_preambles)
         library.on_change = residency.follow_library
-        await library.change()
+        await library.load()
         resuming = Resuming(home.root / "loaded", library, residency)
         stack.push_async_callback(resuming.close)
         resumes = resuming.start()

@@ -53,7 +53,7 @@ class Warming:
     def _is_quiet(self) -> bool:
         last = self._activity.recent[-1].record if self._activity.recent else None
         lately = last and time.monotonic() < last.arrived + last.age + _QUIET_SECONDS
-        return not (self._activity.records or lately)
+        return not (self._activity.busy or lately)
 
     def _next(self) -> tuple[Preamble, str] | None:
         for preamble in self._caching.preambles.known:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from appliance.board.findings import Situation, Verdict
+from appliance.board.models_disk import ModelsDisk
 from appliance.board.storage import nearest_existing, space
 from appliance.units import MB, format_size
 
@@ -13,6 +14,8 @@ _MAKE_ROOM = "Remove a model with `rockling rm`, or point ROCKLING_MODELS at a l
 
 
 def check(situation: Situation) -> Verdict:
+    if absence := ModelsDisk(situation.home).absence():
+        return absence
     models = _folder(situation.home.models, "the models", _ONE_SMALL_MODEL)
     state = _folder(situation.home.root, "Rockling's state", _FULL)
     return state if state.level == "failure" and models.level != "failure" else models
