@@ -9,6 +9,9 @@ from errno import EADDRINUSE
 from appliance.errors import ConflictError, UnavailableError
 from appliance.home import Home, local_url
 
+# A peer that vanished without a word, as a phone out of range does, is dropped after two minutes.
+_KEEP_ALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 6}
+
 
 @contextmanager
 def claim(home: Home, host: str, port: int) -> Iterator[socket.socket]:
@@ -22,6 +25,9 @@ def claim(home: Home, host: str, port: int) -> Iterator[socket.socket]:
                 "Stop it first, or give this one another ROCKLING_HOME."
             ) from None
         with _listen(host, port) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in _KEEP_ALIVE.items():  # Its connections inherit them.
+                listener.setsockopt(socket.IPPROTO_TCP, option, value)
             with suppress(OSError):  # On a full disk, the owner needs the daemon to make room.
                 lock.truncate(0)
                 lock.write(local_url(*listener.getsockname()[:2]).encode())

@@ -56,6 +56,10 @@ class WrongMethodError(RocklingError):
     status, code = 405, "method_not_allowed"
 
 
+class RequestTimeoutError(RocklingError):
+    status, code = 408, "request_timeout"
+
+
 class ConflictError(RocklingError):
     status, code = 409, "conflict"
 
@@ -66,6 +70,10 @@ class TooLargeError(RocklingError):
 
 class BusyError(RocklingError):
     status, code = 429, "too_many_requests"
+
+
+class HeadTooLargeError(RocklingError):
+    status, code = 431, "headers_too_large"
 
 
 class RequestCancelledError(RocklingError):

@@ -9,7 +9,7 @@ _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def is_deeper_than(body: bytes, depth: int) -> bool:
+def is_deeper_than(body: bytes | bytearray, depth: int) -> bool:
     """Strips all but the brackets, then peels off the innermost pairs, a level at a time."""
     if body.count(b"[") + body.count(b"{") <= depth:
         return False

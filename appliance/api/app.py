@@ -21,6 +21,7 @@ from appliance.api.admin import openapi as admin_openapi
 from appliance.api.admin import running as admin_running
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import system as admin_system
+from appliance.api.budget import Budget, with_budget
 from appliance.api.call import Call
 from appliance.api.page_headers import with_page_headers
 from appliance.api.panel import routes as panel
@@ -80,6 +81,6 @@ def create_app(parts: Parts) -> ASGIApp:
         debug=False,
     )
     return with_request_log(
-        with_page_headers(panel.with_front_door(app)),
+        with_budget(with_page_headers(panel.with_front_door(app)), Budget(parts.config)),
         lambda record: parts.access.keys.count(record.key, record.usage),
     )

@@ -13,7 +13,7 @@ from appliance.nesting import is_deeper_than
 Shape = TypeVar("Shape")
 
 
-def parse_json(body: bytes, max_depth: int) -> dict[str, Any]:
+def parse_json(body: bytes | bytearray, max_depth: int) -> dict[str, Any]:
     """The body's object, whatever its Content-Type says. A null counts as absent."""
     try:
         encoding = json.detect_encoding(body)  # PowerShell writes UTF-16, Notepad a BOM.

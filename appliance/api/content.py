@@ -28,9 +28,9 @@ def message_of(role: Role, parts: Iterable[str | Image]) -> Message:
         if isinstance(part, Image):
             images.append(msgspec.structs.replace(part, offset=length))
         elif part:
-            texts.append(f"\n{part}" if texts else part)
-            length += len(texts[-1])
-    return Message(role, "".join(texts), images)
+            length += len(part) + bool(texts)
+            texts.append(part)
+    return Message(role, "\n".join(texts), images)
 
 
 def required(value: Value | None, field: str) -> Value:

@@ -18,7 +18,7 @@ from appliance.errors import RocklingError
 ROUTES = [*openai.ROUTES, *ollama.ROUTES, *anthropic.ROUTES, *tokens.ROUTES]
 
 
-def _error_body(path: str, error: RocklingError) -> dict[str, object]:
+def error_body(path: str, error: RocklingError) -> dict[str, object]:
     path = path.removeprefix("/v1")  # Owners add it to every kind of base URL.
     if path.startswith("/api/"):
         return ollama_errors.error_body(error)
@@ -34,8 +34,10 @@ def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Res
         headers["Retry-After"] = str(error.retry_after)
     elif error.status in (409, 502, 507):  # OpenAI's clients would try these twice more.
         headers["x-should-retry"] = "false"
+    if error.status == 408:
+        headers["Connection"] = "close"
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return Response(
-        _error_body(request.scope["path"], error), status_code=error.status, headers=headers
+        error_body(request.scope["path"], error), status_code=error.status, headers=headers
     )

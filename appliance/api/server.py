@@ -5,10 +5,13 @@ import logging
 import socket
 import time
 from contextlib import nullcontext
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from appliance.api.app import create_app
+from appliance.api.connections import Connection
 from appliance.api.parts import Parts
 from appliance.errors import UnavailableError
 from appliance.systemd import Systemd
@@ -22,6 +25,7 @@ class Server(uvicorn.Server):
     def __init__(self, parts: Parts, systemd: Systemd) -> None:
         config = uvicorn.Config(
             create_app(parts),
+            http=cast(type[Connection], partial(Connection, parts.config)),
             lifespan="off",
             ws="none",
             log_config=None,

@@ -18,7 +18,7 @@ class Config(Struct, frozen=True):
         Meta(
             ge=1,
             le=86400,
-            description="A worker or a stream's reader that stalls for this long is dropped.",
+            description="A worker or a reply's reader that stalls for this long is dropped.",
         ),
     ] = 600
     stop_seconds: Annotated[
@@ -51,7 +51,23 @@ class Config(Struct, frozen=True):
     cache_daily_mb: Annotated[
         int, Meta(ge=0, le=10**7, description="How much the prompt cache may write in a day.")
     ] = 4000
-    max_body_mb: Annotated[int, Meta(ge=1, le=1024, description="Size of a request body.")] = 32
+    max_body_mb: Annotated[
+        int,
+        Meta(
+            ge=1,
+            le=1024,
+            description="Size of a request body. The memory that all bodies share grows with it.",
+        ),
+    ] = 32
+    upload_seconds: Annotated[
+        int,
+        Meta(
+            ge=1,
+            le=3600,
+            description="Time for a request's headers, for each 500 kB of its body, and to wait "
+            "for memory.",
+        ),
+    ] = 30
     max_json_depth: Annotated[
         int, Meta(ge=8, le=512, description="Nesting of a request's JSON.")
     ] = 64
