@@ -20,6 +20,8 @@ _MOST_CONNECTIONS = 512
 
 
 class Connection(HttpToolsProtocol):
+    """Follows uvicorn's internals, which tests/api/test_connections.py checks on an upgrade."""
+
     def __init__(self, settings: Configuration, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.url = b""
@@ -35,11 +37,7 @@ class Connection(HttpToolsProtocol):
         transport.set_protocol(cast(asyncio.BaseProtocol, _SmallReads(self)))
         self._expect_within(self._settings.current.upload_seconds)
         if len(self.connections) > _MOST_CONNECTIONS + self._settings.current.max_waiting:
-            others = cast(set[Connection], self.connections)
-            awaited = (it for it in others if it._in_body or not it._is_answering)
-            longest_silent = min(awaited, key=lambda it: it._heard)
-            others.discard(longest_silent)
-            longest_silent.transport.abort()
+            self._drop_longest_silent()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -95,6 +93,7 @@ class Connection(HttpToolsProtocol):
                 self._expect_within(self.timeout_keep_alive)  # Any byte would stop uvicorn's own.
 
     def pause_writing(self) -> None:
+        """A client that has stopped reading would hold its model and its memory for ever."""
         super().pause_writing()
         seconds = self._settings.current.stall_seconds
         self._write_deadline = self.loop.call_later(seconds, self.transport.abort)
@@ -117,6 +116,14 @@ class Connection(HttpToolsProtocol):
     @property
     def _is_answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
+
+    def _drop_longest_silent(self) -> None:
+        """Never one whose request has arrived and is being answered."""
+        connections = cast(set[Connection], self.connections)
+        awaited = (it for it in connections if it._in_body or not it._is_answering)
+        dropped = min(awaited, key=lambda it: it._heard)
+        connections.discard(dropped)
+        dropped.transport.abort()
 
     def _expect_within(self, seconds: float) -> None:
         if not self._discarding:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Protocol
 
 import msgspec
@@ -11,7 +10,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from appliance.api.call import Call
 from appliance.api.failures import named
-from appliance.errors import RequestCancelledError, RocklingError
+from appliance.errors import RocklingError
 from appliance.events import Event, Usage
 from appliance.request import Request
 from appliance.serving.reply import joined
@@ -86,9 +85,8 @@ class _Stream:
         while True:
             await asyncio.sleep(min(_SECONDS_BETWEEN_BEATS, self._due - time.monotonic()))
             if time.monotonic() >= self._due:
-                with suppress(RequestCancelledError):
-                    await self._write(send, b"")
-                    await self._write(send, self._encoder.heartbeat())
+                await self._write(send, b"")
+                await self._write(send, self._encoder.heartbeat())
 
     async def _write(self, send: Send, body: bytes) -> None:
         async with self._turn:
@@ -98,8 +96,4 @@ class _Stream:
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
                 body = self._encoder.opening(self._call.record.usage) + body
             self._due = time.monotonic() + _SECONDS_BETWEEN_BEATS
-            try:  # A client that has stopped reading would keep its model loaded for ever.
-                async with asyncio.timeout(self._call.parts.config.current.stall_seconds):
-                    await send({"type": "http.response.body", "body": body, "more_body": True})
-            except TimeoutError:
-                raise RequestCancelledError("The client stopped reading.") from None
+            await send({"type": "http.response.body", "body": body, "more_body": True})
