@@ -52,6 +52,14 @@ class Child(Generic[Incoming]):
         if not self._writer.is_closing():
             self._writer.write(frame(message))
 
+    async def drain(self) -> None:
+        """Wait until it has read most of what was sent, or has ended."""
+        transport = self._writer.transport
+        _low, high = transport.get_write_buffer_limits()
+        with suppress(ConnectionError):  # All who wait wake together, and the first fills it again.
+            while not transport.is_closing() and transport.get_write_buffer_size() > high:
+                await self._writer.drain()
+
     async def receive(self) -> Incoming:
         try:
             (size,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))

@@ -95,11 +95,15 @@ def check_length(model: Model, prompt: Prompt) -> None:
         case Chat(messages) if len(messages) > context:
             raise prompt_too_long(f"at least {len(messages)}", context)
         case Chat(messages):
-            check_length(model, "".join(message.content for message in messages))
+            characters = sum(len(message.content) for message in messages)
         case Infill(prefix, suffix):
-            check_length(model, prefix + suffix)
-        case str() if len(prompt) > (longest := longest_text(model)):
-            raise prompt_too_long(f"at least {-(-len(prompt) * context // longest)}", context)
+            characters = len(prefix) + len(suffix)
+        case str():
+            characters = len(prompt)
+        case _:
+            return
+    if characters > (longest := longest_text(model)):
+        raise prompt_too_long(f"at least {-(-characters * context // longest)}", context)
 
 
 def _check_tools(chat: Chat, config: Config) -> None:

@@ -83,7 +83,7 @@ async def ask(
 ) -> Answer:
     """Run a job that has one answer."""
     with worker.jobs(1) as jobs:
-        jobs.send(addressed(order(jobs.ids[0]), worker.plan, record))
+        await jobs.send(addressed(order(jobs.ids[0]), worker.plan, record))
         while True:
             for report in await jobs.receive():
                 if isinstance(report, answer):

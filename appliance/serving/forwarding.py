@@ -27,7 +27,7 @@ async def forward(
     decoders = []
     for index, job in enumerate(jobs.ids):
         single = _single(request, model, *divmod(index, request.n))
-        jobs.send(addressed(Answer(job, single), worker.plan, record))
+        await jobs.send(addressed(Answer(job, single), worker.plan, record))
         decoders.append(Decoder(index, settings, reading, skip_special_tokens=True))
     reply = Reply(request, decoders, jobs, record)
     await reply.accepted()

@@ -57,7 +57,7 @@ class Generation:
         jobs = stack.enter_context(worker.jobs(len(choices)))
         decoders = []
         for index, (job, ready) in enumerate(zip(jobs.ids, choices, strict=True)):
-            jobs.send(self._order(job, ready, self._sampling(index % request.n, attempt)))
+            await jobs.send(self._order(job, ready, self._sampling(index % request.n, attempt)))
             skip = request.skip_special_tokens
             decoders.append(Decoder(index, self._settings, ready.reading, skip_special_tokens=skip))
         reply = Reply(request, decoders, jobs, self._record)

@@ -19,6 +19,8 @@ from appliance.serving.activity import Record
 _MOST_KNOWN = 32
 # In characters. Beyond the longest, comparing would hold up the daemon.
 _SHORTEST, _LONGEST = 4 * WORTH_KEEPING, 200_000
+# In bytes, of what is kept beside that text. No budget counts it once its request has ended.
+_MOST_BESIDE = 32_000
 # Apps are told apart by this much, since a new text is compared with all that are known.
 _TELLING = 12_000
 _SENTENCE = re.compile(r"[^.\n]+")
@@ -63,6 +65,12 @@ class Preambles:
         bare = replace(chat, messages=_system_messages(chat))
         text = _text(bare)
         if not _SHORTEST <= len(text) <= _LONGEST or bare.images:
+            return
+        blank = [replace(message, content="") for message in bare.messages]
+        if (
+            len(msgspec.json.encode((blank, bare.template_arguments, request.schema)))
+            > _MOST_BESIDE
+        ):
             return
         preamble = Preamble(request.model, bare, request.schema, Demand(1, now), computed_on)
         if earlier := self._most_alike(request.model, text):

@@ -74,6 +74,7 @@ class Prompter:
         return await self._count_text(text)
 
     async def _from_chat(self, chat: Chat) -> Ready:
+        check_length(self._model, chat)  # What trimming has left may still be megabytes.
         order = self._order(chat)
         prompted = await self._templates.render(order)
         check_length(self._model, prompted.text)

@@ -40,15 +40,18 @@ News = list[Report | Loaded | Workload]
 class Jobs:
     """One request's jobs in a worker, and their reports in order."""
 
-    def __init__(
-        self, ids: list[int], send: Callable[[Job], None], cancel: Callable[[int], None]
-    ) -> None:
+    def __init__(self, ids: list[int], child: Child[News], cancel: Callable[[int], None]) -> None:
         self.ids = ids
-        self.send = send
+        self._child = child
         self.cancel = cancel
         self._reports: list[Report] = []
         self._death: RocklingError | None = None
         self._news = asyncio.Event()
+
+    async def send(self, job: Job) -> None:
+        """One at a time, or a busy worker's orders would pile up here, each with its images."""
+        await self._child.drain()
+        self._child.send(job)
 
     def put(self, report: Report) -> None:
         self._reports.append(report)
@@ -167,7 +170,7 @@ class Worker:
         assert self._child
         if not self._routes:
             self._last_heard = time.monotonic()
-        jobs = Jobs([next(self._ids) for _ in range(count)], self._child.send, self._cancel)
+        jobs = Jobs([next(self._ids) for _ in range(count)], self._child, self._cancel)
         self._routes |= dict.fromkeys(jobs.ids, jobs)
         try:
             yield jobs
@@ -186,8 +189,8 @@ class Worker:
             jobs.end(self._death)
 
     def _cancel(self, job: int) -> None:
-        if jobs := self._routes.pop(job, None):
-            jobs.send(Cancel(job))
+        if self._routes.pop(job, None) and self._child:
+            self._child.send(Cancel(job))
 
     def _route(self, reports: News, on_loaded: Callable[[], None]) -> None:
         self._last_heard = time.monotonic()

@@ -29,6 +29,10 @@ def test_a_stalled_body_is_refused_in_its_dialect(hasty):
     assert "2 s" in ollama.json()["error"] and anthropic.json()["type"] == "error"
 
 
+def test_a_stalled_login_is_refused(hasty):
+    error_of(answer(send(hasty, head(100, "/admin/api/login") + b"{")), 408)
+
+
 @pytest.mark.parametrize("start", [head(MB), b"POST /v1/completions HTTP/1.1\r\nSlow: "])
 def test_trickling_does_not_put_off_the_time_out(hasty, start):
     connection = send(hasty, start)

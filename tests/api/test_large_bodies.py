@@ -1,12 +1,15 @@
 """Whatever arrives, the daemon stays under 400 MB, and gives the memory back."""
 
+import base64
 import json
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from appliance.units import MB
 from tests.support.daemon import Daemon, error_of, eventually
+from tests.support.tiny_vision import picture, write_vision_model
 from tests.support.uploads import CHAT, admitted, answer, chat, head, peak, resident, send
 
 COMMAND = chat(hint="x" * 30_000)
@@ -85,6 +88,39 @@ def test_a_reply_that_is_not_read_counts_until_its_client_is_dropped(served):
     with send(served, head(len(body), "/v1/responses") + body) as deaf:
         assert deaf.recv(12) == b"HTTP/1.1 200"
         assert served.http.post(CHAT, content=chat(hint="x" * 31 * MB)).status_code == 200
+
+
+def test_orders_for_a_busy_worker_do_not_pile_up(served, tmp_path):
+    served.run("import", write_vision_model(tmp_path / "seer")[0].parent, "--name", "seer")
+    served.http.post(CHAT, content=chat(model="seer")).raise_for_status()
+    photo = base64.b64encode(picture(0).ljust(11 * MB, b"\0")).decode()
+    body = chat([{"type": "image_url", "image_url": photo}] * 2, "seer", n=8)
+    with served.frozen("seer"):
+        for _ in range(2):
+            with send(served, head(len(body)) + body):
+                eventually(lambda: served.get("/requests"))
+                # Chats are rendered in turn, so by this one's end the orders have been made.
+                served.http.post(CHAT, content=COMMAND).raise_for_status()
+            eventually(lambda: not served.get("/requests"))
+    assert served.http.post(CHAT, content=chat(model="seer")).status_code == 200
+
+
+def test_a_remembered_system_prompt_does_not_keep_the_rest_of_its_request(served, endless_file):
+    served.add("roomy", endless_file, context=4096)
+    for _ in range(4):
+        system = {"role": "system", "content": secrets.token_hex(600)}
+        messages = [system, {"role": "user", "content": "Hi"}]
+        body = chat(model="roomy", messages=messages, chat_template_kwargs={"a": "x" * 10 * MB})
+        assert served.http.post(CHAT, content=body).status_code == 200
+
+
+@pytest.mark.parametrize("overflow", ["refuse", "trim"])
+def test_text_that_swells_when_it_is_joined_is_refused(served, overflow):
+    served.set("tiny", overflow=overflow)
+    parts = [{"text": "x" * 31 * MB}, {"text": "😀"}]
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": parts}]
+    reply = served.http.post(CHAT, content=chat(messages=messages))
+    assert error_of(reply, 400)["code"] == "context_length_exceeded"
 
 
 def calling(arguments):

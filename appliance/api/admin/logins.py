@@ -45,7 +45,7 @@ def cookie(call: Call, name: str, value: str, seconds: int, path: str = "/") -> 
 async def _decode_small(call: Call, shape: type[Shape]) -> Shape:
     """Strangers reach these routes, and must not have megabytes kept in memory."""
     body = b""
-    async for chunk in call.chunks():
+    async for chunk in call.timely_chunks():
         body += chunk
         if len(body) > _LARGEST_BODY:
             raise TooLargeError("The body is far too large for a password. Send that alone.")
