@@ -22,7 +22,8 @@ LINK_SECONDS = 86400
 
 # Among the settings, so that it is saved, backed up and recovered with the times that it explains.
 _ROW = "(clock)"
-_SAVE_SECONDS = 3600
+# Each save also costs a backup, so an idle board does it no more often than it makes one anyway.
+_SAVE_SECONDS = 86400
 _SMALLEST_STEP = 60
 
 

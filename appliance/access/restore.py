@@ -52,10 +52,16 @@ async def restore(
             if session.get(ModelRow, saved.name):
                 saved.apply(session, saved.name)
 
+    required_keys = config.current.require_keys
     async with keys.naming:
         await library.change(write)
         await keys.load()
     await config.load()
+    if required_keys and not config.current.require_keys:
+        notes.append(
+            "Apps on the home network now get in without a key, as when the backup was made. "
+            "To require keys again, turn on require_keys."
+        )
     if config.current.offers_oidc and not config.current.oidc_client_secret:
         notes.append(
             "A backup holds no secrets. If your provider gave one, set oidc_client_secret."

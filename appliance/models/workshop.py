@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from appliance.children import ChildGoneError, running_child
 from appliance.engines.findings import Findings
+from appliance.engines.registry import spec_of
 from appliance.errors import Failure, UnavailableError
 
 _MODULE = f"{__package__}.workbench"
@@ -66,9 +67,11 @@ async def prepare(order: Prepare, on_progress: Callable[[Progress], None]) -> Pr
             while isinstance(report := await child.receive(), Progress):
                 on_progress(report)
         except ChildGoneError as gone:
+            advice = "Free some memory and repeat the command, or pull a GGUF build instead."
+            if gone.illegal_instruction:  # llama.cpp does the quantising.
+                advice = spec_of("llamacpp").rebuild_advice
             raise UnavailableError(
-                f"The process that converts the model {gone}. Free some memory and repeat the "
-                "command, or pull a GGUF build instead."
+                f"The process that converts the model {gone}. {advice}"
             ) from None
     if isinstance(report, Refused):
         raise report.failure.error()

@@ -98,7 +98,8 @@ def test_a_backup_undoes_later_changes_however_an_editor_saved_it(home, encoding
     home.admin.put("/aliases/later", json={"model": "tiny"})
     home.admin.patch("/keys/app", json={"priority": "low"})
     file = json.dumps(before, indent=2).replace("\n", "\r\n").encode(encoding)
-    assert home.admin.post("/restore", content=file).is_success
+    (note,) = home.admin.post("/restore", content=file).json()["notes"]
+    assert "get in without a key" in note
     assert state(home) == before
 
 
