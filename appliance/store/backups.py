@@ -8,7 +8,8 @@ from datetime import date, datetime
 from pathlib import Path
 
 from appliance.home import BACKUPS, DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
-from appliance.store.damage import damage_in, serial_of
+from appliance.store.damage import damage_in, identity_of, serial_of
+from appliance.store.safety_copy import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,8 @@ class Backups:
 
     def is_ahead_of(self, database: sqlite3.Connection) -> bool:
         """Whether the newest daily backup has transactions that the database has lost."""
-        if not (backup := next(filter(_is_sound, self.newest_first("daily")), None)):
+        own = (it for it in self.newest_first("daily") if _identity(it) == identity_of(database))
+        if not (backup := next(filter(_is_sound, own), None)):
             return False
         with _opened(backup) as copy:
             return _progress(copy) > _progress(database)
@@ -60,16 +62,19 @@ class Backups:
     def write_before_upgrade(self, image: bytes, revision: str) -> None:
         _write(self._folder / f"schema-{revision}.db", image)
 
-    def recover(self, damage: str, *, has_safety_copy: bool) -> None:
+    def recover(self, damage: str, copy: Snapshot | None) -> None:
         """Set the database aside, and put the newest sound backup in its place."""
-        backup = next(filter(_is_sound, self.newest_first()), None)
+        backups = self.newest_first()
+        if copy:
+            backups.sort(key=lambda it: _identity(it) != copy.identity)
+        backup = next(filter(_is_sound, backups), None)
         if backup:
             made = datetime.fromtimestamp(backup.stat().st_mtime)
             outcome = f"The backup of {made:%Y-%m-%d %H:%M} took its place."
         else:
             outcome = "No backup was usable."
         story = f"The database was damaged ({damage}). {outcome} "
-        story += _SAVED if has_safety_copy else _UNSAVED
+        story += _SAVED if copy else _UNSAVED
 
         # An interrupted recovery leaves no database, so the next start takes it up again.
         folder = self._leave_note(story)
@@ -111,6 +116,12 @@ def _serial(backup: Path) -> int:
     with suppress(sqlite3.Error, ValueError), _opened(backup) as copy:
         return serial_of(copy)
     return -1
+
+
+def _identity(backup: Path) -> int | None:
+    with suppress(sqlite3.Error, ValueError), _opened(backup) as copy:
+        return identity_of(copy)
+    return None
 
 
 def _progress(connection: sqlite3.Connection) -> tuple[int, int]:

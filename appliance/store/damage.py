@@ -31,6 +31,11 @@ def serial_of(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
+def identity_of(connection: sqlite3.Connection) -> int:
+    """Tells one home's database from another's, whose serials say nothing about each other."""
+    return int(connection.execute("PRAGMA application_id").fetchone()[0])
+
+
 def damage_in(connection: sqlite3.Connection) -> str | None:
     """Reads every row, since SQLite's own check passes over garbled text."""
     try:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import secrets
 import shutil
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Engine, StaticPool, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
@@ -21,7 +23,7 @@ from sqlmodel import Session, create_engine
 from appliance.errors import ConflictError, DiskFullError, RocklingError
 from appliance.home import BACKUPS
 from appliance.store.backups import LOST_TRANSACTIONS, Backups
-from appliance.store.damage import damage_in, is_corruption, is_obstacle, serial_of
+from appliance.store.damage import damage_in, identity_of, is_corruption, is_obstacle, serial_of
 from appliance.store.safety_copy import SafetyCopy, Snapshot, read_rows, write_rows
 from appliance.units import MB
 
@@ -60,6 +62,10 @@ def connect(path: Path) -> Engine:
     engine = create_engine("sqlite://", creator=configured, poolclass=StaticPool)
     event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
     return engine
+
+
+def _new_identity() -> int:
+    return 1 + secrets.randbelow(2**31 - 1)  # The first release's is 0.
 
 
 def _rows_changed(session: Session) -> int:
@@ -138,12 +144,13 @@ class Database:
         return result
 
     def _commit(self, session: Session, *, has_changed: bool, urgent: bool) -> None:
-        serial, rows = self._latest.serial, read_rows(session.connection())
+        identity, serial = self._latest.identity, self._latest.serial
+        rows = read_rows(session.connection())
         if rows != self._latest.rows:  # Damage must not reach the copy.
             self._check(cast(sqlite3.Connection, session.connection().connection.driver_connection))
         session.expunge_all()  # A rollback would empty the rows that the work returns.
         if not (has_changed or self._latest.is_ahead):
-            self._copy(Snapshot(serial, rows))
+            self._copy(Snapshot(identity, serial, rows))
             return
         try:
             session.connection().exec_driver_sql(f"PRAGMA user_version = {serial + 1}")
@@ -151,9 +158,9 @@ class Database:
         except DatabaseError as error:
             if not is_obstacle(error.orig) or (has_changed and not urgent):
                 raise
-            self._copy(Snapshot(serial, rows, is_ahead=True))
+            self._copy(Snapshot(identity, serial, rows, is_ahead=True))
         else:
-            self._copy(Snapshot(serial + 1, rows))
+            self._copy(Snapshot(identity, serial + 1, rows))
 
     def _copy(self, snapshot: Snapshot) -> None:
         try:
@@ -183,15 +190,23 @@ class Database:
 
     def _start(self, copy: Snapshot | None) -> Snapshot:
         if damage := self._damage():
-            self._backups.recover(damage, has_safety_copy=copy is not None)
+            self._backups.recover(damage, copy)
         self._upgrade()
-        with closing(_open(self._path)) as connection:
-            serial = serial_of(connection)
+        with closing(_open(self._path)) as connection:  # Closing takes the identity out of the log.
+            found, serial = identity_of(connection), serial_of(connection)
+            if copy and not damage and copy.identity != found:
+                copy = None  # The owner has put another home's database here.
+            if found != (wanted := (copy and copy.identity) or found or _new_identity()):
+                with suppress(sqlite3.OperationalError):  # On a full disk, at a later start.
+                    connection.execute(f"PRAGMA application_id = {wanted}")
+            identity = identity_of(connection)
         if copy and copy.serial > serial:
             if not damage:
                 self._backups.report_loss()
-            return Snapshot(copy.serial, copy.rows, is_ahead=True)
-        return copy if copy and copy.serial == serial else Snapshot(serial, {})
+            return replace(copy, identity=identity, is_ahead=True)
+        if copy and copy.serial == serial:
+            return replace(copy, identity=identity)
+        return Snapshot(identity, serial, {})
 
     def _upgrade(self) -> None:
         with closing(_open(self._path)) as connection:

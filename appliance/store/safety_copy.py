@@ -28,6 +28,7 @@ _SPARE_BYTES = 65536
 
 
 class Snapshot(Struct, frozen=True):
+    identity: int
     # That of the database's last committed transaction.
     serial: int
     rows: Rows

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.credentials import PASSWORD, bearer, browser, logged_in, new_key, new_link
-from tests.support.daemon import error_of, eventually
+from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.small_disk import daemon_on_a_small_disk, fill
 
 NEW_PASSWORD = "another horse entirely"
@@ -90,7 +90,8 @@ def as_the_first_release_wrote_it(home):
     for path in home.rglob("*.db"):
         with closing(sqlite3.connect(path)) as database:
             database.executescript(
-                "DELETE FROM config WHERE name = '(clock)'; PRAGMA user_version=0"
+                "DELETE FROM config WHERE name = '(clock)';"
+                "PRAGMA user_version=0; PRAGMA application_id=0"
             )
 
 
@@ -135,9 +136,30 @@ def test_the_first_releases_home_is_protected_from_its_first_start(daemon):
     daemon.kill()
     for file in (*daemon.home.glob("backups/*"), *daemon.home.glob("rockling.db*")):
         file.unlink()
-    shutil.copy(before, daemon.home / "rockling.db")
+    before.rename(backup)
     daemon.start()
     intruder.check_is_out()
+
+
+@pytest.mark.parametrize("is_first_release", [True, False])
+def test_a_home_copied_over_a_fresh_install_arrives_whole(daemon, tmp_path, is_first_release):
+    intruder = Intruder(daemon)
+    intruder.shut_out()
+    daemon.stop()
+    if is_first_release:
+        as_the_first_release_wrote_it(daemon.home)
+    (backup,) = daemon.home.glob("backups/*.db")
+    backup.rename(backup.with_name("daily-2020-01-01.db"))
+    with Daemon(tmp_path / "fresh") as fresh:
+        for count in range(1, 30):
+            fresh.configure(max_tools=count)
+    shutil.copytree(daemon.home, fresh.home, dirs_exist_ok=True)
+    shutil.rmtree(daemon.home)
+    fresh.home.rename(daemon.home)
+
+    daemon.start()
+    intruder.check_is_out()
+    assert not (daemon.home / "damaged").exists()
 
 
 def test_a_revocation_that_the_first_release_lost_is_found_in_its_backup(daemon):

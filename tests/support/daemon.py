@@ -4,11 +4,12 @@ import functools
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -34,6 +35,8 @@ def _empty_database():
     """Migrated once, which spares each of a hundred daemons a second."""
     with tempfile.TemporaryDirectory() as folder:
         Database(path := Path(folder, "rockling.db")).close()
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA application_id = 0")  # Each home then draws its own.
         return path.read_bytes()
 
 
