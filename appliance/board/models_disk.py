@@ -38,22 +38,23 @@ class ModelsDisk:
 
     def check(self, recorded: Collection[Path], *, writing: bool) -> str | None:
         """Say so if the disk is away. If not, mark a folder that holds models or is about to."""
-        if absence := self.absence(recorded):
-            return f"{absence.message} {absence.remedy}"
+        absence = self.absence(recorded)
         if self._is_elsewhere() and (recorded or writing):
             with suppress(OSError):  # A full or read-only disk is known by its files alone.
-                self._mark()
-        return None
+                self._mark(is_there=not absence)
+        return f"{absence.message} {absence.remedy}" if absence else None
 
-    def _mark(self) -> None:
-        if not self._marker.exists():
+    def _mark(self, *, is_there: bool) -> None:
+        if is_there and not self._marker.exists():
             self._folder.mkdir(parents=True, exist_ok=True)
             self._marker.touch()
         if not self._is_noted():
             self._note.write_bytes(bytes(self._folder))
 
     def _is_elsewhere(self) -> bool:
-        return self._folder != self._usual or self._folder.is_symlink()
+        folder = self._folder
+        is_link_or_mount = folder.is_symlink() or os.path.ismount(folder)
+        return folder != self._usual or is_link_or_mount or self._is_noted()
 
     def _is_noted(self) -> bool:
         with suppress(OSError):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from appliance.board.models_disk import MARKER
-from tests.support.daemon import Daemon, error_of, eventually
+from tests.support.daemon import ROCKLING, Daemon, error_of, eventually
 from tests.support.loopback_hub import Hold, LoopbackHub
 
 AWAY = "The disk with the models is missing from"
@@ -91,9 +91,21 @@ def test_a_folder_moved_to_a_disk_is_missed_before_it_was_ever_seen_there(
     moved = Daemon(tmp_path, ROCKLING_MODELS=folder)
     with unmounted(mount_point), moved:
         assert AWAY in moved.refuses("import", tiny_file, "--name", "other")
+        assert AWAY in moved.spawn("doctor").communicate()[0]
     with moved:
         become(moved, "ready")
         assert (folder / MARKER).exists()
+
+
+def test_a_disk_mounted_on_the_usual_folder_is_missed_too(tmp_path, tiny_file):
+    (usual := tmp_path / "home/models").mkdir(parents=True)
+    script = 'mount -t tmpfs tmpfs "$0" && exec "$@"'
+    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, usual]
+    with Daemon(tmp_path, [*mounted, *ROCKLING]) as daemon:
+        daemon.add("tiny", tiny_file)
+    with Daemon(tmp_path) as daemon:
+        assert AWAY in daemon.refuses("import", tiny_file, "--name", "other")
+    assert not list(usual.iterdir())
 
 
 def test_the_owner_may_empty_the_folder_or_replace_its_disk(tmp_path, mount_point, tiny_file):
