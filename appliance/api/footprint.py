@@ -12,11 +12,13 @@ _MARKS = (b"{", b"[", b",", b":", b'"', b"\\u002", b"\\u005", b"\\u007")
 # Prose or base64, up to its next quote: neither structure nor arguments can begin like this.
 _LONG_TEXT = re.compile(rb'"(?<!\\")[\w/][^"]{1000,}+')
 _NOT_ASCII = re.compile(rb"[\0\x80-\xff]")
+# .NET and Gson also escape ASCII, such as the + and = of base64.
+_WIDE_ESCAPE = re.compile(rb"\\u(?!00[0-7])")
 
 
 def footprint(body: bytearray) -> int:
     is_ascii = body.isascii() and b"\0" not in body  # UTF-16 is full of zeros.
-    wide = 0 if is_ascii and b"\\u" not in body else len(body)
+    wide = 0 if is_ascii and not _WIDE_ESCAPE.search(body) else len(body)
     marks = end = 0
     for text in _LONG_TEXT.finditer(body):
         start = text.start() + 1
@@ -35,5 +37,5 @@ def _count_marks(body: bytearray, start: int, end: int) -> int:
 def _is_whole_ascii_string(body: bytearray, start: int, end: int) -> bool:
     goes_on = body.endswith(b"\\", start, end)
     return not (
-        goes_on or body.find(b"\\u", start, end) >= 0 or _NOT_ASCII.search(body, start, end)
+        goes_on or _WIDE_ESCAPE.search(body, start, end) or _NOT_ASCII.search(body, start, end)
     )

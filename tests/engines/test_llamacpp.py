@@ -135,9 +135,10 @@ def test_the_big_cores_are_found(tmp_path, monkeypatch, measure, scores, expecte
 
 
 @pytest.mark.parametrize("threads", [2, HEADS + 1])
-def test_a_reply_does_not_depend_on_the_number_of_threads(tmp_path, threads):
+def test_a_reply_does_not_depend_on_the_number_of_threads(tmp_path, monkeypatch, threads):
     """That number follows what other programs do, and a seeded reply must not."""
+    monkeypatch.setenv("ROCKLING_SYSROOT", str(tmp_path))  # Where no other program shows.
     file = write_gguf(tmp_path / "m.gguf", "llama", context=2048)[0]
-    benches = (Bench(file, context=2048, batch_size=128, threads=count) for count in (1, threads))
+    benches = (Bench(file, context=2048, batch_size=16, threads=count) for count in (1, threads))
     expected, actual = (bench.tokens[bench.run(text(1, 600))] for bench in benches)
     assert actual == expected
