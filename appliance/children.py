@@ -109,7 +109,7 @@ def _environment(*, huge_pages: bool) -> dict[str, str]:
     # OpenMP's threads spin 300,000 times before they sleep. An x86 core pauses in each spin, which
     # makes that a whole time slice, and a thread that waits for the core gets it only afterwards.
     if platform.machine() == "x86_64":
-        environment.setdefault("GOMP_SPINCOUNT", "10000")
+        environment.setdefault("GOMP_SPINCOUNT", "2000")
     if huge_pages:
         environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     return environment

@@ -20,6 +20,8 @@ _ESSAY_TOKENS = 96
 _DEEP_TOKENS = 48
 _REWRITE_TOKENS = 64
 _ANSWER_TOKENS = 8
+_PIECE_TOKENS = 16
+_NEIGHBOUR_SECONDS = 10
 
 
 class Visit:
@@ -92,8 +94,13 @@ def decode(visit: Visit) -> list[float]:
 def neighbour(visit: Visit) -> list[float]:
     visit.local_server()  # A busy loop here would take no core from a server elsewhere.
     visit.ask(chat := prompts.ESSAYS[0])
+    replies: list[Reply] = []
     with busy_loop():
-        return [tokens_per_second([visit.write(chat, _ESSAY_TOKENS)])]
+        # In pieces, since a server that takes seconds a token would need minutes for the whole.
+        deadline = time.monotonic() + _NEIGHBOUR_SECONDS
+        while len(replies) < _ESSAY_TOKENS // _PIECE_TOKENS and time.monotonic() < deadline:
+            replies.append(visit.write(chat, _PIECE_TOKENS))
+    return [tokens_per_second(replies)]
 
 
 def memory(visit: Visit) -> list[float]:
@@ -186,5 +193,5 @@ SCENARIOS = [
     Scenario(busy, "ms", "to first token", max_rounds=2),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),
     Scenario(deep, "tokens/s"),
-    Scenario(neighbour, "tokens/s", "beside a busy loop", max_rounds=4),
+    Scenario(neighbour, "tokens/s", "beside a busy loop", max_rounds=3),
 ]
