@@ -63,7 +63,7 @@ def _build(folder: Path) -> None:
         sys.exit("llama.cpp needs a C++ compiler. On Debian: sudo apt install build-essential")
     print(
         f"Compiling llama.cpp (llama-cpp-python {VERSION}) with {jobs()} jobs. That takes about "
-        f"{max(2, 10 // jobs())} minutes on a PC and longer on a board, once: the result is kept "
+        f"{max(2, 9 // jobs())} minutes on a PC and longer on a board, once: the result is kept "
         f"in {folder}.",
         file=sys.stderr,
     )
@@ -102,15 +102,17 @@ def _compile(folder: Path, *, native: bool) -> Path:
 def _fault(built: Path) -> str | None:
     unpacked = built.with_name("unpacked")
     shutil.unpack_archive(built, unpacked, "zip")
-    status = subprocess.run(
+    check = subprocess.run(
         [sys.executable, "-m", "scripts.llama_cpp_check"],
         cwd=_CHECKOUT,
         env=os.environ | {"PYTHONPATH": str(unpacked)},
-        stdout=sys.stderr,
-    ).returncode
-    if status < 0:
-        return f"crashed ({signal.strsignal(-status)})"
-    return "failed its check" if status else None
+        capture_output=True,
+        text=True,
+    )
+    if not (status := check.returncode):
+        return None
+    print(check.stderr, end="", file=sys.stderr)
+    return f"crashed ({signal.strsignal(-status)})" if status < 0 else "failed its check"
 
 
 if __name__ == "__main__":
