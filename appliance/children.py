@@ -108,8 +108,9 @@ def _environment(*, huge_pages: bool) -> dict[str, str]:
     environment |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
     # OpenMP's threads spin 300,000 times before they sleep. An x86 core pauses in each spin, which
     # makes that a whole time slice, and a thread that waits for the core gets it only afterwards.
+    # With much fewer than this, they fall asleep between a step's operations on an idle machine.
     if platform.machine() == "x86_64":
-        environment.setdefault("GOMP_SPINCOUNT", "2000")
+        environment.setdefault("GOMP_SPINCOUNT", "30000")
     if huge_pages:
         environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     return environment
