@@ -14,37 +14,37 @@ from appliance import __version__
 from appliance.access.callers import Access
 from appliance.access.keys import SAVE_USE_SECONDS
 from appliance.access.token import AdminToken
-from appliance.api.parts import Parts
 from appliance.board.clocks import Clocks
 from appliance.board.history import SAMPLE_SECONDS, History
 from appliance.board.memory import memory
 from appliance.board.readings import Sensors
 from appliance.board.soc import soc
-from appliance.chat.templates import Templates
-from appliance.chores import Chore, repeating, scheduled
-from appliance.claims import claim
+from appliance.chat.renderer.client import Templates
+from appliance.core.errors import RocklingError, storage_error
+from appliance.core.home import Home, local_url
+from appliance.core.instance_lock import claim
+from appliance.core.periodic import Chore, repeating, scheduled
+from appliance.core.recent_log import RecentLog
+from appliance.core.systemd import Systemd
+from appliance.core.units import MB
 from appliance.engines.registry import runnable_formats
-from appliance.errors import RocklingError, storage_error
-from appliance.home import Home, local_url
 from appliance.mdns import Announcer
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
-from appliance.models.sources.offer import Machine
+from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
-from appliance.recent_log import RecentLog
-from appliance.serving.activity import Activity
-from appliance.serving.caching import Caching
+from appliance.services import Parts
 from appliance.serving.inference import Inference
-from appliance.serving.pool import Pool
-from appliance.serving.residency import Residency
+from appliance.serving.preload import Warming
+from appliance.serving.prompt_cache import Caching
+from appliance.serving.queries import Retrieval
 from appliance.serving.resuming import Resuming
-from appliance.serving.retrieval import Retrieval
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
-from appliance.serving.warming import Warming
+from appliance.serving.tracker import Activity
 from appliance.store.config import Configuration
 from appliance.store.database import Database, open_database
-from appliance.systemd import Systemd
-from appliance.units import MB
+from appliance.workers.manager import Residency
+from appliance.workers.pool import Pool
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import sys
 import time
 
 from appliance.api.admin.access_views import LinkView, LoginState
-from appliance.api.admin.views import ModelSummary
 from appliance.cli.client import Client
-from appliance.errors import RocklingError
-from appliance.home import Home
+from appliance.core.errors import RocklingError
+from appliance.core.home import Home
+from appliance.status.views import ModelSummary
 
 STARTER = "smollm2-135m-instruct"
 QUESTION = "What is the capital of France?"

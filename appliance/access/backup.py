@@ -8,12 +8,12 @@ from msgspec import Meta, Struct
 
 from appliance import __version__
 from appliance.access.keys import Keys
+from appliance.core.errors import InvalidRequestError
 from appliance.engines.protocol import Remote
-from appliance.errors import InvalidRequestError
-from appliance.models.choices import Choices
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.model import Model
+from appliance.models.preferences import Choices
 from appliance.models.sources.address import address_of, respelled
 from appliance.settings.appliance import Config
 from appliance.settings.model import Priority

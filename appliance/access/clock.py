@@ -12,7 +12,7 @@ from msgspec import Struct
 from sqlmodel import Session, select
 
 from appliance.board.sysroot import read
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 from appliance.store.database import Database
 from appliance.store.tables import ConfigRow, KeyRow, LoginRow, PasswordRow
 

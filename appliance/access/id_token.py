@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from appliance.children import ChildGoneError, running_child
-from appliance.errors import ForbiddenError, UnavailableError
+from appliance.core.children import ChildGoneError, running_child
+from appliance.core.errors import ForbiddenError, UnavailableError
 
 Claims = dict[str, Any]
 

@@ -10,14 +10,14 @@ from sqlmodel import Session, col, select, update
 
 from appliance.access.clock import SteadyClock
 from appliance.access.secret import digest
-from appliance.errors import (
+from appliance.core.errors import (
     ConflictError,
     InvalidRequestError,
     NotFoundError,
     RocklingError,
     UnauthorizedError,
 )
-from appliance.events import Usage
+from appliance.core.events import Usage
 from appliance.settings.model import Priority
 from appliance.store.database import Database
 from appliance.store.tables import KeyRow

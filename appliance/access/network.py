@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import urlsplit
 
 from appliance.access.addresses import Address, is_at_home, parse_address, within
-from appliance.errors import ForbiddenError, UnauthorizedError
+from appliance.core.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.appliance import Config
 
 _HOME_DOMAINS = (

@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from appliance.access.id_token import IdToken, invalid_token, verified_claims
 from appliance.access.secret import digest, same
-from appliance.errors import ForbiddenError, SourceError
+from appliance.core.errors import ForbiddenError, SourceError
 from appliance.models.sources.client import trusted_authorities
 from appliance.settings.appliance import Config
 

@@ -12,7 +12,7 @@ from appliance.access.clock import LINK_SECONDS, SteadyClock
 from appliance.access.logins import Logins
 from appliance.access.secret import digest, new_secret, same
 from appliance.access.throttle import Throttle
-from appliance.errors import ForbiddenError, InvalidRequestError, UnauthorizedError
+from appliance.core.errors import ForbiddenError, InvalidRequestError, UnauthorizedError
 from appliance.store.database import Database
 from appliance.store.tables import PasswordRow
 

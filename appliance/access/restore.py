@@ -9,17 +9,17 @@ from sqlmodel import Session, col, delete, select
 
 from appliance.access.backup import Backup, SavedKey, SavedModel, SavedRemote
 from appliance.access.keys import Keys, check_key_name
-from appliance.chat.rewriting import check_pattern
-from appliance.chat.templates import Templates
+from appliance.chat.parser.rewriting import check_pattern
+from appliance.chat.renderer.client import Templates
+from appliance.core.errors import InvalidRequestError, RocklingError
 from appliance.engines.protocol import Remote
 from appliance.engines.remote.address import base_urls
-from appliance.errors import InvalidRequestError, RocklingError
 from appliance.models import records
-from appliance.models.choices import Choices
 from appliance.models.downloads.manager import Downloads
-from appliance.models.downloads.orders import wish_to_pull
+from appliance.models.downloads.requests import wish_to_pull
 from appliance.models.library import Library, check_together
 from appliance.models.names import check_name
+from appliance.models.preferences import Choices
 from appliance.settings import appliance, model
 from appliance.settings.declarations import apply_changes, declarations
 from appliance.store.config import SECRETS, Configuration, write_config

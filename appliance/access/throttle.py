@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from appliance.access.addresses import Address, is_at_home
-from appliance.errors import BusyError
-from appliance.units import format_duration
+from appliance.core.errors import BusyError
+from appliance.core.units import format_duration
 
 _FREE_ATTEMPTS = 5
 _FREE_ATTEMPTS_FOR_THE_WHOLE_HOME = 50

@@ -10,7 +10,7 @@ from joserfc.jwk import KeySet, KeySetSerialization
 from joserfc.jws import JWSRegistry
 
 from appliance.access.id_token import Claims, IdToken
-from appliance.channel import Channel
+from appliance.core.channel import Channel
 
 # Never `none`, nor one whose key the client shares.
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]

@@ -21,12 +21,12 @@ from appliance.api.admin import openapi as admin_openapi
 from appliance.api.admin import running as admin_running
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import system as admin_system
-from appliance.api.budget import Budget, with_budget
-from appliance.api.call import Call
+from appliance.api.body_memory import Budget, with_budget
+from appliance.api.http_request import Call
 from appliance.api.page_headers import with_page_headers
 from appliance.api.panel import routes as panel
-from appliance.api.parts import Parts
 from appliance.api.request_log import with_request_log
+from appliance.services import Parts
 
 
 @get("/health")

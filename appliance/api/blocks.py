@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from appliance.api import sse
 from appliance.api.tools import arguments_text
-from appliance.events import Call, Event, Finish, Reasoning, Text
-from appliance.request import ToolCall
+from appliance.core.events import Call, Event, Finish, Reasoning, Text
+from appliance.core.request import ToolCall
 
 
 @dataclass

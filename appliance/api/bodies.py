@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from appliance.errors import InvalidRequestError
-from appliance.nesting import is_deeper_than
+from appliance.core.errors import InvalidRequestError
+from appliance.core.json_depth import is_deeper_than
 
 Shape = TypeVar("Shape")
 

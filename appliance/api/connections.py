@@ -8,9 +8,9 @@ import msgspec
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from appliance.api.dialects import error_body
-from appliance.errors import HeadTooLargeError, RequestTimeoutError, RocklingError
+from appliance.core.errors import HeadTooLargeError, RequestTimeoutError, RocklingError
+from appliance.core.units import format_size
 from appliance.store.config import Configuration
-from appliance.units import format_size
 
 _LARGEST_HEAD = 32_000
 _MOST_HEADERS = 128

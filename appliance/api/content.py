@@ -5,8 +5,8 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from appliance.errors import InvalidRequestError
-from appliance.request import Image, Message, Role
+from appliance.core.errors import InvalidRequestError
+from appliance.core.request import Image, Message, Role
 
 Value = TypeVar("Value")
 

@@ -7,13 +7,13 @@ from litestar import Request, Response
 from appliance.api import tokens
 from appliance.api.anthropic import errors as anthropic_errors
 from appliance.api.anthropic import routes as anthropic
-from appliance.api.call import Call
 from appliance.api.failures import named
+from appliance.api.http_request import Call
 from appliance.api.ollama import errors as ollama_errors
 from appliance.api.ollama import routes as ollama
 from appliance.api.openai import errors as openai_errors
 from appliance.api.openai import routes as openai
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 
 ROUTES = [*openai.ROUTES, *ollama.ROUTES, *anthropic.ROUTES, *tokens.ROUTES]
 

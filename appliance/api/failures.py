@@ -5,8 +5,8 @@ import traceback
 
 from litestar.exceptions import HTTPException
 
-from appliance.api.call import Call
-from appliance.errors import (
+from appliance.api.http_request import Call
+from appliance.core.errors import (
     InvalidRequestError,
     NotFoundError,
     RocklingError,

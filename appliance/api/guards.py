@@ -8,8 +8,8 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.response import Redirect
 
-from appliance.api.call import Call
-from appliance.errors import ForbiddenError, UnauthorizedError
+from appliance.api.http_request import Call
+from appliance.core.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.model import Priority
 
 Connection = ASGIConnection[Any, Any, Any, Any]

@@ -14,8 +14,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from appliance import __version__
-from appliance.api.parts import Parts
 from appliance.board.readings import Readings
+from appliance.services import Parts
 from appliance.serving.totals import SECONDS, Timings, Totals
 
 

@@ -5,7 +5,7 @@ import importlib
 
 from litestar import Response, get
 
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 
 
 @get("/metrics")

@@ -9,10 +9,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from appliance.api.bodies import convert
-from appliance.errors import InvalidRequestError, UnsupportedError
-from appliance.request import Image
+from appliance.core.errors import InvalidRequestError, UnsupportedError
+from appliance.core.request import Image
+from appliance.core.units import parse_duration
 from appliance.settings.model import Sampling, StopStrings
-from appliance.units import parse_duration
 
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 

@@ -8,11 +8,11 @@ import msgspec
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from appliance.api.call import Call
 from appliance.api.failures import named
-from appliance.errors import RocklingError
-from appliance.events import Event, Usage
-from appliance.request import Request
+from appliance.api.http_request import Call
+from appliance.core.errors import RocklingError
+from appliance.core.events import Event, Usage
+from appliance.core.request import Request
 from appliance.serving.reply import joined
 
 _SECONDS_BEFORE_BEGINNING = 20

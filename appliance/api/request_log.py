@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from appliance.api.call import RECORD
-from appliance.serving.activity import Record
+from appliance.api.http_request import RECORD
+from appliance.serving.tracker import Record
 
 log = logging.getLogger(__name__)
 

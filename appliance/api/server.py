@@ -12,9 +12,9 @@ import uvicorn
 
 from appliance.api.app import create_app
 from appliance.api.connections import Connection
-from appliance.api.parts import Parts
-from appliance.errors import UnavailableError
-from appliance.systemd import Systemd
+from appliance.core.errors import UnavailableError
+from appliance.core.systemd import Systemd
+from appliance.services import Parts
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from litestar import post
 from msgspec import Struct
 
-from appliance.api.call import Call
-from appliance.errors import InvalidRequestError
+from appliance.api.http_request import Call
+from appliance.core.errors import InvalidRequestError
+from appliance.core.request import TokenId
 from appliance.models.names import DEFAULT
-from appliance.request import TokenId
 
 
 class TokenizeBody(Struct):

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from appliance.api.content import required
-from appliance.errors import InvalidRequestError, UnsupportedError
-from appliance.nesting import ARGUMENT_DEPTH, is_deeper_than
-from appliance.request import NamedTool, Tool, ToolCall
+from appliance.core.errors import InvalidRequestError, UnsupportedError
+from appliance.core.json_depth import ARGUMENT_DEPTH, is_deeper_than
+from appliance.core.request import NamedTool, Tool, ToolCall
 
 ToolMode = Literal["none", "auto", "required"]
 Arguments = str | dict[str, Any] | None

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from appliance.home import Home
+from appliance.core.home import Home
 
 # A failure keeps something from working. A warning makes it slow or fragile.
 Level = Literal["ok", "warning", "failure"]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.board.findings import Verdict
-from appliance.home import Home
+from appliance.core.home import Home
 
 MARKER = ".rockling"
 

@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from appliance.home import variable
+from appliance.core.home import variable
 
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
 

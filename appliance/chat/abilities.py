@@ -1,6 +1,6 @@
 """What a template's source tells about its model."""
 
-from appliance.chat.reading import ThoughtMarks
+from appliance.chat.reply_format import ThoughtMarks
 
 THINK_TAGS = ThoughtMarks("<think>", "</think>")
 _KNOWN_MARKS = (

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from appliance.chat.families.family import Family
-from appliance.request import Message
+from appliance.core.request import Message
 
 # Stands for a turn that a strict template demands and nobody took.
 _SILENCE = "..."

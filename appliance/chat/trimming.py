@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from appliance.request import Chat
+from appliance.core.request import Chat
 
 
 def droppable_turns(chat: Chat) -> int:

@@ -9,9 +9,9 @@ import click
 from appliance.api.admin.access_views import KeyView, LinkView, NewKeyView
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
-from appliance.errors import NotFoundError
+from appliance.core.errors import NotFoundError
+from appliance.core.units import format_duration
 from appliance.settings.model import Priority
-from appliance.units import format_duration
 
 
 @click.command("admin-link")

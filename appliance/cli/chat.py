@@ -8,7 +8,7 @@ import click
 
 from appliance.cli.client import Client, segment
 from appliance.cli.output import plain, say
-from appliance.errors import InvalidRequestError, RocklingError
+from appliance.core.errors import InvalidRequestError, RocklingError
 
 _PIPE_SECONDS = 2
 

@@ -9,8 +9,8 @@ import httpx
 import msgspec
 
 from appliance.access.token import read_token
-from appliance.errors import Failure, InvalidRequestError, UnauthorizedError, UnavailableError
-from appliance.home import DEFAULT_HOST, DEFAULT_PORT, Home, local_url, variable
+from appliance.core.errors import Failure, InvalidRequestError, UnauthorizedError, UnavailableError
+from appliance.core.home import DEFAULT_HOST, DEFAULT_PORT, Home, local_url, variable
 
 Shape = TypeVar("Shape")
 

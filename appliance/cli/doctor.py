@@ -10,10 +10,10 @@ from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.report import make_report
 from appliance.cli.status import status_rows
-from appliance.errors import RocklingError
-from appliance.home import Home
-from appliance.serving.health import examine
+from appliance.core.errors import RocklingError
+from appliance.core.home import Home
 from appliance.settings.appliance import Config
+from appliance.status.doctor import examine
 
 _PATIENCE_SECONDS = 20
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from appliance.api.admin.views import EngineView
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
+from appliance.core.errors import NotFoundError
 from appliance.engines.registry import ENGINES
-from appliance.errors import NotFoundError
-from appliance.models.depot import RuntimesFolder
+from appliance.models.runtime_installer import RuntimesFolder
+from appliance.status.views import EngineView
 
 _INSTALLERS = {name: each for spec in ENGINES for name, each in spec.installers.items()}
 

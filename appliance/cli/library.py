@@ -2,10 +2,10 @@
 
 import click
 
-from appliance.api.admin.views import LoadedView, ModelDetails, ModelSummary
 from appliance.cli.client import Client, segment
 from appliance.cli.output import json_option, print_json, print_table, say, setting_text
-from appliance.units import format_duration, format_size
+from appliance.core.units import format_duration, format_size
+from appliance.status.views import LoadedView, ModelDetails, ModelSummary
 
 
 @click.command("list")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from appliance.errors import BadModelError, InvalidRequestError, NotFoundError
+from appliance.core.errors import BadModelError, InvalidRequestError, NotFoundError
 from appliance.models.formats.sniffing import (
     ADAPTER_CONFIG,
     MODEL_SUFFIXES,

@@ -19,7 +19,7 @@ from appliance.cli import (
     transfers,
 )
 from appliance.cli.output import plain
-from appliance.errors import RocklingError, storage_error
+from appliance.core.errors import RocklingError, storage_error
 
 
 @click.group(

@@ -7,11 +7,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from appliance.api.admin.views import DownloadView
 from appliance.cli.client import Client
 from appliance.cli.output import plain
-from appliance.errors import ConflictError, UnavailableError
-from appliance.units import format_duration, format_size
+from appliance.core.errors import ConflictError, UnavailableError
+from appliance.core.units import format_duration, format_size
+from appliance.status.views import DownloadView
 
 _POLL_SECONDS = 0.2
 _READ_SIZE = 2**20

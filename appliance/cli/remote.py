@@ -5,12 +5,12 @@ import sys
 
 import click
 
-from appliance.api.admin.views import ModelDetails
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, say
 from appliance.settings.nodes import NODE_PORT
+from appliance.status.views import ModelDetails
 
-_NODE = "appliance.engines.llamacpp.node"
+_NODE = "appliance.engines.llamacpp.rpc.server"
 
 
 @click.command()

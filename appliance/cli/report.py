@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from appliance.api.admin.status_view import StatusView
-from appliance.api.admin.views import ModelDetails
 from appliance.board.findings import Finding
 from appliance.cli.client import Client, segment
-from appliance.cli.trial import Trial
-from appliance.errors import UnsupportedError
-from appliance.home import Home
-from appliance.units import format_size
+from appliance.cli.self_test import Trial
+from appliance.core.errors import UnsupportedError
+from appliance.core.home import Home
+from appliance.core.units import format_size
+from appliance.status.views import ModelDetails
 
 _ADDRESS = r"\w+://[^\s,]*[^\s,.]"
 # Any path but the kernel's, which say nothing about the owner.

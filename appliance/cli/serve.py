@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from appliance.home import DEFAULT_HOST, DEFAULT_PORT, Home
+from appliance.core.home import DEFAULT_HOST, DEFAULT_PORT, Home
 
 
 @click.command()

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from appliance.api.admin.views import ModelDetails
 from appliance.cli.client import Client, segment
 from appliance.cli.output import json_option, print_json, print_table, setting_text
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 from appliance.settings import appliance, model
 from appliance.settings.declarations import Groups, declarations, setting_name
+from appliance.status.views import ModelDetails
 
 _FROM_FILE = ("template", "system")
 

@@ -9,7 +9,7 @@ from appliance.board.readings import Clock, Npu
 from appliance.board.storage import Space
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table
-from appliance.units import format_size
+from appliance.core.units import format_size
 
 
 @click.command()

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
-from appliance.api.admin.views import DownloadView, ModelDetails
 from appliance.cli.client import Client, segment
 from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.progress import Follower, amounts
+from appliance.core.units import format_size
 from appliance.models.catalogue import Listed
 from appliance.models.names import name_from
 from appliance.models.sources.checkpoint import flat_name
-from appliance.units import format_size
+from appliance.status.views import DownloadView, ModelDetails
 
 name_option = click.option("--name", help="What to call it.")
 quant_option = click.option("--quant", help="Such as f16, q8_0, q4_0 or q4_k_m.")

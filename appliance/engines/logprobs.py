@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.events import Token
+from appliance.core.events import Token
 
 # JSON has no infinity; this is the figure that OpenAI gives for an impossible token.
 _IMPOSSIBLE = -9999.0

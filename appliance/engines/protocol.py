@@ -24,11 +24,11 @@ from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
-from appliance.engines.findings import Kind
-from appliance.engines.turns import Standing
-from appliance.errors import Failure
-from appliance.events import FinishReason, Token, Usage
-from appliance.request import Infill, Request, ToolCall
+from appliance.core.errors import Failure
+from appliance.core.events import FinishReason, Token, Usage
+from appliance.core.request import Infill, Request, ToolCall
+from appliance.engines.model_info import Kind
+from appliance.engines.priority import Standing
 from appliance.settings.model import Loading, Priority, Sampling
 
 # In a prompt's text, control tokens count as such unless this noncharacter precedes them.

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
+from appliance.core.errors import InvalidRequestError
 from appliance.engines.spec import EngineSpec
-from appliance.errors import InvalidRequestError
 
 # Best first. Each is a package here whose `spec` module has a `SPEC`.
 _PACKAGES = [

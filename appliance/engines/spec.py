@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from appliance.engines.findings import Findings
 from appliance.engines.libraries import Installer
+from appliance.engines.model_info import Findings
 from appliance.engines.protocol import Ability, Load, Purpose, Remote
 from appliance.settings.model import ModelSettings
 

@@ -1,7 +1,7 @@
 """Cutting the middle out of a prompt that cannot fit, where its order allows that."""
 
+from appliance.core.errors import prompt_too_long
 from appliance.engines.protocol import Generate
-from appliance.errors import prompt_too_long
 
 
 def shortened(tokens: list[int], order: Generate, context: int, opening: int) -> list[int]:

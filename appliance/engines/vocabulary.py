@@ -10,8 +10,8 @@ from typing import Annotated
 import msgspec
 from tokenizers import Tokenizer, Truncation
 
+from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.engines.protocol import ESCAPE
-from appliance.errors import BadModelError, InvalidRequestError
 
 _ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")

@@ -5,7 +5,8 @@ import importlib
 import os
 import time
 
-from appliance.channel import Channel
+from appliance.core.channel import Channel
+from appliance.core.errors import Failure, RocklingError
 from appliance.engines.protocol import (
     Allowance,
     Cancel,
@@ -32,7 +33,6 @@ from appliance.engines.protocol import (
     Tokenized,
     Workload,
 )
-from appliance.errors import Failure, RocklingError
 
 # Each delivery wakes the daemon and a client, which take a core from the inference threads.
 # Twenty a second read as a steady stream.

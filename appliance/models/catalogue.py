@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from appliance.models.sources.offer import Machine
+from appliance.models.sources.file_list import Machine
 
 Kind = Literal["chat", "vision", "embedding", "reranking"]
 

@@ -8,10 +8,7 @@ from pathlib import Path
 from sqlmodel import Session, col, delete, update
 
 from appliance.board.models_disk import ModelsDisk
-from appliance.engines.prefix_cache.folder import Folder
-from appliance.engines.protocol import Remote
-from appliance.engines.registry import ENGINES, check_engine
-from appliance.errors import (
+from appliance.core.errors import (
     BadModelError,
     InvalidRequestError,
     ModelNotFoundError,
@@ -20,7 +17,10 @@ from appliance.errors import (
     UnavailableError,
     storage_error,
 )
-from appliance.home import Home
+from appliance.core.home import Home
+from appliance.engines.prompt_cache.folder import Folder
+from appliance.engines.protocol import Remote
+from appliance.engines.registry import ENGINES, check_engine
 from appliance.models import disk, records
 from appliance.models.model import Fallback, Model, ModelFile
 from appliance.models.names import DEFAULT, check_name, name_from, normalise

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from appliance.engines.findings import VISION_SUFFIXES, Findings
+from appliance.core.errors import ModelNotFoundError
+from appliance.engines.model_info import VISION_SUFFIXES, Findings
 from appliance.engines.protocol import Remote
-from appliance.errors import ModelNotFoundError
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.sources.address import key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 
 DEFAULT = "default"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 
 
 @dataclass(frozen=True)

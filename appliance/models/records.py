@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from sqlmodel import Session, func, select
 
+from appliance.core.errors import ConflictError, ModelNotFoundError
 from appliance.engines.protocol import Remote
-from appliance.errors import ConflictError, ModelNotFoundError
 from appliance.models.model import Model, ModelFile
 from appliance.store.tables import AliasRow, FileRow, ModelRow
 

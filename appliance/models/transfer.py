@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 
 from appliance.models.sources.exchange import MismatchError, already_found, content_length, request
-from appliance.models.sources.offer import RemoteFile
+from appliance.models.sources.file_list import RemoteFile
 from appliance.models.sources.partial import PartialFile
 from appliance.models.sources.retry import PATIENT, PassingError, Retrier, RetryPolicy
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 from sqlmodel import Session
 
-from appliance.engines.findings import Findings
-from appliance.errors import RocklingError
-from appliance.models import disk, records, workshop
+from appliance.core.errors import RocklingError
+from appliance.engines.model_info import Findings
+from appliance.models import disk, inspector, records
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import name_from
@@ -59,7 +59,7 @@ class FolderWatcher:
             and self._not_models.get(path) != mark
             and (path not in known or known[path].stamp != mark.stamp)
         ]
-        inspected = await workshop.inspect([library.folder / path for path in changed])
+        inspected = await inspector.inspect([library.folder / path for path in changed])
         found = {}
         for path, findings in zip(changed, inspected, strict=True):
             if path in known or _is_meant_as_a_model(path, findings):

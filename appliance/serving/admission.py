@@ -2,23 +2,23 @@
 
 from typing import Literal
 
-from appliance.engines.protocol import Ability
-from appliance.engines.turns import tokens_in
-from appliance.errors import (
+from appliance.core.errors import (
     BadModelError,
     InvalidRequestError,
     TooLargeError,
     UnsupportedError,
     prompt_too_long,
 )
+from appliance.core.request import Chat, Infill, NamedTool, Prompt, Request
+from appliance.core.units import MB, format_size
+from appliance.engines.priority import tokens_in
+from appliance.engines.protocol import Ability
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.request import Chat, Infill, NamedTool, Prompt, Request
-from appliance.serving.activity import Record
-from appliance.serving.plans import Needs
+from appliance.serving.tracker import Record
 from appliance.settings.appliance import Config
-from appliance.units import MB, format_size
+from appliance.workers.plans import Needs
 
 _ONLY = {"embedding": "only makes embeddings", "reranking": "only reranks"}
 

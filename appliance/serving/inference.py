@@ -6,13 +6,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from appliance.chat.templates import Templates
+from appliance.chat.renderer.client import Templates
+from appliance.core.errors import BadReplyError, prompt_too_long
+from appliance.core.request import Chat, Request
 from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
-from appliance.errors import BadReplyError, prompt_too_long
 from appliance.models.library import Library
 from appliance.models.model import Model
-from appliance.request import Chat, Request
-from appliance.serving.activity import Record
 from appliance.serving.admission import (
     admit,
     check_length,
@@ -21,16 +20,17 @@ from appliance.serving.admission import (
     needs_of,
     usable_model,
 )
-from appliance.serving.caching import Caching
-from appliance.serving.errands import Errand, ask
-from appliance.serving.failover import first_answer
-from appliance.serving.forwarding import forward
-from appliance.serving.generation import TRIES, Generation
-from appliance.serving.plans import Needs
+from appliance.serving.forward import forward
+from appliance.serving.generate import TRIES, Generation
+from appliance.serving.prompt_cache import Caching
 from appliance.serving.prompting import Prompter, literal
 from appliance.serving.reply import Reply
-from appliance.serving.residency import Residency
+from appliance.serving.run import first_answer
+from appliance.serving.tracker import Record
 from appliance.store.config import Configuration
+from appliance.workers.lease import Errand, ask
+from appliance.workers.manager import Residency
+from appliance.workers.plans import Needs
 
 
 class Inference:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from appliance.core.errors import UnreachableError
 from appliance.engines.registry import spec_of
-from appliance.errors import UnreachableError
-from appliance.serving.backoff import Backoff
-from appliance.serving.plans import Plan
+from appliance.workers.health import Backoff
+from appliance.workers.plans import Plan
 
 log = logging.getLogger(__name__)
 

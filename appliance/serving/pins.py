@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
-from appliance.errors import RocklingError
-from appliance.serving.scheduler import Scheduler
+from appliance.core.errors import RocklingError
+from appliance.workers.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from appliance.chat.reading import Reading
-from appliance.chat.renderer import Render
-from appliance.chat.templates import Templates
+from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.protocol import Render
+from appliance.chat.reply_format import Reading
 from appliance.chat.trimming import droppable_turns, without_oldest_turns
+from appliance.core.request import Chat, Infill, Message, Prompt, Request
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
 from appliance.models.model import Model
-from appliance.models.prompt_forms import PromptForm, prompt_form
-from appliance.request import Chat, Infill, Message, Prompt, Request
-from appliance.serving.activity import Record
+from appliance.models.prompt_formats import PromptForm, prompt_form
 from appliance.serving.admission import check_length, longest_text
-from appliance.serving.errands import ask
-from appliance.serving.preambles import preamble_length
-from appliance.serving.worker import Worker
+from appliance.serving.system_prompts import preamble_length
+from appliance.serving.tracker import Record
+from appliance.workers.handle import Worker
+from appliance.workers.lease import ask
 
 # Trimming leaves this share of the context for the reply, unless the request wants less.
 _REPLY_SHARE = 1 / 8

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from appliance.chat.decoding import Decoder
+from appliance.chat.parser.decoder import Decoder
+from appliance.core.errors import BadReplyError
+from appliance.core.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token, Usage
+from appliance.core.request import Request
 from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Said, Sampled, Started
-from appliance.errors import BadReplyError
-from appliance.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token, Usage
-from appliance.request import Request
-from appliance.serving.activity import Record
-from appliance.serving.worker import Jobs
+from appliance.serving.tracker import Record
+from appliance.workers.handle import Jobs
 
 
 class Reply:

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.engines.prefix_cache.folder import read_sealed, write_sealed
+from appliance.core.errors import RocklingError
+from appliance.engines.priority import Standing, work_left
+from appliance.engines.prompt_cache.folder import read_sealed, write_sealed
 from appliance.engines.registry import spec_of
-from appliance.engines.turns import Standing, work_left
-from appliance.errors import RocklingError
 from appliance.models.disk import sync
 from appliance.models.library import Library
-from appliance.serving.residency import Residency
+from appliance.workers.manager import Residency
 
 log = logging.getLogger(__name__)
 

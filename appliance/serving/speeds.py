@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from appliance.models.model import Model
-from appliance.serving.activity import Record
+from appliance.serving.tracker import Record
 
 SAVE_SECONDS = 3600
 _SAMPLES = 9

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec import Struct, inspect
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 
 Groups = Iterable[type[Struct]]
 

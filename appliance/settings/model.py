@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from appliance.core.units import parse_duration
 from appliance.settings.nodes import parse_nodes
-from appliance.units import parse_duration
 
 DEFAULT_CONTEXT = 8192
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from datetime import date, datetime
 from pathlib import Path
 
-from appliance.home import BACKUPS, DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
+from appliance.core.home import BACKUPS, DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
 from appliance.store.damage import damage_in, identity_of, serial_of
 from appliance.store.safety_copy import Snapshot
 

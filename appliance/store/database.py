@@ -20,12 +20,12 @@ from sqlalchemy import Engine, StaticPool, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
 
-from appliance.errors import ConflictError, DiskFullError, RocklingError
-from appliance.home import BACKUPS
+from appliance.core.errors import ConflictError, DiskFullError, RocklingError
+from appliance.core.home import BACKUPS
+from appliance.core.units import MB
 from appliance.store.backups import LOST_TRANSACTIONS, Backups
 from appliance.store.damage import damage_in, identity_of, is_corruption, is_obstacle, serial_of
 from appliance.store.safety_copy import SafetyCopy, Snapshot, read_rows, write_rows
-from appliance.units import MB
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@ import stat
 import pytest
 
 from appliance.access.network import Arrival
-from appliance.errors import ForbiddenError, UnauthorizedError
+from appliance.core.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.appliance import Config
 from tests.support.credentials import bearer, new_key
 from tests.support.daemon import error_of

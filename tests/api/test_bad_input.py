@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.nesting import is_deeper_than
+from appliance.core.json_depth import is_deeper_than
 from tests.support.daemon import error_of
 
 CHAT = {"model": "tiny", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}

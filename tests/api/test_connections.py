@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from appliance.units import MB
+from appliance.core.units import MB
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.uploads import CHAT, answer, head, send
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from appliance.api.footprint import footprint
-from appliance.units import MB
+from appliance.core.units import MB
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.tiny_vision import picture, write_vision_model
 from tests.support.uploads import CHAT, admitted, answer, chat, head, peak, resident, send

@@ -3,7 +3,7 @@ import pytest
 from appliance.board import doctor
 from appliance.board.findings import Situation
 from appliance.board.storage import Space
-from appliance.home import Home
+from appliance.core.home import Home
 from tests.support import boards
 from tests.support.boards import DEBUGFS, POLICY, RK3588, THERMAL
 

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.engines.prefix_cache import folder, prefix
-from appliance.engines.prefix_cache.cache import PrefixCache
-from appliance.engines.prefix_cache.disk import Disk
-from appliance.engines.prefix_cache.entry import Demand, Entry
-from appliance.engines.prefix_cache.folder import Folder
-from appliance.engines.prefix_cache.index import Index
-from appliance.engines.prefix_cache.prefix import Prefix, common_length
+from appliance.engines.prompt_cache import folder, prefix
+from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.prompt_cache.disk import Disk
+from appliance.engines.prompt_cache.entry import Demand, Entry
+from appliance.engines.prompt_cache.folder import Folder
+from appliance.engines.prompt_cache.index import Index
+from appliance.engines.prompt_cache.prefix import Prefix, common_length
 from appliance.engines.protocol import Allowance
 
 LENGTH = 200

@@ -6,9 +6,9 @@ import tracemalloc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.request import Chat, Message, Request
-from appliance.serving.activity import Record
-from appliance.serving.preambles import Preambles, _common_characters
+from appliance.core.request import Chat, Message, Request
+from appliance.serving.system_prompts import Preambles, _common_characters
+from appliance.serving.tracker import Record
 
 
 def request(app, minute):

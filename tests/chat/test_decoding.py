@@ -5,11 +5,11 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.chat.decoding import Decoder
-from appliance.chat.reading import Reading
-from appliance.chat.rewriting import Rewriter, check_pattern
-from appliance.errors import BadModelError, InvalidRequestError
-from appliance.events import Token
+from appliance.chat.parser.decoder import Decoder
+from appliance.chat.parser.rewriting import Rewriter, check_pattern
+from appliance.chat.reply_format import Reading
+from appliance.core.errors import BadModelError, InvalidRequestError
+from appliance.core.events import Token
 from appliance.settings.model import Replying
 from tests.support.replies import prompted, read, tokens
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from jsonschema import validate
 
 from appliance.chat.families import FAMILIES
+from appliance.core.request import Message, NamedTool, Tool, ToolCall
 from appliance.engines.protocol import ESCAPE
-from appliance.request import Message, NamedTool, Tool, ToolCall
 from tests.support.replies import MARKS, accepts, babble, prompted, read, tokens
 
 TEMPLATES = {

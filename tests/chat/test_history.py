@@ -1,6 +1,6 @@
 from appliance.chat.trimming import droppable_turns, without_oldest_turns
+from appliance.core.request import Chat, Image, Message, Tool, ToolCall
 from appliance.engines.protocol import ESCAPE, IMAGE
-from appliance.request import Chat, Image, Message, Tool, ToolCall
 from tests.support.replies import prompted
 
 TRANSCRIPT = "{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}"

@@ -2,7 +2,7 @@ import pytest
 
 from appliance.chat.abilities import can_think
 from appliance.chat.families import FAMILIES
-from appliance.request import Tool, ToolCall
+from appliance.core.request import Tool, ToolCall
 from tests.support.replies import MARKS, accepts, prompted, read, tokens
 
 # With a switch or without, opened by the prompt or by the model, and in each family's marks.

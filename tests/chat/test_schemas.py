@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.chat.renderer import Render
-from appliance.chat.templates import Templates
-from appliance.errors import InvalidRequestError
-from appliance.request import Tool, ToolCall
+from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.protocol import Render
+from appliance.core.errors import InvalidRequestError
+from appliance.core.request import Tool, ToolCall
 from tests.support.replies import accepts, matcher, order, prompted
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from appliance.chat.renderer import Render
-from appliance.chat.templates import Templates
+from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.protocol import Render
+from appliance.core.errors import BadModelError, InvalidRequestError
+from appliance.core.request import Chat, Message
 from appliance.engines.protocol import ESCAPE
-from appliance.errors import BadModelError, InvalidRequestError
-from appliance.request import Chat, Message
 
 HELLO = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from appliance.errors import BadModelError, DiskFullError
+from appliance.core.errors import BadModelError, DiskFullError
 from appliance.models.convert.architectures import architecture_of
 from appliance.models.convert.pipeline import convert
 from tests.convert.checkpoints import (

@@ -1,7 +1,7 @@
 import gguf
 import pytest
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.pipeline import default_quant
 from appliance.models.formats.gguf_header import read_header
 from appliance.models.formats.inspection import inspect

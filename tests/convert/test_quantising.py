@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from appliance.errors import BadModelError, InvalidRequestError, RocklingError
+from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
 from appliance.models.convert.pipeline import quantize
 from appliance.models.quants import QUANTS, parse_quant, quant_name
 from tests.convert.checkpoints import CONFIGS, write_checkpoint

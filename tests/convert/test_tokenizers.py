@@ -4,7 +4,7 @@ import llama_cpp
 import pytest
 from tokenizers import Tokenizer
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.tokenizer_match import SAMPLES
 from tests.convert.checkpoints import (
     CONFIGS,

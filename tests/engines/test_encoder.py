@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from appliance.core.errors import ContextLengthError, InvalidRequestError
 from appliance.engines.llamacpp.loader import load
 from appliance.engines.protocol import Accepted, Embed, Failed, Load, Rerank
-from appliance.errors import ContextLengthError, InvalidRequestError
 from appliance.settings.model import Loading
 from tests.support import tiny_models
 from tests.support.tiny_models import (

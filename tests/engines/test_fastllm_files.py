@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.core.errors import BadModelError
 from appliance.engines.fastllm import flm
 from appliance.engines.fastllm.shape import Shape
-from appliance.errors import BadModelError
 from appliance.models.formats.inspection import inspect
 from tests.support import fastllm
 from tests.support.daemon import error_of

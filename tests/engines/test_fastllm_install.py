@@ -6,9 +6,9 @@ import zipfile
 
 import pytest
 
+from appliance.core.errors import RocklingError
 from appliance.engines.fastllm import install, runtime
-from appliance.errors import RocklingError
-from appliance.models.depot import RuntimesFolder
+from appliance.models.runtime_installer import RuntimesFolder
 from tests.support import fastllm
 from tests.support.daemon import error_of
 from tests.support.npu import Board, stand_in

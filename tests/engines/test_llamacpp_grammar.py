@@ -4,9 +4,8 @@ import gguf
 import pytest
 from llguidance import LLParserLimits
 
-from appliance.engines.llamacpp import forms
+from appliance.core.errors import InvalidRequestError
 from appliance.engines.protocol import Failed, Finished, Grammar
-from appliance.errors import InvalidRequestError
 from appliance.settings.model import Sampling
 from tests.support.stepping import Bench, text
 from tests.support.tiny_models import CONTROL_TOKENS, TOKENS

@@ -10,15 +10,15 @@ import pytest
 from llama_cpp import mtmd_cpp
 from PIL import ExifTags, Image
 
-from appliance.engines.llamacpp import pictures
-from appliance.engines.llamacpp.model import Model
-from appliance.engines.protocol import ESCAPE, IMAGE
-from appliance.errors import (
+from appliance.core.errors import (
     BadModelError,
     ContextLengthError,
     InvalidRequestError,
     UnsupportedError,
 )
+from appliance.engines.llamacpp import images
+from appliance.engines.llamacpp.model import Model
+from appliance.engines.protocol import ESCAPE, IMAGE
 from appliance.settings.model import Loading, Sampling
 from tests.support.daemon import error_of
 from tests.support.stepping import Bench, assert_same_but_for_near_ties
@@ -209,7 +209,7 @@ def test_an_image_is_turned_upright():
     image, exif = Image.new("RGB", (2, 1)), Image.Exif()
     image.putpixel((0, 0), (255, 0, 0))
     exif[ExifTags.Base.Orientation] = 8
-    upright = pictures.decode(saved(image, exif=exif), LIMIT)
+    upright = images.decode(saved(image, exif=exif), LIMIT)
     assert (upright.size, upright.getpixel((0, 1))) == ((1, 2), (255, 0, 0))
 
 
@@ -224,7 +224,7 @@ def test_an_image_is_turned_upright():
     ],
 )
 def test_colours_are_those_on_a_white_page(mode, colour, options, seen):
-    image = pictures.decode(saved(Image.new(mode, (8, 8), colour), **options), LIMIT)
+    image = images.decode(saved(Image.new(mode, (8, 8), colour), **options), LIMIT)
     assert image.getpixel((0, 0)) == (seen,) * 3
 
 
@@ -233,9 +233,9 @@ def test_too_many_pixels_are_refused_from_the_header_alone():
     file[16:24] = (60_000).to_bytes(4) * 2
     file[29:33] = zlib.crc32(file[12:29]).to_bytes(4)
     with pytest.raises(InvalidRequestError, match=r"is 1 megapixels.*max_image_megapixels=N"):
-        pictures.decode(bytes(file), LIMIT)
+        images.decode(bytes(file), LIMIT)
     with pytest.raises(InvalidRequestError, match="200 times"):
-        pictures.decode(picture(1, (1, 5000)), LIMIT)
+        images.decode(picture(1, (1, 5000)), LIMIT)
 
 
 @pytest.mark.parametrize(
@@ -243,18 +243,18 @@ def test_too_many_pixels_are_refused_from_the_header_alone():
 )
 def test_other_files_are_refused(file):
     with pytest.raises(InvalidRequestError, match="damaged or of an unknown kind"):
-        pictures.decode(file, LIMIT)
+        images.decode(file, LIMIT)
 
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_damaged_file_is_read_or_refused(kind):
     whole, choose, refused = picture(1, kind=kind), random.Random(0), 0
-    assert pictures.decode(whole, LIMIT).mode == "RGB"
+    assert images.decode(whole, LIMIT).mode == "RGB"
     for _ in range(100):
         file = bytearray(whole)
         file[choose.randrange(min(len(file), 200))] = choose.randrange(256)
         try:
-            assert pictures.decode(bytes(file), LIMIT).mode == "RGB"
+            assert images.decode(bytes(file), LIMIT).mode == "RGB"
         except InvalidRequestError:
             refused += 1
     assert refused

@@ -1,8 +1,8 @@
 import pytest
 
+from appliance.core.errors import ContextLengthError, UnsupportedError
+from appliance.core.request import Infill
 from appliance.engines.protocol import ESCAPE
-from appliance.errors import ContextLengthError, UnsupportedError
-from appliance.request import Infill
 from tests.support.parrot import write_parrot
 from tests.support.stepping import Bench, text
 from tests.support.tiny_models import TOKENS

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.engines.llamacpp.drafts import Drafter
+from appliance.engines.llamacpp.drafting import Drafter
 from appliance.engines.protocol import Grammar
 from appliance.settings.model import Sampling
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text

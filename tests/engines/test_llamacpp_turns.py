@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.engines import turns
-from appliance.engines.llamacpp import pace
-from appliance.engines.llamacpp.pace import STEP_SECONDS, STRIDE_SECONDS, Pace
+from appliance.engines.llamacpp import batch_size
+from appliance.engines.llamacpp.batch_size import STEP_SECONDS, STRIDE_SECONDS, Pace
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf
 
@@ -101,8 +100,8 @@ def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
 @given(st.floats(0.1, 1e6), st.integers(16, 4096), st.booleans())
 def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most, stride):
     pace, seconds = Pace(most), STRIDE_SECONDS if stride else STEP_SECONDS
-    pace.learn(64, 64 / tokens_per_second)
-    tokens = pace.tokens(stride=stride)
+    batch_size.learn(64, 64 / tokens_per_second)
+    tokens = batch_size.tokens(stride=stride)
     assert 16 <= tokens <= most
     assert tokens <= 64 or tokens / tokens_per_second <= seconds * 1.001
     assert tokens == most or tokens + 64 > tokens_per_second * seconds * 0.999

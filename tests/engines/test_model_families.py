@@ -2,7 +2,7 @@
 
 import pytest
 
-from appliance.models.prompt_forms import prompt_form
+from appliance.models.prompt_formats import prompt_form
 from tests.convert.checkpoints import CONFIGS, write_checkpoint
 from tests.support.daemon import Daemon
 from tests.support.parrot import write_parrot

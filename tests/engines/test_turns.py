@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from appliance.engines.turns import Standing, first_in_line, pass_time, work_left
+from appliance.engines.priority import Standing, first_in_line, pass_time, work_left
 
 VOICE, DOCUMENT = work_left(30, 0), work_left(8000, 0)
 PRIORITIES = ["high", "normal", "low"]

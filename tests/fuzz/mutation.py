@@ -9,7 +9,7 @@ import traceback
 
 import pytest
 
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 
 SEED = int(os.environ.get("SEED", "0"))
 

@@ -11,8 +11,8 @@ import pytest
 
 from appliance.board.history import History
 from appliance.board.readings import Sensors
-from appliance.engines.findings import Findings
-from appliance.home import Home
+from appliance.core.home import Home
+from appliance.engines.model_info import Findings
 from appliance.models.convert.pipeline import convert
 from appliance.models.formats.inspection import inspect
 from appliance.models.library import Library

@@ -6,13 +6,13 @@ import msgspec
 import pytest
 
 from appliance.chat.families import FAMILIES
-from appliance.chat.reading import Reading, ThoughtMarks
+from appliance.chat.reply_format import Reading, ThoughtMarks
+from appliance.core.events import Token
+from appliance.core.request import ToolCall
 from appliance.engines.protocol import Report
-from appliance.engines.remote.relay import Relay
 from appliance.engines.remote.server import Server
+from appliance.engines.remote.stream import Relay
 from appliance.engines.rkllm.failures import explain
-from appliance.events import Token
-from appliance.request import ToolCall
 from tests.fuzz.mutation import garbled, reshaped, spliced, survives
 from tests.support.replies import MARKS, read, tokens
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 from appliance.settings import appliance, model
 from appliance.settings.declarations import declarations
 from tests.fuzz.mutation import SEED, any_value, garbled, reshaped, survives

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 
 from appliance.board.models_disk import MARKER
-from appliance.home import Home
+from appliance.core.home import Home
 from appliance.models.library import Library
 from appliance.models.watcher import FolderWatcher
 from appliance.store.database import Database

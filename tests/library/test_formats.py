@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.engines.findings import Findings
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
+from appliance.core.units import parse_duration
+from appliance.engines.model_info import Findings
 from appliance.models.formats.gguf_header import read_header
 from appliance.models.formats.inspection import inspect
 from appliance.models.names import check_name, name_from
-from appliance.units import parse_duration
 
 
 def test_the_header_agrees_with_the_gguf_package(tiny_file):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from appliance.engines.rkllm.failures import explain
-from appliance.engines.rkllm.sharing import turn_of
+from appliance.engines.rkllm.npu_lock import turn_of
 from tests.support.daemon import error_of, eventually
 
 NO_MEMORY = "E RKNN: failed to allocate handle, errno: {}\nE rkllm: failed to malloc npu memory"

@@ -6,10 +6,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from appliance.core.errors import RocklingError
 from appliance.engines.rkllm import install as installer
 from appliance.engines.rkllm import runtimes
-from appliance.errors import RocklingError
-from appliance.models.depot import RuntimesFolder
+from appliance.models.runtime_installer import RuntimesFolder
 from tests.support.npu import stand_in
 
 DEPOT = RuntimesFolder(print)

@@ -6,8 +6,8 @@ import anthropic
 import ollama
 import pytest
 
+from appliance.core.errors import InvalidRequestError
 from appliance.engines.remote.address import base_urls, clean_key
-from appliance.errors import InvalidRequestError
 from tests.support import house as scene
 from tests.support.daemon import error_of, eventually
 from tests.support.house import ASK, CALLS, SENTENCE, THOUGHT

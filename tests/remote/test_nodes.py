@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from appliance.engines.llamacpp.spread import spread
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
+from appliance.engines.llamacpp.rpc.tensor_split import spread
 from appliance.settings.model import Loading
 from appliance.settings.nodes import parse_nodes
 from tests.support.daemon import Daemon, error_of, eventually

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.core.errors import UnreachableError
+from appliance.core.units import MB
 from appliance.engines.protocol import Said
 from appliance.engines.remote import server as transport
-from appliance.engines.remote.relay import Relay
 from appliance.engines.remote.server import Server
-from appliance.errors import UnreachableError
-from appliance.units import MB
+from appliance.engines.remote.stream import Relay
 from tests.support.daemon import error_of
 from tests.support.foreign_server import ForeignServer, delta, sse
 from tests.support.house import photo_url

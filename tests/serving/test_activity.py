@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from appliance.recent_log import RecentLog
+from appliance.core.recent_log import RecentLog
 from tests.support.daemon import Daemon, error_of, eventually
 
 SECRET = "My diary says that the key is under the mat, and has done so for years. "

@@ -3,7 +3,7 @@
 import pytest
 
 import appliance.store.database  # noqa: F401 - It has a kind of error with its own arguments.
-from appliance.errors import Failure, RocklingError
+from appliance.core.errors import Failure, RocklingError
 
 KINDS = [RocklingError, *RocklingError.__subclasses__()]
 

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
+from appliance.core.errors import BusyError, NoMemoryError, UnavailableError, WorkerDiedError
+from appliance.engines.priority import Standing
 from appliance.engines.protocol import Load
-from appliance.engines.turns import Standing
-from appliance.errors import BusyError, NoMemoryError, UnavailableError, WorkerDiedError
-from appliance.serving.plans import Plan
-from appliance.serving.scheduler import Scheduler, Ticket
 from appliance.settings.model import Loading
+from appliance.workers.plans import Plan
+from appliance.workers.scheduler import Scheduler, Ticket
 
 
 def plan(model, memory=40, version=0):

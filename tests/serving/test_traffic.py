@@ -5,7 +5,7 @@ import random
 import pytest
 
 from appliance.engines.protocol import Workload
-from appliance.serving.traffic import Lane, Traffic
+from appliance.workers.preemption import Lane, Traffic
 
 VOICE, DOCUMENT = ("normal", 100), ("normal", 8000)
 

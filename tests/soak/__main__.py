@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from appliance.units import MB
+from appliance.core.units import MB
 from tests.soak.run import KILLS, REQUESTS, WORKER_FAULTS, Soak
 from tests.soak.traffic import ANSWERED
 from tests.support.clock import Clock

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-from appliance.units import MB
+from appliance.core.units import MB
 from tests.soak.belongings import Belongings
 from tests.soak.moments import Moments
 from tests.soak.traffic import ANSWERED, HUNG_UP, REFUSED, Traffic, prose

@@ -7,7 +7,7 @@ import msgspec
 
 from appliance.models.sources.address import parse_source
 from appliance.models.sources.client import make_client
-from appliance.models.sources.offer import Machine, Offer
+from appliance.models.sources.file_list import Machine, Offer
 from appliance.models.sources.resolve import resolve
 from appliance.models.sources.retry import RetryPolicy
 from appliance.models.transfer import fetch

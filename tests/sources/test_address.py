@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 from appliance.models.sources.address import (
     CatalogueSource,
     HubSource,
@@ -13,7 +13,7 @@ from appliance.models.sources.address import (
     WebSource,
     parse_source,
 )
-from appliance.models.sources.offer import safe_name
+from appliance.models.sources.file_list import safe_name
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 PAGE = "https://huggingface.co/Acme/Tiny-GGUF"

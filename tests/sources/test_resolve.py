@@ -5,7 +5,7 @@ import socket
 import pytest
 from msgspec.structs import replace
 
-from appliance.errors import (
+from appliance.core.errors import (
     BadModelError,
     InvalidRequestError,
     ModelNotFoundError,

@@ -1,6 +1,6 @@
 import pytest
 
-from appliance.errors import RocklingError, SourceError
+from appliance.core.errors import RocklingError, SourceError
 from appliance.models.sources.address import parse_source
 from appliance.models.sources.client import make_client
 from tests.sources.pulling import WEIGHTS, contents, offer_for, pull

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from appliance.errors import DiskFullError, InvalidRequestError, SourceError
+from appliance.core.errors import DiskFullError, InvalidRequestError, SourceError
 from appliance.models.sources.client import make_client
 from appliance.models.transfer import fetch
 from tests.sources.pulling import HASTY, NPU_BOARD, WEIGHTS, contents, download, offer_for
@@ -161,7 +161,7 @@ def test_a_cancel_keeps_the_part(hub, file, tmp_path):
 
 DOWNLOADER = """
 import pathlib, sys, msgspec
-from appliance.models.sources.offer import RemoteFile
+from appliance.models.sources.file_list import RemoteFile
 from tests.sources.pulling import download
 download(msgspec.json.decode(sys.argv[1], type=RemoteFile), pathlib.Path(sys.argv[2]), print)
 """

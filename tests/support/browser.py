@@ -8,7 +8,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from appliance.api.call import LOGIN_COOKIE
+from appliance.api.http_request import LOGIN_COOKIE
 from tests.support.credentials import PASSWORD, logged_in
 
 # Unlike localhost, such a name gets no more of the browser than a real board's would.

@@ -5,11 +5,11 @@ import re
 
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from appliance.chat.decoding import Decoder
-from appliance.chat.prompting import prompt
-from appliance.chat.renderer import Render
-from appliance.events import Call, Reasoning, Text, Token
-from appliance.request import Chat, Message
+from appliance.chat.parser.decoder import Decoder
+from appliance.chat.renderer.prompt import prompt
+from appliance.chat.renderer.protocol import Render
+from appliance.core.events import Call, Reasoning, Text, Token
+from appliance.core.request import Chat, Message
 from appliance.settings.model import Replying
 
 MARKS = (

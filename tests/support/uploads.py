@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx
 
-from appliance.units import MB
+from appliance.core.units import MB
 
 CHAT = "/v1/chat/completions"
 

@@ -12,8 +12,8 @@ import pytest
 from appliance.board.checks import backups as backups_check
 from appliance.board.checks import database as database_check
 from appliance.board.findings import Situation
-from appliance.errors import RocklingError
-from appliance.home import DAMAGE_DAYS, DAMAGE_NOTE, Home
+from appliance.core.errors import RocklingError
+from appliance.core.home import DAMAGE_DAYS, DAMAGE_NOTE, Home
 from appliance.store import database as store
 from appliance.store.config import Configuration
 from appliance.store.database import Database

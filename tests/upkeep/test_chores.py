@@ -8,7 +8,7 @@ from tests.support.daemon import Daemon, eventually
 # Until SIGUSR1, each look at the models folder meets the fault.
 FAULTY = """
 import signal, sys, threading
-from appliance import chores
+from appliance.core import periodic
 from appliance.cli.main import main
 from appliance.models import disk
 chores._PATIENCE_SECONDS = 0.5

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from appliance.units import MB
+from appliance.core.units import MB
 from tests.support.clock import Clock
 from tests.support.daemon import Daemon, eventually
 from tests.support.tiny_models import write_gguf

@@ -3,9 +3,9 @@
 from litestar import get
 from msgspec import Struct
 
-from appliance.api.call import Call
-from appliance.recent_log import LogLine
-from appliance.serving.activity import Ended
+from appliance.api.http_request import Call
+from appliance.core.recent_log import LogLine
+from appliance.serving.tracker import Ended
 from appliance.settings.model import Priority
 
 

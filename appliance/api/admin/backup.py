@@ -8,8 +8,8 @@ from msgspec import Struct
 from appliance.access.backup import Backup, check_format, make_backup, not_a_backup
 from appliance.access.restore import restore
 from appliance.api.bodies import convert
-from appliance.api.call import Call
-from appliance.errors import InvalidRequestError
+from appliance.api.http_request import Call
+from appliance.core.errors import InvalidRequestError
 
 
 class Restored(Struct):

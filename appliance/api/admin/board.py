@@ -8,11 +8,11 @@ from litestar import get
 
 from appliance import __version__
 from appliance.api.admin.status_view import RequestCounts, StatusView
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.board.findings import Finding
 from appliance.board.history import Sample
-from appliance.errors import InvalidRequestError
-from appliance.serving.health import examine
+from appliance.core.errors import InvalidRequestError
+from appliance.status.doctor import examine
 
 
 @get("/status")

@@ -5,10 +5,10 @@ import asyncio
 from litestar import delete, get
 
 from appliance.api.admin.cache_view import CacheView, ModelCacheView
-from appliance.api.call import Call
-from appliance.engines.prefix_cache.folder import entries_in
+from appliance.api.http_request import Call
+from appliance.engines.prompt_cache.folder import entries_in
 from appliance.models.model import Model
-from appliance.serving.caching import Caching
+from appliance.serving.prompt_cache import Caching
 
 
 def _view(caching: Caching, models: list[Model]) -> CacheView:

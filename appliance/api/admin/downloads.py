@@ -5,11 +5,11 @@ from typing import Annotated
 from litestar import delete, get, post, put
 from msgspec import Meta, Struct
 
-from appliance.api.admin.views import DownloadView
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.models import catalogue
 from appliance.models.downloads.download import Download
-from appliance.models.downloads.orders import LocalFile, wish_for_adapter, wish_to_import
+from appliance.models.downloads.requests import LocalFile, wish_for_adapter, wish_to_import
+from appliance.status.views import DownloadView
 
 
 class PullBody(Struct):

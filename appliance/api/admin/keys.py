@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from appliance.access.keys import revoked
 from appliance.api.admin.access_views import KeyView, NewKeyView
-from appliance.api.call import Call
-from appliance.errors import InvalidRequestError
+from appliance.api.http_request import Call
+from appliance.core.errors import InvalidRequestError
 from appliance.settings.model import Priority
 from appliance.store.tables import KeyRow
 

@@ -10,8 +10,8 @@ from appliance.access.network import hostname
 from appliance.api import guards
 from appliance.api.admin.access_views import LinkView, LoginState, LoginView
 from appliance.api.bodies import Shape, convert, parse_json
-from appliance.api.call import LOGIN_COOKIE, Call
-from appliance.errors import InvalidRequestError, NotFoundError, TooLargeError
+from appliance.api.http_request import LOGIN_COOKIE, Call
+from appliance.core.errors import InvalidRequestError, NotFoundError, TooLargeError
 from appliance.store.tables import LoginRow
 
 _LARGEST_BODY = 32_000

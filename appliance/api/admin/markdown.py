@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from litestar import post
 from msgspec import Meta, Struct
 
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

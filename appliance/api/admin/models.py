@@ -6,7 +6,18 @@ import msgspec
 from litestar import delete, get, patch, post, put
 from msgspec import Struct
 
-from appliance.api.admin.views import (
+from appliance.api.http_request import Call
+from appliance.chat.parser.rewriting import check_pattern
+from appliance.core.errors import ConflictError, InvalidRequestError
+from appliance.engines.protocol import Remote
+from appliance.engines.remote.discovery import discover
+from appliance.models.library import Library
+from appliance.models.model import Model
+from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
+from appliance.services import Parts
+from appliance.settings.declarations import apply_changes, with_defaults
+from appliance.settings.model import GROUPS
+from appliance.status.views import (
     AdapterView,
     FileView,
     ModelDetails,
@@ -14,18 +25,7 @@ from appliance.api.admin.views import (
     RemoteView,
     SpeedView,
 )
-from appliance.api.call import Call
-from appliance.api.parts import Parts
-from appliance.chat.rewriting import check_pattern
-from appliance.engines.protocol import Remote
-from appliance.engines.remote.discovery import discover
-from appliance.errors import ConflictError, InvalidRequestError
-from appliance.models.library import Library
-from appliance.models.model import Model
-from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
-from appliance.serving.plans import notes
-from appliance.settings.declarations import apply_changes, with_defaults
-from appliance.settings.model import GROUPS
+from appliance.workers.plans import notes
 
 
 class ModelChoice(Struct):

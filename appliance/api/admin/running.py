@@ -4,9 +4,9 @@ import math
 
 from litestar import delete, get, put
 
-from appliance.api.admin.views import LoadedView, RequestView
-from appliance.api.call import Call
-from appliance.errors import NotFoundError, RequestCancelledError
+from appliance.api.http_request import Call
+from appliance.core.errors import NotFoundError, RequestCancelledError
+from appliance.status.views import LoadedView, RequestView
 
 
 @get("/loaded")

@@ -11,8 +11,8 @@ from appliance.access.oidc import SignIn
 from appliance.access.secret import new_secret
 from appliance.api import guards
 from appliance.api.admin.logins import cookie
-from appliance.api.call import LOGIN_COOKIE, Call
-from appliance.errors import ForbiddenError, RocklingError
+from appliance.api.http_request import LOGIN_COOKIE, Call
+from appliance.core.errors import ForbiddenError, RocklingError
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from litestar import get, patch
 
 from appliance.api.admin.models import SettingsChange
-from appliance.api.admin.views import EngineView
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.engines import registry
 from appliance.settings.appliance import Config
+from appliance.status.views import EngineView
 
 
 @get("/config", answer=Config)

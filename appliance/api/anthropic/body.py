@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 from appliance.api import options
 from appliance.api.content import ROLES, message_of, required, role_of
 from appliance.api.tools import Arguments, ToolMode, arguments_of, tool_of
-from appliance.errors import UnsupportedError
+from appliance.core.errors import UnsupportedError
+from appliance.core.request import Chat, Image, Message, NamedTool, Request, Tool, ToolCall
 from appliance.models.names import DEFAULT
-from appliance.request import Chat, Image, Message, NamedTool, Request, Tool, ToolCall
 
 # A tool's result is a block here.
 _ROLES = {name: role for name, role in ROLES.items() if role != "tool"}

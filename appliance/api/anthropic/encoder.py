@@ -3,10 +3,10 @@
 from appliance.api import sse
 from appliance.api.anthropic.errors import error_body
 from appliance.api.blocks import Block, BlockEncoder
-from appliance.api.spelling import Json
-from appliance.errors import RocklingError
-from appliance.events import Event, Usage
-from appliance.request import Request
+from appliance.api.json_helpers import Json
+from appliance.core.errors import RocklingError
+from appliance.core.events import Event, Usage
+from appliance.core.request import Request
 
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 

@@ -1,6 +1,6 @@
 """Anthropic's error shape."""
 
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 
 _TYPES = {
     401: "authentication_error",

@@ -8,11 +8,11 @@ from litestar.types import ASGIApp
 from appliance.api.anthropic.body import MessagesBody
 from appliance.api.anthropic.encoder import MessageEncoder
 from appliance.api.bodies import convert
-from appliance.api.call import Call
 from appliance.api.content import role_of
+from appliance.api.http_request import Call
 from appliance.api.replies import reply_to
-from appliance.errors import UnsupportedError
-from appliance.request import Request
+from appliance.core.errors import UnsupportedError
+from appliance.core.request import Request
 
 
 async def _read(request: Call) -> tuple[MessagesBody, Request]:

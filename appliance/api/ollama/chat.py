@@ -7,8 +7,8 @@ from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Struct
 
-from appliance.api.call import Call
 from appliance.api.content import role_of
+from appliance.api.http_request import Call
 from appliance.api.ollama.encoder import ChatEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
 from appliance.api.options import thinks
@@ -20,7 +20,7 @@ from appliance.api.tools import (
     tool_choice_of,
     tools_of,
 )
-from appliance.request import Chat, Message
+from appliance.core.request import Chat, Message
 
 
 class WireMessage(Struct):

@@ -7,12 +7,12 @@ import msgspec
 from litestar import post
 from msgspec import Meta
 
-from appliance.api.call import Call
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json, numbers
 from appliance.api.ollama.generation import keep_loaded
 from appliance.api.ollama.wire import ModelBody, nanoseconds
 from appliance.api.options import keep_alive_seconds
-from appliance.api.spelling import Json, numbers
-from appliance.request import EmbedRequest
+from appliance.core.request import EmbedRequest
 
 
 class VectorBody(ModelBody, kw_only=True):

@@ -3,12 +3,12 @@
 import time
 from abc import ABC, abstractmethod
 
+from appliance.api.json_helpers import Json, scored
 from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, line, moment, nanoseconds
-from appliance.api.spelling import Json, scored
-from appliance.errors import RocklingError
-from appliance.events import Call, Event, Finish, Reasoning, Text, Token, Usage
-from appliance.serving.activity import Record
+from appliance.core.errors import RocklingError
+from appliance.core.events import Call, Event, Finish, Reasoning, Text, Token, Usage
+from appliance.serving.tracker import Record
 
 
 class LineEncoder(ABC):

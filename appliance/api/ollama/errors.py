@@ -1,6 +1,6 @@
 """Ollama's error shape."""
 
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 
 
 def error_body(error: RocklingError) -> dict[str, object]:

@@ -6,14 +6,14 @@ from litestar import post
 from litestar.types import ASGIApp
 
 from appliance.api.bodies import convert
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.api.ollama.encoder import GenerateEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
 from appliance.api.options import refuse_fields, thinks
-from appliance.errors import UnsupportedError
+from appliance.core.errors import UnsupportedError
+from appliance.core.request import Chat, Infill, Message, Prompt
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.request import Chat, Infill, Message, Prompt
 
 _REFUSED = {
     "template": "Rockling does not run Go templates. Send the finished prompt with `raw: true`, or "

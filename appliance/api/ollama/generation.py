@@ -7,7 +7,7 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.api.ollama.encoder import LineEncoder
 from appliance.api.ollama.wire import NDJSON, ModelBody, line
 from appliance.api.options import (
@@ -20,9 +20,9 @@ from appliance.api.options import (
     tokens_to_keep,
 )
 from appliance.api.replies import reply_to
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
+from appliance.core.request import Image, Prompt, Request
 from appliance.models.names import parse_reference
-from appliance.request import Image, Prompt, Request
 
 Count = Annotated[int, Meta(le=2**63 - 1)]
 

@@ -6,10 +6,10 @@ from litestar import delete, post
 from litestar.types import ASGIApp
 from msgspec import Struct
 
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.api.ollama.progress import report
 from appliance.api.ollama.wire import ModelBody
-from appliance.errors import ForbiddenError, InvalidRequestError
+from appliance.core.errors import ForbiddenError, InvalidRequestError
 from appliance.models.downloads.copies import copy_model
 from appliance.models.library import Library
 from appliance.models.names import DEFAULT, normalise, parse_reference

@@ -6,9 +6,9 @@ import time
 import msgspec
 from litestar import get, post, route
 
-from appliance.api.call import Call
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json
 from appliance.api.ollama.wire import ModelBody, moment
-from appliance.api.spelling import Json
 from appliance.chat.abilities import can_think
 from appliance.models.model import Model
 from appliance.models.names import parse_reference

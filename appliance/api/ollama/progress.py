@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Iterator
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from appliance.api.call import Call
 from appliance.api.failures import named
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json
 from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, line
-from appliance.api.spelling import Json
-from appliance.errors import ConflictError, RocklingError
+from appliance.core.errors import ConflictError, RocklingError
 from appliance.models.downloads.download import Download
 
 _SECONDS_BETWEEN_LINES = 0.25

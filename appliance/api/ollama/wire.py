@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from appliance.api.spelling import Json
-from appliance.errors import InvalidRequestError
+from appliance.api.json_helpers import Json
+from appliance.core.errors import InvalidRequestError
 
 NDJSON = "application/x-ndjson"
 

@@ -9,10 +9,11 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.call import Call
 from appliance.api.content import role_of
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json, scored
 from appliance.api.openai import fields
-from appliance.api.openai.choices import (
+from appliance.api.openai.common import (
     OTHER_CONSTRAINTS,
     ChoicesBody,
     ChoicesEncoder,
@@ -21,7 +22,6 @@ from appliance.api.openai.choices import (
 )
 from appliance.api.options import Alternatives, refuse_fields, thinks
 from appliance.api.replies import reply_to
-from appliance.api.spelling import Json, scored
 from appliance.api.tools import (
     ToolMode,
     WireCall,
@@ -31,9 +31,9 @@ from appliance.api.tools import (
     tool_choice_of,
     tools_of,
 )
-from appliance.events import Call as CallEvent
-from appliance.events import Event, Reasoning, Usage
-from appliance.request import Chat, Message
+from appliance.core.events import Call as CallEvent
+from appliance.core.events import Event, Reasoning, Usage
+from appliance.core.request import Chat, Message
 
 _REFUSED = {
     **OTHER_CONSTRAINTS,

@@ -10,14 +10,14 @@ from litestar.types import ASGIApp
 from msgspec import Meta
 
 from appliance.api.bodies import convert
-from appliance.api.call import Call
-from appliance.api.openai.choices import OTHER_CONSTRAINTS, ChoicesBody, ChoicesEncoder, text_among
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json
+from appliance.api.openai.common import OTHER_CONSTRAINTS, ChoicesBody, ChoicesEncoder, text_among
 from appliance.api.options import Alternatives, refuse_fields, tokens_to_keep
 from appliance.api.replies import reply_to
-from appliance.api.spelling import Json
-from appliance.errors import InvalidRequestError
-from appliance.events import Event, Token
-from appliance.request import Infill, Prompt, Request, TokenId
+from appliance.core.errors import InvalidRequestError
+from appliance.core.events import Event, Token
+from appliance.core.request import Infill, Prompt, Request, TokenId
 
 
 class CompletionBody(ChoicesBody, kw_only=True):

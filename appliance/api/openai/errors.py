@@ -1,6 +1,6 @@
 """OpenAI's error shape, which the owner's routes share."""
 
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 

@@ -6,8 +6,8 @@ from msgspec import Meta, Struct
 
 from appliance.api import options
 from appliance.api.content import message_of, required
-from appliance.errors import UnsupportedError
-from appliance.request import Image, Message, Role
+from appliance.core.errors import UnsupportedError
+from appliance.core.request import Image, Message, Role
 
 TokenLimit = Annotated[int, Meta(ge=-1, le=2**63 - 1)]
 

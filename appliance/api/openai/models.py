@@ -2,7 +2,7 @@
 
 from litestar import get
 
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 

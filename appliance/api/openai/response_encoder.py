@@ -5,10 +5,10 @@ import time
 
 from appliance.api import sse
 from appliance.api.blocks import Block, BlockEncoder
+from appliance.api.json_helpers import Json
 from appliance.api.openai.errors import error_body
-from appliance.api.spelling import Json
-from appliance.errors import RocklingError
-from appliance.events import Event, Usage
+from appliance.core.errors import RocklingError
+from appliance.core.events import Event, Usage
 
 
 class ResponseEncoder(BlockEncoder):

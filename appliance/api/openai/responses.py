@@ -10,13 +10,13 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.call import Call
 from appliance.api.content import message_of, required, role_of
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
 from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks
 from appliance.api.replies import reply_to
-from appliance.api.spelling import Json
 from appliance.api.tools import (
     Arguments,
     ToolMode,
@@ -25,9 +25,9 @@ from appliance.api.tools import (
     tool_choice_of,
     tools_of,
 )
-from appliance.errors import UnsupportedError
+from appliance.core.errors import UnsupportedError
+from appliance.core.request import Chat, Image, Message, NamedTool, Request, ToolCall
 from appliance.models.names import DEFAULT
-from appliance.request import Chat, Image, Message, NamedTool, Request, ToolCall
 
 _STATELESS = "Rockling stores no conversations, so send every earlier turn whole in `input`."
 _REFUSED = {

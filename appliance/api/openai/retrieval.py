@@ -9,11 +9,11 @@ from litestar import Response, post
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.call import Call
+from appliance.api.http_request import Call
+from appliance.api.json_helpers import Json, numbers
 from appliance.api.options import keep_alive_seconds
-from appliance.api.spelling import Json, numbers
-from appliance.errors import UnsupportedError
-from appliance.request import EmbedRequest, RerankRequest
+from appliance.core.errors import UnsupportedError
+from appliance.core.request import EmbedRequest, RerankRequest
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 

@@ -8,9 +8,9 @@ from litestar import get
 from litestar.response import Stream
 
 from appliance.api import sse
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.api.panel.rendering import render_region
-from appliance.errors import InvalidRequestError, UnauthorizedError
+from appliance.core.errors import InvalidRequestError, UnauthorizedError
 
 # The templates in web/templates/live, and the seconds between two looks at each.
 REGIONS = {

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from appliance import __version__
-from appliance.api.call import Call
 from appliance.api.failures import named
+from appliance.api.http_request import Call
 from appliance.api.panel import charts, forms, wording
 from appliance.api.panel.assets import WEB, assets
 from appliance.models.names import DEFAULT

@@ -10,11 +10,11 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from appliance.api import guards
 from appliance.api.admin import sign_in
-from appliance.api.call import Call
+from appliance.api.http_request import Call
 from appliance.api.panel import live
 from appliance.api.panel.assets import assets
 from appliance.api.panel.rendering import render
-from appliance.errors import NotFoundError
+from appliance.core.errors import NotFoundError
 
 PAGES = ("overview", "welcome", "models", "model", "chat", "apps", "activity", "settings")
 

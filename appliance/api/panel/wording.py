@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
-from appliance.api.admin.views import DownloadView
-from appliance.units import format_duration, format_size
+from appliance.core.units import format_duration, format_size
+from appliance.status.views import DownloadView
 
 _DAY = 86400
 _CODE = re.compile(r"`([^`]+)`")

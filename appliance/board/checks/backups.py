@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from appliance.board.findings import Situation, Verdict
-from appliance.home import BACKUPS
+from appliance.core.home import BACKUPS
 
 _OVERDUE_SECONDS = 2 * 86400
 

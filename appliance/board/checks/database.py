@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from appliance.board.findings import Situation, Verdict
-from appliance.home import DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
+from appliance.core.home import DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
 
 
 def check(situation: Situation) -> Verdict | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from appliance.board.findings import Situation, Verdict
 from appliance.board.models_disk import ModelsDisk
 from appliance.board.storage import nearest_existing, space
-from appliance.units import MB, format_size
+from appliance.core.units import MB, format_size
 
 _FULL = 100 * MB
 _ONE_SMALL_MODEL = 2000 * MB

@@ -2,7 +2,7 @@
 
 from appliance.board.findings import Situation, Verdict
 from appliance.board.memory import memory
-from appliance.units import MB, format_size
+from appliance.core.units import MB, format_size
 
 _LITTLE = 300 * MB
 

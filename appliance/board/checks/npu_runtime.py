@@ -2,7 +2,7 @@
 
 from appliance.board import npu
 from appliance.board.findings import Situation, Verdict
-from appliance.errors import RocklingError
+from appliance.core.errors import RocklingError
 
 _INSTALL = "Run: rockling engine install rkllm"
 

@@ -7,9 +7,9 @@ from appliance.chat.families.family import Family, Parsed, definition
 from appliance.chat.families.keywords import keywords_rule, write_keywords
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, lacking, literal
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import Message, Tool, ToolCall
+from appliance.core.request import Message, Tool, ToolCall
 
 _TURN, _RESULT = "<|assistant|>", "<|observation|>"
 _HEAD = r"([\w.-]*\w)\n\s*```python\s*tool_call\("

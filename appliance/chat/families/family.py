@@ -7,9 +7,9 @@ from typing import Any
 
 from appliance.chat.families.scanner import MalformedError, Scanner
 from appliance.chat.lark import Rules, lacking
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import DEFINITIONS, Schema, options
-from appliance.request import Message, Tool, ToolCall
+from appliance.core.request import Message, Tool, ToolCall
 
 Parsed = Iterator[tuple[str, Any]]
 

@@ -6,9 +6,9 @@ from typing import Any
 from appliance.chat.families.family import Family, Parsed, members_rule, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, either, literal, repeated, text_for
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema, options
-from appliance.request import ToolCall
+from appliance.core.request import ToolCall
 
 _OPEN, _CLOSE, _QUOTE = "<|tool_call>", "<tool_call|>", '<|"|>'
 

@@ -6,9 +6,9 @@ Small models write JSON more readily than tags, and no ordinary answer has this 
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, literal, repeated
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import ToolCall
+from appliance.core.request import ToolCall
 
 _KEY = '"tool_call"'
 

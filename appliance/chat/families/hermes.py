@@ -5,9 +5,9 @@ import re
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, literal, repeated
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import Message, ToolCall
+from appliance.core.request import Message, ToolCall
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 

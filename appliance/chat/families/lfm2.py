@@ -6,9 +6,9 @@ from appliance.chat.families.family import Family, Parsed
 from appliance.chat.families.keywords import keywords_rule, write_keywords
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, literal, repeated
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import ToolCall
+from appliance.core.request import ToolCall
 
 _OPEN, _CLOSE = "<|tool_call_start|>", "<|tool_call_end|>"
 

@@ -3,9 +3,9 @@
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, lacking, literal
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import ToolCall
+from appliance.core.request import ToolCall
 
 _TAG = "<|python_tag|>"
 

@@ -5,9 +5,9 @@ import re
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, literal, repeated
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.request import ToolCall
+from appliance.core.request import ToolCall
 
 _CALLS, _ID, _ARGUMENTS = "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"
 # The model makes up an id. It may, but the caller gets one that is sure to be new.

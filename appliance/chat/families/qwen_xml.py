@@ -7,9 +7,9 @@ from appliance.chat.families.family import Parsed, members_rule, shapes, standal
 from appliance.chat.families.hermes import CLOSE, OPEN, Hermes
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, either, literal, text_for
-from appliance.chat.reading import Signatures
+from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import TYPES, Schema, options, type_of
-from appliance.request import ToolCall
+from appliance.core.request import ToolCall
 
 _END = "\n</parameter>"
 

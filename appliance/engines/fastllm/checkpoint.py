@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import msgspec
 from safetensors import SafetensorError, safe_open
 
+from appliance.core.errors import BadModelError
 from appliance.engines.fastllm.shape import Shape
-from appliance.errors import BadModelError
 
 _AGAIN = "Import it again from a good copy."
 _FACTOR = re.compile(r"base_model\.model\.(.+)\.lora_[AB]\.weight")

@@ -4,10 +4,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from appliance.core.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
+from appliance.core.events import Token
+from appliance.core.request import Infill
 from appliance.engines.fastllm.model import Model
 from appliance.engines.fastllm.shape import pages
 from appliance.engines.fastllm.spec import token_budget
 from appliance.engines.logprobs import scored
+from appliance.engines.priority import Standing, work_left
 from appliance.engines.protocol import (
     Accepted,
     Adapter,
@@ -20,11 +24,7 @@ from appliance.engines.protocol import (
     Work,
 )
 from appliance.engines.trimming import shortened
-from appliance.engines.turns import Standing, work_left
 from appliance.engines.vocabulary import Vocabulary
-from appliance.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
-from appliance.events import Token
-from appliance.request import Infill
 from appliance.settings.model import Loading
 
 _POLL_SECONDS = 0.01

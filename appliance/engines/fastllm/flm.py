@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from appliance.core.errors import BadModelError
 from appliance.engines.fastllm.shape import Shape
-from appliance.errors import BadModelError
 
 # By fastllm's code for it, each number format's name and bits.
 _FORMATS = {

@@ -13,10 +13,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from appliance.board.memory import memory
+from appliance.core.errors import (
+    InvalidRequestError,
+    SourceError,
+    UnavailableError,
+    UnsupportedError,
+)
+from appliance.core.units import MB
 from appliance.engines.fastllm import runtime
 from appliance.engines.libraries import Depot, foreign
-from appliance.errors import InvalidRequestError, SourceError, UnavailableError, UnsupportedError
-from appliance.units import MB
 
 VERSION = "1.9.0"
 WHEEL_SHA256 = "2892bdf3eced49b5731abc1bac76244e029021212c0ce7bc60bce6b94cdb7245"

@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 
 from appliance.board import soc
+from appliance.core.errors import UnavailableError, storage_error
 from appliance.engines.fastllm import native, runtime
 from appliance.engines.fastllm.engine import FastllmEngine
 from appliance.engines.fastllm.model import Model
 from appliance.engines.protocol import Engine, Load
 from appliance.engines.vocabulary import Vocabulary
-from appliance.errors import UnavailableError, storage_error
 
 
 def load(order: Load) -> Engine:

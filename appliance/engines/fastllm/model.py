@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
+from appliance.core.errors import BadModelError
+from appliance.core.units import MB
 from appliance.engines.fastllm import flm, saved
 from appliance.engines.fastllm.checkpoint import Checkpoint, Lora
 from appliance.engines.fastllm.native import ints
 from appliance.engines.fastllm.spec import token_budget
 from appliance.engines.protocol import Adapter, Generate, Load
-from appliance.errors import BadModelError
-from appliance.units import MB
 
 _DATA_TYPES = {"float16": 7, "int8": 3, "int4": 9}
 _SMALLEST_GROUP = 16

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from appliance.home import Home
+from appliance.core.home import Home
 
 
 def path() -> Path:

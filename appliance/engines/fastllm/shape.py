@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 
 # Compared with llama.cpp's results.
 CHECKED_TYPES = ("llama", "qwen2", "qwen3")

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
+from appliance.core.units import MB
 from appliance.engines.fastllm import runtime, saved
 from appliance.engines.fastllm.install import install
 from appliance.engines.fastllm.shape import CHECKED_TYPES, pages
 from appliance.engines.protocol import Load
 from appliance.engines.spec import EngineSpec, Fit, Subject
 from appliance.settings.model import Loading
-from appliance.units import MB
 
 # With each row's or group's range.
 _BYTES_PER_WEIGHT = {"float16": 2, "int8": 1.05, "int4": 0.9}

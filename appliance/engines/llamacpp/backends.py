@@ -8,7 +8,7 @@ from typing import Any
 
 import llama_cpp
 
-from appliance.errors import UnavailableError
+from appliance.core.errors import UnavailableError
 
 _FOLDER = Path(llama_cpp.__file__).parent / "lib"
 

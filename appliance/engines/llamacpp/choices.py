@@ -5,10 +5,10 @@ A guess and the tokens that it forces are a draft like any other, and cannot cha
 
 from contextlib import suppress
 
-from appliance.engines.llamacpp import cells
+from appliance.core.errors import InvalidRequestError
+from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.grammar import WORD, Form
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.errors import InvalidRequestError
 
 # In tokens. Further back, tools and instructions name every choice.
 _QUESTION = 48
@@ -19,7 +19,9 @@ _LONGEST = 32
 class Guesser:
     def __init__(self, prompt: list[int], vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        question = b"".join(map(vocabulary.piece, filter(cells.is_text, prompt[-_QUESTION:])))
+        question = b"".join(
+            map(vocabulary.piece, filter(image_tokens.is_text, prompt[-_QUESTION:]))
+        )
         self._words: set[bytes] = set(WORD.findall(question.lower()))
         self._starts = {word[: end + 1] for word in self._words for end in range(len(word))}
 

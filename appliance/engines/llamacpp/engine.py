@@ -6,15 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from appliance.core.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
 from appliance.engines.llamacpp import prompt
+from appliance.engines.llamacpp.batch_scheduler import Roster
+from appliance.engines.llamacpp.batch_size import Pace
 from appliance.engines.llamacpp.job import Job
+from appliance.engines.llamacpp.kv_cache import Sequences, identity
 from appliance.engines.llamacpp.model import Chunk, Model
-from appliance.engines.llamacpp.pace import Pace
-from appliance.engines.llamacpp.roster import Roster
-from appliance.engines.llamacpp.sequences import Sequences, identity
 from appliance.engines.llamacpp.vision import Projector
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.engines.priority import Standing
+from appliance.engines.prompt_cache.cache import PrefixCache
 from appliance.engines.protocol import (
     Accepted,
     Allowance,
@@ -25,11 +27,9 @@ from appliance.engines.protocol import (
     Report,
     Work,
 )
-from appliance.engines.turns import Standing
-from appliance.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
 
 if TYPE_CHECKING:
-    from appliance.engines.llamacpp.forms import Forms
+    from appliance.engines.llamacpp.grammar_compiler import Forms
 
 
 class LlamaCppEngine:
@@ -120,7 +120,9 @@ class LlamaCppEngine:
 
     @cached_property
     def _forms(self) -> "Forms":
-        from appliance.engines.llamacpp.forms import Forms  # A plain chat goes without llguidance.
+        from appliance.engines.llamacpp.grammar_compiler import (
+            Forms,  # A plain chat goes without llguidance.
+        )
 
         return Forms(self._vocabulary)
 

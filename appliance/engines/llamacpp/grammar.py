@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from appliance.core.errors import InvalidRequestError
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.errors import InvalidRequestError
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from appliance.engines.llamacpp import cells
+from appliance.core.events import Token
+from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.choices import Guesser
-from appliance.engines.llamacpp.drafts import Drafter
+from appliance.engines.llamacpp.drafting import Drafter
 from appliance.engines.llamacpp.grammar import Form
+from appliance.engines.llamacpp.kv_cache import Marks
 from appliance.engines.llamacpp.model import Chunk, Model
 from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler
-from appliance.engines.llamacpp.sequences import Marks
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.logprobs import scored
+from appliance.engines.priority import Standing, work_left
 from appliance.engines.protocol import Echoed, Finished, Generate, Report, Sampled
-from appliance.engines.turns import Standing, work_left
-from appliance.events import Token
 
 
 class Job:
@@ -43,7 +43,9 @@ class Job:
         self._form = form
         self._model = model
         self._vocabulary = vocabulary
-        self._sampler = Sampler(order, list(filter(cells.is_text, self.tokens)), limit, vocabulary)
+        self._sampler = Sampler(
+            order, list(filter(image_tokens.is_text, self.tokens)), limit, vocabulary
+        )
         self._echoed: list[Token] = []
         self._drafter = Drafter()
         self._guesser = Guesser(prompt.tokens if form else [], vocabulary)

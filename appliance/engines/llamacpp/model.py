@@ -11,10 +11,11 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp import native, nodes
+from appliance.core.errors import BadModelError, RocklingError
+from appliance.engines.llamacpp import native
+from appliance.engines.llamacpp.rpc import client
 from appliance.engines.llamacpp.threads import ThreadPool
 from appliance.engines.protocol import Adapter
-from appliance.errors import BadModelError, RocklingError
 from appliance.settings.model import Loading
 
 _ABORTED = 2
@@ -111,7 +112,7 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
     params.n_gpu_layers = options.gpu_layers
     params.main_gpu = options.main_gpu
     if options.nodes:
-        params.devices = ctypes.addressof(nodes.devices(options.nodes))
+        params.devices = ctypes.addressof(client.devices(options.nodes))
     if options.tensor_split:
         params.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*options.tensor_split)
     params.progress_callback = llama.llama_progress_callback(lambda _done, _user_data: True)

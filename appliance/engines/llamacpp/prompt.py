@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from appliance.engines.llamacpp import cells
+from appliance.core.errors import InvalidRequestError, prompt_too_long
+from appliance.core.request import Infill
+from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.vision import Projector, Tile
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.engines.prefix_cache.prefix import common_length
+from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.protocol import ESCAPE, IMAGE, Generate
 from appliance.engines.trimming import shortened
-from appliance.errors import InvalidRequestError, prompt_too_long
-from appliance.request import Infill
 
 _MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
 
@@ -61,7 +61,7 @@ def with_images(
             else:
                 prompt.tokens.append(part)
         prompt.tokens += vocabulary.encode(text, add_special=False)
-    if not cells.is_text(prompt.tokens[-1]):  # Only a token yields logits.
+    if not image_tokens.is_text(prompt.tokens[-1]):  # Only a token yields logits.
         prompt.tokens += vocabulary.encode_plain("\n")
     return prompt
 

@@ -6,8 +6,8 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from appliance.engines.findings import Findings
-from appliance.engines.llamacpp.spread import nodes_answer, spread
+from appliance.engines.llamacpp.rpc.tensor_split import nodes_answer, spread
+from appliance.engines.model_info import Findings
 from appliance.engines.protocol import Ability, Load, Purpose
 from appliance.engines.spec import EngineSpec, Fit, Subject
 from appliance.settings.model import Loading

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import llama_cpp as llama
 from llama_cpp import mtmd_cpp as mtmd
 
-from appliance.engines.llamacpp import cells, native
+from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
+from appliance.engines.llamacpp import image_tokens, native
+from appliance.engines.llamacpp.kv_cache import Sequence
 from appliance.engines.llamacpp.model import Model
-from appliance.engines.llamacpp.sequences import Sequence
-from appliance.engines.prefix_cache.cache import PrefixCache
-from appliance.engines.prefix_cache.memory import State
-from appliance.engines.prefix_cache.prefix import Prefix
-from appliance.errors import BadModelError, InvalidRequestError, RocklingError
+from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.prompt_cache.memory import State
+from appliance.engines.prompt_cache.prefix import Prefix
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,7 +29,7 @@ class Tile:
         self.chunk = mtmd.mtmd_input_chunk_copy(chunk)
         weakref.finalize(self, mtmd.mtmd_input_chunk_free, self.chunk)
         size = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
-        self.cells = cells.of_image(content, size, mtmd.mtmd_input_chunk_get_n_pos(chunk))
+        self.cells = image_tokens.of_image(content, size, mtmd.mtmd_input_chunk_get_n_pos(chunk))
 
 
 class Projector:

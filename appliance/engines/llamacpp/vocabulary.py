@@ -9,8 +9,8 @@ from functools import cached_property
 
 import llama_cpp as llama
 
+from appliance.core.errors import InvalidRequestError, UnsupportedError
 from appliance.engines.protocol import ESCAPE
-from appliance.errors import InvalidRequestError, UnsupportedError
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)

@@ -5,7 +5,7 @@ import string
 
 import httpx
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 
 # What follows the base in OpenAI's routes, Anthropic's and Ollama's, and in the panel's pages.
 _ROUTE = re.compile(

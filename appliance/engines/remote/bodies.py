@@ -4,7 +4,7 @@ import base64
 
 import msgspec
 
-from appliance.request import Chat, Image, Message, NamedTool, Request, ToolCall
+from appliance.core.request import Chat, Image, Message, NamedTool, Request, ToolCall
 
 Json = dict[str, object]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from appliance.events import Token, Usage
+from appliance.core.events import Token, Usage
 
 _PART_OF_A_CHARACTER = re.compile(r"bytes:(\\x[0-9a-f]{2})+")
 

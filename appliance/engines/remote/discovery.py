@@ -8,11 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from appliance.engines.protocol import Remote
-from appliance.engines.remote import retrieval
-from appliance.engines.remote.address import base_urls, clean_key
-from appliance.engines.remote.server import Server
-from appliance.errors import (
+from appliance.core.errors import (
     BusyError,
     InvalidRequestError,
     RemoteError,
@@ -20,6 +16,10 @@ from appliance.errors import (
     UnreachableError,
     UnsupportedError,
 )
+from appliance.engines.protocol import Remote
+from appliance.engines.remote import retrieval
+from appliance.engines.remote.address import base_urls, clean_key
+from appliance.engines.remote.server import Server
 
 Size = Annotated[int, Meta(ge=0, lt=2**31)]
 

@@ -5,9 +5,9 @@ import struct
 
 from msgspec import Struct
 
+from appliance.core.units import MB
 from appliance.engines.remote.chunks import bounded
 from appliance.engines.remote.server import Server
-from appliance.units import MB
 
 # The most inputs that a request may have, with long vectors written out in digits.
 _LARGEST_ANSWER = 256 * MB

@@ -11,9 +11,9 @@ import httpx
 import msgspec
 
 from appliance import __version__
-from appliance.engines.remote.refusals import refusal
-from appliance.errors import RemoteError, RocklingError, UnreachableError
-from appliance.units import MB, format_size
+from appliance.core.errors import RemoteError, RocklingError, UnreachableError
+from appliance.core.units import MB, format_size
+from appliance.engines.remote.errors import refusal
 
 Shape = TypeVar("Shape")
 

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
+from appliance.core.units import MB
 from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
 from appliance.engines.remote.server import Server
-from appliance.units import MB
 
 _LARGEST_ANSWER = 64 * MB
 

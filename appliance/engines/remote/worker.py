@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from appliance.channel import Channel
+from appliance.core.channel import Channel
+from appliance.core.errors import Failure, RocklingError
+from appliance.core.units import MB
 from appliance.engines.protocol import (
     Accepted,
     Answer,
@@ -27,10 +29,8 @@ from appliance.engines.protocol import (
 )
 from appliance.engines.remote import retrieval, tokens
 from appliance.engines.remote.bodies import route_and_body
-from appliance.engines.remote.relay import Relay
 from appliance.engines.remote.server import Server
-from appliance.errors import Failure, RocklingError
-from appliance.units import MB
+from appliance.engines.remote.stream import Relay
 
 # About half a million tokens. A reply that is not streamed to its caller is held in memory.
 _LARGEST_REPLY = 128 * MB

@@ -18,7 +18,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from appliance.errors import UnavailableError
+from appliance.core.errors import UnavailableError
 
 Struct = type[ctypes.Structure]
 

@@ -6,6 +6,8 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
+from appliance.core.errors import Failure, RocklingError
+from appliance.engines.priority import Standing, first_in_line, pass_time
 from appliance.engines.protocol import (
     Accepted,
     Allowance,
@@ -17,10 +19,8 @@ from appliance.engines.protocol import (
     Work,
 )
 from appliance.engines.rkllm.generation import Generation
+from appliance.engines.rkllm.job import Parts, Task
 from appliance.engines.rkllm.retrieval import Embedding, Reranking
-from appliance.engines.rkllm.tasks import Parts, Task
-from appliance.engines.turns import Standing, first_in_line, pass_time
-from appliance.errors import Failure, RocklingError
 
 _STEP_SECONDS = 0.05
 # How late the runtime may be, with a token or with obeying an abort, before it is suspect.

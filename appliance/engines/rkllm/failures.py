@@ -2,7 +2,7 @@
 
 import re
 
-from appliance.errors import BadModelError, NoMemoryError, RocklingError, UnavailableError
+from appliance.core.errors import BadModelError, NoMemoryError, RocklingError, UnavailableError
 
 
 class ContextLimitError(RocklingError):

@@ -10,7 +10,17 @@ from functools import partial
 
 import numpy as np
 
-from appliance.engines.llamacpp.pictures import decode
+from appliance.core.errors import (
+    BadModelError,
+    BadReplyError,
+    Failure,
+    InvalidRequestError,
+    RocklingError,
+    prompt_too_long,
+)
+from appliance.core.request import Infill
+from appliance.engines.llamacpp.images import decode
+from appliance.engines.priority import Standing, work_left
 from appliance.engines.protocol import (
     ESCAPE,
     IMAGE,
@@ -22,22 +32,12 @@ from appliance.engines.protocol import (
     Sampled,
     Started,
 )
-from appliance.engines.rkllm.defusing import defused
+from appliance.engines.rkllm.escaping import defused
+from appliance.engines.rkllm.job import Parts, Task, Tell
 from appliance.engines.rkllm.model import Run
-from appliance.engines.rkllm.tasks import Parts, Task, Tell
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import Encoder, Pictures
 from appliance.engines.trimming import shortened
-from appliance.engines.turns import Standing, work_left
-from appliance.errors import (
-    BadModelError,
-    BadReplyError,
-    Failure,
-    InvalidRequestError,
-    RocklingError,
-    prompt_too_long,
-)
-from appliance.request import Infill
 
 _IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
 # Its start and end tags, and a BOS token that the runtime may add.

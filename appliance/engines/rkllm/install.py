@@ -5,15 +5,15 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from appliance.engines.libraries import Depot, foreign
-from appliance.engines.rkllm import runtimes
-from appliance.errors import (
+from appliance.core.errors import (
     InvalidRequestError,
     ModelNotFoundError,
     SourceError,
     UnsupportedError,
 )
-from appliance.home import variable
+from appliance.core.home import variable
+from appliance.engines.libraries import Depot, foreign
+from appliance.engines.rkllm import runtimes
 
 DEFAULT_VERSION = "1.3.0"
 ORIGIN = "https://raw.githubusercontent.com/airockchip/rknn-llm"

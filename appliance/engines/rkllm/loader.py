@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from appliance.board.soc import soc
-from appliance.engines.prefix_cache.cache import PrefixCache
+from appliance.core.errors import RocklingError, UnavailableError, storage_error
+from appliance.engines.prompt_cache.cache import PrefixCache
 from appliance.engines.protocol import Engine, Load
 from appliance.engines.rkllm import runtimes
-from appliance.engines.rkllm.console import Console
 from appliance.engines.rkllm.engine import RkllmEngine
+from appliance.engines.rkllm.job import Parts
+from appliance.engines.rkllm.log_capture import Console
 from appliance.engines.rkllm.model import Model, Setup
-from appliance.engines.rkllm.recall import Recall
-from appliance.engines.rkllm.sharing import Npu
-from appliance.engines.rkllm.tasks import Parts
+from appliance.engines.rkllm.npu_lock import Npu
+from appliance.engines.rkllm.prompt_cache import Recall
 from appliance.engines.rkllm.vision import IMAGE_TAGS, Encoder, ImageTags
 from appliance.engines.vocabulary import Vocabulary
-from appliance.errors import RocklingError, UnavailableError, storage_error
 from appliance.settings.model import Sampling
 
 _DESCRIPTORS = 102_400  # Each buffer on the NPU takes one.

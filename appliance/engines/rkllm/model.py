@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from appliance.core.errors import NoMemoryError, RocklingError
 from appliance.engines.protocol import Adapter
 from appliance.engines.rkllm import abi, failures
-from appliance.engines.rkllm.console import Console
+from appliance.engines.rkllm.log_capture import Console
 from appliance.engines.rkllm.vision import ImageTags, Pictures
-from appliance.errors import NoMemoryError, RocklingError
 from appliance.settings.model import Sampling
 
 _SPARE_INPUT_BYTES = 512  # Zeros, for a build whose struct has grown.

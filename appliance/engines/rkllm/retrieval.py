@@ -2,13 +2,18 @@
 
 import numpy as np
 
+from appliance.core.errors import (
+    BadModelError,
+    ContextLengthError,
+    InvalidRequestError,
+    prompt_too_long,
+)
+from appliance.engines.priority import Standing, work_left
 from appliance.engines.protocol import Accepted, Embed, Embedded, Ranked, Report, Rerank
 from appliance.engines.rkllm import RERANK_WINDOW
 from appliance.engines.rkllm.abi import Mode
+from appliance.engines.rkllm.job import Parts, Task, Tell
 from appliance.engines.rkllm.model import Run
-from appliance.engines.rkllm.tasks import Parts, Task, Tell
-from appliance.engines.turns import Standing, work_left
-from appliance.errors import BadModelError, ContextLengthError, InvalidRequestError, prompt_too_long
 
 # The words that Qwen3-Reranker was trained on.
 _BEFORE = (

@@ -9,9 +9,9 @@ from typing import get_args
 
 from appliance.board.npu import driver
 from appliance.board.soc import runs_rkllm, soc
+from appliance.core.errors import UnavailableError
+from appliance.core.home import Home, variable
 from appliance.engines.libraries import foreign
-from appliance.errors import UnavailableError
-from appliance.home import Home, variable
 from appliance.settings.model import RkllmVersion
 
 VERSIONS: tuple[str, ...] = get_args(RkllmVersion)

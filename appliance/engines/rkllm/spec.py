@@ -7,11 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from appliance.board.soc import soc
+from appliance.core.errors import UnavailableError
 from appliance.engines.protocol import Load
-from appliance.engines.rkllm import RERANK_WINDOW, runtimes, sharing
+from appliance.engines.rkllm import RERANK_WINDOW, npu_lock, runtimes
 from appliance.engines.rkllm.install import install_rkllm, install_rknn
 from appliance.engines.spec import EngineSpec, Fit, Subject
-from appliance.errors import UnavailableError
 from appliance.settings.model import Loading
 
 # Without config.json. Qwen3-4B has a byte of KV cache a token for every 33,000 in its file.
@@ -103,5 +103,5 @@ SPEC = EngineSpec(
     notes=_notes,
     installers={"rkllm": install_rkllm, "rknn": install_rknn},
     libraries=runtimes.names,
-    turn_of=sharing.turn_of,
+    turn_of=npu_lock.turn_of,
 )

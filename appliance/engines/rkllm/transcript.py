@@ -3,8 +3,8 @@
 import re
 from collections import deque
 
+from appliance.core.events import FinishReason, Token
 from appliance.engines.vocabulary import Vocabulary
-from appliance.events import FinishReason, Token
 
 _PADDING = re.compile(rb"\[PAD\d+\]")
 _LONGEST_LOOP = 64

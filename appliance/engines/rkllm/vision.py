@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from appliance.core.errors import UnavailableError
 from appliance.engines.rkllm.abi import Floats, open_library, struct
-from appliance.errors import UnavailableError
 
 Counts = struct("rknn_input_output_num", n_input=c_uint32, n_output=c_uint32)
 Tensor = struct(

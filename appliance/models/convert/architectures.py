@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 
 PULL_A_GGUF = "Pull a GGUF build of this model instead."
 # What 1_Pooling/config.json is called once a checkpoint's files share one folder.

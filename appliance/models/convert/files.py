@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
-from appliance.errors import BadModelError
-from appliance.units import MB, format_size
+from appliance.core.errors import BadModelError
+from appliance.core.units import MB, format_size
 
 FETCH_AGAIN = "Download or copy the checkpoint again."
 

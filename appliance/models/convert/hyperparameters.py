@@ -7,7 +7,7 @@ import gguf
 import msgspec
 from msgspec import Meta, field
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture
 from appliance.models.convert.files import damaged
 from appliance.models.convert.pooling import Pooling

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import llama_cpp
 
+from appliance.core.errors import BadModelError
+from appliance.core.units import MB
 from appliance.engines.llamacpp import backends
-from appliance.errors import BadModelError
 from appliance.models.quants import QUANTS
-from appliance.units import MB
 
 _QUANTISER_BUFFER = 64 * MB
 _TENSOR_COUNTER = re.compile(r"\[ *(\d+)/ *(\d+)\]")

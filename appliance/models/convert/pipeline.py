@@ -10,7 +10,8 @@ from typing import Any
 
 import gguf
 
-from appliance.errors import BadModelError, DiskFullError, storage_error
+from appliance.core.errors import BadModelError, DiskFullError, storage_error
+from appliance.core.units import format_size
 from appliance.models.convert import native
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, architecture_of
 from appliance.models.convert.files import read_json
@@ -24,7 +25,6 @@ from appliance.models.convert.wordpiece import WordPieces, read_wordpieces
 from appliance.models.convert.writing import PRECISIONS, stored_size, write_model
 from appliance.models.quants import QUANTS, parse_quant
 from appliance.models.sources.variants import SMALL_MODEL
-from appliance.units import format_size
 
 Progress = Callable[[str, float], None]  # the stage, and the fraction of it that is done
 

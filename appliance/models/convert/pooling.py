@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from gguf import PoolingType
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import POOLING_FILE, PULL_A_GGUF, Architecture
 from appliance.models.convert.files import FETCH_AGAIN, read_json, read_optional_json
 from appliance.models.convert.rope import Count

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.files import damaged, parse_json, read_json, require_file
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, Layout
 from appliance.models.convert.files import FETCH_AGAIN
 from appliance.models.convert.hyperparameters import Hyperparameters

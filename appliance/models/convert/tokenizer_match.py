@@ -11,7 +11,7 @@ from pathlib import Path
 import gguf
 from tokenizers import Tokenizer
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert import native
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.files import damaged, read_text

@@ -7,13 +7,13 @@ import gguf
 import msgspec
 from gguf import TokenType
 
-from appliance.engines.llamacpp.encoder.wordpiece import (
+from appliance.core.errors import BadModelError
+from appliance.engines.llamacpp.embedding.wordpiece import (
     LOWERCASE_KEY,
     STRIP_ACCENTS_KEY,
     WordPiece,
     gguf_spelling,
 )
-from appliance.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.files import damaged, read_json
 from appliance.models.convert.tokenizer_match import SAMPLES, mismatch, reference_tokens

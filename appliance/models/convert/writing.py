@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
 from appliance.models.convert.files import FETCH_AGAIN
 from appliance.models.convert.shards import Floats
 from appliance.models.convert.tensors import Tensor

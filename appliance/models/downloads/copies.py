@@ -5,7 +5,7 @@ import secrets
 
 import msgspec
 
-from appliance.errors import BadModelError, RocklingError, storage_error
+from appliance.core.errors import BadModelError, RocklingError, storage_error
 from appliance.models import disk
 from appliance.models.downloads.staging import Staging
 from appliance.models.formats.sniffing import parts_of

@@ -9,9 +9,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from appliance.errors import Failure
-from appliance.models.choices import Choices
-from appliance.models.sources.offer import Offer
+from appliance.core.errors import Failure
+from appliance.models.preferences import Choices
+from appliance.models.sources.file_list import Offer
 from appliance.store.tables import DownloadRow
 
 State = Literal["queued", "downloading", "converting", "paused", "done", "failed", "cancelled"]

@@ -7,9 +7,9 @@ from functools import partial
 import httpx
 import msgspec
 
-from appliance.engines.findings import Findings
-from appliance.errors import BadModelError, InvalidRequestError, storage_error
-from appliance.models import disk, workshop
+from appliance.core.errors import BadModelError, InvalidRequestError, storage_error
+from appliance.engines.model_info import Findings
+from appliance.models import disk, inspector
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
@@ -21,7 +21,7 @@ from appliance.models.records import name_taken
 from appliance.models.sources.address import Source, WebSource, parse_source, respelled
 from appliance.models.sources.client import make_client
 from appliance.models.sources.exchange import MismatchError, already_found
-from appliance.models.sources.offer import Machine, Offer
+from appliance.models.sources.file_list import Machine, Offer
 from appliance.models.sources.partial import PartialFile
 from appliance.models.sources.resolve import resolve
 from appliance.models.sources.retry import BRISK, PATIENT
@@ -80,14 +80,14 @@ class Installer:
         offer, order, folder = download.offer, download.order, self._staging.folder(download.id)
         assert offer
 
-        def on_progress(progress: workshop.Progress) -> None:
+        def on_progress(progress: inspector.Progress) -> None:
             download.note, download.converted = progress.stage, progress.fraction
 
         await self._record(download, "converting")
         async with self._converter:
             as_it_is = bool(order.precision or order.adapter)
-            task = workshop.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
-            prepared = await workshop.prepare(task, on_progress)
+            task = inspector.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
+            prepared = await inspector.prepare(task, on_progress)
         self._check_purpose(download, prepared.findings)
         mark = await asyncio.to_thread(disk.footprint, parts_of(folder / prepared.weights))
         return FileRow(

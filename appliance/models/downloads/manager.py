@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 from sqlmodel import Session, col, delete, select
 
-from appliance.errors import (
+from appliance.core.errors import (
     BadModelError,
     ConflictError,
     Failure,
@@ -21,11 +21,11 @@ from appliance.errors import (
 )
 from appliance.models.downloads.download import Download, Order, State
 from appliance.models.downloads.installer import Installer
-from appliance.models.downloads.orders import Wish, is_installed, wish_to_pull
+from appliance.models.downloads.requests import Wish, is_installed, wish_to_pull
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
 from appliance.models.library import Library
-from appliance.models.sources.offer import Machine
+from appliance.models.sources.file_list import Machine
 from appliance.store.database import Database
 from appliance.store.tables import DownloadRow
 

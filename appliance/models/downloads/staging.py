@@ -4,10 +4,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.errors import DiskFullError
+from appliance.core.errors import DiskFullError
+from appliance.core.units import MB, format_size
 from appliance.models.quants import QUANTS
-from appliance.models.sources.offer import Offer
-from appliance.units import MB, format_size
+from appliance.models.sources.file_list import Offer
 
 # The database and the system log need room to go on working.
 _RESERVE = 64 * MB

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from appliance.errors import InvalidRequestError
-from appliance.models.sources.offer import Offer
+from appliance.core.errors import InvalidRequestError
+from appliance.models.sources.file_list import Offer
 
 _WRITE_SIZE = 2**20
 _SILENT_SECONDS = 120

@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 from typing import Any
 
+from appliance.core.errors import BadModelError
 from appliance.engines.fastllm import flm
 from appliance.engines.fastllm.checkpoint import Lora
 from appliance.engines.fastllm.shape import CHECKED_TYPES, MODEL_TYPES, Shape
-from appliance.engines.findings import Findings
-from appliance.errors import BadModelError
+from appliance.engines.model_info import Findings
 from appliance.models.convert.architectures import POOLING_FILE, architecture_of
 from appliance.models.convert.files import read_json
 from appliance.models.convert.hyperparameters import read_hyperparameters

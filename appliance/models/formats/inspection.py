@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from appliance.engines.findings import Findings, Kind
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
+from appliance.core.units import format_size
+from appliance.engines.model_info import Findings, Kind
 from appliance.models.formats.fastllm import inspect_flm, inspect_safetensors
 from appliance.models.formats.gguf_header import (
     Header,
@@ -21,9 +22,8 @@ from appliance.models.formats.sniffing import (
     parts_of,
     sniff,
 )
-from appliance.models.prompt_forms import prompt_form
+from appliance.models.prompt_formats import prompt_form
 from appliance.models.quants import quant_name
-from appliance.units import format_size
 
 _AGAIN = "Copy or download it again."
 _UNKNOWN, _CONTROL = 2, 3

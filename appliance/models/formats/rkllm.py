@@ -11,12 +11,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from appliance.engines.findings import Findings, Kind
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
+from appliance.core.units import MB
+from appliance.engines.model_info import Findings, Kind
 from appliance.models.convert.files import read_optional_json
 from appliance.models.formats.tokenizer import with_tokenizer
 from appliance.models.sources.filenames import quant_in, soc_in
-from appliance.units import MB
 
 _FOOTER = re.compile(rb"rkllm-toolkit version: (\d+\.\d+\.\d+\w*)\Z")
 # Without a tokenizer, the runtime wraps all that it gets as one user turn.

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from appliance.engines.findings import Findings
+from appliance.engines.model_info import Findings
 from appliance.engines.vocabulary import Vocabulary
 from appliance.models.convert.files import read_optional_json
 from appliance.models.convert.tokenizer_files import Token, TokenizerConfig, chat_templates
-from appliance.models.prompt_forms import prompt_form
+from appliance.models.prompt_formats import prompt_form
 
 
 def with_tokenizer(findings: Findings, folder: Path) -> Findings:

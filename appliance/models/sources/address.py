@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 from appliance.models import catalogue
 from appliance.models.sources import urls
 from appliance.models.sources.filenames import (

@@ -4,13 +4,13 @@ from typing import Any
 
 import msgspec
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
+from appliance.core.units import format_size
 from appliance.models.convert.architectures import POOLING_FILE, architecture_of
 from appliance.models.quants import QUANTS, parse_quant
-from appliance.models.sources.offer import Machine, Offer, RemoteFile, safe_name
+from appliance.models.sources.file_list import Machine, Offer, RemoteFile, safe_name
 from appliance.models.sources.repository import Repository
 from appliance.models.sources.variants import SMALL_MODEL, memory_note
-from appliance.units import format_size
 
 TOKENIZER_FILES = (
     "tokenizer.json",

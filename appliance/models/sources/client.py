@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from appliance import __version__
-from appliance.errors import SourceError
+from appliance.core.errors import SourceError
 from appliance.models.sources import urls
 
 _TOKEN = re.compile(r"[!-~]+")

@@ -11,10 +11,10 @@ from typing import TypeVar
 import httpx
 import msgspec
 
-from appliance.errors import ModelNotFoundError, RocklingError, SourceError
+from appliance.core.errors import ModelNotFoundError, RocklingError, SourceError
+from appliance.core.units import MB, format_duration, format_size
 from appliance.models.sources import urls
 from appliance.models.sources.retry import PassingError, Retrier, RetryPolicy
-from appliance.units import MB, format_duration, format_size
 
 T = TypeVar("T")
 

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
-from appliance.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
+from appliance.core.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
+from appliance.core.units import format_size
 from appliance.models.sources import variants
 from appliance.models.sources.address import HubSource
 from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, offer_checkpoint
 from appliance.models.sources.exchange import Reader, already_found
+from appliance.models.sources.file_list import Machine, Offer, RemoteFile
 from appliance.models.sources.filenames import soc_in
-from appliance.models.sources.offer import Machine, Offer, RemoteFile
 from appliance.models.sources.repository import Repository
 from appliance.models.sources.variants import Variant
-from appliance.units import format_size
 
 
 async def offer_from_hub(

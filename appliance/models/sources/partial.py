@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from appliance.errors import storage_error
+from appliance.core.errors import storage_error
+from appliance.core.units import MB
 from appliance.models.disk import sync
-from appliance.models.sources.offer import RemoteFile, safe_name
-from appliance.units import MB
+from appliance.models.sources.file_list import RemoteFile, safe_name
 
 T = TypeVar("T")
 

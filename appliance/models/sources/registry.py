@@ -4,12 +4,12 @@ from typing import Annotated
 
 import msgspec
 
-from appliance.errors import BadModelError, ModelNotFoundError
+from appliance.core.errors import BadModelError, ModelNotFoundError
+from appliance.core.units import format_size
 from appliance.models.sources.address import RegistrySource
 from appliance.models.sources.exchange import Reader
-from appliance.models.sources.offer import Machine, Offer, RemoteFile
+from appliance.models.sources.file_list import Machine, Offer, RemoteFile
 from appliance.models.sources.variants import memory_note
-from appliance.units import format_size
 
 _MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
 

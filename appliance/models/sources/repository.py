@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from appliance.errors import ModelNotFoundError, SourceError
+from appliance.core.errors import ModelNotFoundError, SourceError
 from appliance.models.sources import urls
 from appliance.models.sources.exchange import Reader, already_found
+from appliance.models.sources.file_list import RemoteFile, safe_name
 from appliance.models.sources.filenames import base_name
-from appliance.models.sources.offer import RemoteFile, safe_name
 
 _MOST_PAGES = 100
 _BASE_MODEL_TAG = re.compile(r"base_model:(?:\w+:)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)

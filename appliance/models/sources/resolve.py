@@ -3,7 +3,7 @@
 import httpx
 from msgspec.structs import replace
 
-from appliance.errors import UnsupportedError
+from appliance.core.errors import UnsupportedError
 from appliance.models.sources.address import (
     CatalogueSource,
     HubSource,
@@ -13,8 +13,8 @@ from appliance.models.sources.address import (
 )
 from appliance.models.sources.client import Keyring
 from appliance.models.sources.exchange import Reader, already_found
+from appliance.models.sources.file_list import Machine, Offer
 from appliance.models.sources.hub import offer_from_hub
-from appliance.models.sources.offer import Machine, Offer
 from appliance.models.sources.registry import offer_from_registry
 from appliance.models.sources.retry import BRISK, RetryPolicy
 from appliance.models.sources.variants import memory_note

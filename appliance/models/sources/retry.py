@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from appliance.errors import SourceError
-from appliance.units import format_duration
+from appliance.core.errors import SourceError
+from appliance.core.units import format_duration
 
 T = TypeVar("T")
 

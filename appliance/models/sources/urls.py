@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from appliance.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError
 from appliance.models.sources.filenames import MODEL_SUFFIXES
 
 _SECRET_PARAMETER = re.compile(

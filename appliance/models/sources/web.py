@@ -4,15 +4,15 @@ from urllib.parse import quote
 
 import httpx
 
-from appliance.errors import BadModelError
+from appliance.core.errors import BadModelError
+from appliance.core.units import format_size
 from appliance.models.sources import urls
 from appliance.models.sources.address import WebSource
 from appliance.models.sources.client import Keyring
 from appliance.models.sources.exchange import Reader, content_length
+from appliance.models.sources.file_list import Machine, Offer, RemoteFile, safe_name
 from appliance.models.sources.filenames import all_parts
-from appliance.models.sources.offer import Machine, Offer, RemoteFile, safe_name
 from appliance.models.sources.variants import memory_note
-from appliance.units import format_size
 
 
 async def offer_from_web(

@@ -1,0 +1,138 @@
+"""One HTTP request, with what every route needs from it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from litestar import Request
+
+from appliance.access.callers import Caller
+from appliance.access.network import Arrival
+from appliance.api.bodies import Shape, convert, parse_json
+from appliance.api.body_memory import BUDGET, Budget, Pool
+from appliance.api.footprint import footprint
+from appliance.core.errors import RequestCancelledError, RequestTimeoutError, TooLargeError
+from appliance.core.units import MB, format_size
+from appliance.services import Parts
+from appliance.serving.tracker import Record
+
+Result = TypeVar("Result")
+
+RECORD = "rockling.record"
+LOGIN_COOKIE = "rockling_login"
+
+_PARSED_ON_THE_LOOP = 100_000
+_LEAST_PROGRESS = 500_000
+
+
+class Call(Request[Any, Any, Any]):
+    @property
+    def parts(self) -> Parts:
+        return cast(Parts, self.app.state["parts"])
+
+    @property
+    def record(self) -> Record:
+        return cast(dict[str, Record], self.scope)[RECORD]
+
+    @cached_property
+    def arrival(self) -> Arrival:
+        headers = {name.lower(): ", ".join(self.headers.getall(name)) for name in self.headers}
+        return Arrival(self.client.host if self.client else "", headers, self.parts.config.current)
+
+    @property
+    def origin(self) -> str:
+        return self.arrival.origin
+
+    @cached_property
+    def caller(self) -> Caller:
+        return self.identify()
+
+    def identify(self) -> Caller:
+        """Afresh, for a stream that may outlast its login."""
+        cookie = self.cookies.get(LOGIN_COOKIE, "")
+        return self.parts.access.identify(self.arrival, self.method, cookie)
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while True:
+            message = await self.receive()
+            if message["type"] != "http.request":
+                raise _hung_up()
+            yield message["body"]
+            if not message.get("more_body"):
+                return
+
+    async def timely_chunks(self) -> AsyncIterator[bytes]:
+        """For a body that is kept in memory, which may neither stall nor trickle."""
+        seconds, clock = self.parts.config.current.upload_seconds, asyncio.get_running_loop().time
+        chunks, deadline, received = self.chunks(), clock() + seconds, 0
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    chunk = await anext(chunks, None)
+            except TimeoutError:
+                raise RequestTimeoutError(
+                    f"The body stalled: less than {format_size(_LEAST_PROGRESS)} of it came in "
+                    f"{seconds} s. Check the connection and Content-Length, or raise the limit: "
+                    "rockling config upload_seconds=N"
+                ) from None
+            if chunk is None:
+                return
+            yield chunk
+            if (received := received + len(chunk)) >= _LEAST_PROGRESS:
+                deadline, received = clock() + seconds, 0
+
+    async def document(self) -> dict[str, Any]:
+        budget = cast(dict[str, Budget], self.scope)[BUDGET]
+        body = await self._read(budget.arriving)
+        await budget.decoded.claim(self.scope, await _examine(footprint, body))
+        budget.arriving.release(self.scope)
+        return await _examine(parse_json, body, self.parts.config.current.max_json_depth)
+
+    async def _read(self, pool: Pool) -> bytearray:
+        limit = self.parts.config.current.max_body_mb
+
+        async def make_room(size: int) -> None:
+            if size > limit * MB:
+                raise TooLargeError(
+                    f"The body is larger than {limit} MB. Send less, or raise the limit: "
+                    "rockling config max_body_mb=N"
+                )
+            await pool.claim(self.scope, size)
+
+        await make_room(self.content_length or 0)
+        body = bytearray()
+        async for chunk in self.timely_chunks():
+            await make_room(len(body) + len(chunk))  # A chunked body tells no length.
+            body += chunk
+        return body
+
+    async def decode(self, shape: type[Shape]) -> Shape:
+        return convert(await self.document(), shape)
+
+    @asynccontextmanager
+    async def tracked(self) -> AsyncIterator[None]:
+        """Run the block as a listed request, which a hang-up or the owner can stop."""
+        self.record.via = self.arrival.headers.get("via", "")
+        watcher = asyncio.create_task(self._watch_for_hang_up())
+        try:
+            async with self.parts.activity.track(self.record):
+                yield
+        finally:
+            watcher.cancel()
+
+    async def _watch_for_hang_up(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+        self.parts.activity.interrupt(self.record.id, _hung_up())
+
+
+async def _examine(work: Callable[..., Result], body: bytearray, *arguments: object) -> Result:
+    if len(body) < _PARSED_ON_THE_LOOP:
+        return work(body, *arguments)
+    return await asyncio.to_thread(work, body, *arguments)
+
+
+def _hung_up() -> RequestCancelledError:
+    return RequestCancelledError("The client hung up.")

@@ -1,0 +1,1 @@
+"""Messages to a prompt and a grammar, in a child process. `client` is the daemon's side."""

@@ -1,0 +1,183 @@
+"""Puts a model through what apps do to it, over the same HTTP routes, and times that."""
+
+import secrets
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from appliance.api.admin.status_view import StatusView
+from appliance.board.findings import Finding, Verdict
+from appliance.cli.client import Client, segment
+from appliance.core.errors import BadReplyError, RocklingError
+from appliance.status.views import ModelDetails, RequestView
+
+_FILLER = "A rockling is a slender fish that hides under stones on northern shores. "
+# About 400 tokens: the NPU saves no prefix of under 256.
+_LONGEST_FILLER = 1800
+_SHORT_TASK = "Name three colours."
+_LONG_TASK = "Count from 1 to 1000, and leave no number out."
+# The driver averages its load over one second.
+_SECONDS_BEFORE_ABORT = 1.2
+_MOST_EVENTS_BEFORE_ABORT = 64
+_IF_IT_RECURS = "Try again with the model's `temperature` set to 0. If it recurs, report a bug."
+_NOT_COMPARED = "Answers vary here, so they were not compared."
+
+
+@dataclass
+class _Answer:
+    text: str
+    first_token: float
+    seconds: float
+    usage: dict[str, Any]
+
+    @property
+    def prompt_tokens(self) -> int:
+        return int(self.usage["prompt_tokens"])
+
+    @property
+    def cached(self) -> int:
+        return int(self.usage["prompt_tokens_details"]["cached_tokens"])
+
+
+class Trial:
+    def __init__(self, client: Client, model: ModelDetails) -> None:
+        self.measurements: dict[str, float] = {}
+        self.busy_status: StatusView | None = None
+        self._client = client
+        self._model = model
+        self._repeatable = False
+        # It begins as no earlier prompt did, so that the first reading is a cold one.
+        filler = (_FILLER * 25)[: min(_LONGEST_FILLER, model.context // 3)]
+        self._prompt = f"{secrets.token_hex(4)}\n{filler}\nDescribe the fish at length."
+
+    def run(self) -> Iterator[Finding]:
+        """Each step builds on the one before, so a failure ends them."""
+        steps = {
+            "load": self._load,
+            "generation": self._generate,
+            "abort": self._abort,
+            "cache": self._reuse,
+        }
+        for name, step in steps.items():
+            try:
+                yield Finding(name, *step())
+            except RocklingError as error:
+                yield Finding(name, "failure", error.message)
+                return
+
+    def _load(self) -> Verdict:
+        began = time.monotonic()
+        self._client.admin("PUT", f"/loaded/{segment(self._model.name)}")
+        if self._model.state == "loaded":
+            return Verdict("ok", "The model was loaded already.")
+        seconds = self._note("load_seconds", time.monotonic() - began)
+        return Verdict("ok", f"The model loaded in {seconds:.2f} s.")
+
+    def _generate(self) -> Verdict:
+        self._cold = answer = self._ask(self._prompt, 48)
+        message = (
+            f"The reply began after {self._note('first_token_seconds', answer.first_token):.2f} s"
+        )
+        if read := answer.prompt_tokens - answer.cached:
+            rate = self._note("prompt_tokens_per_second", read / answer.first_token)
+            message += f" ({read} tokens read, {rate:.0f} a second)"
+        written = answer.usage["completion_tokens"]
+        if written < 2:
+            return Verdict("warning", f"{message}, and was too short to time.", _IF_IT_RECURS)
+        rate = self._note(
+            "tokens_per_second", (written - 1) / (answer.seconds - answer.first_token)
+        )
+        return Verdict("ok", f"{message}, and had {written} tokens ({rate:.1f} a second).")
+
+    def _abort(self) -> Verdict:
+        """An engine shows that it has stopped by giving the next answer, soon and untainted."""
+        # RKLLM 1.2 ignores a request's temperature, and then no two answers can be compared.
+        before, again = (self._ask(_SHORT_TASK, 16).text for _ in range(2))
+        self._repeatable = before == again
+        with closing(self._events(_LONG_TASK, 100_000)) as events:
+            request_id = self._listen_briefly(events)
+            self.busy_status = self._client.admin("GET", "/status", StatusView)
+            running = self._client.admin("GET", "/requests", list[RequestView])
+        after = self._ask(_SHORT_TASK, 16)
+        if not any(request_id.endswith(request.id) for request in running):
+            remedy = "Try a model that writes longer replies, or a larger `context`."
+            return Verdict("warning", "The reply ended before it could be stopped.", remedy)
+        if self._repeatable and after.text != before:
+            message = "After a reply was stopped, the same question got another answer."
+            return Verdict("warning", message, _IF_IT_RECURS)
+        seconds = self._note("after_abort_seconds", after.first_token)
+        message = f"A reply was stopped, and the next began {seconds:.2f} s later."
+        return Verdict("ok", message if self._repeatable else f"{message} {_NOT_COMPARED}")
+
+    def _reuse(self) -> Verdict:
+        """The first prompt again, after another has come between."""
+        self._ask(self._prompt, 4)  # The NPU saves a prefix when it sees it for the second time.
+        self._ask(_SHORT_TASK, 4)
+        warm = self._ask(self._prompt, 8)
+        seconds = self._note("cached_first_token_seconds", warm.first_token)
+        message = f"Asked again, the reply began after {seconds:.2f} s"
+        if not warm.prompt_tokens:
+            remedy = "Import the model with its tokenizer: rockling import PATH --tokenizer DIR"
+            return Verdict("warning", f"{message}. The engine counted no prompt tokens.", remedy)
+        cached = self._note("cached_tokens", warm.cached)
+        message += f", and {cached} of {warm.prompt_tokens} tokens came from the cache."
+        if warm.cached <= self._cold.cached:
+            remedy = "Some models cannot reuse a prompt. For long prompts, choose another."
+            return Verdict("warning", message, remedy)
+        # Rounding differs between the two ways in, and may tip a later token.
+        if self._repeatable and warm.text[:4] != self._cold.text[:4]:
+            return Verdict("warning", f"{message} The answer changed.", _IF_IT_RECURS)
+        return Verdict("ok", message)
+
+    def _listen_briefly(self, events: Iterator[dict[str, Any]]) -> str:
+        """Returns the request's id, once its reply is well under way."""
+        request_id, times = "", []
+        for event in filter(_text, events):
+            request_id = event["id"]
+            times.append(time.monotonic())
+            if (
+                times[-1] - times[0] > _SECONDS_BEFORE_ABORT
+                or len(times) > _MOST_EVENTS_BEFORE_ABORT
+            ):
+                break
+        return request_id
+
+    def _ask(self, prompt: str, max_tokens: int) -> _Answer:
+        began = time.monotonic()
+        text, first_token = "", None
+        usage: dict[str, Any] = {}
+        for event in self._events(prompt, max_tokens):
+            if piece := _text(event):
+                text += piece
+                first_token = first_token or time.monotonic() - began
+            usage = event.get("usage") or usage
+        if first_token is None:
+            raise BadReplyError("The model wrote no text. Its file may be damaged: pull it again.")
+        return _Answer(text, first_token, time.monotonic() - began, usage)
+
+    def _events(self, prompt: str, max_tokens: int) -> Generator[dict[str, Any]]:
+        body = {
+            "model": self._model.name,
+            "temperature": 0,
+            "max_tokens": max_tokens,
+            "ignore_eos": True,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if self._model.kind == "completion":
+            yield from self._client.events("/v1/completions", {**body, "prompt": prompt})
+        else:
+            messages = [{"role": "user", "content": prompt}]
+            yield from self._client.events("/v1/chat/completions", {**body, "messages": messages})
+
+    def _note(self, name: str, value: float) -> float:
+        self.measurements[name] = round(value, 3)
+        return value
+
+
+def _text(event: dict[str, Any]) -> str:
+    choice = event["choices"][0] if event["choices"] else {}
+    delta = choice.get("delta", {})
+    return str(choice.get("text") or delta.get("content") or delta.get("reasoning_content") or "")

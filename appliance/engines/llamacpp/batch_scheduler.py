@@ -1,0 +1,157 @@
+"""Which jobs have a place in the KV memory, and which of those take part in the next step."""
+
+from collections.abc import Collection, Iterator
+
+from appliance.engines.llamacpp.job import Job
+from appliance.engines.llamacpp.kv_cache import Sequence, Sequences
+from appliance.engines.priority import age_oldest, pass_time, place
+from appliance.engines.prompt_cache.entry import WORTH_KEEPING
+from appliance.engines.prompt_cache.prefix import common_length
+from appliance.engines.protocol import Started
+
+# A job waits for another to read their common prefix, if that spares it this many tokens.
+_WORTH_WAITING_FOR = 32
+# A job starts beside others only with this much room to spare, or it would soon be swapped out.
+_HEADROOM = 64
+# A job takes the place of one that is this much more work.
+_FAR_MORE = 4
+
+
+class Roster:
+    def __init__(self, sequences: Sequences, cells: int) -> None:
+        self.running: dict[Job, Sequence] = {}
+        self._waiting: list[Job] = []
+        self._sequences = sequences
+        self._cells = cells
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.running, *self._waiting]
+
+    @property
+    def spare_cells(self) -> int:
+        unread = sum(len(job.tokens) - job.done for job in self.running)
+        return self._cells - self._sequences.cells_used - unread
+
+    def add(self, job: Job) -> None:
+        job.reach(self._sequences.reusable(job.order.adapter, job.reusable))
+        self._waiting.append(job)
+
+    def remove(self, job: Job) -> None:
+        if job in self.running:
+            self._sequences.release(self.running.pop(job))
+        else:
+            self._waiting.remove(job)
+
+    def admit(self) -> Iterator[Started]:
+        """Make what is running fit the memory, and start whatever else does."""
+        while _cells_needed(self.running) > self._cells:
+            self._swap_out(max(self.running, key=_size))
+        blocked: Job | None = None
+        for job in sorted(self._waiting, key=_place):
+            if (blocked and not self._may_pass(job, blocked)) or self._is_being_read_for(job):
+                continue
+            if self._make_room_for(job):
+                yield from self._start(job)
+            else:
+                blocked = blocked or job
+        if self.spare_cells < 0:
+            self._sequences.evict_idle()
+
+    def next_turn(self) -> list[Job]:
+        """The leading job, and then those that may share its batch."""
+        leader, *others = sorted(self.running, key=_place)
+        return [leader, *(job for job in others if _may_join(job, leader))]
+
+    def end_turn(self, served: Collection[Job], seconds: float) -> None:
+        standings = [job.standing for job in served]
+        if self._waiting and min(self.jobs, key=_arrival) not in self.running:
+            # Its own age gets it nowhere unless those that have the room get on.
+            age_oldest((job.standing for job in self.running), standings, seconds)
+        pass_time((job.standing for job in self.jobs), standings, seconds)
+
+    def _may_pass(self, job: Job, blocked: Job) -> bool:
+        """Room that comes free is kept for the first in line, unless far less work needs it.
+
+        Age counts only once that room is near, or short work would wait for a whole document.
+        """
+        ahead = min(_size(blocked), max(map(_size, self.running), default=0))
+        return _FAR_MORE * _size(job) <= max(blocked.standing.rank, ahead)
+
+    def _is_being_read_for(self, job: Job) -> bool:
+        return any(
+            common_length(job.reusable, other.tokens)
+            >= max(other.done, job.done) + _WORTH_WAITING_FOR
+            for other in self.running
+            if not other.replying
+            and other.order.adapter == job.order.adapter
+            and _size(other) < _FAR_MORE * _size(job)
+        )
+
+    def _make_room_for(self, job: Job) -> bool:
+        staying = sorted(self.running, key=lambda other: (other.gives_way, other.standing.rank))
+        while staying and not self._fits(job, staying):
+            if not _steps_back_for(staying.pop(), job):
+                return False
+        for other in [other for other in self.running if other not in staying]:
+            self._swap_out(other)
+        return True
+
+    def _make_room_to_restore(self, job: Job) -> None:
+        """A saved state comes back whole, however little of it the job can use."""
+        yielding = [other for other in self.running if _steps_back_for(other, job)]
+        if yielding and job.done >= WORTH_KEEPING:
+            room = self._cells - self._sequences.saved_length(job.order.adapter, job.reusable)
+            for other in sorted(yielding, key=_place, reverse=True):
+                if sum(it.done for it in self.running) > room:
+                    self._swap_out(other)
+
+    def _fits(self, job: Job, others: list[Job]) -> bool:
+        cells = _cells_needed([job, *others]) + _HEADROOM
+        return cells <= self._cells and len(others) < self._sequences.count
+
+    def _start(self, job: Job) -> Iterator[Started]:
+        self._waiting.remove(job)
+        self._make_room_to_restore(job)
+        sequence = self._sequences.acquire(job.order.adapter, job.reusable, job.marks)
+        self.running[job] = sequence
+        if not job.started:
+            job.started = True
+            yield Started(job.order.job, min(len(sequence.tokens), job.prompt_length))
+        elif len(sequence.tokens) < job.done - _WORTH_WAITING_FOR:
+            job.gives_way = False
+        job.reach(len(sequence.tokens))
+
+    def _swap_out(self, job: Job) -> None:
+        """It will resume from the prefix cache."""
+        self.remove(job)
+        self._waiting.append(job)
+
+
+def _cells_needed(jobs: Collection[Job]) -> int:
+    return sum(len(job.tokens) for job in jobs)
+
+
+def _size(job: Job) -> float:
+    return job.standing.size
+
+
+def _place(job: Job) -> tuple[float, float]:
+    return place(job.standing)
+
+
+def _arrival(job: Job) -> float:
+    return job.standing.arrival
+
+
+def _steps_back_for(other: Job, job: Job) -> bool:
+    return other.gives_way and other.standing.rank >= _FAR_MORE * _size(job)
+
+
+def _may_join(job: Job, leader: Job) -> bool:
+    """A batch has one adapter. A reply adds little to it, so only a lower priority holds one up."""
+    if job.order.adapter != leader.order.adapter:
+        return False
+    if job.replying and job.standing.weight <= leader.standing.weight:
+        return True
+    return not job.standing.gives_way_to(leader.standing)

@@ -1,0 +1,186 @@
+"""Embedding and reranking. Jobs take turns by their standing, a batch at a time."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from appliance.core.errors import ContextLengthError, Failure, InvalidRequestError, RocklingError
+from appliance.engines.llamacpp.embedding.inputs import Input, Inputs, TooLongError
+from appliance.engines.llamacpp.embedding.model import EncoderModel, Span
+from appliance.engines.llamacpp.embedding.weights import Floats
+from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.priority import Standing, pass_time, place, tokens_in, work_left
+from appliance.engines.protocol import (
+    Accepted,
+    Embed,
+    Embedded,
+    Failed,
+    Generate,
+    Load,
+    Ranked,
+    Report,
+    Rerank,
+    Work,
+)
+
+_CHARACTERS_PER_STEP = 100_000
+# This sequence is kept for the one input that is being read over several batches.
+_LONG = 0
+
+
+@dataclass(eq=False)
+class Job:
+    order: Embed | Rerank
+    prepare: Callable[[str], Input]
+    # Each text becomes an input, and then an output.
+    texts: deque[str]
+    inputs: deque[Input] = field(default_factory=deque)
+    outputs: list[Floats] = field(default_factory=list)
+    tokens: int = 0
+    standing: Standing = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.standing = Standing(self.order.priority, 0)
+
+    def weigh(self) -> None:
+        unread = tokens_in(self.texts) + sum(len(each.tokens) for each in self.inputs)
+        self.standing.work = work_left(unread, 0)
+
+
+class Encoder:
+    def __init__(self, order: Load) -> None:
+        self._model = EncoderModel(order)
+        self._vocabulary = Vocabulary(self._model.weights.vocab)
+        self._inputs = Inputs(self._model.weights, self._vocabulary, self._model.window)
+        self._jobs: list[Job] = []
+        self._long_job: Job | None = None
+        self._long_position = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs)
+
+    @property
+    def standings(self) -> dict[int, Standing]:
+        return {job.order.job: job.standing for job in self._jobs}
+
+    def tokenize(self, text: str, *, add_special: bool) -> list[int]:
+        tokens = self._inputs.plain(text)
+        return [*self._inputs.opening, *tokens, *self._inputs.closing] if add_special else tokens
+
+    def detokenize(self, tokens: list[int]) -> str:
+        self._vocabulary.check(tokens, "tokens")
+        return self._vocabulary.decode(tokens)
+
+    def piece(self, token: int) -> bytes:
+        return self._vocabulary.piece(token)
+
+    def submit(self, order: Work) -> Accepted:
+        assert not isinstance(order, Generate)
+        if isinstance(order, Rerank):
+            job = Job(order, self._inputs.pairs_with(order.query), deque(order.documents))
+        else:
+            self._check_dimensions(order.dimensions)
+            truncate = order.truncate
+            job = Job(
+                order, lambda text: self._inputs.single(text, truncate=truncate), deque(order.texts)
+            )
+        accepted = self._prepare_some(job)
+        job.weigh()
+        self._jobs.append(job)
+        return accepted
+
+    def cancel(self, job: int) -> None:
+        for cancelled in [other for other in self._jobs if other.order.job == job]:
+            self._drop(cancelled)
+
+    def step(self) -> list[Report]:
+        job, began = self._next_job(), time.monotonic()
+        reports = self._advance(job)
+        job.weigh()
+        pass_time(self.standings.values(), [job.standing], time.monotonic() - began)
+        return reports
+
+    def _next_job(self) -> Job:
+        """Only one long input is under way at a time, which bounds the KV memory."""
+        job = min(self._jobs, key=lambda job: place(job.standing))
+        return self._long_job if self._long_job and self._is_at_long_input(job) else job
+
+    def _is_at_long_input(self, job: Job) -> bool:
+        return bool(job.inputs) and len(job.inputs[0].tokens) > self._model.batch_size
+
+    def _advance(self, job: Job) -> list[Report]:
+        try:
+            # All texts are checked before any is computed, so that a refusal wastes no work.
+            if job.texts:
+                return [self._prepare_some(job)]
+            if spans := self._next_batch(job):
+                job.outputs += self._model.read(spans)
+        except RocklingError as error:
+            self._drop(job)
+            return [Failed(job.order.job, Failure.of(error))]
+        if job.inputs:
+            return []
+        self._drop(job)
+        return [self._result(job)]
+
+    def _check_dimensions(self, dimensions: int | None) -> None:
+        if dimensions is not None and not 0 < dimensions <= self._model.width:
+            raise InvalidRequestError(
+                f"`dimensions` is {dimensions}, but this model's vectors have {self._model.width}. "
+                f"Ask for 1 to {self._model.width}, or leave it out.",
+                param="dimensions",
+            )
+
+    def _prepare_some(self, job: Job) -> Accepted:
+        """Tokenise a step's worth of texts, and give the count so far."""
+        characters = 0
+        while job.texts and characters < _CHARACTERS_PER_STEP:
+            text = job.texts.popleft()
+            try:
+                job.inputs.append(job.prepare(text))
+            except TooLongError as error:
+                raise ContextLengthError(
+                    f"Input {len(job.inputs)} has {error.tokens} tokens, but the model's context "
+                    f"is {self._model.window} tokens. Split the text, or allow `truncate`.",
+                    param="input",
+                ) from None
+            job.tokens += len(job.inputs[-1].tokens)
+            characters += len(text)
+        return Accepted(job.order.job, job.tokens)
+
+    def _next_batch(self, job: Job) -> list[Span]:
+        room = self._model.batch_size
+        if self._is_at_long_input(job):
+            return self._next_of_long_input(job)
+        spans: list[Span] = []
+        for sequence in range(_LONG + 1, self._model.sequences):
+            if not job.inputs or (length := len(job.inputs[0].tokens)) > room:
+                break
+            spans.append(Span(sequence, job.inputs.popleft(), 0, length))
+            room -= length
+        return spans
+
+    def _next_of_long_input(self, job: Job) -> list[Span]:
+        start, end = self._long_position, len(job.inputs[0].tokens)
+        if self._model.reads_in_parts and end - start > self._model.batch_size:
+            self._long_job, self._long_position = job, start + self._model.batch_size
+            return [Span(_LONG, job.inputs[0], start, self._long_position)]
+        self._long_job, self._long_position = None, 0
+        return [Span(_LONG, job.inputs.popleft(), start, end)]
+
+    def _drop(self, job: Job) -> None:
+        self._jobs.remove(job)
+        if job is self._long_job:
+            self._model.forget(_LONG)
+            self._long_job, self._long_position = None, 0
+
+    def _result(self, job: Job) -> Embedded | Ranked:
+        if isinstance(job.order, Rerank):
+            return Ranked(job.order.job, [self._model.score(output) for output in job.outputs])
+        cut = (output[: job.order.dimensions] for output in job.outputs)
+        units = (vector / (np.linalg.norm(vector) or 1) for vector in cut)
+        return Embedded(job.order.job, [vector.astype("<f4").tobytes() for vector in units])

@@ -1,0 +1,1 @@
+"""One model on several boards, through llama.cpp's RPC back end."""

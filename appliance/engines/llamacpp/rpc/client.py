@@ -1,0 +1,86 @@
+"""A worker's nodes. The library has no timeouts and aborts on failure, so a thread stands guard."""
+
+import ctypes
+import functools
+import queue
+import socket
+import sys
+import threading
+import time
+
+from appliance.core.channel import give_up
+from appliance.core.errors import RocklingError, UnavailableError, UnreachableError
+from appliance.engines.llamacpp.rpc import backend
+from appliance.engines.llamacpp.rpc.connections import CONNECT_SECONDS, SILENT_SECONDS, Link, links
+from appliance.settings.nodes import Node, parse_nodes
+
+# A node that was cut off needs `SILENT_SECONDS` to give up its last client.
+_GREETING_SECONDS = SILENT_SECONDS + 5
+_REMEDY = "Check that `rockling node` runs there, or change the model's `nodes`."
+
+_links: dict[Node, Link] = {}
+
+
+@functools.cache
+def devices(addresses: tuple[str, ...]) -> "ctypes.Array[ctypes.c_void_p]":
+    """For `llama_model_params`. From now on, the loss of a node ends this process."""
+    backend.on_abort(_explain_abort)
+    found = [_attach(node) for node in parse_nodes(addresses)]
+    threading.Thread(target=_stand_guard, daemon=True).start()
+    return (ctypes.c_void_p * (len(found) + 1))(*found)
+
+
+def _attach(node: Node) -> int:
+    try:
+        peer = socket.gethostbyname(node.host), node.port
+        socket.create_connection(peer, CONNECT_SECONDS).close()
+    except OSError as error:
+        reason = error.strerror or error
+        raise UnreachableError(f"The node {node} does not answer ({reason}). {_REMEDY}") from None
+    device = _greet(node, str(Node(*peer)))
+    for link in links():
+        if not link.closed and link.socket.getpeername() == peer:
+            _links[node] = link
+    return device
+
+
+def _greet(node: Node, endpoint: str) -> int:
+    outcomes: queue.SimpleQueue[int | RocklingError | None] = queue.SimpleQueue()
+
+    def attach() -> None:
+        try:
+            outcomes.put(backend.attach(endpoint))
+        except RocklingError as error:
+            outcomes.put(error)
+
+    threading.Thread(target=attach, daemon=True).start()
+    try:
+        outcome = outcomes.get(timeout=_GREETING_SECONDS)
+    except queue.Empty:
+        raise UnavailableError(
+            f"The node {node} is taken. It serves one model at a time: `rockling stop` the other."
+        ) from None
+    if isinstance(outcome, int):
+        return outcome
+    raise outcome or UnavailableError(
+        f"What answers at {node} is not a node of this version. Run the same Rockling on both."
+    )
+
+
+def _stand_guard() -> None:
+    while True:
+        time.sleep(1)
+        _give_up_if_lost()
+
+
+def _give_up_if_lost() -> None:
+    for node, link in _links.items():
+        if link.silent:
+            give_up(f"The node {node} has been silent for {SILENT_SECONDS} s. {_REMEDY}")
+        if link.closed:
+            give_up(f"The node {node} has hung up; it may have run out of memory. {_REMEDY}")
+
+
+def _explain_abort(message: bytes) -> None:
+    _give_up_if_lost()
+    print(message.decode(errors="replace"), file=sys.stderr, flush=True)

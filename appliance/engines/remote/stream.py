@@ -1,0 +1,120 @@
+"""One streamed reply, from the server's bytes to a job's reports."""
+
+import secrets
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from appliance.core.errors import BadReplyError
+from appliance.core.events import FinishReason, Usage
+from appliance.core.json_depth import ARGUMENT_DEPTH, is_deeper_than
+from appliance.core.request import ToolCall
+from appliance.engines.protocol import Accepted, Finished, Report, Said
+from appliance.engines.remote.chunks import CallPart, Choice, Chunk, Delta, Function
+from appliance.engines.remote.server import Server
+
+
+@dataclass
+class _Draft:
+    """A tool call whose arguments are still arriving."""
+
+    index: int | None
+    id: str | None
+    name: str = ""
+    arguments: str = ""
+
+    def is_followed_by(self, call_id: str | None, name: str | None) -> bool:
+        """Some servers give all calls one index, and some repeat the name in every part."""
+        if call_id and self.id:
+            return call_id != self.id
+        return bool(name and self.arguments and self.call())
+
+    def call(self) -> ToolCall | None:
+        if is_deeper_than(text := self.arguments.encode() or b"{}", ARGUMENT_DEPTH):
+            return None
+        try:
+            arguments = msgspec.json.decode(text, type=dict[str, Any] | None)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        call_id = self.id or f"call_{secrets.token_hex(8)}"
+        return ToolCall(call_id, self.name, arguments or {}) if self.name else None
+
+
+class Relay:
+    def __init__(self, job: int, server: Server) -> None:
+        self._job = job
+        self._server = server
+        self._unread = bytearray()
+        self._begun = False
+        self._drafts: list[_Draft] = []
+        self._usage = Usage()
+        self._reason: str | None = None
+
+    def feed(self, data: bytes) -> Iterator[Report]:
+        self._unread += data
+        if b"\n" not in data:  # Or a long line would be searched again for each piece of it.
+            return
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in map(bytes, lines):
+            field, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+            if field == b"error":  # From older builds of llama-server.
+                raise self._server.refusal(None, value)
+            if field == b"data" and value.strip() not in (b"", b"[DONE]"):
+                yield from self._read(value)
+
+    def end(self) -> Iterator[Report]:
+        yield from self.feed(b"\n")
+        if not self._begun:
+            raise self._server.odd("did not stream a reply")
+        if self._reason is None:
+            raise self._server.lost("broke off")
+        if self._reason in ("abort", "error"):  # vLLM's, for a reply that it did not finish.
+            raise self._server.odd("gave the reply up")
+        calls = [call for draft in self._drafts if (call := draft.call())]
+        reason: FinishReason = "tool_calls" if calls else "stop"
+        if self._reason == "length":
+            reason = "length"
+        elif len(calls) < len(self._drafts):
+            raise BadReplyError(
+                f"The server at {self._server.url} sent a tool call without a name or valid "
+                "arguments. Ask again, or choose a model that is better with tools."
+            )
+        if calls:
+            yield Said(self._job, calls=calls)
+        yield Finished(self._job, reason, usage=self._usage)
+
+    def _read(self, data: bytes) -> Iterator[Report]:
+        chunk = self._server.decode(data, Chunk)
+        if chunk.error:
+            raise self._server.refusal(None, data)
+        if not self._begun:  # The sizes come with the last chunk.
+            self._begun = True
+            yield Accepted(self._job, 0)
+        if chunk.usage:
+            self._usage = chunk.usage.usage()
+        for choice in chunk.choices or []:
+            yield from self._said(choice)
+
+    def _said(self, choice: Choice) -> Iterator[Said]:
+        self._reason = choice.finish_reason or self._reason
+        delta = choice.delta or Delta(choice.text)
+        for part in delta.tool_calls or []:
+            self._extend_call(part)
+        reasoning, tokens = delta.reasoning_content or delta.reasoning or "", choice.tokens()
+        # Even a part of a call is a sign of life, to a daemon that watches for stalls.
+        if reasoning or delta.content or tokens or delta.tool_calls:
+            yield Said(self._job, reasoning, delta.content or "", tokens)
+
+    def _extend_call(self, part: CallPart) -> None:
+        function = part.function or Function()
+        draft = next((it for it in reversed(self._drafts) if it.index == part.index), None)
+        if draft is None or draft.is_followed_by(part.id, function.name):
+            self._drafts.append(draft := _Draft(part.index, part.id))
+        draft.name = draft.name or function.name or ""
+        if isinstance(function.arguments, dict):
+            draft.arguments = msgspec.json.encode(function.arguments).decode()
+        else:
+            draft.arguments += function.arguments or ""

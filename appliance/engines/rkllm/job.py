@@ -1,0 +1,67 @@
+"""What the NPU's jobs share: a quick start on the main thread, then slow work beside it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from appliance.core.errors import RocklingError, UnsupportedError
+from appliance.engines.priority import Standing
+from appliance.engines.protocol import Accepted, Report
+from appliance.engines.rkllm.model import Model
+from appliance.engines.rkllm.npu_lock import Npu
+from appliance.engines.rkllm.prompt_cache import Recall
+from appliance.engines.rkllm.vision import Encoder
+from appliance.engines.vocabulary import Vocabulary
+
+Tell = Callable[[Report], None]
+
+# The runtime refuses a prompt that comes this close to the end of its context.
+_RESERVED_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Parts:
+    npu: Npu
+    model: Model
+    recall: Recall
+    context: int
+    vocabulary: Vocabulary | None
+    # Or why images cannot be read.
+    encoder: Encoder | RocklingError
+
+    @property
+    def window(self) -> int:
+        return self.context - _RESERVED_TOKENS
+
+    def require_vocabulary(self) -> Vocabulary:
+        if self.vocabulary is None:
+            raise UnsupportedError(
+                "That needs the model's tokenizer, and its file came without one. Import it "
+                "again: rockling import FILE --tokenizer DIR"
+            )
+        return self.vocabulary
+
+
+class Task:
+    """Creating one checks its order, so that what can be refused is refused at once."""
+
+    accepted: Accepted
+    standing: Standing
+    # Once set, the task reports nothing more, and whatever it is running is aborted.
+    over = False
+    # Set while far shorter work wants the NPU. The task lets go of it where it can.
+    in_the_way = False
+    # It has let go in the middle of a run, which has to be aborted.
+    breaking_off = False
+    # The earliest time for its next turn.
+    rests_until = 0.0
+
+    @property
+    def stopping(self) -> bool:
+        return self.over or self.breaking_off
+
+    def weigh(self) -> None:
+        """Bring `standing` up to date with what the runtime remembers. Only between turns."""
+
+    def perform(self, tell: Tell) -> None:
+        """Take one turn. The task gets more until it is `over`."""
+        raise NotImplementedError

@@ -1,0 +1,117 @@
+"""The child process that opens model files: it inspects them and makes arrivals ready to run."""
+
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from appliance.core.channel import Channel
+from appliance.core.errors import (
+    BadModelError,
+    Failure,
+    InvalidRequestError,
+    RocklingError,
+    storage_error,
+)
+from appliance.engines.model_info import VISION_SUFFIXES
+from appliance.models import disk
+from appliance.models.convert import pipeline
+from appliance.models.convert.shards import stored_tensors
+from appliance.models.formats.inspection import inspect
+from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
+from appliance.models.inspector import Inspect, Prepare, Prepared, Progress, Refused
+
+_UNQUANTISED = ("f32", "f16", "bf16")
+
+
+def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
+    folder = Path(order.folder)
+    for leftover in folder.glob(".*/"):  # From a conversion that was killed.
+        shutil.rmtree(leftover)
+    files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    is_checkpoint = any(path.suffix == ".safetensors" for path in files)
+    if is_checkpoint and order.keep_checkpoint:
+        weights, companions = _as_it_is(folder, files)
+    elif is_checkpoint:
+        quant = order.quant or pipeline.default_quant(folder)
+        weights, companions = folder / f"{order.stem}.{quant}.gguf", []
+        pipeline.convert(folder, weights, quant, progress)
+    else:
+        weights = _weights_among(files)
+        companions = [path for path in files if path not in parts_of(weights)]
+        if order.quant:
+            weights = _as_quant(weights, order.quant, order.stem, progress)
+
+    findings = inspect(weights)
+    if findings.problem:
+        raise BadModelError(findings.problem)
+    vision = sum(p.stat().st_size for p in companions if p.suffix.lower() in VISION_SUFFIXES)
+    findings = replace(findings, vision_bytes=vision)
+    kept = [*parts_of(weights), *companions]
+    for path in kept:
+        disk.sync(path)
+    for path in set(folder.iterdir()) - set(kept):
+        path.unlink()
+    disk.sync(folder)
+    return Prepared(weights.name, [path.name for path in companions], findings)
+
+
+def _as_it_is(folder: Path, files: list[Path]) -> tuple[Path, list[Path]]:
+    """A checkpoint's first shard, and the files that go with it."""
+    shards = sorted({tensor.file for tensor in stored_tensors(folder).values()})
+    if not shards:
+        raise BadModelError("The checkpoint holds no weights. Download or copy it again.")
+    used = [path for path in files if path in shards or path.suffix != ".safetensors"]
+    return shards[0], [path for path in used if path not in parts_of(shards[0])]
+
+
+def _weights_among(files: list[Path]) -> Path:
+    """The model among its accessories; failing that, the file that was meant to be it."""
+    candidates = [path for path in files if sniff(path) in WEIGHT_FORMATS]
+    found = {first: inspect(first) for first in sorted({parts_of(path)[0] for path in candidates})}
+    if problem := next(filter(None, (findings.problem for findings in found.values())), None):
+        raise BadModelError(problem)
+    models = [path for path, findings in found.items() if findings.kind != "projector"]
+    if len(models) > 1:
+        names = ", ".join(path.name for path in models)
+        raise InvalidRequestError(f"These are several models: {names}. Import one at a time.")
+    if models:
+        return models[0]
+    meant = [path for path in files if path.suffix in MODEL_SUFFIXES and path not in candidates]
+    return (meant or files)[0]
+
+
+def _as_quant(weights: Path, quant: str, stem: str, progress: pipeline.Progress) -> Path:
+    findings = inspect(weights)
+    if findings.problem or findings.quant == quant:
+        return weights
+    if findings.quant not in _UNQUANTISED:
+        raise InvalidRequestError(
+            f"{weights.name} is quantised already ({findings.quant or findings.format}), and doing "
+            "so again would harm it. Leave out --quant, or start from an f16 file.",
+            param="quant",
+        )
+    target = disk.unused_path(weights.parent, f"{stem}.{quant}", ".gguf")
+    pipeline.quantize(weights, target, quant, progress)
+    return target
+
+
+def main() -> None:
+    channel: Channel[Inspect | Prepare] = Channel(Inspect | Prepare)
+    os.nice(10)  # Whoever is waiting for an answer comes first.
+    while True:
+        order = channel.receive()
+        if isinstance(order, Inspect):
+            channel.send(inspect(Path(order.path)))
+            continue
+        try:
+            channel.send(prepare(order, lambda stage, done: channel.send(Progress(stage, done))))
+        except OSError as error:
+            channel.send(Refused(Failure.of(storage_error(error))))
+        except RocklingError as error:
+            channel.send(Refused(Failure.of(error)))
+
+
+if __name__ == "__main__":
+    main()

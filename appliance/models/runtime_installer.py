@@ -1,0 +1,46 @@
+"""What `rockling engine install` lends to an engine's installer: downloads, and a safe way in."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from appliance.core.home import Home
+from appliance.models import disk
+from appliance.models.sources.client import make_client
+from appliance.models.sources.file_list import RemoteFile
+from appliance.models.sources.retry import BRISK
+from appliance.models.transfer import fetch
+
+
+class RuntimesFolder:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+
+    def say(self, text: str) -> None:
+        self._say(text)
+
+    def fetch(self, url: str, target: Path) -> None:
+        async def download() -> None:
+            async with make_client() as client:
+                file = RemoteFile(target.name, url, None, None)
+                await fetch(client, file, target.parent, lambda _: None, self._say, BRISK)
+
+        self.say(f"Fetching {url}")
+        asyncio.run(download())
+
+    @contextmanager
+    def placing(self, target: Path) -> Iterator[Path]:
+        """By renaming, so that a worker that has the old file loaded keeps it."""
+        root = Home.from_environment().runtimes
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=root) as folder:
+            staged = Path(folder, target.name)
+            yield staged
+            target.parent.mkdir(parents=True, exist_ok=True)
+            for file in sorted(staged.parent.iterdir(), key=staged.__eq__):  # The library last.
+                file.chmod(0o644)
+                disk.sync(file)
+                file.replace(target.with_name(file.name))
+            disk.sync(target.parent)

@@ -1,0 +1,155 @@
+"""The daemon's part in the prefix cache: its limits and clock, clearing it, the known preambles."""
+
+import asyncio
+import hashlib
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from appliance import __version__
+from appliance.core.errors import RocklingError
+from appliance.core.request import Request
+from appliance.core.units import MB
+from appliance.engines.prompt_cache.folder import (
+    Folder,
+    entries_in,
+    erase,
+    erase_strays,
+    read_sealed,
+    write_sealed,
+)
+from appliance.engines.protocol import Allowance, Forget
+from appliance.models.library import Library
+from appliance.models.model import Model
+from appliance.models.names import DEFAULT, normalise, parse_reference
+from appliance.serving.system_prompts import Preamble, Preambles
+from appliance.serving.tracker import Record
+from appliance.store.config import Configuration
+from appliance.workers.manager import Residency
+
+# A preamble with a clock in it is new at every request.
+_SECONDS_BETWEEN_WRITES = 3600
+
+
+class Caching:
+    def __init__(
+        self, root: Path, config: Configuration, library: Library, residency: Residency
+    ) -> None:
+        self.folder = Folder(root, self._now)
+        self._epoch = _epoch_at(time.time())
+        self._config = config
+        self._library = library
+        self._residency = residency
+        self._file = root / "preambles"
+        self.preambles = Preambles(read_sealed(self._file, list[Preamble]) or [])
+        self._saved, self._saved_at = self._summary(), time.monotonic()
+        self._tidied_for: object = None
+        self._files_lock = asyncio.Lock()
+        residency.pool.allow(self.allowance)
+
+    @property
+    def allowance(self) -> Allowance:
+        config = self._config.current
+        quota = config.cache_disk_mb * MB if config.cache else 0
+        daily = config.cache_daily_mb * MB
+        return Allowance(str(self.folder.root), config.cache, quota, daily, self._epoch)
+
+    async def resume_clock(self) -> None:
+        """After a boot in the past, what is stored would otherwise outrank all that is new."""
+        stored = await asyncio.to_thread(self.folder.last_use)
+        self._advance_clock(max([stored, *(it.demand.last for it in self.preambles.known)]))
+        self._residency.pool.allow(self.allowance)
+
+    def note(self, request: Request, model: Model, record: Record) -> None:
+        if self._config.current.cache and record.first_token:
+            self.preambles.note(request, record, self.setup_of(model), self._now())
+
+    def model_of(self, preamble: Preamble) -> Model | None:
+        with suppress(RocklingError):
+            reference = parse_reference(preamble.model)
+            if (model := self._library.find(reference.model)) and reference.adapter:
+                model.adapter(reference.adapter)  # Raises if it has been removed.
+            return model
+        return None
+
+    def setup_of(self, model: Model) -> str:
+        """Changes with whatever may make the model's saved states useless."""
+        loads = [plan.load for plan in self._residency.plans(model)[:1]]
+        replying, adapters = model.settings.replying, [it.stamp for it in model.adapters.values()]
+        setup = __version__, loads, adapters, replying.template, replying.think
+        return hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
+
+    async def clear(self) -> None:
+        self.preambles = Preambles([])
+        for worker in self._residency.pool.workers.values():
+            worker.tell_cache(Forget())
+        async with self._files_lock:
+            await asyncio.to_thread(self.folder.keep_only, [])
+        await self.save_preambles()
+
+    async def tend(self) -> None:
+        """Follow the wall clock, the settings and the library."""
+        self._advance_clock(time.time())
+        allowance, pool = self.allowance, self._residency.pool
+        switched_off = pool.allowance and pool.allowance.enabled and not allowance.enabled
+        pool.allow(allowance)
+        if switched_off:
+            await self.clear()
+        async with self._files_lock:
+            models = {file.path for file in self._library.all_files()}
+            unloaded = models - {resident.plan.file.path for resident in pool.workers}
+            # Changes are counted, since a file may have come and gone since the last look.
+            if self._tidied_for != (state := (allowance.quota, self._library.changes, unloaded)):
+                self._tidied_for = state
+                await asyncio.to_thread(self._tidy, allowance.quota, models, unloaded)
+        for preamble in self.preambles.known:
+            if normalise(preamble.model) != DEFAULT and not self.model_of(preamble):
+                self.preambles.forget(preamble)
+        if self._summary() != self._saved or (
+            time.monotonic() > self._saved_at + _SECONDS_BETWEEN_WRITES
+        ):
+            await self.save_preambles()
+
+    async def save_preambles(self) -> None:
+        self._saved, self._saved_at = self._summary(), time.monotonic()
+        async with self._files_lock:
+            await asyncio.to_thread(self._write, self._worth_saving())
+
+    def _now(self) -> float:
+        return time.monotonic() + self._epoch
+
+    def _advance_clock(self, moment: float) -> None:
+        self._epoch = max(self._epoch, _epoch_at(moment))
+
+    def _worth_saving(self) -> list[Preamble]:
+        return [it for it in self.preambles.known if it.steady] if self.allowance.quota else []
+
+    def _summary(self) -> list[tuple[str, str]]:
+        return sorted((it.model, it.computed_on) for it in self._worth_saving())
+
+    def _tidy(self, quota: int, models: set[Path], unloaded: set[Path]) -> None:
+        self.folder.keep_only(models if quota else [])
+        for model in models:
+            entries = entries_in(place := self.folder.place_of(model))
+            if model in unloaded:  # A killed worker leaves its drafts.
+                erase_strays(place, entries)
+            for head, entry in entries.items():
+                if entry.prefix.adapter and Path(entry.prefix.adapter) not in models:
+                    erase(head)
+        with suppress(OSError), self.folder.locked():
+            for head in self.folder.surplus(quota) or []:
+                erase(head)
+
+    def _write(self, preambles: list[Preamble]) -> None:
+        with suppress(OSError):
+            if not preambles:
+                self._file.unlink()
+            else:
+                self.folder.root.mkdir(0o700, exist_ok=True)
+                write_sealed(self._file, preambles)
+
+
+def _epoch_at(now: float) -> int:
+    """In whole seconds, so that workers need not hear of every jitter."""
+    return math.ceil(now - time.monotonic())

@@ -1,0 +1,151 @@
+"""What apps put before every conversation: their system text and tools.
+
+Knowing these, Rockling can compute them before they are asked for, and can tell the owner when an
+app keeps changing one and so defeats the prefix cache.
+"""
+
+import re
+from bisect import bisect_left
+from itertools import takewhile
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from appliance.core.request import Chat, Message, Request
+from appliance.engines.prompt_cache.entry import MOSTLY, WORTH_KEEPING, Demand
+from appliance.serving.tracker import Record
+
+_MOST_KNOWN = 32
+# In characters. Beyond the longest, comparing would hold up the daemon.
+_SHORTEST, _LONGEST = 4 * WORTH_KEEPING, 200_000
+# In bytes, of what is kept beside that text. No budget counts it once its request has ended.
+_MOST_BESIDE = 32_000
+# Apps are told apart by this much, since a new text is compared with all that are known.
+_TELLING = 12_000
+_SENTENCE = re.compile(r"[^.\n]+")
+_CLOCK = re.compile(r"\d\d?:\d\d|\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
+_AROUND_A_CLOCK = 20
+_PROBE = 40
+
+
+class Preamble(Struct, eq=False):
+    # As the app spells it, since `default` and aliases change their meaning.
+    model: str
+    chat: Chat
+    schema: dict[str, object] | None
+    demand: Demand
+    # Stands for the model, engine and settings on which it was last computed.
+    computed_on: str
+    # Whether enough of its start was the same as the time before to be worth computing.
+    steady: bool = False
+
+    def request(self, question: str) -> Request:
+        chat = replace(self.chat, messages=[*self.chat.messages, Message("user", question)])
+        return Request(model=self.model, prompts=[chat], schema=self.schema, max_tokens=1)
+
+
+class Preambles:
+    def __init__(self, known: list[Preamble]) -> None:
+        self._texts = {preamble: _text(preamble.chat) for preamble in known}
+
+    @property
+    def known(self) -> list[Preamble]:
+        """The most wanted first."""
+        return sorted(self._texts, key=lambda preamble: -preamble.demand.rank)
+
+    def forget(self, preamble: Preamble) -> None:
+        self._texts.pop(preamble, None)
+
+    def note(self, request: Request, record: Record, computed_on: str, now: float) -> None:
+        """Count a request that has been answered, and explain a slow start if it can."""
+        chat = request.prompts[0]
+        if not isinstance(chat, Chat):
+            return
+        bare = replace(chat, messages=_system_messages(chat))
+        text = _text(bare)
+        if not _SHORTEST <= len(text) <= _LONGEST or bare.images:
+            return
+        blank = [replace(message, content="") for message in bare.messages]
+        if (
+            len(msgspec.json.encode((blank, bare.template_arguments, request.schema)))
+            > _MOST_BESIDE
+        ):
+            return
+        preamble = Preamble(request.model, bare, request.schema, Demand(1, now), computed_on)
+        if earlier := self._most_alike(request.model, text):
+            before = self._texts.pop(earlier)
+            same = len(text) if text == before else _common_characters(text, before)
+            preamble.demand, preamble.steady = earlier.demand.again(now), same >= _SHORTEST
+            record.cache_hint = _hint(chat, text, same, record)
+        elif len(self._texts) >= _MOST_KNOWN:
+            self.forget(self.known[-1])
+        self._texts[preamble] = text
+
+    def _most_alike(self, model: str, text: str) -> Preamble | None:
+        candidates = [preamble for preamble in self._texts if preamble.model == model]
+        if same := next((it for it in candidates if self._texts[it] == text), None):
+            return same
+        sentences = _sentences(text)
+        shared = {it: sum(map(len, sentences & _sentences(self._texts[it]))) for it in candidates}
+        enough = MOSTLY * sum(map(len, sentences))
+        alike = (it for it in candidates if shared[it] >= enough)
+        return max(alike, key=shared.__getitem__, default=None)
+
+
+def preamble_length(chat: Chat, prompt: str) -> int:
+    """Where in the rendered `prompt` the conversation seems to begin, or 0.
+
+    It only places a checkpoint, so a wrong guess costs time and never changes an answer.
+    """
+    system = _system_messages(chat)
+    conversation = chat.messages[len(system) :]
+    if not conversation or not (opening := conversation[0].content.strip()[:_PROBE]):
+        return 0
+    ending = system[-1].content.strip()[-_PROBE:] if system else ""
+    after = max(0, prompt.find(ending))
+    # A description of a tool may quote the same words.
+    search = prompt.rfind if len(conversation) == 1 else prompt.find
+    return max(0, search(opening, after))
+
+
+def _system_messages(chat: Chat) -> list[Message]:
+    return list(takewhile(lambda message: message.role == "system", chat.messages))
+
+
+def _system_text(chat: Chat) -> str:
+    return "\n".join(message.content for message in _system_messages(chat))
+
+
+def _text(chat: Chat) -> str:
+    """In the order that most templates have."""
+    return "\n".join([_system_text(chat), *(msgspec.json.encode(t).decode() for t in chat.tools)])
+
+
+def _sentences(text: str) -> set[str]:
+    return set(_SENTENCE.findall(text, 0, _TELLING))
+
+
+def _common_characters(first: str, second: str) -> int:
+    lengths = range(1, len(second) + 1)
+    return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
+
+
+def _hint(chat: Chat, text: str, same: int, record: Record) -> str | None:
+    usage, lost = record.usage, len(text) - same
+    read = usage.prompt_tokens - usage.cached_tokens
+    if lost < _SHORTEST or read < WORTH_KEEPING or not (record.started and record.first_token):
+        return None
+    whole = len(text) + sum(len(it.content) for it in chat.messages if it.role != "system")
+    share = min(1, lost / whole * usage.prompt_tokens / read)
+    seconds = (record.first_token - record.started) * share
+    cost = f"costs {seconds:.{0 if seconds >= 10 else 1}f} s a request"
+    if same > len(_system_text(chat)):
+        return f"A change in this app's tools {cost}. Have it send the same ones in the same order."
+    line = text.count("\n", 0, same) + 1
+    nearby = text[max(0, same - _AROUND_A_CLOCK) : same + _AROUND_A_CLOCK]
+    cause = "A clock" if _CLOCK.search(nearby) else "Text that changes"
+    return (
+        f"{cause} in line {line} of this app's system prompt {cost}, since all that follows is "
+        "read again. Move it to the end, or into the user's message."
+    )

@@ -1,0 +1,172 @@
+"""Requests under way and just ended: their timings, and stopping one. No prompt text comes here."""
+
+import asyncio
+import re
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from appliance.core.errors import RequestCancelledError, RocklingError
+from appliance.core.events import Usage
+from appliance.serving.totals import Totals
+from appliance.settings.model import Priority
+
+# Models come and go while the daemon runs for months. Those beyond this many share one total.
+_MOST_MODELS_COUNTED = 64
+_RECENT_REQUESTS = 200
+# With fewer tokens than these, a speed would measure little but overheads.
+_ENOUGH_READ, _ENOUGH_WRITTEN = 32, 8
+_PRODUCT = re.compile(r"[A-Za-z][A-Za-z0-9 ._-]{0,31}")
+
+
+@dataclass(eq=False)
+class Record:
+    id: str
+    route: str = ""
+    address: str = ""
+    user_agent: str = ""
+    via: str = ""
+    model: str | None = None
+    # What ran it, and how many replies it asked for.
+    engine: str | None = None
+    file_stamp: str = ""
+    choices: int = 1
+    # The name of the caller's key, and the priority that the owner gave it.
+    key: str | None = None
+    priority: Priority = "normal"
+    usage: Usage = field(default_factory=Usage)
+    outcome: str | None = None
+    # What the caller should know although it got an answer, for response headers and the log.
+    notices: dict[str, str] = field(default_factory=dict)
+    arrived: float = field(default_factory=time.monotonic)
+    # Seconds after it arrived.
+    started: float | None = None
+    first_token: float | None = None
+    ended: float | None = None
+    # Why the prefix cache could not help, as a sentence for the owner.
+    cache_hint: str | None = None
+    # False for a request that only waits, such as one that follows a download.
+    computes: bool = True
+
+    @property
+    def age(self) -> float:
+        return self.ended or time.monotonic() - self.arrived
+
+    @property
+    def app(self) -> str:
+        product = _PRODUCT.match(self.user_agent)
+        name = product[0].strip() if product else self.address
+        return self.key or ("Browser" if name == "Mozilla" else name)
+
+    @property
+    def reading_speed(self) -> float | None:
+        tokens = self.usage.prompt_tokens - self.usage.cached_tokens
+        if self.started is None or tokens < _ENOUGH_READ:
+            return None
+        return _speed(tokens, (self.first_token or self.age) - self.started)
+
+    @property
+    def writing_speed(self) -> float | None:
+        if self.first_token is None or self.usage.completion_tokens < _ENOUGH_WRITTEN:
+            return None
+        return _speed(self.usage.completion_tokens - 1, self.age - self.first_token)
+
+
+def _speed(tokens: int, seconds: float) -> float | None:
+    return round(tokens / seconds, 1) if seconds > 0 else None
+
+
+class Ended(NamedTuple):
+    record: Record
+    time: float
+    error: str | None
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}
+        self.totals: dict[str, Totals] = {}
+        self.recent: deque[Ended] = deque(maxlen=_RECENT_REQUESTS)
+        self.on_work: Callable[[], None] = lambda: None
+        # Hears of each reply that had the machine to itself, and so shows its model's speed.
+        self.on_undisturbed: Callable[[Record], None] = lambda _: None
+        self._last_work_ended = 0.0
+        self._deadlines: dict[str, asyncio.Timeout] = {}
+        self._interruptions: dict[str, RocklingError] = {}
+
+    @property
+    def busy(self) -> bool:
+        return any(record.computes for record in self.records.values())
+
+    @asynccontextmanager
+    async def track(self, record: Record) -> AsyncIterator[None]:
+        """Run the block so that `interrupt` can raise an error in it, wherever it is waiting."""
+        self.records[record.id] = record
+        if record.computes:
+            self.on_work()
+        outcome = RocklingError.code
+        try:
+            async with self._interruptible(record.id):
+                yield
+            outcome = "ok"
+        except RocklingError as error:
+            outcome = error.code
+            raise
+        except asyncio.CancelledError:
+            outcome = RequestCancelledError.code
+            raise
+        finally:
+            del self.records[record.id]
+            self._count(record, outcome)
+            self._remember(record, None if outcome == "ok" else outcome)
+
+    def running_and_waiting(self) -> tuple[int, int]:
+        running = sum(record.started is not None for record in self.records.values())
+        return running, len(self.records) - running
+
+    def interrupt(self, request_id: str, error: RocklingError) -> bool:
+        if request_id not in self.records:
+            return False
+        if request_id not in self._interruptions:
+            self._interruptions[request_id] = error
+            self._deadlines[request_id].reschedule(0)
+        return True
+
+    @asynccontextmanager
+    async def _interruptible(self, request_id: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None) as self._deadlines[request_id]:
+                yield
+        except TimeoutError:
+            if request_id not in self._interruptions:
+                raise
+            raise self._interruptions[request_id] from None
+        finally:
+            del self._deadlines[request_id]
+            self._interruptions.pop(request_id, None)
+
+    def _remember(self, record: Record, error: str | None) -> None:
+        record.ended = record.age
+        self.recent.append(Ended(record, time.time(), error))
+        if record.started is None:
+            return
+        running, _ = self.running_and_waiting()
+        alone = not running and self._last_work_ended <= record.arrived + record.started
+        self._last_work_ended = record.arrived + record.ended
+        if alone and record.choices == 1 and not error:
+            self.on_undisturbed(record)
+
+    def _count(self, record: Record, outcome: str) -> None:
+        """`record.model` is a name from the library, never one that a caller made up."""
+        model = record.model or ""
+        if model not in self.totals and len(self.totals) >= _MOST_MODELS_COUNTED:
+            model = ""
+        totals = self.totals.setdefault(model, Totals())
+        totals.outcomes[outcome] += 1
+        totals.add_usage(record.usage)
+        totals.wait.add(record.started)
+        totals.first_token.add(record.first_token)
+        totals.duration.add(record.age)

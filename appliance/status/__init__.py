@@ -1,0 +1,1 @@
+"""What the appliance reports about itself, to whichever front end asks."""

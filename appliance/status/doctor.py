@@ -1,0 +1,21 @@
+"""The health checks, told what only the layers above the board know."""
+
+from appliance.board import doctor
+from appliance.board.findings import Finding, Situation
+from appliance.core.errors import UnavailableError
+from appliance.core.home import Home
+from appliance.engines.rkllm import runtimes
+from appliance.settings.appliance import Config
+
+
+def examine(home: Home, config: Config) -> list[Finding]:
+    """Blocks."""
+    return doctor.examine(Situation(home, config.raise_clocks, _usable_runtimes))
+
+
+def _usable_runtimes() -> list[str]:
+    installed = runtimes.installed()
+    usable = [each.version for each in installed if each.version and not each.problem]
+    if installed and not usable:
+        raise UnavailableError(f"{installed[0].problem}.")
+    return usable

@@ -1,0 +1,73 @@
+"""Which workers pause, so that far shorter work on another has the machine to itself.
+
+It hears what work each has left and decides, as an engine does between its own jobs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from appliance.engines.priority import Standing, first_in_line
+from appliance.engines.protocol import Workload
+from appliance.engines.spec import Device
+
+# The devices whose work disturbs each other's. The NPU's runtime keeps the big cores busy too,
+# but a reply that it breaks off is costly to resume, so it does that only for the NPU's sake.
+_GIVES_WAY_TO: dict[Device, set[Device]] = {"cpu": {"cpu", "npu"}, "npu": {"npu"}}
+
+
+@dataclass(eq=False)
+class Lane:
+    """One worker. Without a device it computes elsewhere, and is in nobody's way."""
+
+    device: Device | None
+    set_paused: Callable[[bool], None]
+    standings: dict[int, Standing] = field(default_factory=dict)
+    paused: bool = False
+    # A pause takes effect late, and so does its end if another worker has the NPU.
+    computing: bool = False
+
+
+class Traffic:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._counted_until = clock()
+        # Each busy lane, and the job that it pauses for.
+        self._leaders: dict[Lane, Standing] = {}
+
+    def hear(self, lane: Lane, workload: Workload) -> None:
+        if lane.device is None:
+            return
+        self._count_time()
+        known, lane.standings, lane.computing = lane.standings, {}, workload.computing
+        for job, (priority, work) in workload.jobs.items():
+            standing = lane.standings[job] = known.get(job) or Standing(priority, work)
+            standing.work = work
+        self._decide({*self._leaders, lane})
+
+    def review(self) -> None:
+        """Call it when time has passed."""
+        self._count_time()
+        self._decide({*self._leaders})
+
+    def _count_time(self) -> None:
+        now = self._clock()
+        seconds, self._counted_until = now - self._counted_until, now
+        for lane, leader in self._leaders.items():
+            for standing in lane.standings.values():
+                if lane.computing:
+                    standing.ran_for(seconds)
+                elif lane.paused:
+                    standing.waited_for(leader, seconds)
+
+    def _decide(self, lanes: set[Lane]) -> None:
+        firsts = {lane: first_in_line(lane.standings.values()) for lane in lanes if lane.standings}
+        self._leaders = {}
+        for lane in lanes:
+            paused = False
+            if lane.device and lane.standings:
+                rivals = _GIVES_WAY_TO[lane.device]
+                leader = first_in_line(it for other, it in firsts.items() if other.device in rivals)
+                self._leaders[lane], paused = leader, firsts[lane].gives_way_to(leader)
+            if paused != lane.paused:
+                lane.paused = paused
+                lane.set_paused(paused)
