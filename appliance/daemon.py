@@ -19,11 +19,11 @@ from appliance.board.history import SAMPLE_SECONDS, History
 from appliance.board.memory import memory
 from appliance.board.readings import Sensors
 from appliance.board.soc import soc
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.core.errors import RocklingError, storage_error
 from appliance.core.home import Home, local_url
-from appliance.core.instance_lock import claim
-from appliance.core.periodic import Chore, repeating, scheduled
+from appliance.core.instance_lock import lock_instance
+from appliance.core.periodic import PeriodicTask, repeating, scheduled
 from appliance.core.recent_log import RecentLog
 from appliance.core.systemd import Systemd
 from appliance.core.units import MB
@@ -33,17 +33,17 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
-from appliance.services import Parts
+from appliance.services import Services
 from appliance.serving.inference import Inference
 from appliance.serving.preload import Warming
-from appliance.serving.prompt_cache import Caching
+from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.queries import Retrieval
 from appliance.serving.resuming import Resuming
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
-from appliance.serving.tracker import Activity
+from appliance.serving.tracker import RequestTracker
 from appliance.store.config import Configuration
 from appliance.store.database import Database, open_database
-from appliance.workers.manager import Residency
+from appliance.workers.manager import WorkerManager
 from appliance.workers.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def run(home: Home, host: str, port: int) -> None:
     for name, level in (("httpx", "WARNING"), ("uvicorn", "WARNING"), ("apscheduler", "ERROR")):
         logging.getLogger(name).setLevel(level)
     try:
-        with claim(home, host, port) as listener:
+        with lock_instance(home, host, port) as listener:
             uvloop.run(_serve(home, listener))
     except OSError as error:
         raise storage_error(error) from None
@@ -69,12 +69,12 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     damage: list[RocklingError] = []
     async with (
         open_database(home.database) as database,
-        _parts(home, database, listener, recent_log) as parts,
+        _services(home, database, listener, recent_log) as services,
     ):
-        await parts.residency.pool.await_processes()
+        await services.residency.pool.await_processes()
         from appliance.api.server import Server  # A third of the start, so models load meanwhile.
 
-        server = Server(parts, systemd)
+        server = Server(services, systemd)
 
         def stop_to_recover(error: RocklingError) -> None:
             damage.append(error)
@@ -96,9 +96,9 @@ async def _serve(home: Home, listener: socket.socket) -> None:
 
 
 @asynccontextmanager
-async def _parts(
+async def _services(
     home: Home, database: Database, listener: socket.socket, recent_log: RecentLog
-) -> AsyncIterator[Parts]:
+) -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
         config = Configuration(database)
         await config.load()
@@ -108,7 +108,7 @@ async def _parts(
         stack.push_async_callback(access.clock.save)
         stack.push_async_callback(access.keys.save_use)
 
-        activity = Activity()
+        activity = RequestTracker()
         clocks = Clocks(
             home.root / "governors.json",
             wanted=lambda: config.current.raise_clocks,
@@ -127,9 +127,9 @@ async def _parts(
             return Machine(soc(), min(usable, limit), runnable_formats())
 
         library = Library(database, home)
-        residency = Residency(library, Pool(config))
+        residency = WorkerManager(library, Pool(config))
         stack.push_async_callback(residency.close)
-        caching = Caching(home.cache, config, library, residency)
+        caching = CacheManager(home.cache, config, library, residency)
         stack.push_async_callback(caching.save_preambles)
         library.on_change = residency.follow_library
         await library.load()
@@ -146,33 +146,35 @@ async def _parts(
         stack.push_async_callback(downloads.close)
         await downloads.start()
 
-        templates = Templates()
-        stack.push_async_callback(templates.close)
+        renderer = Renderer()
+        stack.push_async_callback(renderer.close)
         if resumes:
-            await templates.wake()
-        inference = Inference(library, residency, templates, config, caching)
+            await renderer.wake()
+        inference = Inference(library, residency, renderer, config, caching)
         warming = Warming(caching, library, residency, inference, activity)
         stack.push_async_callback(warming.close)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
         upkeep = repeating(
-            Chore(announcer.follow, 2),
-            Chore(database.catch_up, 5),
-            Chore(access.clock.tend, 2),
-            Chore(residency.tend, 1),
-            Chore(resuming.save, 2),
-            Chore(caching.tend, 2),
-            Chore(warming.tend, 2),
-            Chore(FolderWatcher(library).look, 2),
-            Chore(templates.close_if_idle, 60),
-            Chore(access.keys.save_use, SAVE_USE_SECONDS),
-            Chore(speeds.save, SAVE_SECONDS),
+            PeriodicTask(announcer.follow, 2),
+            PeriodicTask(database.catch_up, 5),
+            PeriodicTask(access.clock.tend, 2),
+            PeriodicTask(residency.tend, 1),
+            PeriodicTask(resuming.save, 2),
+            PeriodicTask(caching.tend, 2),
+            PeriodicTask(warming.tend, 2),
+            PeriodicTask(FolderWatcher(library).look, 2),
+            PeriodicTask(renderer.close_if_idle, 60),
+            PeriodicTask(access.keys.save_use, SAVE_USE_SECONDS),
+            PeriodicTask(speeds.save, SAVE_SECONDS),
         )
         await stack.enter_async_context(upkeep)
-        records = scheduled(Chore(database.back_up, 3600), Chore(history.sample, SAMPLE_SECONDS))
+        records = scheduled(
+            PeriodicTask(database.back_up, 3600), PeriodicTask(history.sample, SAMPLE_SECONDS)
+        )
         await stack.enter_async_context(records)
 
-        yield Parts(
+        yield Services(
             home=home,
             listening=listener.getsockname()[:2],
             access=access,

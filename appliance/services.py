@@ -12,16 +12,16 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
 from appliance.serving.inference import Inference
-from appliance.serving.prompt_cache import Caching
+from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.queries import Retrieval
 from appliance.serving.speeds import Speeds
-from appliance.serving.tracker import Activity
+from appliance.serving.tracker import RequestTracker
 from appliance.store.config import Configuration
-from appliance.workers.manager import Residency
+from appliance.workers.manager import WorkerManager
 
 
 @dataclass(frozen=True)
-class Parts:
+class Services:
     home: Home
     # The host and port of the daemon's socket.
     listening: tuple[str, int]
@@ -29,11 +29,11 @@ class Parts:
     config: Configuration
     library: Library
     downloads: Downloads
-    residency: Residency
-    caching: Caching
+    residency: WorkerManager
+    caching: CacheManager
     inference: Inference
     retrieval: Retrieval
-    activity: Activity
+    activity: RequestTracker
     speeds: Speeds
     log: RecentLog
     sensors: Sensors

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp.model import Chunk, Model
+from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.models.convert.native import quantize
 from appliance.settings.model import Loading
 
@@ -45,7 +45,7 @@ def _write_model(path: Path) -> None:
 
 def _logits(path: Path) -> NDArray[np.float32]:
     """After a batch, and after one token more."""
-    model = Model(str(path), Loading(context=_WIDTH, parallel=1))
+    model = LlamaModel(str(path), Loading(context=_WIDTH, parallel=1))
     model.decode([Chunk(0, 0, range(_BATCH), [_BATCH - 1])])
     after_batch = model.logits(_BATCH - 1).copy()
     model.decode([Chunk(0, _BATCH, [_BATCH], [0])])

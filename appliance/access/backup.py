@@ -13,7 +13,7 @@ from appliance.engines.protocol import Remote
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.model import Model
-from appliance.models.preferences import Choices
+from appliance.models.preferences import Preferences
 from appliance.models.sources.address import address_of, respelled
 from appliance.settings.appliance import Config
 from appliance.settings.model import Priority
@@ -40,7 +40,7 @@ class SavedRemote(Remote, frozen=True, kw_only=True):
     needs_key: bool = False
 
 
-class SavedModel(Choices, frozen=True, kw_only=True):
+class SavedModel(Preferences, frozen=True, kw_only=True):
     name: str
     # What its files can be pulled from. It may have one for the NPU and one for the CPU.
     sources: list[str] = []

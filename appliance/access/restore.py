@@ -10,7 +10,7 @@ from sqlmodel import Session, col, delete, select
 from appliance.access.backup import Backup, SavedKey, SavedModel, SavedRemote
 from appliance.access.keys import Keys, check_key_name
 from appliance.chat.parser.rewriting import check_pattern
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.core.errors import InvalidRequestError, RocklingError
 from appliance.engines.protocol import Remote
 from appliance.engines.remote.address import base_urls
@@ -19,7 +19,7 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.downloads.requests import wish_to_pull
 from appliance.models.library import Library, check_together
 from appliance.models.names import check_name
-from appliance.models.preferences import Choices
+from appliance.models.preferences import Preferences
 from appliance.settings import appliance, model
 from appliance.settings.declarations import apply_changes, declarations
 from appliance.store.config import SECRETS, Configuration, write_config
@@ -32,10 +32,10 @@ async def restore(
     keys: Keys,
     library: Library,
     downloads: Downloads,
-    templates: Templates,
+    renderer: Renderer,
 ) -> list[str]:
     """What the owner should know, or has left to do. Bad input changes nothing."""
-    models = [await _checked(saved, templates) for saved in backup.models]
+    models = [await _checked(saved, renderer) for saved in backup.models]
     defaults = dict.fromkeys(declarations(appliance.GROUPS).keys() - SECRETS)
     notes: list[str] = []
     absent: list[SavedModel] = []
@@ -95,7 +95,7 @@ def _connect(session: Session, name: str, saved: SavedRemote) -> str | None:
     return f"{name} needs its server's key, which a backup leaves out. Give it with: {command}"
 
 
-async def _checked(saved: SavedModel, templates: Templates) -> SavedModel:
+async def _checked(saved: SavedModel, renderer: Renderer) -> SavedModel:
     name = check_name(saved.name)
     try:
         settings = apply_changes(model.GROUPS, {}, saved.settings)
@@ -103,7 +103,7 @@ async def _checked(saved: SavedModel, templates: Templates) -> SavedModel:
         if pattern := settings.get("cut"):
             check_pattern(str(pattern))
         if template := settings.get("template"):
-            await templates.try_out(str(template))
+            await renderer.try_out(str(template))
         if saved.remote and not _is_base_url(saved.remote.url):
             raise InvalidRequestError("Its `url` is not a server's address.", param="url")
         aliases = [check_name(alias) for alias in saved.aliases]
@@ -120,7 +120,7 @@ async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> s
     remedy = f"Add {saved.name} under that name, and restore once more for its settings."
     if not saved.sources:
         return f"{saved.name} is not installed, and did not come from a download. {remedy}"
-    choices = Choices(settings=saved.settings, aliases=saved.aliases, active=saved.active)
+    choices = Preferences(settings=saved.settings, aliases=saved.aliases, active=saved.active)
     try:
         wishes = [wish_to_pull(library, source, saved.name, None, {}) for source in saved.sources]
         for wish in wishes:

@@ -21,12 +21,12 @@ from appliance.api.admin import openapi as admin_openapi
 from appliance.api.admin import running as admin_running
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import system as admin_system
-from appliance.api.body_memory import Budget, with_budget
-from appliance.api.http_request import Call
+from appliance.api.body_memory import BodyMemory, with_budget
+from appliance.api.http_request import HttpRequest
 from appliance.api.page_headers import with_page_headers
 from appliance.api.panel import routes as panel
 from appliance.api.request_log import with_request_log
-from appliance.services import Parts
+from appliance.services import Services
 
 
 @get("/health")
@@ -65,11 +65,11 @@ class _App(Litestar):
         return plugins
 
 
-def create_app(parts: Parts) -> ASGIApp:
+def create_app(services: Services) -> ASGIApp:
     app = _App(
         routes(),
-        state=State({"parts": parts}),
-        request_class=Call,
+        state=State({"services": services}),
+        request_class=HttpRequest,
         exception_handlers={
             Exception: dialects.respond_to_failure,
             guards.LoginNeededError: guards.send_to_login,
@@ -81,6 +81,6 @@ def create_app(parts: Parts) -> ASGIApp:
         debug=False,
     )
     return with_request_log(
-        with_budget(with_page_headers(panel.with_front_door(app)), Budget(parts.config)),
-        lambda record: parts.access.keys.count(record.key, record.usage),
+        with_budget(with_page_headers(panel.with_front_door(app)), BodyMemory(services.config)),
+        lambda stats: services.access.keys.count(stats.key, stats.usage),
     )

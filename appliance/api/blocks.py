@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from appliance.api import sse
 from appliance.api.tools import arguments_text
-from appliance.core.events import Call, Event, Finish, Reasoning, Text
+from appliance.core.events import Event, Finish, Reasoning, Text, ToolCallEvent
 from appliance.core.request import ToolCall
 
 
@@ -49,7 +49,7 @@ class BlockEncoder(ABC):
         match event:
             case Reasoning(_, text) | Text(_, text):
                 return self._write(text, reasoning=isinstance(event, Reasoning))
-            case Call(_, _, call):
+            case ToolCallEvent(_, _, call):
                 block = Block(len(self.blocks), call=call)
                 return self._open(block) + self._grow(arguments_text(call))
             case Finish(_, reason):

@@ -23,7 +23,7 @@ _M_MMAP_THRESHOLD = -3
 _libc = ctypes.CDLL(None)
 
 
-class Pool:
+class MemoryPool:
     """Bytes that requests claim. Whichever fits goes first, so small ones overtake large ones."""
 
     def __init__(self, config: Configuration, bodies: float, purpose: str) -> None:
@@ -92,12 +92,12 @@ class Pool:
         )
 
 
-class Budget:
+class BodyMemory:
     """In two parts, since what a body takes once decoded is known only when it has arrived."""
 
     def __init__(self, config: Configuration) -> None:
-        self.arriving = Pool(config, 1.5, "bodies that are arriving")
-        self.decoded = Pool(config, 6, "bodies that are being answered")
+        self.arriving = MemoryPool(config, 1.5, "bodies that are arriving")
+        self.decoded = MemoryPool(config, 6, "bodies that are being answered")
         self._uncollected = 0
         # Left to itself, glibc moves blocks of up to 32 MB to its heaps, which rarely shrink.
         if hasattr(_libc, "mallopt"):
@@ -117,7 +117,7 @@ class Budget:
             self.decoded.release(scope)
 
 
-def with_budget(app: ASGIApp, budget: Budget) -> ASGIApp:
+def with_budget(app: ASGIApp, budget: BodyMemory) -> ASGIApp:
     async def budgeted(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_and_flush(message: Message) -> None:
             """A reply may repeat its request, so the claim lasts until the client has read it."""

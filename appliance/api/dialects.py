@@ -8,7 +8,7 @@ from appliance.api import tokens
 from appliance.api.anthropic import errors as anthropic_errors
 from appliance.api.anthropic import routes as anthropic
 from appliance.api.failures import named
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.ollama import errors as ollama_errors
 from appliance.api.ollama import routes as ollama
 from appliance.api.openai import errors as openai_errors
@@ -28,7 +28,7 @@ def error_body(path: str, error: RocklingError) -> dict[str, object]:
 
 
 def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Response[object]:
-    error = named(Call(request.scope), cause)
+    error = named(HttpRequest(request.scope), cause)
     headers = {}
     if error.retry_after:
         headers["Retry-After"] = str(error.retry_after)

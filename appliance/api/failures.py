@@ -5,7 +5,7 @@ import traceback
 
 from litestar.exceptions import HTTPException
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.errors import (
     InvalidRequestError,
     NotFoundError,
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _OLLAMA_BUILDS = ("/api/create", "/api/blobs", "/api/push")
 
 
-def named(call: Call, error: Exception) -> RocklingError:
+def named(call: HttpRequest, error: Exception) -> RocklingError:
     """`error` as the caller may hear it. The request's record notes it as the outcome."""
     route = f"{call.method} {call.scope['path'][:100]}"
     if isinstance(error, RocklingError):
@@ -38,7 +38,7 @@ def named(call: Call, error: Exception) -> RocklingError:
     else:
         # Without the exception's own text, which could quote a prompt.
         frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("Request %s met a bug: %s\n%s", call.record.id, type(error).__name__, frames)
-        result = RocklingError(f"Rockling met a bug. Please report its log for {call.record.id}.")
-    call.record.outcome = result.code
+        log.error("Request %s met a bug: %s\n%s", call.stats.id, type(error).__name__, frames)
+        result = RocklingError(f"Rockling met a bug. Please report its log for {call.stats.id}.")
+    call.stats.outcome = result.code
     return result

@@ -8,7 +8,7 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.response import Redirect
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.model import Priority
 
@@ -69,11 +69,11 @@ def send_to_login(request: Request[Any, Any, Any], _error: Exception) -> Redirec
     return Redirect(f"{LOGIN_PAGE}?next={quote(request.scope['path'][:200])}", status_code=303)
 
 
-def _identified(call: Connection) -> Call:
-    assert isinstance(call, Call)
-    call.record.address = call.arrival.address
+def _identified(call: Connection) -> HttpRequest:
+    assert isinstance(call, HttpRequest)
+    call.stats.address = call.arrival.address
     if key := call.caller.key:
-        call.record.key, call.record.priority = key.name, cast(Priority, key.priority)
+        call.stats.key, call.stats.priority = key.name, cast(Priority, key.priority)
     return call
 
 

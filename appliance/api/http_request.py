@@ -11,12 +11,12 @@ from litestar import Request
 from appliance.access.callers import Caller
 from appliance.access.network import Arrival
 from appliance.api.bodies import Shape, convert, parse_json
-from appliance.api.body_memory import BUDGET, Budget, Pool
+from appliance.api.body_memory import BUDGET, BodyMemory, MemoryPool
 from appliance.api.footprint import footprint
 from appliance.core.errors import RequestCancelledError, RequestTimeoutError, TooLargeError
 from appliance.core.units import MB, format_size
-from appliance.services import Parts
-from appliance.serving.tracker import Record
+from appliance.services import Services
+from appliance.serving.tracker import RequestStats
 
 Result = TypeVar("Result")
 
@@ -27,19 +27,21 @@ _PARSED_ON_THE_LOOP = 100_000
 _LEAST_PROGRESS = 500_000
 
 
-class Call(Request[Any, Any, Any]):
+class HttpRequest(Request[Any, Any, Any]):
     @property
-    def parts(self) -> Parts:
-        return cast(Parts, self.app.state["parts"])
+    def services(self) -> Services:
+        return cast(Services, self.app.state["services"])
 
     @property
-    def record(self) -> Record:
-        return cast(dict[str, Record], self.scope)[RECORD]
+    def stats(self) -> RequestStats:
+        return cast(dict[str, RequestStats], self.scope)[RECORD]
 
     @cached_property
     def arrival(self) -> Arrival:
         headers = {name.lower(): ", ".join(self.headers.getall(name)) for name in self.headers}
-        return Arrival(self.client.host if self.client else "", headers, self.parts.config.current)
+        return Arrival(
+            self.client.host if self.client else "", headers, self.services.config.current
+        )
 
     @property
     def origin(self) -> str:
@@ -52,7 +54,7 @@ class Call(Request[Any, Any, Any]):
     def identify(self) -> Caller:
         """Afresh, for a stream that may outlast its login."""
         cookie = self.cookies.get(LOGIN_COOKIE, "")
-        return self.parts.access.identify(self.arrival, self.method, cookie)
+        return self.services.access.identify(self.arrival, self.method, cookie)
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:
@@ -65,7 +67,10 @@ class Call(Request[Any, Any, Any]):
 
     async def timely_chunks(self) -> AsyncIterator[bytes]:
         """For a body that is kept in memory, which may neither stall nor trickle."""
-        seconds, clock = self.parts.config.current.upload_seconds, asyncio.get_running_loop().time
+        seconds, clock = (
+            self.services.config.current.upload_seconds,
+            asyncio.get_running_loop().time,
+        )
         chunks, deadline, received = self.chunks(), clock() + seconds, 0
         while True:
             try:
@@ -84,14 +89,14 @@ class Call(Request[Any, Any, Any]):
                 deadline, received = clock() + seconds, 0
 
     async def document(self) -> dict[str, Any]:
-        budget = cast(dict[str, Budget], self.scope)[BUDGET]
+        budget = cast(dict[str, BodyMemory], self.scope)[BUDGET]
         body = await self._read(budget.arriving)
         await budget.decoded.claim(self.scope, await _examine(footprint, body))
         budget.arriving.release(self.scope)
-        return await _examine(parse_json, body, self.parts.config.current.max_json_depth)
+        return await _examine(parse_json, body, self.services.config.current.max_json_depth)
 
-    async def _read(self, pool: Pool) -> bytearray:
-        limit = self.parts.config.current.max_body_mb
+    async def _read(self, pool: MemoryPool) -> bytearray:
+        limit = self.services.config.current.max_body_mb
 
         async def make_room(size: int) -> None:
             if size > limit * MB:
@@ -114,10 +119,10 @@ class Call(Request[Any, Any, Any]):
     @asynccontextmanager
     async def tracked(self) -> AsyncIterator[None]:
         """Run the block as a listed request, which a hang-up or the owner can stop."""
-        self.record.via = self.arrival.headers.get("via", "")
+        self.stats.via = self.arrival.headers.get("via", "")
         watcher = asyncio.create_task(self._watch_for_hang_up())
         try:
-            async with self.parts.activity.track(self.record):
+            async with self.services.activity.track(self.stats):
                 yield
         finally:
             watcher.cancel()
@@ -125,7 +130,7 @@ class Call(Request[Any, Any, Any]):
     async def _watch_for_hang_up(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
-        self.parts.activity.interrupt(self.record.id, _hung_up())
+        self.services.activity.interrupt(self.stats.id, _hung_up())
 
 
 async def _examine(work: Callable[..., Result], body: bytearray, *arguments: object) -> Result:

@@ -15,24 +15,24 @@ from prometheus_client.registry import Collector
 
 from appliance import __version__
 from appliance.board.readings import Readings
-from appliance.services import Parts
+from appliance.services import Services
 from appliance.serving.totals import SECONDS, Timings, Totals
 
 
 class _Snapshot(Collector):
-    def __init__(self, parts: Parts, readings: Readings) -> None:
-        self._parts = parts
+    def __init__(self, services: Services, readings: Readings) -> None:
+        self._services = services
         self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
-        yield from _requests(self._parts.activity.totals)
-        yield from _work(self._parts)
+        yield from _requests(self._services.activity.totals)
+        yield from _work(self._services)
         yield from _board(self._readings)
 
 
-def page(parts: Parts, readings: Readings) -> bytes:
+def page(services: Services, readings: Readings) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot(parts, readings))
+    registry.register(_Snapshot(services, readings))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
@@ -60,11 +60,11 @@ def _requests(totals: Mapping[str, Totals]) -> Iterator[Metric]:
     yield _histogram("request", "the end", {model: t.duration for model, t in totals.items()})
 
 
-def _work(parts: Parts) -> Iterator[Metric]:
-    running, waiting = parts.activity.running_and_waiting()
+def _work(services: Services) -> Iterator[Metric]:
+    running, waiting = services.activity.running_and_waiting()
     yield _gauge("requests_running", "Requests that a model is working on.", running)
     yield _gauge("requests_waiting", "Requests that wait for their turn or model.", waiting)
-    residents = parts.residency.pool.scheduler.residents
+    residents = services.residency.pool.scheduler.residents
     memory = {model: resident.plan.memory for model, resident in residents.items()}
     yield _gauges("model_memory_bytes", "Memory set aside for a loaded model.", "model", memory)
 

@@ -9,7 +9,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from appliance.api.failures import named
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage
 from appliance.core.request import Request
@@ -38,12 +38,14 @@ class Encoder(Protocol):
     def whole(self, events: list[Event], usage: Usage) -> object: ...
 
 
-async def reply_to(call: Call, request: Request, encoder: Encoder, *, stream: bool) -> ASGIApp:
+async def reply_to(
+    http: HttpRequest, request: Request, encoder: Encoder, *, stream: bool
+) -> ASGIApp:
     if stream:
-        return _Stream(call, request, encoder)
-    async with call.tracked(), call.parts.inference.generate(request, call.record) as reply:
+        return _Stream(http, request, encoder)
+    async with http.tracked(), http.services.inference.generate(request, http.stats) as reply:
         events = joined([event async for part in reply for event in part])
-    body = msgspec.json.encode(encoder.whole(events, call.record.usage))
+    body = msgspec.json.encode(encoder.whole(events, http.stats.usage))
     return ASGIResponse(body=body, media_type="application/json")
 
 
@@ -53,8 +55,8 @@ class _Stream:
     Only when loading or queueing takes so long that a proxy might give up does it begin sooner.
     """
 
-    def __init__(self, call: Call, request: Request, encoder: Encoder) -> None:
-        self._call = call
+    def __init__(self, http: HttpRequest, request: Request, encoder: Encoder) -> None:
+        self._call = http
         self._request = request
         self._encoder = encoder
         self._begun = False
@@ -62,21 +64,21 @@ class _Stream:
         self._turn = asyncio.Lock()
 
     async def __call__(self, _scope: Scope, _receive: Receive, send: Send) -> None:
-        call, encoder = self._call, self._encoder
+        http, encoder = self._call, self._encoder
         heart = asyncio.create_task(self._beat(send))
         try:
             async with (
-                call.tracked(),
-                call.parts.inference.generate(self._request, call.record) as reply,
+                http.tracked(),
+                http.services.inference.generate(self._request, http.stats) as reply,
             ):
                 await self._write(send, b"")
                 async for events in reply:
                     await self._write(send, encoder.slice(events))
-            ending = encoder.closing(call.record.usage)
+            ending = encoder.closing(http.stats.usage)
         except Exception as error:
             if not self._begun:
                 raise
-            ending = encoder.failure(named(call, error))
+            ending = encoder.failure(named(http, error))
         finally:
             heart.cancel()
         await send({"type": "http.response.body", "body": ending, "more_body": False})
@@ -94,6 +96,6 @@ class _Stream:
                 self._begun = True
                 headers = [(b"content-type", self._encoder.stream_type.encode()), *_UNBUFFERED]
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
-                body = self._encoder.opening(self._call.record.usage) + body
+                body = self._encoder.opening(self._call.stats.usage) + body
             self._due = time.monotonic() + _SECONDS_BETWEEN_BEATS
             await send({"type": "http.response.body", "body": body, "more_body": True})

@@ -9,30 +9,30 @@ from urllib.parse import quote
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from appliance.api.http_request import RECORD
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 
 log = logging.getLogger(__name__)
 
 
-def with_request_log(app: ASGIApp, on_end: Callable[[Record], None]) -> ASGIApp:
+def with_request_log(app: ASGIApp, on_end: Callable[[RequestStats], None]) -> ASGIApp:
     async def logged(scope: Scope, receive: Receive, send: Send) -> None:
         facts = cast(dict[str, Any], scope)
-        record = facts[RECORD] = _new_record(facts)
+        stats = facts[RECORD] = _new_record(facts)
         method, status = facts["method"], 0
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], *_headers(record)]
+                message["headers"] = [*message["headers"], *_headers(stats)]
             await send(message)
 
         try:
             await app(scope, receive, send_with_id)
         finally:
-            on_end(record)
+            on_end(stats)
             if status >= 400 or not _is_read(facts):
-                log.info("%s %s %d %s", method, record.route, status, _summary(record))
+                log.info("%s %s %d %s", method, stats.route, status, _summary(stats))
 
     return logged
 
@@ -43,9 +43,9 @@ def _is_read(facts: dict[str, Any]) -> bool:
     return marked or facts["method"] in ("GET", "HEAD", "OPTIONS")
 
 
-def _new_record(facts: dict[str, Any]) -> Record:
+def _new_record(facts: dict[str, Any]) -> RequestStats:
     agent = next((value for name, value in facts["headers"] if name == b"user-agent"), b"")
-    return Record(
+    return RequestStats(
         secrets.token_hex(12),
         route=quote(facts["path"][:200], "/:+"),
         address=facts["client"][0] if facts["client"] else "",
@@ -53,20 +53,20 @@ def _new_record(facts: dict[str, Any]) -> Record:
     )
 
 
-def _headers(record: Record) -> list[tuple[bytes, bytes]]:
-    notices = {f"x-rockling-{name}": quote(text, " ,=") for name, text in record.notices.items()}
-    return [(k.encode(), v.encode()) for k, v in ({"x-request-id": record.id} | notices).items()]
+def _headers(stats: RequestStats) -> list[tuple[bytes, bytes]]:
+    notices = {f"x-rockling-{name}": quote(text, " ,=") for name, text in stats.notices.items()}
+    return [(k.encode(), v.encode()) for k, v in ({"x-request-id": stats.id} | notices).items()]
 
 
-def _summary(record: Record) -> str:
+def _summary(stats: RequestStats) -> str:
     usage, fields = (
-        record.usage,
-        {"id": record.id, "model": record.model, "outcome": record.outcome},
+        stats.usage,
+        {"id": stats.id, "model": stats.model, "outcome": stats.outcome},
     )
     if usage.prompt_tokens:
         fields["tokens"] = f"{usage.prompt_tokens}+{usage.completion_tokens}"
         fields["cached"] = str(usage.cached_tokens)
-    fields |= {name: quote(text, ",") for name, text in record.notices.items()}
-    times = {"wait": record.started, "first_token": record.first_token, "total": record.age}
+    fields |= {name: quote(text, ",") for name, text in stats.notices.items()}
+    times = {"wait": stats.started, "first_token": stats.first_token, "total": stats.age}
     fields |= {name: f"{seconds * 1000:.0f}ms" for name, seconds in times.items() if seconds}
     return " ".join(f"{name}={value}" for name, value in fields.items() if value)

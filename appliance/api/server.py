@@ -14,7 +14,7 @@ from appliance.api.app import create_app
 from appliance.api.connections import Connection
 from appliance.core.errors import UnavailableError
 from appliance.core.systemd import Systemd
-from appliance.services import Parts
+from appliance.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ _SECONDS_FOR_LAST_WORDS = 1
 
 
 class Server(uvicorn.Server):
-    def __init__(self, parts: Parts, systemd: Systemd) -> None:
+    def __init__(self, services: Services, systemd: Systemd) -> None:
         config = uvicorn.Config(
-            create_app(parts),
-            http=cast(type[Connection], partial(Connection, parts.config)),
+            create_app(services),
+            http=cast(type[Connection], partial(Connection, services.config)),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -35,7 +35,7 @@ class Server(uvicorn.Server):
             timeout_keep_alive=75,
         )
         super().__init__(config)
-        self._parts = parts
+        self._services = services
         self._systemd = systemd
         self._hurried = False
 
@@ -60,7 +60,7 @@ class Server(uvicorn.Server):
         ending.cancel()
 
     async def _end_connections(self) -> None:
-        activity, seconds = self._parts.activity, self._parts.config.current.stop_seconds
+        activity, seconds = self._services.activity, self._services.config.current.stop_seconds
         if activity.records:
             log.info("Stopping. Requests under way have %d s to finish", seconds)
         deadline = time.monotonic() + seconds

@@ -3,7 +3,7 @@
 from litestar import post
 from msgspec import Struct
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.errors import InvalidRequestError
 from appliance.core.request import TokenId
 from appliance.models.names import DEFAULT
@@ -23,14 +23,14 @@ class DetokenizeBody(Struct):
 
 
 @post("/tokenize", status_code=200)
-async def tokenize(request: Call) -> dict[str, object]:
+async def tokenize(request: HttpRequest) -> dict[str, object]:
     body = await request.decode(TokenizeBody)
     text = body.prompt if body.content is None else body.content
     if text is None:
         raise InvalidRequestError("`content` is required.", param="content")
     async with request.tracked():
-        inference = request.parts.inference
-        result = await inference.tokenize(body.model, text, body.add_special, request.record)
+        inference = request.services.inference
+        result = await inference.tokenize(body.model, text, body.add_special, request.stats)
     pairs = zip(result.tokens, result.pieces, strict=True)
     described = ({"id": token, "piece": _text_or_bytes(piece)} for token, piece in pairs)
     tokens = list(described) if body.with_pieces else result.tokens
@@ -38,11 +38,11 @@ async def tokenize(request: Call) -> dict[str, object]:
 
 
 @post("/detokenize", status_code=200)
-async def detokenize(request: Call) -> dict[str, str]:
+async def detokenize(request: HttpRequest) -> dict[str, str]:
     body = await request.decode(DetokenizeBody)
     async with request.tracked():
-        inference = request.parts.inference
-        return {"content": await inference.detokenize(body.model, body.tokens, request.record)}
+        inference = request.services.inference
+        return {"content": await inference.detokenize(body.model, body.tokens, request.stats)}
 
 
 def _text_or_bytes(piece: bytes) -> str | list[int]:

@@ -13,7 +13,7 @@ class ThoughtMarks(Struct, frozen=True):
     closing: str
 
 
-class Reading(Struct, frozen=True):
+class ReplyFormat(Struct, frozen=True):
     """How to take a reply apart. By default it is plain text."""
 
     thought_marks: ThoughtMarks | None = None
@@ -30,9 +30,9 @@ class Reading(Struct, frozen=True):
     padded: bool = False
 
 
-class Prompted(Struct, frozen=True, tag=True):
+class RenderedPrompt(Struct, frozen=True, tag=True):
     text: str
     grammar: Grammar | None = None
-    reading: Reading = Reading()
+    reply_format: ReplyFormat = ReplyFormat()
     # Which of the chat's images each of the text's image marks stands for.
     images: list[int] = []

@@ -9,7 +9,7 @@ from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.core.errors import NotFoundError
 from appliance.engines.registry import ENGINES
-from appliance.models.runtime_installer import RuntimesFolder
+from appliance.models.runtime_installer import RuntimeInstaller
 from appliance.status.views import EngineView
 
 _INSTALLERS = {name: each for spec in ENGINES for name, each in spec.installers.items()}
@@ -45,7 +45,7 @@ def install(name: str, version: str | None, copy: Path | None) -> None:
     if copy and not (copy := copy.expanduser()).is_file():
         raise NotFoundError(f"There is no file {copy}. Name the library itself.")
     version = version and version.strip().lower().removeprefix("v")
-    path = _INSTALLERS[name](version, copy, RuntimesFolder(lambda text: say(text, err=True)))
+    path = _INSTALLERS[name](version, copy, RuntimeInstaller(lambda text: say(text, err=True)))
     say(f"{path} is installed. Models use it from their next request.")
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from appliance.api.admin.status_view import StatusView
 from appliance.board.findings import Finding
 from appliance.cli.client import Client, segment
-from appliance.cli.self_test import Trial
+from appliance.cli.self_test import SelfTest
 from appliance.core.errors import UnsupportedError
 from appliance.core.home import Home
 from appliance.core.units import format_size
@@ -46,7 +46,7 @@ def make_report(client: Client, name: str, examine: Callable[[], list[Finding]])
     model = client.admin("GET", f"/models/{segment(name)}", ModelDetails)
     if model.kind in ("embedding", "reranking"):
         raise UnsupportedError(f"{model.name} writes no text. Name a chat model: `rockling list`")
-    trial = Trial(client, model)
+    trial = SelfTest(client, model)
     outcomes = list(trial.run())
     # Again, because only now is it known which engine could load it.
     model = client.admin("GET", f"/models/{segment(model.name)}", ModelDetails)

@@ -41,7 +41,7 @@ class _Answer:
         return int(self.usage["prompt_tokens_details"]["cached_tokens"])
 
 
-class Trial:
+class SelfTest:
     def __init__(self, client: Client, model: ModelDetails) -> None:
         self.measurements: dict[str, float] = {}
         self.busy_status: StatusView | None = None

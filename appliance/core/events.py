@@ -29,7 +29,7 @@ class Reasoning(Struct, frozen=True):
     text: str
 
 
-class Call(Struct, frozen=True):
+class ToolCallEvent(Struct, frozen=True):
     """A tool call, always whole and with an id. `index` counts a choice's calls from 0."""
 
     choice: int
@@ -44,7 +44,7 @@ class Finish(Struct, frozen=True):
 
 
 # For each choice they come in this order.
-Event = Reasoning | Text | Call | Finish
+Event = Reasoning | Text | ToolCallEvent | Finish
 
 
 class Usage(Struct):

@@ -14,7 +14,7 @@ _KEEP_ALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 10, socket.TCP_KEE
 
 
 @contextmanager
-def claim(home: Home, host: str, port: int) -> Iterator[socket.socket]:
+def lock_instance(home: Home, host: str, port: int) -> Iterator[socket.socket]:
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     with home.lock.open("ab+", buffering=0) as lock:
         try:

@@ -17,7 +17,7 @@ _PATIENCE_SECONDS = 300
 _SECONDS_TO_NOTICE_A_STEP = 2
 
 
-class Chore:
+class PeriodicTask:
     def __init__(self, work: Callable[[], Awaitable[None]], seconds: float) -> None:
         self.seconds = seconds
         self._work = work
@@ -60,7 +60,7 @@ class Chore:
 
 
 @asynccontextmanager
-async def repeating(*chores: Chore) -> AsyncIterator[None]:
+async def repeating(*chores: PeriodicTask) -> AsyncIterator[None]:
     """On the monotonic clock: for all that keeps Rockling alive."""
     tasks = [asyncio.create_task(chore.repeat()) for chore in chores]
     try:
@@ -72,7 +72,7 @@ async def repeating(*chores: Chore) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def scheduled(*chores: Chore) -> AsyncIterator[None]:
+async def scheduled(*chores: PeriodicTask) -> AsyncIterator[None]:
     """On the wall clock: for what is recorded by date. A step costs one early run at most."""
     scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
     for chore in chores:
@@ -88,7 +88,7 @@ async def scheduled(*chores: Chore) -> AsyncIterator[None]:
 
     scheduler.start()
     try:
-        async with repeating(Chore(follow_the_clock, _SECONDS_TO_NOTICE_A_STEP)):
+        async with repeating(PeriodicTask(follow_the_clock, _SECONDS_TO_NOTICE_A_STEP)):
             yield
     finally:
         logging.getLogger("apscheduler").setLevel(logging.CRITICAL)  # It calls a cancel an error.

@@ -8,7 +8,7 @@ from typing import Protocol
 _ELF_MACHINES = {"aarch64": 183, "x86_64": 62}
 
 
-class Depot(Protocol):
+class InstallContext(Protocol):
     """What `rockling engine install` lends to an installer."""
 
     def say(self, text: str) -> None: ...
@@ -20,7 +20,7 @@ class Depot(Protocol):
 
 
 class Installer(Protocol):
-    def __call__(self, version: str | None, copy: Path | None, depot: Depot) -> Path:
+    def __call__(self, version: str | None, copy: Path | None, depot: InstallContext) -> Path:
         """Fetch the library, or take the owner's `copy`, and return where it now is."""
 
 

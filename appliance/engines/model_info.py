@@ -9,7 +9,7 @@ Kind = Literal["chat", "completion", "embedding", "reranking", "adapter", "proje
 VISION_SUFFIXES = (".gguf", ".rknn")
 
 
-class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ModelInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     format: str
     # Why the file cannot be used, and what to do about it.
     problem: str | None = None

@@ -33,7 +33,7 @@ def work_left(unread: int, written: int) -> int:
 
 
 @dataclass(eq=False)
-class Standing:
+class JobRank:
     """A job's claim to the next turn. Its owner keeps `work` up to date."""
 
     priority: Priority
@@ -53,12 +53,12 @@ class Standing:
         return self.weight * self.work
 
     @property
-    def rank(self) -> float:
+    def score(self) -> float:
         """The lowest goes first."""
         return min(self.size, self._aged)
 
-    def gives_way_to(self, other: "Standing") -> bool:
-        return self.rank > _ALIKE * other.rank
+    def gives_way_to(self, other: "JobRank") -> bool:
+        return self.score > _ALIKE * other.score
 
     def had_turn(self) -> None:
         self._aged, self._seconds_owed = math.inf, 0
@@ -68,37 +68,37 @@ class Standing:
         if self._seconds_owed <= 0:
             self.had_turn()
 
-    def waited_for(self, other: "Standing", seconds: float) -> None:
+    def waited_for(self, other: "JobRank", seconds: float) -> None:
         """Only being overtaken ages a job, and only until it is ahead of what overtook it.
 
         The last lines of a document are little work, but they earn no place before what is short.
         """
         if other.arrival > self.arrival:
-            aged = self.rank * 0.5 ** (seconds / _HALF_LIFE_SECONDS)
-            self._aged = min(self.rank, max(aged, other.size / 2, other.peak / 2))
+            aged = self.score * 0.5 ** (seconds / _HALF_LIFE_SECONDS)
+            self._aged = min(self.score, max(aged, other.size / 2, other.peak / 2))
             self._seconds_owed = min(self._seconds_owed + _TURN_SHARE * seconds, _LONGEST_TURN)
 
 
-def place(standing: Standing) -> tuple[float, float]:
+def sort_key(rank: JobRank) -> tuple[float, float]:
     """A key that sorts the next in line first."""
-    return standing.rank, standing.arrival
+    return rank.score, rank.arrival
 
 
-def first_in_line(standings: Iterable[Standing]) -> Standing:
-    return min(standings, key=place)
+def first_in_line(ranks: Iterable[JobRank]) -> JobRank:
+    return min(ranks, key=sort_key)
 
 
-def pass_time(queue: Iterable[Standing], served: Collection[Standing], seconds: float) -> None:
+def pass_time(queue: Iterable[JobRank], served: Collection[JobRank], seconds: float) -> None:
     age_oldest(queue, served, seconds)
-    for standing in served:
-        standing.peak = max(standing.peak, standing.size)
-        standing.ran_for(seconds)
+    for rank in served:
+        rank.peak = max(rank.peak, rank.size)
+        rank.ran_for(seconds)
 
 
-def age_oldest(queue: Iterable[Standing], served: Collection[Standing], seconds: float) -> None:
+def age_oldest(queue: Iterable[JobRank], served: Collection[JobRank], seconds: float) -> None:
     """Only the oldest that waits ages, so a pile comes forward one by one and never as a whole."""
-    waiting = (standing for standing in queue if standing not in served)
-    if oldest := min(waiting, key=lambda standing: standing.arrival, default=None):
-        later = [standing for standing in served if standing.arrival > oldest.arrival]
+    waiting = (rank for rank in queue if rank not in served)
+    if oldest := min(waiting, key=lambda rank: rank.arrival, default=None):
+        later = [rank for rank in served if rank.arrival > oldest.arrival]
         if later:
-            oldest.waited_for(min(later, key=lambda standing: standing.size), seconds)
+            oldest.waited_for(min(later, key=lambda rank: rank.size), seconds)

@@ -8,13 +8,13 @@ The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jo
     Tokenize   -> Tokenized
     Detokenize -> Detokenized
 
-A remote model's server has the template, so there `Answer` takes the place of `Generate`. Each of
-its jobs comes inside a `Forward`.
+A remote model's server has the template, so there `RemoteGenerate` takes the place of `Generate`.
+Each of its jobs comes inside a `Forward`.
 
-    Answer     -> Started, Accepted, Said..., Finished
+    RemoteGenerate -> Started, Accepted, Said..., Finished
 
 A job with many texts reports `Accepted` again as its count grows.
-An engine with a prefix cache also gets `Allowance`, `Forget` and `Quit`, which have no answer.
+An engine with a prompt cache also gets `CacheLimits`, `ClearCache` and `Quit`, unanswered.
 `Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
 The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
 """
@@ -28,7 +28,7 @@ from appliance.core.errors import Failure
 from appliance.core.events import FinishReason, Token, Usage
 from appliance.core.request import Infill, Request, ToolCall
 from appliance.engines.model_info import Kind
-from appliance.engines.priority import Standing
+from appliance.engines.priority import JobRank
 from appliance.settings.model import Loading, Priority, Sampling
 
 # In a prompt's text, control tokens count as such unless this noncharacter precedes them.
@@ -88,8 +88,8 @@ class Load(Struct, frozen=True, tag=True):
     remote: Remote | None = None
 
 
-class Allowance(Struct, frozen=True, tag=True):
-    """What the owner lets the prefix cache do."""
+class CacheLimits(Struct, frozen=True, tag=True):
+    """What the owner lets the prompt cache do."""
 
     folder: str
     enabled: bool
@@ -100,12 +100,12 @@ class Allowance(Struct, frozen=True, tag=True):
     epoch: int = 0
 
 
-class Forget(Struct, frozen=True, tag=True):
+class ClearCache(Struct, frozen=True, tag=True):
     """Drop every prompt that is in memory."""
 
 
 class Quit(Struct, frozen=True, tag=True):
-    """Save the prefix cache, and exit."""
+    """Save the prompt cache, and exit."""
 
 
 class Job(Struct, frozen=True, tag=True):
@@ -154,12 +154,12 @@ class Detokenize(Job, frozen=True):
     tokens: list[int]
 
 
-class Answer(Job, frozen=True):
+class RemoteGenerate(Job, frozen=True):
     # With one prompt and one choice.
     request: Request
 
 
-Forwardable = Answer | Embed | Rerank | Tokenize | Detokenize
+Forwardable = RemoteGenerate | Embed | Rerank | Tokenize | Detokenize
 
 
 class Forward(Job, frozen=True):
@@ -207,7 +207,7 @@ class Sampled(Job, frozen=True):
     token: Token
 
 
-class Said(Job, frozen=True):
+class RemoteDelta(Job, frozen=True):
     """A part of a reply that a server has already taken apart. Its calls come last, and whole."""
 
     reasoning: str = ""
@@ -251,9 +251,11 @@ class Failed(Job, frozen=True):
 
 
 Work = Generate | Embed | Rerank
-Order = Load | Allowance | Forget | Quit | Work | Forward | Tokenize | Detokenize | Cancel | Pause
-LastReport = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
-Report = Accepted | Started | Echoed | Sampled | Said | LastReport
+Command = (
+    Load | CacheLimits | ClearCache | Quit | Work | Forward | Tokenize | Detokenize | Cancel | Pause
+)
+LastOutput = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
+EngineOutput = Accepted | Started | Echoed | Sampled | RemoteDelta | LastOutput
 
 
 class Engine(Protocol):
@@ -263,7 +265,7 @@ class Engine(Protocol):
     def busy(self) -> bool: ...
 
     @property
-    def standings(self) -> Mapping[int, Standing]:
+    def ranks(self) -> Mapping[int, JobRank]:
         """Of all its jobs, with `work` up to date."""
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]: ...
@@ -277,7 +279,7 @@ class Engine(Protocol):
 
     def cancel(self, job: int) -> None: ...
 
-    def step(self) -> list[Report]:
+    def step(self) -> list[EngineOutput]:
         """Do a bounded amount of work on the submitted jobs."""
 
 
@@ -287,7 +289,7 @@ class SelfDriven(Protocol):
 
     computing: bool
 
-    def rest(self) -> list[Report]:
+    def rest(self) -> list[EngineOutput]:
         """Called in place of `step` during a pause. Stop computing as soon as that can be done."""
 
 
@@ -299,10 +301,10 @@ class Interruptible(Protocol):
 
 
 @runtime_checkable
-class Remembering(Protocol):
-    """What an engine with a prefix cache offers besides."""
+class HasPromptCache(Protocol):
+    """What an engine with a prompt cache offers besides."""
 
-    def allow(self, allowance: Allowance) -> None: ...
+    def allow(self, limits: CacheLimits) -> None: ...
 
     def settle(self) -> None:
         """It has had nothing to do for a while."""

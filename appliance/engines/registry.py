@@ -25,7 +25,7 @@ def keeps_checkpoints(name: str | None) -> bool:
 
 
 def runnable_formats() -> frozenset[str]:
-    return frozenset().union(*(spec.formats for spec in ENGINES if not spec.obstacle()))
+    return frozenset().union(*(spec.formats for spec in ENGINES if not spec.unavailable_reason()))
 
 
 def check_engine(name: str) -> None:

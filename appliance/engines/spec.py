@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from appliance.engines.libraries import Installer
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.engines.protocol import Ability, Load, Purpose, Remote
 from appliance.settings.model import ModelSettings
 
@@ -14,18 +14,18 @@ Device = Literal["cpu", "npu"]
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelFileInfo:
     """One of a model's files, as an engine is asked about it."""
 
     path: Path
     size: int
-    findings: Findings
+    info: ModelInfo
     sees_images: bool
     settings: ModelSettings
     remote: Remote | None = None
 
 
-class Fit(NamedTuple):
+class LoadEstimate(NamedTuple):
     # With all that the worker depends on and no more, since a change reloads the model.
     load: Load
     # In bytes, beyond what any worker takes.
@@ -45,11 +45,11 @@ class EngineSpec:
     # Whether its worker's `malloc` asks the kernel for huge pages.
     huge_pages: bool = False
     # Why it cannot run on this machine, or None if it can.
-    obstacle: Callable[[], str | None]
+    unavailable_reason: Callable[[], str | None]
     # What to do if its library turns out to be built for another processor.
     rebuild_advice: str = "Install Rockling again on this machine."
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
-    fit: Callable[[Load, Subject, int], Fit]
+    fit: Callable[[Load, ModelFileInfo, int], LoadEstimate]
     # What its workers compete for. None if they compute on another machine.
     device: Device | None = "cpu"
     abilities: frozenset[Ability] = frozenset()
@@ -59,11 +59,11 @@ class EngineSpec:
     # Whether the other machines that a model depends on can be reached.
     answers: Callable[[Load], Awaitable[bool]] | None = None
     # What the owner should know about how a file runs.
-    notes: Callable[[Subject], list[str]] = lambda _: []
+    notes: Callable[[ModelFileInfo], list[str]] = lambda _: []
     # Deletes what it has made from files that are about to be removed.
     forget: Callable[[Collection[Path]], None] = lambda _: None
     # By the name that `rockling engine install` takes, and the libraries that they have brought.
     installers: Mapping[str, Installer] = field(default_factory=dict)
     libraries: Callable[[], list[str]] = list
     # Whether the worker with this process id has a device that workers share, or waits for it.
-    turn_of: Callable[[int], Literal["waiting", "working"] | None] = lambda _: None
+    device_state: Callable[[int], Literal["waiting", "working"] | None] = lambda _: None

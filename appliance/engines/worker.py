@@ -8,23 +8,23 @@ import time
 from appliance.core.channel import Channel
 from appliance.core.errors import Failure, RocklingError
 from appliance.engines.protocol import (
-    Allowance,
+    CacheLimits,
     Cancel,
+    ClearCache,
+    Command,
     Detokenize,
     Detokenized,
     Embed,
     Engine,
+    EngineOutput,
     Failed,
-    Forget,
     Generate,
+    HasPromptCache,
     Interruptible,
     Load,
     Loaded,
-    Order,
     Pause,
     Quit,
-    Remembering,
-    Report,
     Rerank,
     Sampled,
     SelfDriven,
@@ -45,14 +45,14 @@ _SECONDS_BEFORE_SETTLING = 1
 class Outbox:
     """Gathers tokens into time slices. A reply's first token and all other news leave at once."""
 
-    def __init__(self, channel: Channel[Order]) -> None:
+    def __init__(self, channel: Channel[Command]) -> None:
         self._channel = channel
-        self._reports: list[Report | Workload] = []
+        self._reports: list[EngineOutput | Workload] = []
         self._workload = Workload()
         self._awaiting_first_token: set[int] = set()
         self._due = 0.0
 
-    def add(self, report: Report) -> None:
+    def add(self, report: EngineOutput) -> None:
         self._reports.append(report)
         if not isinstance(report, Sampled) or report.job in self._awaiting_first_token:
             self.forget(report.job)
@@ -75,14 +75,14 @@ class Outbox:
 
 
 def _workload(engine: Engine, *, paused: bool) -> Workload:
-    jobs = {job: (standing.priority, standing.work) for job, standing in engine.standings.items()}
+    jobs = {job: (rank.priority, rank.work) for job, rank in engine.ranks.items()}
     return Workload(jobs, engine.computing if isinstance(engine, SelfDriven) else not paused)
 
 
-def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
+def obey(engine: Engine, order: Command, outbox: Outbox) -> None:
     assert not isinstance(order, Load | Pause)
-    if isinstance(order, Allowance | Forget | Quit):
-        assert isinstance(engine, Remembering)
+    if isinstance(order, CacheLimits | ClearCache | Quit):
+        assert isinstance(engine, HasPromptCache)
         _tend_cache(engine, order)
         return
     try:
@@ -101,24 +101,26 @@ def obey(engine: Engine, order: Order, outbox: Outbox) -> None:
         outbox.add(Failed(order.job, Failure.of(error)))
 
 
-def _tend_cache(engine: Remembering, order: Allowance | Forget | Quit) -> None:
+def _tend_cache(engine: HasPromptCache, order: CacheLimits | ClearCache | Quit) -> None:
     match order:
-        case Allowance():
+        case CacheLimits():
             engine.allow(order)
-        case Forget():
+        case ClearCache():
             engine.forget()
         case Quit():
             engine.close()
             os._exit(0)  # Native destructors could hang.
 
 
-def _next_order(engine: Engine, channel: Channel[Order]) -> Order:
-    if not channel.has_message(within=_SECONDS_BEFORE_SETTLING) and isinstance(engine, Remembering):
+def _next_order(engine: Engine, channel: Channel[Command]) -> Command:
+    if not channel.has_message(within=_SECONDS_BEFORE_SETTLING) and isinstance(
+        engine, HasPromptCache
+    ):
         engine.settle()
     return channel.receive()
 
 
-def serve(engine: Engine, channel: Channel[Order]) -> None:
+def serve(engine: Engine, channel: Channel[Command]) -> None:
     outbox, paused = Outbox(channel), False
     if isinstance(engine, Interruptible):
         engine.watch(channel.has_message)
@@ -134,7 +136,7 @@ def serve(engine: Engine, channel: Channel[Order]) -> None:
         outbox.deliver_if_due(engine, paused=paused)
 
 
-def _rest(engine: Engine, channel: Channel[Order]) -> list[Report]:
+def _rest(engine: Engine, channel: Channel[Command]) -> list[EngineOutput]:
     if isinstance(engine, SelfDriven):
         return engine.rest()
     channel.has_message(within=_PAUSED_SLICE_SECONDS)
@@ -143,7 +145,7 @@ def _rest(engine: Engine, channel: Channel[Order]) -> list[Report]:
 
 def main() -> None:
     gc.disable()  # A request may be waiting, and what loading makes stays for good.
-    channel: Channel[Order] = Channel(Order)
+    channel: Channel[Command] = Channel(Command)
     order = channel.receive()
     assert isinstance(order, Load)
     try:
@@ -153,7 +155,7 @@ def main() -> None:
     else:
         gc.freeze()
         gc.enable()
-        channel.send([Loaded(isinstance(engine, Remembering))])
+        channel.send([Loaded(isinstance(engine, HasPromptCache))])
         serve(engine, channel)
 
 

@@ -25,7 +25,7 @@ class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.format in machine.formats and self.soc in (None, machine.soc)
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CatalogueEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     kind: Kind
     good_for: str
@@ -43,7 +43,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return next((build for build in runnable if machine.fits(build.size)), smallest)
 
 
-class Listed(Entry, frozen=True):
+class Listed(CatalogueEntry, frozen=True):
     # Of the build that a pull would choose here.
     size: int
     fits: bool
@@ -51,17 +51,17 @@ class Listed(Entry, frozen=True):
 
 
 @functools.cache
-def _by_name() -> dict[str, Entry]:
+def _by_name() -> dict[str, CatalogueEntry]:
     text = files("appliance.models").joinpath("catalogue.toml").read_bytes()
-    models = msgspec.toml.decode(text, type=dict[str, list[Entry]])["models"]
+    models = msgspec.toml.decode(text, type=dict[str, list[CatalogueEntry]])["models"]
     return {entry.name: entry for entry in models}
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CatalogueEntry]:
     return list(_by_name().values())
 
 
-def find(name: str) -> Entry | None:
+def find(name: str) -> CatalogueEntry | None:
     return _by_name().get(name)
 
 
@@ -84,12 +84,12 @@ def listing(machine: Machine) -> list[Listed]:
     ]
 
 
-def _fits(entry: Entry, machine: Machine) -> bool:
+def _fits(entry: CatalogueEntry, machine: Machine) -> bool:
     build = entry.build_for(machine)
     return build is not None and machine.fits(build.size)
 
 
-def _recommendation(machine: Machine) -> Entry | None:
+def _recommendation(machine: Machine) -> CatalogueEntry | None:
     """The best chat model that leaves room for a long context or more, on the NPU if one does."""
     chat = [entry for entry in entries() if entry.kind == "chat" and _fits(entry, machine)]
     builds = [(entry, build) for entry in chat if (build := entry.build_for(machine))]

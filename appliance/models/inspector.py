@@ -1,4 +1,4 @@
-"""Having model files inspected and converted in a child process, which `workbench` runs."""
+"""Having model files inspected and converted in a child process, `inspector_process`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from appliance.core.children import ChildGoneError, running_child
 from appliance.core.errors import Failure, UnavailableError
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.engines.registry import spec_of
 
 _MODULE = f"{__package__}.inspector_process"
@@ -36,17 +36,17 @@ class Progress(Struct, frozen=True, tag=True):
 class Prepared(Struct, frozen=True, tag=True):
     weights: str
     companions: list[str]
-    findings: Findings
+    info: ModelInfo
 
 
 class Refused(Struct, frozen=True, tag=True):
     failure: Failure
 
 
-async def inspect(paths: list[Path]) -> list[Findings]:
-    results: list[Findings] = []
+async def inspect(paths: list[Path]) -> list[ModelInfo]:
+    results: list[ModelInfo] = []
     while len(results) < len(paths):  # A file that kills the child costs only its own result.
-        async with running_child(_MODULE, Findings, "inspection") as child:
+        async with running_child(_MODULE, ModelInfo, "inspection") as child:
             for path in paths[len(results) :]:
                 child.send(Inspect(str(path)))
                 try:
@@ -55,7 +55,7 @@ async def inspect(paths: list[Path]) -> list[Findings]:
                     problem = (
                         f"The process that read {path.name} {gone}. To try again, `touch` the file."
                     )
-                    results.append(Findings(format="unknown", problem=problem))
+                    results.append(ModelInfo(format="unknown", problem=problem))
                     break
     return results
 

@@ -43,18 +43,18 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
         if order.quant:
             weights = _as_quant(weights, order.quant, order.stem, progress)
 
-    findings = inspect(weights)
-    if findings.problem:
-        raise BadModelError(findings.problem)
+    info = inspect(weights)
+    if info.problem:
+        raise BadModelError(info.problem)
     vision = sum(p.stat().st_size for p in companions if p.suffix.lower() in VISION_SUFFIXES)
-    findings = replace(findings, vision_bytes=vision)
+    info = replace(info, vision_bytes=vision)
     kept = [*parts_of(weights), *companions]
     for path in kept:
         disk.sync(path)
     for path in set(folder.iterdir()) - set(kept):
         path.unlink()
     disk.sync(folder)
-    return Prepared(weights.name, [path.name for path in companions], findings)
+    return Prepared(weights.name, [path.name for path in companions], info)
 
 
 def _as_it_is(folder: Path, files: list[Path]) -> tuple[Path, list[Path]]:
@@ -70,9 +70,9 @@ def _weights_among(files: list[Path]) -> Path:
     """The model among its accessories; failing that, the file that was meant to be it."""
     candidates = [path for path in files if sniff(path) in WEIGHT_FORMATS]
     found = {first: inspect(first) for first in sorted({parts_of(path)[0] for path in candidates})}
-    if problem := next(filter(None, (findings.problem for findings in found.values())), None):
+    if problem := next(filter(None, (info.problem for info in found.values())), None):
         raise BadModelError(problem)
-    models = [path for path, findings in found.items() if findings.kind != "projector"]
+    models = [path for path, info in found.items() if info.kind != "projector"]
     if len(models) > 1:
         names = ", ".join(path.name for path in models)
         raise InvalidRequestError(f"These are several models: {names}. Import one at a time.")
@@ -83,12 +83,12 @@ def _weights_among(files: list[Path]) -> Path:
 
 
 def _as_quant(weights: Path, quant: str, stem: str, progress: pipeline.Progress) -> Path:
-    findings = inspect(weights)
-    if findings.problem or findings.quant == quant:
+    info = inspect(weights)
+    if info.problem or info.quant == quant:
         return weights
-    if findings.quant not in _UNQUANTISED:
+    if info.quant not in _UNQUANTISED:
         raise InvalidRequestError(
-            f"{weights.name} is quantised already ({findings.quant or findings.format}), and doing "
+            f"{weights.name} is quantised already ({info.quant or info.format}), and doing "
             "so again would harm it. Leave out --quant, or start from an f16 file.",
             param="quant",
         )

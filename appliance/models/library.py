@@ -18,7 +18,7 @@ from appliance.core.errors import (
     storage_error,
 )
 from appliance.core.home import Home
-from appliance.engines.prompt_cache.folder import Folder
+from appliance.engines.prompt_cache.folder import CacheFolder
 from appliance.engines.protocol import Remote
 from appliance.engines.registry import ENGINES, check_engine
 from appliance.models import disk, records
@@ -54,7 +54,7 @@ class Library:
         self.changes = 0
         self.on_change: Callable[[], None] = lambda: None
         self._database = database
-        self._cache = Folder(home.cache)
+        self._cache = CacheFolder(home.cache)
         self._disk = ModelsDisk(home)
         self._disk_problem: str | None = None
 
@@ -86,7 +86,7 @@ class Library:
 
     def _in_line(self) -> list[Model]:
         """The models that could answer to `default`, in their order."""
-        line = (m for m in self.models.values() if m.chosen or m.main_file.findings.kind == "chat")
+        line = (m for m in self.models.values() if m.chosen or m.main_file.info.kind == "chat")
         return sorted(line, key=lambda model: (not model.chosen, model.added))
 
     def listed(self) -> list[Model]:
@@ -161,7 +161,7 @@ class Library:
             row.settings = apply_changes(GROUPS, row.settings, changes)
             settings = ModelSettings.of(row.settings)
             check_together(settings)
-            limits = [file.findings.context_limit or 2**31 for file in model.files]
+            limits = [file.info.context_limit or 2**31 for file in model.files]
             context = settings.loading.context
             if context > max(limits) and context != model.settings.loading.context:
                 raise InvalidRequestError(

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from appliance.core.errors import ModelNotFoundError
-from appliance.engines.model_info import VISION_SUFFIXES, Findings
+from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
 from appliance.engines.protocol import Remote
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.sources.address import key_of
@@ -22,7 +22,7 @@ class ModelFile:
     size: int
     stamp: str
     missing: bool
-    findings: Findings
+    info: ModelInfo
     # The key of its source, with the capitals that its server uses.
     spelled_source: str | None
     load_advice: str | None
@@ -39,7 +39,7 @@ class ModelFile:
             row.size,
             row.stamp,
             row.missing,
-            msgspec.convert(row.findings, Findings),
+            msgspec.convert(row.findings, ModelInfo),
             row.source,
             row.load_advice,
             row.scale,
@@ -49,14 +49,14 @@ class ModelFile:
     @classmethod
     def at(cls, remote: Remote) -> "ModelFile":
         """What stands for a remote model's file, so that listings and plans need no other case."""
-        findings = Findings(
+        info = ModelInfo(
             format="remote",
             kind=remote.kind,
             context_limit=remote.context,
             dimensions=remote.dimensions,
         )
         stamp = f"{remote.url} {remote.model}"
-        return cls(Path(), [], 0, stamp, False, findings, None, None, 1.0, remote)
+        return cls(Path(), [], 0, stamp, False, info, None, None, 1.0, remote)
 
     @property
     def source(self) -> str | None:
@@ -79,7 +79,7 @@ class ModelFile:
                 f"{self.path.name} is missing from the models folder. "
                 "Put it back or pull it again; its settings are kept."
             )
-        return self.findings.problem
+        return self.info.problem
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Model:
     @property
     def main_file(self) -> ModelFile:
         """The file that listings describe the model by."""
-        return min(self.files, key=lambda file: (bool(file.problem), not file.findings.parameters))
+        return min(self.files, key=lambda file: (bool(file.problem), not file.info.parameters))
 
     @property
     def problem(self) -> str | None:
@@ -139,7 +139,7 @@ class Model:
         return self.main_file.remote
 
     def can_replace(self, other: "Model") -> bool:
-        ours, theirs = self.main_file.findings, other.main_file.findings
+        ours, theirs = self.main_file.info, other.main_file.info
         if {ours.kind, theirs.kind} <= {"chat", "completion"}:
             return True
         same_width = ours.kind != "embedding" or ours.dimensions == theirs.dimensions
@@ -148,7 +148,7 @@ class Model:
     def context(self, file: ModelFile) -> int:
         usual = (file.remote and file.remote.context) or DEFAULT_CONTEXT
         wanted = self.settings.loading.context or usual
-        return min(wanted, file.findings.context_limit or wanted)
+        return min(wanted, file.info.context_limit or wanted)
 
     def adapter(self, name: str) -> ModelFile:
         if name not in self.adapters:

@@ -9,7 +9,7 @@ from appliance.models import records
 from appliance.store.tables import AliasRow, ModelRow
 
 
-class Choices(Struct, frozen=True, kw_only=True):
+class Preferences(Struct, frozen=True, kw_only=True):
     # Only those that differ from the defaults.
     settings: dict[str, Any] = {}
     aliases: list[str] = []

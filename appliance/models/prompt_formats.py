@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
-class PromptForm:
+class PromptFormat:
     # None is ChatML.
     template: str | None
     # With these the model would begin the next turn, and the engine may not know them as ends.
@@ -28,30 +28,30 @@ _TEXT = "{{ message.content }}"
 _PARAGRAPH = "{{ message.content.splitlines() | select | join('\\n') | trim }}"
 _GLM_ENDS = ("<|user|>", "<|observation|>")
 
-_TRANSCRIPT = PromptForm(
+_TRANSCRIPT = PromptFormat(
     _each(f"{_NAME}: {_TEXT}\n", after="Assistant:"),
     ("\nUser:", "\nSystem:", "\nAssistant:"),
     padded=True,
     learnt=False,
 )
-_RWKV_WORLD = PromptForm(
+_RWKV_WORLD = PromptFormat(
     _each(f"{_NAME}: {_PARAGRAPH}\n\n", after="Assistant:"), ("\n\n",), padded=True
 )
-_CHATGLM3 = PromptForm(
+_CHATGLM3 = PromptFormat(
     _each(f"<|{_ROLE}|>\n {_TEXT}", before="[gMASK]sop", after="<|assistant|>"),
     _GLM_ENDS,
     padded=True,
 )
-_GLM4 = PromptForm(
+_GLM4 = PromptFormat(
     _each(f"<|{_ROLE}|>\n{_TEXT}", before="[gMASK]<sop>", after="<|assistant|>"),
     _GLM_ENDS,
     padded=True,
 )
-_STABLELM_TUNED = PromptForm(
+_STABLELM_TUNED = PromptFormat(
     _each("<|{{ message.role | upper }}|>" + _TEXT, after="<|ASSISTANT|>"),
     ("<|USER|>", "<|SYSTEM|>", "<|ASSISTANT|>"),
 )
-_OPEN_ASSISTANT = PromptForm(
+_OPEN_ASSISTANT = PromptFormat(
     _each(
         "<|{{ message.role | replace('user', 'prompter') }}|>" + _TEXT + "<|endoftext|>",
         after="<|assistant|>",
@@ -64,9 +64,9 @@ _MARKED = {"<|ASSISTANT|>": _STABLELM_TUNED, "<|prompter|>": _OPEN_ASSISTANT}
 _RWKV_WORLD_NAME = "rwkv-world"
 
 
-def prompt_form(
+def prompt_format(
     architecture: str | None, template: str | None, controls: Container[str]
-) -> PromptForm:
+) -> PromptFormat:
     """The file's own `template` comes first, but it still needs its family's ends."""
     own = None if template == _RWKV_WORLD_NAME else template
     if architecture in ("rwkv6", "rwkv7") and "<|im_start|>" not in (own or ""):
@@ -75,5 +75,5 @@ def prompt_form(
         family = _GLM4 if "<sop>" in controls else _CHATGLM3
         return replace(family, template=own or family.template)
     if own or "<|im_start|>" in controls:
-        return PromptForm(own)
+        return PromptFormat(own)
     return next((form for mark, form in _MARKED.items() if mark in controls), _TRANSCRIPT)

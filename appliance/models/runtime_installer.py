@@ -10,11 +10,11 @@ from appliance.core.home import Home
 from appliance.models import disk
 from appliance.models.sources.client import make_client
 from appliance.models.sources.file_list import RemoteFile
-from appliance.models.sources.retry import BRISK
+from appliance.models.sources.retry import INTERACTIVE
 from appliance.models.transfer import fetch
 
 
-class RuntimesFolder:
+class RuntimeInstaller:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
 
@@ -25,7 +25,7 @@ class RuntimesFolder:
         async def download() -> None:
             async with make_client() as client:
                 file = RemoteFile(target.name, url, None, None)
-                await fetch(client, file, target.parent, lambda _: None, self._say, BRISK)
+                await fetch(client, file, target.parent, lambda _: None, self._say, INTERACTIVE)
 
         self.say(f"Fetching {url}")
         asyncio.run(download())

@@ -9,7 +9,7 @@ import httpx
 from appliance.models.sources.exchange import MismatchError, already_found, content_length, request
 from appliance.models.sources.file_list import RemoteFile
 from appliance.models.sources.partial import PartialFile
-from appliance.models.sources.retry import PATIENT, PassingError, Retrier, RetryPolicy
+from appliance.models.sources.retry import BACKGROUND, PassingError, Retrier, RetryPolicy
 
 
 async def fetch(
@@ -18,7 +18,7 @@ async def fetch(
     folder: Path,
     progress: Callable[[int], None],
     on_retry: Callable[[str], None],
-    policy: RetryPolicy = PATIENT,
+    policy: RetryPolicy = BACKGROUND,
 ) -> None:
     """Make `folder/<name>` exist. `progress` hears how many of its bytes are held."""
     part = PartialFile(file, folder)

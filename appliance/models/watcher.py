@@ -8,7 +8,7 @@ import msgspec
 from sqlmodel import Session
 
 from appliance.core.errors import RocklingError
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.models import disk, inspector, records
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, stem_of
 from appliance.models.library import Library
@@ -61,35 +61,35 @@ class FolderWatcher:
         ]
         inspected = await inspector.inspect([library.folder / path for path in changed])
         found = {}
-        for path, findings in zip(changed, inspected, strict=True):
-            if path in known or _is_meant_as_a_model(path, findings):
-                found[path] = findings
+        for path, info in zip(changed, inspected, strict=True):
+            if path in known or _is_meant_as_a_model(path, info):
+                found[path] = info
             else:
                 self._not_models[path] = steady[path]
 
         def write(session: Session) -> None:
             for path in flipped:
                 session.get_one(FileRow, path).missing = path not in survey
-            for path, findings in found.items():
-                _record(session, path, steady[path], findings)
+            for path, info in found.items():
+                _record(session, path, steady[path], info)
 
         if flipped or found:
             await library.change(write)
 
 
-def _is_meant_as_a_model(path: str, findings: Findings) -> bool:
+def _is_meant_as_a_model(path: str, info: ModelInfo) -> bool:
     """A broken model is listed with its problem. A README, or a model's accessory, is not."""
-    if findings.kind in ("adapter", "projector"):
-        log.info("%r is a model's %s, so it is not listed by itself", path, findings.kind)
+    if info.kind in ("adapter", "projector"):
+        log.info("%r is a model's %s, so it is not listed by itself", path, info.kind)
         return False
-    if findings.format == "safetensors":
+    if info.format == "safetensors":
         log.info("%r is part of a checkpoint, which `rockling import FOLDER` converts", path)
         return False
-    return findings.format in WEIGHT_FORMATS or path.lower().endswith(MODEL_SUFFIXES)
+    return info.format in WEIGHT_FORMATS or path.lower().endswith(MODEL_SUFFIXES)
 
 
-def _record(session: Session, path: str, mark: disk.Footprint, findings: Findings) -> None:
-    facts = {**mark._asdict(), "findings": msgspec.to_builtins(findings)}
+def _record(session: Session, path: str, mark: disk.Footprint, info: ModelInfo) -> None:
+    facts = {**mark._asdict(), "findings": msgspec.to_builtins(info)}
     if row := session.get(FileRow, path):
         row.sqlmodel_update(facts)
         return

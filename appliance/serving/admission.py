@@ -16,18 +16,18 @@ from appliance.engines.protocol import Ability
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 from appliance.settings.appliance import Config
 from appliance.workers.plans import Needs
 
 _ONLY = {"embedding": "only makes embeddings", "reranking": "only reranks"}
 
 
-def usable_model(library: Library, name: str, record: Record) -> Model:
+def usable_model(library: Library, name: str, stats: RequestStats) -> Model:
     model = library.resolve(parse_reference(name).model)
-    record.model = model.name
-    if record.priority == "normal":  # Or the key has spoken.
-        record.priority = model.settings.residency.priority
+    stats.model = model.name
+    if stats.priority == "normal":  # Or the key has spoken.
+        stats.priority = model.settings.residency.priority
     if model.problem:
         raise BadModelError(model.problem, param="model")
     return model
@@ -43,7 +43,7 @@ def check_count(what: str, count: int, config: Config, setting: str) -> None:
 
 
 def admit(request: Request, model: Model, config: Config) -> None:
-    if only := _ONLY.get(model.main_file.findings.kind or ""):
+    if only := _ONLY.get(model.main_file.info.kind or ""):
         raise UnsupportedError(f"{model.name} {only}. Choose a chat model.", param="model")
     check_count("n", request.n, config, "max_choices")
     if len(request.prompts) > 1:
@@ -70,7 +70,7 @@ def needs_of(request: Request) -> Needs:
 
 
 def likely_unread(prompt: Prompt) -> int:
-    """In tokens. All of a chat but its last message is likely to be in the prefix cache."""
+    """In tokens. All of a chat but its last message is likely to be in the prompt cache."""
     match prompt:
         case Chat(messages):
             return tokens_in(message.content for message in messages[-1:])
@@ -84,7 +84,7 @@ def likely_unread(prompt: Prompt) -> int:
 
 def longest_text(model: Model) -> int:
     """In characters: a longer text cannot fit, however it is tokenised."""
-    return max(model.context(file) * file.findings.longest_token for file in model.files)
+    return max(model.context(file) * file.info.longest_token for file in model.files)
 
 
 def check_length(model: Model, prompt: Prompt) -> None:

@@ -7,29 +7,29 @@ from msgspec.structs import asdict, replace
 from appliance.chat.families import GENERIC
 from appliance.chat.history import paired
 from appliance.chat.parser.decoder import Decoder
-from appliance.chat.reply_format import Reading
+from appliance.chat.reply_format import ReplyFormat
 from appliance.core.request import Chat, Prompt, Request
-from appliance.engines.protocol import Answer
+from appliance.engines.protocol import RemoteGenerate
 from appliance.models.model import Model
 from appliance.serving.loop_detection import addressed
 from appliance.serving.prompting import with_system_prompt
 from appliance.serving.reply import Reply
-from appliance.serving.tracker import Record
-from appliance.workers.handle import Worker
+from appliance.serving.tracker import RequestStats
+from appliance.workers.handle import WorkerHandle
 
 
 async def forward(
-    request: Request, model: Model, record: Record, stack: AsyncExitStack, worker: Worker
+    request: Request, model: Model, stats: RequestStats, stack: AsyncExitStack, worker: WorkerHandle
 ) -> Reply:
     """Returns with the first words, so that until then another model can still take over."""
     jobs = stack.enter_context(worker.jobs(request.choices))
-    settings, reading = model.settings.replying, Reading(json=request.schema is not None)
+    settings, reply_format = model.settings.replying, ReplyFormat(json=request.schema is not None)
     decoders = []
     for index, job in enumerate(jobs.ids):
         single = _single(request, model, *divmod(index, request.n))
-        await jobs.send(addressed(Answer(job, single), worker.plan, record))
-        decoders.append(Decoder(index, settings, reading, skip_special_tokens=True))
-    reply = Reply(request, decoders, jobs, record)
+        await jobs.send(addressed(RemoteGenerate(job, single), worker.plan, stats))
+        decoders.append(Decoder(index, settings, reply_format, skip_special_tokens=True))
+    reply = Reply(request, decoders, jobs, stats)
     await reply.accepted()
     await reply.first_words()
     return reply

@@ -5,18 +5,18 @@ from contextlib import AsyncExitStack
 from msgspec.structs import replace
 
 from appliance.chat.parser.decoder import Decoder
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.core.errors import BadModelError
-from appliance.core.events import Call, Event, Finish, Text
+from appliance.core.events import Event, Finish, Text, ToolCallEvent
 from appliance.core.request import Chat, Request
 from appliance.engines.protocol import Adapter, Generate
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.serving.prompting import Prompter, Ready
 from appliance.serving.reply import Reply, unusable_reply
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 from appliance.settings.model import Sampling
-from appliance.workers.handle import Worker
+from appliance.workers.handle import WorkerHandle
 
 TRIES = 3
 # Any colder, and a second try would repeat the first.
@@ -25,20 +25,25 @@ _RETRY_TEMPERATURE = 0.6
 
 class Generation:
     def __init__(
-        self, request: Request, model: Model, record: Record, templates: Templates, max_pixels: int
+        self,
+        request: Request,
+        model: Model,
+        stats: RequestStats,
+        renderer: Renderer,
+        max_pixels: int,
     ) -> None:
         self._request = request
         self._model = model
-        self._record = record
-        self._templates = templates
+        self._record = stats
+        self._renderer = renderer
         self._max_pixels = max_pixels
         self._adapter = _adapter(model, request.model)
         settings = model.settings.replying
         self._settings = replace(settings, stop=(*settings.stop, *request.stop))
 
-    async def start(self, stack: AsyncExitStack, worker: Worker) -> Reply | str:
+    async def start(self, stack: AsyncExitStack, worker: WorkerHandle) -> Reply | str:
         """The reply, or what was wrong with the last try on an engine without grammars."""
-        prompter = Prompter(self._templates, self._request, self._model, worker, self._record)
+        prompter = Prompter(self._renderer, self._request, self._model, worker, self._record)
         prompts = [await prompter.prepare(prompt) for prompt in self._request.prompts]
         choices = [prompt for prompt in prompts for _ in range(self._request.n)]
         fault = ""
@@ -51,7 +56,7 @@ class Generation:
         return fault
 
     async def _submit(
-        self, stack: AsyncExitStack, worker: Worker, choices: list[Ready], attempt: int
+        self, stack: AsyncExitStack, worker: WorkerHandle, choices: list[Ready], attempt: int
     ) -> Reply:
         request = self._request
         jobs = stack.enter_context(worker.jobs(len(choices)))
@@ -59,7 +64,9 @@ class Generation:
         for index, (job, ready) in enumerate(zip(jobs.ids, choices, strict=True)):
             await jobs.send(self._order(job, ready, self._sampling(index % request.n, attempt)))
             skip = request.skip_special_tokens
-            decoders.append(Decoder(index, self._settings, ready.reading, skip_special_tokens=skip))
+            decoders.append(
+                Decoder(index, self._settings, ready.reply_format, skip_special_tokens=skip)
+            )
         reply = Reply(request, decoders, jobs, self._record)
         await reply.accepted()
         return reply
@@ -100,7 +107,7 @@ class Generation:
         if first.to_check:
             events = await reply.preview()
             return reply.fault or await self._misfit(choices, events)
-        if first.reading.family and not first.grammar:
+        if first.reply_format.family and not first.grammar:
             await reply.first_words()
         return reply.fault or ""
 
@@ -110,8 +117,8 @@ class Generation:
             if not ready.to_check or Finish(index, "length") in own:
                 continue
             text = "".join(event.text for event in own if isinstance(event, Text))
-            calls = [event.call for event in own if isinstance(event, Call)]
-            if fault := await self._templates.check(ready.to_check, text, calls):
+            calls = [event.call for event in own if isinstance(event, ToolCallEvent)]
+            if fault := await self._renderer.check(ready.to_check, text, calls):
                 return fault
         return ""
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.core.errors import BadReplyError, prompt_too_long
 from appliance.core.request import Chat, Request
 from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
@@ -22,14 +22,14 @@ from appliance.serving.admission import (
 )
 from appliance.serving.forward import forward
 from appliance.serving.generate import TRIES, Generation
-from appliance.serving.prompt_cache import Caching
+from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.prompting import Prompter, literal
 from appliance.serving.reply import Reply
 from appliance.serving.run import first_answer
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 from appliance.store.config import Configuration
 from appliance.workers.lease import Errand, ask
-from appliance.workers.manager import Residency
+from appliance.workers.manager import WorkerManager
 from appliance.workers.plans import Needs
 
 
@@ -37,12 +37,12 @@ class Inference:
     def __init__(
         self,
         library: Library,
-        residency: Residency,
-        templates: Templates,
+        residency: WorkerManager,
+        renderer: Renderer,
         config: Configuration,
-        caching: Caching,
+        caching: CacheManager,
     ) -> None:
-        self.templates = templates
+        self.renderer = renderer
         self._library = library
         self._residency = residency
         self._config = config
@@ -50,7 +50,7 @@ class Inference:
 
     @asynccontextmanager
     async def generate(
-        self, request: Request, record: Record, *, warming: bool = False
+        self, request: Request, stats: RequestStats, *, warming: bool = False
     ) -> AsyncIterator[Reply]:
         """All that can be refused is refused on entry. Leaving the block frees the engine."""
         async with AsyncExitStack() as stack:
@@ -58,40 +58,40 @@ class Inference:
             async def begin(model: Model) -> Reply:
                 admit(request, model, self._config.current)
                 run = self._forward if model.remote else self._run_here
-                return await stack.enter_async_context(run(request, model, record))
+                return await stack.enter_async_context(run(request, model, stats))
 
             outages = self._residency.outages
-            yield await first_answer(self._library, outages, request.model, record, begin)
-        model = self._library.models.get(record.model or "")
+            yield await first_answer(self._library, outages, request.model, stats, begin)
+        model = self._library.models.get(stats.model or "")
         if model and not model.remote and not warming:
-            name = record.notices.get("failover", request.model)
-            self._caching.note(replace(request, model=name), model, record)
+            name = stats.notices.get("failover", request.model)
+            self._caching.note(replace(request, model=name), model, stats)
 
     @asynccontextmanager
     async def _forward(
-        self, request: Request, model: Model, record: Record
+        self, request: Request, model: Model, stats: RequestStats
     ) -> AsyncIterator[Reply]:
-        async with Errand(self._residency, model, record, request.keep_alive) as errand:
-            start = partial(forward, request, model, record, errand.stack)
+        async with Errand(self._residency, model, stats, request.keep_alive) as errand:
+            start = partial(forward, request, model, stats, errand.stack)
             yield await errand.run(start, request.choices, needs_of(request))
 
     @asynccontextmanager
     async def _run_here(
-        self, request: Request, model: Model, record: Record
+        self, request: Request, model: Model, stats: RequestStats
     ) -> AsyncIterator[Reply]:
         if isinstance(request.prompts[0], Chat):
-            await self.templates.wake()
+            await self.renderer.wake()
         max_pixels = self._config.current.max_image_megapixels * 10**6
-        generation = Generation(request, model, record, self.templates, max_pixels)
+        generation = Generation(request, model, stats, self.renderer, max_pixels)
         needs, unread = needs_of(request), sum(map(likely_unread, request.prompts))
-        async with Errand(self._residency, model, record, request.keep_alive, unread) as errand:
+        async with Errand(self._residency, model, stats, request.keep_alive, unread) as errand:
             start = partial(generation.start, errand.stack)
             reply = await errand.run(start, request.choices, needs)
             strict: Needs = frozenset({*needs, "grammar"})
             if isinstance(reply, str) and any(
                 strict <= plan.abilities for plan in self._residency.plans(model)
             ):
-                record.notices["fallback"] = "grammar"
+                stats.notices["fallback"] = "grammar"
                 reply = await errand.run(start, request.choices, strict)
             if isinstance(reply, str):
                 raise BadReplyError(
@@ -101,35 +101,37 @@ class Inference:
                 )
             yield reply
 
-    async def count_tokens(self, request: Request, record: Record) -> int:
+    async def count_tokens(self, request: Request, stats: RequestStats) -> int:
         [chat] = request.prompts
         assert isinstance(chat, Chat)
-        model = usable_model(self._library, request.model, record)
+        model = usable_model(self._library, request.model, stats)
         if model.remote:  # A server tells the size only at the end of a reply.
-            async with self.generate(replace(request, max_tokens=1), record) as reply:
+            async with self.generate(replace(request, max_tokens=1), stats) as reply:
                 await reply.preview()
-                return record.usage.prompt_tokens
+                return stats.usage.prompt_tokens
         if chat.images:  # Only an engine that has been handed an image knows its size.
-            async with self.generate(replace(request, max_tokens=0), record):
-                return record.usage.prompt_tokens
+            async with self.generate(replace(request, max_tokens=0), stats):
+                return stats.usage.prompt_tokens
         admit(request, model, self._config.current)
-        async with Errand(self._residency, model, record) as errand:
-            prompter = partial(Prompter, self.templates, request, model, record=record)
+        async with Errand(self._residency, model, stats) as errand:
+            prompter = partial(Prompter, self.renderer, request, model, stats=stats)
             return await errand.run(lambda worker: prompter(worker).count(chat))
 
-    async def tokenize(self, name: str, text: str, add_special: bool, record: Record) -> Tokenized:
-        model = usable_model(self._library, name, record)
+    async def tokenize(
+        self, name: str, text: str, add_special: bool, stats: RequestStats
+    ) -> Tokenized:
+        model = usable_model(self._library, name, stats)
         check_length(model, text)
         order = partial(
             Tokenize, text=text if model.remote else literal(text), add_special=add_special
         )
-        async with Errand(self._residency, model, record) as errand:
-            return await errand.run(lambda worker: ask(worker, order, Tokenized, record))
+        async with Errand(self._residency, model, stats) as errand:
+            return await errand.run(lambda worker: ask(worker, order, Tokenized, stats))
 
-    async def detokenize(self, name: str, tokens: list[int], record: Record) -> str:
-        model = usable_model(self._library, name, record)
+    async def detokenize(self, name: str, tokens: list[int], stats: RequestStats) -> str:
+        model = usable_model(self._library, name, stats)
         if len(tokens) > longest_text(model):
             raise prompt_too_long(str(len(tokens)), model.context(model.main_file))
         order = partial(Detokenize, tokens=tokens)
-        async with Errand(self._residency, model, record) as errand:
-            return (await errand.run(lambda worker: ask(worker, order, Detokenized, record))).text
+        async with Errand(self._residency, model, stats) as errand:
+            return (await errand.run(lambda worker: ask(worker, order, Detokenized, stats))).text

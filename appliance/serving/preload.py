@@ -10,26 +10,26 @@ from appliance.engines.registry import spec_of
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.serving.inference import Inference
-from appliance.serving.prompt_cache import Caching
-from appliance.serving.system_prompts import Preamble
-from appliance.serving.tracker import Activity, Record
-from appliance.workers.manager import Residency
+from appliance.serving.prompt_cache import CacheManager
+from appliance.serving.system_prompts import SystemPrompt
+from appliance.serving.tracker import RequestStats, RequestTracker
+from appliance.workers.manager import WorkerManager
 
 log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 3
-# The second costs next to nothing, and shows the prefix cache which part comes again.
+# The second costs next to nothing, and shows the prompt cache which part comes again.
 _QUESTIONS = ("Good morning.", "What can you do?")
 
 
 class Warming:
     def __init__(
         self,
-        caching: Caching,
+        caching: CacheManager,
         library: Library,
-        residency: Residency,
+        residency: WorkerManager,
         inference: Inference,
-        activity: Activity,
+        activity: RequestTracker,
     ) -> None:
         self._caching = caching
         self._library = library
@@ -51,11 +51,11 @@ class Warming:
             await asyncio.wait([self._task])
 
     def _is_quiet(self) -> bool:
-        last = self._activity.recent[-1].record if self._activity.recent else None
+        last = self._activity.recent[-1].stats if self._activity.recent else None
         lately = last and time.monotonic() < last.arrived + last.age + _QUIET_SECONDS
         return not (self._activity.busy or lately)
 
-    def _next(self) -> tuple[Preamble, str] | None:
+    def _next(self) -> tuple[SystemPrompt, str] | None:
         for preamble in self._caching.preambles.known:
             if preamble.steady and (model := self._caching.model_of(preamble)):
                 setup = self._caching.setup_of(model)
@@ -70,16 +70,16 @@ class Warming:
             return False
         return model is self._library.active or pool.has_room_for(plans[0])
 
-    async def _warm(self, preamble: Preamble, setup: str) -> None:
+    async def _warm(self, preamble: SystemPrompt, setup: str) -> None:
         try:
             for question in _QUESTIONS:
-                record = Record(secrets.token_hex(12), route="warming", key="Rockling")
-                record.priority = "low"
-                asking = self._inference.generate(preamble.request(question), record, warming=True)
-                async with self._activity.track(record), asking as reply:
+                stats = RequestStats(secrets.token_hex(12), route="warming", key="Rockling")
+                stats.priority = "low"
+                asking = self._inference.generate(preamble.request(question), stats, warming=True)
+                async with self._activity.track(stats), asking as reply:
                     await reply.preview()
         except RocklingError as error:
-            log.info("Could not compute a known prompt for %s: %s", record.model, error.code)
+            log.info("Could not compute a known prompt for %s: %s", stats.model, error.code)
         else:
-            log.info("Computed a known prompt for %s", record.model)
+            log.info("Computed a known prompt for %s", stats.model)
         preamble.computed_on = setup

@@ -1,4 +1,4 @@
-"""The daemon's part in the prefix cache: its limits and clock, clearing it, the known preambles."""
+"""The daemon's part in the prompt cache: its limits and clock, clearing it, the known preambles."""
 
 import asyncio
 import hashlib
@@ -12,60 +12,60 @@ from appliance.core.errors import RocklingError
 from appliance.core.request import Request
 from appliance.core.units import MB
 from appliance.engines.prompt_cache.folder import (
-    Folder,
+    CacheFolder,
     entries_in,
     erase,
     erase_strays,
     read_sealed,
     write_sealed,
 )
-from appliance.engines.protocol import Allowance, Forget
+from appliance.engines.protocol import CacheLimits, ClearCache
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.models.names import DEFAULT, normalise, parse_reference
-from appliance.serving.system_prompts import Preamble, Preambles
-from appliance.serving.tracker import Record
+from appliance.serving.system_prompts import SystemPrompt, SystemPrompts
+from appliance.serving.tracker import RequestStats
 from appliance.store.config import Configuration
-from appliance.workers.manager import Residency
+from appliance.workers.manager import WorkerManager
 
 # A preamble with a clock in it is new at every request.
 _SECONDS_BETWEEN_WRITES = 3600
 
 
-class Caching:
+class CacheManager:
     def __init__(
-        self, root: Path, config: Configuration, library: Library, residency: Residency
+        self, root: Path, config: Configuration, library: Library, residency: WorkerManager
     ) -> None:
-        self.folder = Folder(root, self._now)
+        self.folder = CacheFolder(root, self._now)
         self._epoch = _epoch_at(time.time())
         self._config = config
         self._library = library
         self._residency = residency
         self._file = root / "preambles"
-        self.preambles = Preambles(read_sealed(self._file, list[Preamble]) or [])
+        self.preambles = SystemPrompts(read_sealed(self._file, list[SystemPrompt]) or [])
         self._saved, self._saved_at = self._summary(), time.monotonic()
         self._tidied_for: object = None
         self._files_lock = asyncio.Lock()
-        residency.pool.allow(self.allowance)
+        residency.pool.allow(self.limits)
 
     @property
-    def allowance(self) -> Allowance:
+    def limits(self) -> CacheLimits:
         config = self._config.current
         quota = config.cache_disk_mb * MB if config.cache else 0
         daily = config.cache_daily_mb * MB
-        return Allowance(str(self.folder.root), config.cache, quota, daily, self._epoch)
+        return CacheLimits(str(self.folder.root), config.cache, quota, daily, self._epoch)
 
     async def resume_clock(self) -> None:
         """After a boot in the past, what is stored would otherwise outrank all that is new."""
         stored = await asyncio.to_thread(self.folder.last_use)
         self._advance_clock(max([stored, *(it.demand.last for it in self.preambles.known)]))
-        self._residency.pool.allow(self.allowance)
+        self._residency.pool.allow(self.limits)
 
-    def note(self, request: Request, model: Model, record: Record) -> None:
-        if self._config.current.cache and record.first_token:
-            self.preambles.note(request, record, self.setup_of(model), self._now())
+    def note(self, request: Request, model: Model, stats: RequestStats) -> None:
+        if self._config.current.cache and stats.first_token:
+            self.preambles.note(request, stats, self.setup_of(model), self._now())
 
-    def model_of(self, preamble: Preamble) -> Model | None:
+    def model_of(self, preamble: SystemPrompt) -> Model | None:
         with suppress(RocklingError):
             reference = parse_reference(preamble.model)
             if (model := self._library.find(reference.model)) and reference.adapter:
@@ -81,9 +81,9 @@ class Caching:
         return hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
 
     async def clear(self) -> None:
-        self.preambles = Preambles([])
+        self.preambles = SystemPrompts([])
         for worker in self._residency.pool.workers.values():
-            worker.tell_cache(Forget())
+            worker.tell_cache(ClearCache())
         async with self._files_lock:
             await asyncio.to_thread(self.folder.keep_only, [])
         await self.save_preambles()
@@ -91,18 +91,18 @@ class Caching:
     async def tend(self) -> None:
         """Follow the wall clock, the settings and the library."""
         self._advance_clock(time.time())
-        allowance, pool = self.allowance, self._residency.pool
-        switched_off = pool.allowance and pool.allowance.enabled and not allowance.enabled
-        pool.allow(allowance)
+        limits, pool = self.limits, self._residency.pool
+        switched_off = pool.limits and pool.limits.enabled and not limits.enabled
+        pool.allow(limits)
         if switched_off:
             await self.clear()
         async with self._files_lock:
             models = {file.path for file in self._library.all_files()}
             unloaded = models - {resident.plan.file.path for resident in pool.workers}
             # Changes are counted, since a file may have come and gone since the last look.
-            if self._tidied_for != (state := (allowance.quota, self._library.changes, unloaded)):
+            if self._tidied_for != (state := (limits.quota, self._library.changes, unloaded)):
                 self._tidied_for = state
-                await asyncio.to_thread(self._tidy, allowance.quota, models, unloaded)
+                await asyncio.to_thread(self._tidy, limits.quota, models, unloaded)
         for preamble in self.preambles.known:
             if normalise(preamble.model) != DEFAULT and not self.model_of(preamble):
                 self.preambles.forget(preamble)
@@ -122,8 +122,8 @@ class Caching:
     def _advance_clock(self, moment: float) -> None:
         self._epoch = max(self._epoch, _epoch_at(moment))
 
-    def _worth_saving(self) -> list[Preamble]:
-        return [it for it in self.preambles.known if it.steady] if self.allowance.quota else []
+    def _worth_saving(self) -> list[SystemPrompt]:
+        return [it for it in self.preambles.known if it.steady] if self.limits.quota else []
 
     def _summary(self) -> list[tuple[str, str]]:
         return sorted((it.model, it.computed_on) for it in self._worth_saving())
@@ -141,7 +141,7 @@ class Caching:
             for head in self.folder.surplus(quota) or []:
                 erase(head)
 
-    def _write(self, preambles: list[Preamble]) -> None:
+    def _write(self, preambles: list[SystemPrompt]) -> None:
         with suppress(OSError):
             if not preambles:
                 self._file.unlink()

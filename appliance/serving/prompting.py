@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
-from appliance.chat.reply_format import Reading
+from appliance.chat.reply_format import ReplyFormat
 from appliance.chat.trimming import droppable_turns, without_oldest_turns
 from appliance.core.request import Chat, Infill, Message, Prompt, Request
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
 from appliance.models.model import Model
-from appliance.models.prompt_formats import PromptForm, prompt_form
+from appliance.models.prompt_formats import PromptFormat, prompt_format
 from appliance.serving.admission import check_length, longest_text
 from appliance.serving.system_prompts import preamble_length
-from appliance.serving.tracker import Record
-from appliance.workers.handle import Worker
+from appliance.serving.tracker import RequestStats
+from appliance.workers.handle import WorkerHandle
 from appliance.workers.lease import ask
 
 # Trimming leaves this share of the context for the reply, unless the request wants less.
@@ -29,7 +29,7 @@ class Ready(NamedTuple):
     prompt: str | list[int] | Infill
     images: list[bytes]
     grammar: Grammar | None
-    reading: Reading
+    reply_format: ReplyFormat
     # Set when the reply has a required form that the engine cannot hold it to.
     to_check: Render | None
     preamble: int = 0
@@ -48,35 +48,40 @@ def with_system_prompt(messages: list[Message], system: str) -> list[Message]:
 
 class Prompter:
     def __init__(
-        self, templates: Templates, request: Request, model: Model, worker: Worker, record: Record
+        self,
+        renderer: Renderer,
+        request: Request,
+        model: Model,
+        worker: WorkerHandle,
+        stats: RequestStats,
     ) -> None:
-        self._templates = templates
+        self._renderer = renderer
         self._request = request
         self._model = model
         self._settings = model.settings.replying
         self._worker = worker
-        self._record = record
+        self._record = stats
 
     async def prepare(self, prompt: Prompt) -> Ready:
         if isinstance(prompt, Chat):
             return await self._from_chat(await self._fitted(self._completed(prompt)))
         raw = literal(prompt) if isinstance(prompt, str) else prompt
         if self._request.schema is None:
-            return Ready(raw, [], None, Reading(), None)
+            return Ready(raw, [], None, ReplyFormat(), None)
         order = self._order(None)
-        form = await self._templates.render(order)
-        return Ready(raw, [], form.grammar, form.reading, None if order.constrain else order)
+        form = await self._renderer.render(order)
+        return Ready(raw, [], form.grammar, form.reply_format, None if order.constrain else order)
 
     async def count(self, chat: Chat) -> int:
         """Its tokens as it stands, but for those of its images."""
-        text = (await self._templates.render(self._order(self._completed(chat)))).text
+        text = (await self._renderer.render(self._order(self._completed(chat)))).text
         check_length(self._model, text)
         return await self._count_text(text)
 
     async def _from_chat(self, chat: Chat) -> Ready:
         check_length(self._model, chat)  # What trimming has left may still be megabytes.
         order = self._order(chat)
-        prompted = await self._templates.render(order)
+        prompted = await self._renderer.render(order)
         check_length(self._model, prompted.text)
         has_form = self._request.schema is not None or chat.requires_call
         images = [image.data for image in chat.images]
@@ -84,7 +89,9 @@ class Prompter:
             images = [images[number] for number in prompted.images]
         to_check = order if has_form and not order.constrain else None
         preamble = preamble_length(chat, prompted.text)
-        return Ready(prompted.text, images, prompted.grammar, prompted.reading, to_check, preamble)
+        return Ready(
+            prompted.text, images, prompted.grammar, prompted.reply_format, to_check, preamble
+        )
 
     def _completed(self, chat: Chat) -> Chat:
         """`chat` with the model's settings for whatever it leaves open."""
@@ -93,22 +100,22 @@ class Prompter:
         return replace(chat, messages=messages, think=think)
 
     def _order(self, chat: Chat | None) -> Render:
-        plan, findings = self._worker.plan, self._worker.plan.file.findings
+        plan, info = self._worker.plan, self._worker.plan.file.info
         if chat and chat.images:  # The renderer needs only their places.
             blank = (
                 replace(m, images=[replace(i, data=b"") for i in m.images]) for m in chat.messages
             )
             chat = replace(chat, messages=list(blank))
         chosen = self._settings.template
-        usual = prompt_form(findings.architecture, findings.template, findings.control_tokens)
-        form = PromptForm(chosen) if chosen else usual
+        usual = prompt_format(info.architecture, info.template, info.control_tokens)
+        form = PromptFormat(chosen) if chosen else usual
         return Render(
             template=form.template,
             prompt=chat,
             schema=self._request.schema,
-            bos=findings.bos,
-            eos=findings.eos,
-            control_tokens=findings.control_tokens,
+            bos=info.bos,
+            eos=info.eos,
+            control_tokens=info.control_tokens,
             longest=longest_text(self._model),
             constrain="grammar" in plan.abilities,
             ends=form.ends,
@@ -138,7 +145,7 @@ class Prompter:
             return False
         for_reply = min(self._request.max_tokens or context, int(context * _REPLY_SHARE))
         room = context - for_reply - _TOKENS_PER_IMAGE * len(chat.images)
-        text = (await self._templates.render(self._order(chat))).text
+        text = (await self._renderer.render(self._order(chat))).text
         # A token is at least a byte, which spares short chats the count.
         return len(text.encode()) < room or await self._count_text(text) <= room
 

@@ -5,24 +5,41 @@ from collections.abc import AsyncIterator, Iterator
 
 from appliance.chat.parser.decoder import Decoder
 from appliance.core.errors import BadReplyError
-from appliance.core.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token, Usage
+from appliance.core.events import (
+    Event,
+    Finish,
+    FinishReason,
+    Reasoning,
+    Text,
+    Token,
+    ToolCallEvent,
+    Usage,
+)
 from appliance.core.request import Request
-from appliance.engines.protocol import Accepted, Echoed, Finished, Report, Said, Sampled, Started
-from appliance.serving.tracker import Record
+from appliance.engines.protocol import (
+    Accepted,
+    Echoed,
+    EngineOutput,
+    Finished,
+    RemoteDelta,
+    Sampled,
+    Started,
+)
+from appliance.serving.tracker import RequestStats
 from appliance.workers.handle import Jobs
 
 
 class Reply:
-    def __init__(self, request: Request, decoders: list[Decoder], jobs: Jobs, record: Record):
+    def __init__(self, request: Request, decoders: list[Decoder], jobs: Jobs, stats: RequestStats):
         self._request = request
         self._decoders = dict(enumerate(decoders))  # Of the choices that have not finished.
         self._jobs = jobs
-        self._record = record
+        self._record = stats
         self._unaccepted = len(decoders)
         self._events: list[Event] = []
         # Why a tool call is lost, as a clause.
         self.fault: str | None = None
-        record.usage = Usage()
+        stats.usage = Usage()
 
     async def accepted(self) -> None:
         """Wait until the worker has taken every prompt, so that a refusal precedes any stream."""
@@ -57,18 +74,18 @@ class Reply:
             if choice in self._decoders:  # Or a stop string has ended it, and the worker ran on.
                 self._events += self._handle(choice, report)
 
-    def _handle(self, choice: int, report: Report) -> Iterator[Event]:
-        request, record = self._request, self._record
+    def _handle(self, choice: int, report: EngineOutput) -> Iterator[Event]:
+        request, stats = self._request, self._record
         counts_prompt = choice % request.n == 0  # A prompt counts once, however many choices.
         match report:
             case Accepted(_, prompt_tokens, dropped_tokens):
                 if dropped_tokens:
-                    record.notices["trimmed"] = f"{dropped_tokens} tokens"
+                    stats.notices["trimmed"] = f"{dropped_tokens} tokens"
                 self._unaccepted -= 1
-                record.usage.prompt_tokens += prompt_tokens if counts_prompt else 0
+                stats.usage.prompt_tokens += prompt_tokens if counts_prompt else 0
             case Started(_, cached_tokens):
-                record.started = record.started or record.age
-                record.usage.cached_tokens += cached_tokens if counts_prompt else 0
+                stats.started = stats.started or stats.age
+                stats.usage.cached_tokens += cached_tokens if counts_prompt else 0
             case Echoed(_, text, tokens):
                 prompt = request.prompts[choice // request.n]
                 yield Text(choice, prompt if isinstance(prompt, str) else text, tokens)
@@ -78,19 +95,19 @@ class Reply:
                 if self._decoders[choice].stopped:
                     self._jobs.cancel(report.job)
                     yield from self._finish(choice, "stop")
-            case Said():
-                record.first_token = record.first_token or record.age
+            case RemoteDelta():
+                stats.first_token = stats.first_token or stats.age
                 yield from self._decoders[choice].adopt(report)
             case Finished(reason=reason, usage=Usage() as usage):
-                record.usage.prompt_tokens += usage.prompt_tokens if counts_prompt else 0
-                record.usage.cached_tokens += usage.cached_tokens if counts_prompt else 0
-                record.usage.completion_tokens += usage.completion_tokens
-                record.usage.reasoning_tokens += usage.reasoning_tokens
+                stats.usage.prompt_tokens += usage.prompt_tokens if counts_prompt else 0
+                stats.usage.cached_tokens += usage.cached_tokens if counts_prompt else 0
+                stats.usage.completion_tokens += usage.completion_tokens
+                stats.usage.reasoning_tokens += usage.reasoning_tokens
                 yield from self._finish(choice, reason)
             case Finished(_, reason, prompt_tokens, cached_tokens, by_grammar):
                 if counts_prompt:
-                    record.usage.prompt_tokens += prompt_tokens or 0
-                    record.usage.cached_tokens += cached_tokens or 0
+                    stats.usage.prompt_tokens += prompt_tokens or 0
+                    stats.usage.cached_tokens += cached_tokens or 0
                 if reason == "stop" and not by_grammar:  # The model wrote its end token.
                     self._count_token()
                 yield from self._finish(choice, reason)
@@ -136,5 +153,5 @@ def joined(events: list[Event]) -> list[Event]:
             Text(choice, "".join(p.text for p in parts), [t for p in parts for t in p.tokens])
             for choice, parts in texts.items()
         ),
-        *(event for event in events if isinstance(event, Call | Finish)),
+        *(event for event in events if isinstance(event, ToolCallEvent | Finish)),
     ]

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.core.errors import RocklingError
-from appliance.engines.priority import Standing, work_left
+from appliance.engines.priority import JobRank, work_left
 from appliance.engines.prompt_cache.folder import read_sealed, write_sealed
 from appliance.engines.registry import spec_of
 from appliance.models.disk import sync
 from appliance.models.library import Library
-from appliance.workers.manager import Residency
+from appliance.workers.manager import WorkerManager
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _Loaded = dict[str, float | None]
 
 
 class Resuming:
-    def __init__(self, file: Path, library: Library, residency: Residency) -> None:
+    def __init__(self, file: Path, library: Library, residency: WorkerManager) -> None:
         self._file = file
         self._library = library
         self._residency = residency
@@ -79,8 +79,8 @@ class Resuming:
         if name in self._residents or not (model := self._library.models.get(name)):
             return
         if all(map(self._residency.pool.has_room_for, self._residency.plans(model)[:1])):
-            standing = Standing("low", work_left(0, 0))
-            async with self._residency.lease(model, keep_alive, standing=standing):
+            standing = JobRank("low", work_left(0, 0))
+            async with self._residency.lease(model, keep_alive, rank=standing):
                 pass
             if resident := self._residents.get(name):
                 resident.last_used = last_used

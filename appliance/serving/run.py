@@ -10,7 +10,7 @@ from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.serving.admission import usable_model
 from appliance.serving.outages import Outages
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 
 Result = TypeVar("Result")
 
@@ -19,7 +19,7 @@ async def first_answer(
     library: Library,
     outages: Outages,
     name: str,
-    record: Record,
+    stats: RequestStats,
     attempt: Callable[[Model], Awaitable[Result]],
 ) -> Result:
     """`attempt` returns before the caller has heard a word, so a reply is one model's alone."""
@@ -32,11 +32,11 @@ async def first_answer(
     # One that is known to be out of reach is waited for only if all are.
     for place in [place for place in places if place not in failures] or places:
         if place != wanted.name:
-            record.notices["failover"] = place
+            stats.notices["failover"] = place
         try:
-            return await attempt(usable_model(library, place, record))
+            return await attempt(usable_model(library, place, stats))
         except RocklingError as error:
-            record.notices.pop("failover", None)
+            stats.notices.pop("failover", None)
             if len(places) == 1:
                 raise
             failures[place] = error
@@ -44,8 +44,8 @@ async def first_answer(
                 if place == wanted.name:
                     raise _summary(error, failures) from None  # The request itself is at fault.
                 refusal = refusal or error  # The next may have a longer context, or see images.
-        record.notices.clear()
-        record.usage, record.started, record.first_token = Usage(), None, None
+        stats.notices.clear()
+        stats.usage, stats.started, stats.first_token = Usage(), None, None
     raise _summary(refusal or failures[wanted.name], failures)
 
 

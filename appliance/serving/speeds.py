@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from appliance.models.model import Model
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 
 SAVE_SECONDS = 3600
 _SAMPLES = 9
@@ -43,15 +43,15 @@ class Speeds:
             saved = file.read_bytes()
             self._models = msgspec.json.decode(saved, type=dict[str, dict[str, _Samples]])
 
-    def add(self, record: Record) -> None:
-        """`record` had the machine to itself."""
-        reading, writing = record.reading_speed, record.writing_speed
-        if not (record.model and record.engine and (reading or writing)):
+    def add(self, stats: RequestStats) -> None:
+        """`stats` had the machine to itself."""
+        reading, writing = stats.reading_speed, stats.writing_speed
+        if not (stats.model and stats.engine and (reading or writing)):
             return
-        engines = self._models.setdefault(record.model, {})
-        samples = engines.get(record.engine)
-        if samples is None or samples.stamp != record.file_stamp:
-            samples = engines[record.engine] = _Samples(record.file_stamp)
+        engines = self._models.setdefault(stats.model, {})
+        samples = engines.get(stats.engine)
+        if samples is None or samples.stamp != stats.file_stamp:
+            samples = engines[stats.engine] = _Samples(stats.file_stamp)
         for latest, speed in ((samples.reading, reading), (samples.writing, writing)):
             if speed:
                 latest[:] = [*latest, speed][-_SAMPLES:]

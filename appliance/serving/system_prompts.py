@@ -1,7 +1,7 @@
 """What apps put before every conversation: their system text and tools.
 
 Knowing these, Rockling can compute them before they are asked for, and can tell the owner when an
-app keeps changing one and so defeats the prefix cache.
+app keeps changing one and so defeats the prompt cache.
 """
 
 import re
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from appliance.core.request import Chat, Message, Request
 from appliance.engines.prompt_cache.entry import MOSTLY, WORTH_KEEPING, Demand
-from appliance.serving.tracker import Record
+from appliance.serving.tracker import RequestStats
 
 _MOST_KNOWN = 32
 # In characters. Beyond the longest, comparing would hold up the daemon.
@@ -29,7 +29,7 @@ _AROUND_A_CLOCK = 20
 _PROBE = 40
 
 
-class Preamble(Struct, eq=False):
+class SystemPrompt(Struct, eq=False):
     # As the app spells it, since `default` and aliases change their meaning.
     model: str
     chat: Chat
@@ -45,19 +45,19 @@ class Preamble(Struct, eq=False):
         return Request(model=self.model, prompts=[chat], schema=self.schema, max_tokens=1)
 
 
-class Preambles:
-    def __init__(self, known: list[Preamble]) -> None:
+class SystemPrompts:
+    def __init__(self, known: list[SystemPrompt]) -> None:
         self._texts = {preamble: _text(preamble.chat) for preamble in known}
 
     @property
-    def known(self) -> list[Preamble]:
+    def known(self) -> list[SystemPrompt]:
         """The most wanted first."""
         return sorted(self._texts, key=lambda preamble: -preamble.demand.rank)
 
-    def forget(self, preamble: Preamble) -> None:
+    def forget(self, preamble: SystemPrompt) -> None:
         self._texts.pop(preamble, None)
 
-    def note(self, request: Request, record: Record, computed_on: str, now: float) -> None:
+    def note(self, request: Request, stats: RequestStats, computed_on: str, now: float) -> None:
         """Count a request that has been answered, and explain a slow start if it can."""
         chat = request.prompts[0]
         if not isinstance(chat, Chat):
@@ -72,17 +72,17 @@ class Preambles:
             > _MOST_BESIDE
         ):
             return
-        preamble = Preamble(request.model, bare, request.schema, Demand(1, now), computed_on)
+        preamble = SystemPrompt(request.model, bare, request.schema, Demand(1, now), computed_on)
         if earlier := self._most_alike(request.model, text):
             before = self._texts.pop(earlier)
             same = len(text) if text == before else _common_characters(text, before)
             preamble.demand, preamble.steady = earlier.demand.again(now), same >= _SHORTEST
-            record.cache_hint = _hint(chat, text, same, record)
+            stats.cache_hint = _hint(chat, text, same, stats)
         elif len(self._texts) >= _MOST_KNOWN:
             self.forget(self.known[-1])
         self._texts[preamble] = text
 
-    def _most_alike(self, model: str, text: str) -> Preamble | None:
+    def _most_alike(self, model: str, text: str) -> SystemPrompt | None:
         candidates = [preamble for preamble in self._texts if preamble.model == model]
         if same := next((it for it in candidates if self._texts[it] == text), None):
             return same
@@ -131,14 +131,14 @@ def _common_characters(first: str, second: str) -> int:
     return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
 
 
-def _hint(chat: Chat, text: str, same: int, record: Record) -> str | None:
-    usage, lost = record.usage, len(text) - same
+def _hint(chat: Chat, text: str, same: int, stats: RequestStats) -> str | None:
+    usage, lost = stats.usage, len(text) - same
     read = usage.prompt_tokens - usage.cached_tokens
-    if lost < _SHORTEST or read < WORTH_KEEPING or not (record.started and record.first_token):
+    if lost < _SHORTEST or read < WORTH_KEEPING or not (stats.started and stats.first_token):
         return None
     whole = len(text) + sum(len(it.content) for it in chat.messages if it.role != "system")
     share = min(1, lost / whole * usage.prompt_tokens / read)
-    seconds = (record.first_token - record.started) * share
+    seconds = (stats.first_token - stats.started) * share
     cost = f"costs {seconds:.{0 if seconds >= 10 else 1}f} s a request"
     if same > len(_system_text(chat)):
         return f"A change in this app's tools {cost}. Have it send the same ones in the same order."

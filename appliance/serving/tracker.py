@@ -23,7 +23,7 @@ _PRODUCT = re.compile(r"[A-Za-z][A-Za-z0-9 ._-]{0,31}")
 
 
 @dataclass(eq=False)
-class Record:
+class RequestStats:
     id: str
     route: str = ""
     address: str = ""
@@ -46,7 +46,7 @@ class Record:
     started: float | None = None
     first_token: float | None = None
     ended: float | None = None
-    # Why the prefix cache could not help, as a sentence for the owner.
+    # Why the prompt cache could not help, as a sentence for the owner.
     cache_hint: str | None = None
     # False for a request that only waits, such as one that follows a download.
     computes: bool = True
@@ -80,36 +80,36 @@ def _speed(tokens: int, seconds: float) -> float | None:
 
 
 class Ended(NamedTuple):
-    record: Record
+    stats: RequestStats
     time: float
     error: str | None
 
 
-class Activity:
+class RequestTracker:
     def __init__(self) -> None:
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, RequestStats] = {}
         self.totals: dict[str, Totals] = {}
         self.recent: deque[Ended] = deque(maxlen=_RECENT_REQUESTS)
         self.on_work: Callable[[], None] = lambda: None
         # Hears of each reply that had the machine to itself, and so shows its model's speed.
-        self.on_undisturbed: Callable[[Record], None] = lambda _: None
+        self.on_undisturbed: Callable[[RequestStats], None] = lambda _: None
         self._last_work_ended = 0.0
         self._deadlines: dict[str, asyncio.Timeout] = {}
         self._interruptions: dict[str, RocklingError] = {}
 
     @property
     def busy(self) -> bool:
-        return any(record.computes for record in self.records.values())
+        return any(stats.computes for stats in self.records.values())
 
     @asynccontextmanager
-    async def track(self, record: Record) -> AsyncIterator[None]:
+    async def track(self, stats: RequestStats) -> AsyncIterator[None]:
         """Run the block so that `interrupt` can raise an error in it, wherever it is waiting."""
-        self.records[record.id] = record
-        if record.computes:
+        self.records[stats.id] = stats
+        if stats.computes:
             self.on_work()
         outcome = RocklingError.code
         try:
-            async with self._interruptible(record.id):
+            async with self._interruptible(stats.id):
                 yield
             outcome = "ok"
         except RocklingError as error:
@@ -119,12 +119,12 @@ class Activity:
             outcome = RequestCancelledError.code
             raise
         finally:
-            del self.records[record.id]
-            self._count(record, outcome)
-            self._remember(record, None if outcome == "ok" else outcome)
+            del self.records[stats.id]
+            self._count(stats, outcome)
+            self._remember(stats, None if outcome == "ok" else outcome)
 
     def running_and_waiting(self) -> tuple[int, int]:
-        running = sum(record.started is not None for record in self.records.values())
+        running = sum(stats.started is not None for stats in self.records.values())
         return running, len(self.records) - running
 
     def interrupt(self, request_id: str, error: RocklingError) -> bool:
@@ -148,25 +148,25 @@ class Activity:
             del self._deadlines[request_id]
             self._interruptions.pop(request_id, None)
 
-    def _remember(self, record: Record, error: str | None) -> None:
-        record.ended = record.age
-        self.recent.append(Ended(record, time.time(), error))
-        if record.started is None:
+    def _remember(self, stats: RequestStats, error: str | None) -> None:
+        stats.ended = stats.age
+        self.recent.append(Ended(stats, time.time(), error))
+        if stats.started is None:
             return
         running, _ = self.running_and_waiting()
-        alone = not running and self._last_work_ended <= record.arrived + record.started
-        self._last_work_ended = record.arrived + record.ended
-        if alone and record.choices == 1 and not error:
-            self.on_undisturbed(record)
+        alone = not running and self._last_work_ended <= stats.arrived + stats.started
+        self._last_work_ended = stats.arrived + stats.ended
+        if alone and stats.choices == 1 and not error:
+            self.on_undisturbed(stats)
 
-    def _count(self, record: Record, outcome: str) -> None:
+    def _count(self, stats: RequestStats, outcome: str) -> None:
         """`record.model` is a name from the library, never one that a caller made up."""
-        model = record.model or ""
+        model = stats.model or ""
         if model not in self.totals and len(self.totals) >= _MOST_MODELS_COUNTED:
             model = ""
         totals = self.totals.setdefault(model, Totals())
         totals.outcomes[outcome] += 1
-        totals.add_usage(record.usage)
-        totals.wait.add(record.started)
-        totals.first_token.add(record.first_token)
-        totals.duration.add(record.age)
+        totals.add_usage(stats.usage)
+        totals.wait.add(stats.started)
+        totals.first_token.add(stats.first_token)
+        totals.duration.add(stats.age)

@@ -120,5 +120,5 @@ class EngineView(Struct):
 
     @classmethod
     def of(cls, spec: EngineSpec) -> "EngineView":
-        obstacle = spec.obstacle()
+        obstacle = spec.unavailable_reason()
         return cls(spec.name, sorted(spec.formats), obstacle is None, obstacle, spec.libraries())

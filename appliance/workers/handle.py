@@ -8,33 +8,33 @@ from contextlib import contextmanager
 
 from appliance.core.children import Child, ChildGoneError, running_child
 from appliance.core.errors import RocklingError, UnreachableError, WorkerDiedError
-from appliance.engines.priority import Standing
+from appliance.engines.priority import JobRank
 from appliance.engines.protocol import (
-    Allowance,
+    CacheLimits,
     Cancel,
+    ClearCache,
+    EngineOutput,
     Failed,
-    Forget,
     Job,
-    LastReport,
+    LastOutput,
     Loaded,
     Pause,
     Quit,
-    Report,
     Workload,
 )
 from appliance.engines.registry import spec_of
 from appliance.workers.plans import Plan
-from appliance.workers.preemption import Lane, Traffic
+from appliance.workers.preemption import Lane, Preemption
 
 _MODULE = "appliance.engines.worker"
-# For writing the prefix cache. A request may be waiting for the memory.
+# For writing the prompt cache. A request may be waiting for the memory.
 _SECONDS_TO_QUIT = 15
 _CRASH_ADVICE = (
     "The next request starts a new one; if this happens again, lower the model's `context` or "
     "use another build."
 )
 
-News = list[Report | Loaded | Workload]
+News = list[EngineOutput | Loaded | Workload]
 
 
 class Jobs:
@@ -44,7 +44,7 @@ class Jobs:
         self.ids = ids
         self._child = child
         self.cancel = cancel
-        self._reports: list[Report] = []
+        self._reports: list[EngineOutput] = []
         self._death: RocklingError | None = None
         self._news = asyncio.Event()
 
@@ -53,7 +53,7 @@ class Jobs:
         await self._child.drain()
         self._child.send(job)
 
-    def put(self, report: Report) -> None:
+    def put(self, report: EngineOutput) -> None:
         self._reports.append(report)
         self._news.set()
 
@@ -61,7 +61,7 @@ class Jobs:
         self._death = death
         self._news.set()
 
-    async def receive(self) -> list[Report]:
+    async def receive(self) -> list[EngineOutput]:
         """All that has arrived, so that a slow reader catches up in one go."""
         while not self._reports:
             if self._death:
@@ -75,8 +75,8 @@ class Jobs:
         return reports
 
 
-class Worker:
-    def __init__(self, plan: Plan, traffic: Traffic) -> None:
+class WorkerHandle:
+    def __init__(self, plan: Plan, traffic: Preemption) -> None:
         self.plan = plan
         self.launched = asyncio.Event()  # Set also if that has failed.
         self._traffic = traffic
@@ -100,12 +100,12 @@ class Worker:
 
     def silence(self) -> float:
         """For how long it has owed an answer, or held the NPU, without a sign of life."""
-        turn = spec_of(self.plan.engine).turn_of(self.pid) if self.pid else None
+        turn = spec_of(self.plan.engine).device_state(self.pid) if self.pid else None
         if turn == "waiting":
             self._last_heard = time.monotonic()
         return time.monotonic() - self._last_heard if self._loading or self._routes or turn else 0
 
-    async def run(self, on_loaded: Callable[[], None], wanted_by: Standing | None) -> RocklingError:
+    async def run(self, on_loaded: Callable[[], None], wanted_by: JobRank | None) -> RocklingError:
         """Returns why the process ended, once it is gone."""
         spec = spec_of(self.plan.engine)
         module = spec.module if spec.own_worker else _MODULE
@@ -145,7 +145,7 @@ class Worker:
             self._child.kill()
 
     def stop(self, reason: RocklingError) -> None:
-        """Like `kill`, but it may save its prefix cache first."""
+        """Like `kill`, but it may save its prompt cache first."""
         if not self._remembers:
             self.kill(reason)
         elif self._death is None:
@@ -154,7 +154,7 @@ class Worker:
             self.tell_cache(Quit())
             asyncio.get_running_loop().call_later(_SECONDS_TO_QUIT, self.kill, reason)
 
-    def tell_cache(self, order: Allowance | Forget | Quit) -> None:
+    def tell_cache(self, order: CacheLimits | ClearCache | Quit) -> None:
         if self._child and self._remembers:
             self._child.send(order)
 
@@ -209,5 +209,5 @@ class Worker:
                 raise error
             elif jobs := self._routes.get(report.job):
                 jobs.put(report)
-                if isinstance(report, LastReport):
+                if isinstance(report, LastOutput):
                     del self._routes[report.job]

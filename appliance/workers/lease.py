@@ -5,13 +5,13 @@ from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from appliance.core.errors import UnreachableError, WorkerDiedError
-from appliance.engines.priority import Standing, work_left
+from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import Accepted, Job
 from appliance.models.model import Model
 from appliance.serving.loop_detection import addressed
-from appliance.serving.tracker import Record
-from appliance.workers.handle import Worker
-from appliance.workers.manager import Residency
+from appliance.serving.tracker import RequestStats
+from appliance.workers.handle import WorkerHandle
+from appliance.workers.manager import WorkerManager
 from appliance.workers.plans import Needs
 
 Result = TypeVar("Result")
@@ -23,9 +23,9 @@ class Errand:
 
     def __init__(
         self,
-        residency: Residency,
+        residency: WorkerManager,
         model: Model,
-        record: Record,
+        stats: RequestStats,
         keep_alive: float | None = None,
         unread: int = 0,
     ) -> None:
@@ -33,10 +33,10 @@ class Errand:
         self.stack = AsyncExitStack()
         self._residency = residency
         self._model = model
-        self._record = record
+        self._record = stats
         self._keep_alive = keep_alive
-        self._standing = Standing(record.priority, work_left(unread, 0))
-        self._worker: Worker | None = None
+        self._standing = JobRank(stats.priority, work_left(unread, 0))
+        self._worker: WorkerHandle | None = None
 
     async def __aenter__(self) -> "Errand":
         return self
@@ -51,7 +51,7 @@ class Errand:
 
     async def run(
         self,
-        work: Callable[[Worker], Awaitable[Result]],
+        work: Callable[[WorkerHandle], Awaitable[Result]],
         seats: int = 1,
         needs: Needs = frozenset(),
     ) -> Result:
@@ -69,25 +69,25 @@ class Errand:
             await self._residency.pool.unload(self._model.name)
         return await work(await self._lease(seats, needs))
 
-    async def _lease(self, seats: int, needs: Needs) -> Worker:
+    async def _lease(self, seats: int, needs: Needs) -> WorkerHandle:
         await self.stack.aclose()
         lease = self._residency.lease(self._model, self._keep_alive, seats, needs, self._standing)
         self._worker = await self.stack.enter_async_context(lease)
-        record, plan = self._record, self._worker.plan
-        record.engine, record.file_stamp, record.choices = plan.engine, plan.file.stamp, seats
+        stats, plan = self._record, self._worker.plan
+        stats.engine, stats.file_stamp, stats.choices = plan.engine, plan.file.stamp, seats
         return self._worker
 
 
 async def ask(
-    worker: Worker, order: Callable[[int], Job], answer: type[Answer], record: Record
+    worker: WorkerHandle, order: Callable[[int], Job], answer: type[Answer], stats: RequestStats
 ) -> Answer:
     """Run a job that has one answer."""
     with worker.jobs(1) as jobs:
-        await jobs.send(addressed(order(jobs.ids[0]), worker.plan, record))
+        await jobs.send(addressed(order(jobs.ids[0]), worker.plan, stats))
         while True:
             for report in await jobs.receive():
                 if isinstance(report, answer):
                     return report
-                record.started = record.started or record.age
+                stats.started = stats.started or stats.age
                 if isinstance(report, Accepted):
-                    record.usage.prompt_tokens = report.prompt_tokens
+                    stats.usage.prompt_tokens = report.prompt_tokens

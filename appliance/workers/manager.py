@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from appliance.board.memory import memory
 from appliance.core.errors import BusyError, ConflictError, RocklingError, UnsupportedError
 from appliance.core.units import parse_duration
-from appliance.engines.priority import Standing, work_left
+from appliance.engines.priority import JobRank, work_left
 from appliance.engines.rkllm.failures import ContextLimitError
 from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
 from appliance.serving.outages import Outages
 from appliance.serving.pins import Pins
-from appliance.workers.handle import Worker
+from appliance.workers.handle import WorkerHandle
 from appliance.workers.plans import Needs, Plan, circumstances, plans_for
 from appliance.workers.pool import Pool
 from appliance.workers.scheduler import Ticket
@@ -21,7 +21,7 @@ from appliance.workers.scheduler import Ticket
 log = logging.getLogger(__name__)
 
 
-class Residency:
+class WorkerManager:
     def __init__(self, library: Library, pool: Pool) -> None:
         self.pool = pool
         self._library = library
@@ -68,18 +68,18 @@ class Residency:
         keep_alive: float | None = None,
         seats: int = 1,
         needs: Needs = frozenset(),
-        standing: Standing | None = None,
-    ) -> AsyncIterator[Worker]:
+        rank: JobRank | None = None,
+    ) -> AsyncIterator[WorkerHandle]:
         """A worker on the first engine that can load `model`."""
         plans = plans_for(model, self._total_memory, needs)
-        standing = standing or Standing(model.settings.residency.priority, work_left(0, 0))
+        rank = rank or JobRank(model.settings.residency.priority, work_left(0, 0))
         failures: dict[str, RocklingError] = {}
         async with AsyncExitStack() as stack:
             for engine, plan in plans.items():
                 try:
                     if isinstance(plan, RocklingError):
                         raise plan
-                    worker = await self._enter(stack, Ticket(plan, keep_alive, standing, seats))
+                    worker = await self._enter(stack, Ticket(plan, keep_alive, rank, seats))
                 except BusyError:
                     raise
                 except RocklingError as error:
@@ -122,7 +122,7 @@ class Residency:
         await self.outages.close()
         await self.pool.close()
 
-    async def _enter(self, stack: AsyncExitStack, ticket: Ticket) -> Worker:
+    async def _enter(self, stack: AsyncExitStack, ticket: Ticket) -> WorkerHandle:
         """Only the NPU's runtime can read a file's context limit, and it tells by refusing."""
         try:
             return await stack.enter_async_context(self.pool.lease(ticket))

@@ -12,7 +12,7 @@ from appliance.core.errors import BadModelError, RocklingError, UnavailableError
 from appliance.core.units import MB
 from appliance.engines import registry
 from appliance.engines.protocol import Ability, Load, Purpose
-from appliance.engines.spec import EngineSpec, Subject
+from appliance.engines.spec import EngineSpec, ModelFileInfo
 from appliance.models.model import Model, ModelFile
 
 Needs = frozenset[Ability | Literal["images"]]
@@ -44,7 +44,7 @@ Plans = dict[str, Plan | RocklingError]
 
 
 def abilities(spec: EngineSpec, model: Model, file: ModelFile) -> Needs:
-    able: Needs = spec.abilities if file.findings.infills else spec.abilities - {"infill"}
+    able: Needs = spec.abilities if file.info.infills else spec.abilities - {"infill"}
     if not _adapters(model, file):
         able -= {"adapters"}
     return able | {"images"} if file.sees_images and spec.sees_images else able
@@ -55,7 +55,7 @@ def plans_for(model: Model, total_memory: int, needs: Needs = frozenset()) -> Pl
     plans = _best_first(model, total_memory, needs)
     if not plans:
         wanted = model.settings.residency.engine
-        formats = " and ".join(file.findings.format for file in model.files)
+        formats = " and ".join(file.info.format for file in model.files)
         who = "No engine here" if wanted == "auto" else f"It is held to {wanted}, but that never"
         raise BadModelError(
             model.problem
@@ -81,7 +81,7 @@ def notes(model: Model) -> list[str]:
         note
         for spec in registry.ENGINES
         for file in model.files
-        if file.findings.format in spec.formats and not file.problem
+        if file.info.format in spec.formats and not file.problem
         for note in spec.notes(_subject(model, file))
     ]
 
@@ -89,7 +89,7 @@ def notes(model: Model) -> list[str]:
 def _best_first(model: Model, total_memory: int, needs: Needs) -> Plans:
     plans: Plans = {}
     for spec in registry.ENGINES:
-        file = next((f for f in model.files if f.findings.format in spec.formats), None)
+        file = next((f for f in model.files if f.info.format in spec.formats), None)
         if file and model.settings.residency.engine in ("auto", spec.name):
             try:
                 _check(model, file, spec, needs)
@@ -102,11 +102,11 @@ def _best_first(model: Model, total_memory: int, needs: Needs) -> Plans:
 def _check(model: Model, file: ModelFile, spec: EngineSpec, needs: Needs) -> None:
     if file.problem:
         raise BadModelError(file.problem)
-    if obstacle := spec.obstacle():
-        raise UnavailableError(f"{spec.name} cannot run here: {obstacle}.")
-    if _PURPOSES.get(file.findings.kind, "generate") not in spec.purposes:
+    if unavailable_reason := spec.unavailable_reason():
+        raise UnavailableError(f"{spec.name} cannot run here: {unavailable_reason}.")
+    if _PURPOSES.get(file.info.kind, "generate") not in spec.purposes:
         raise UnsupportedError(
-            f"{spec.name} does not run {file.findings.kind} models. Add a GGUF file of it."
+            f"{spec.name} does not run {file.info.kind} models. Add a GGUF file of it."
         )
     if lacking := sorted(needs - abilities(spec, model, file)):
         raise UnsupportedError(
@@ -116,22 +116,22 @@ def _check(model: Model, file: ModelFile, spec: EngineSpec, needs: Needs) -> Non
 
 
 def _plan(model: Model, file: ModelFile, spec: EngineSpec, total_memory: int) -> Plan:
-    findings = file.findings
+    info = file.info
     options = msgspec.structs.replace(model.settings.loading, context=model.context(file))
-    purpose = _PURPOSES.get(findings.kind, "generate")
+    purpose = _PURPOSES.get(info.kind, "generate")
     companions = tuple(map(str, file.companions))
     load = Load(spec.module, str(file.path), file.stamp, options, 0, companions, purpose)
     load, memory, on_device = spec.fit(load, _subject(model, file), total_memory)
-    memory += _PROCESS_BYTES + _BYTES_PER_WORD * findings.vocabulary
+    memory += _PROCESS_BYTES + _BYTES_PER_WORD * info.vocabulary
     memory += sum(adapter.size for adapter in _adapters(model, file))
     return Plan(model.name, spec.name, load, memory, file, abilities(spec, model, file), on_device)
 
 
-def _subject(model: Model, file: ModelFile) -> Subject:
-    return Subject(
-        file.path, file.size, file.findings, file.sees_images, model.settings, file.remote
+def _subject(model: Model, file: ModelFile) -> ModelFileInfo:
+    return ModelFileInfo(
+        file.path, file.size, file.info, file.sees_images, model.settings, file.remote
     )
 
 
 def _adapters(model: Model, file: ModelFile) -> list[ModelFile]:
-    return [it for it in model.adapters.values() if it.findings.format == file.findings.format]
+    return [it for it in model.adapters.values() if it.info.format == file.info.format]

@@ -10,13 +10,13 @@ from functools import partial
 from appliance.board.memory import memory, private_memory
 from appliance.core.errors import RocklingError, UnavailableError
 from appliance.core.units import MB
-from appliance.engines.priority import place
-from appliance.engines.protocol import Allowance
+from appliance.engines.priority import sort_key
+from appliance.engines.protocol import CacheLimits
 from appliance.store.config import Configuration
-from appliance.workers.handle import Worker
+from appliance.workers.handle import WorkerHandle
 from appliance.workers.plans import Plan
-from appliance.workers.preemption import Traffic
-from appliance.workers.scheduler import Resident, Scheduler, Ticket
+from appliance.workers.preemption import Preemption
+from appliance.workers.scheduler import Scheduler, Ticket, WorkerState
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +29,15 @@ _SUSPECT_SECONDS = 10
 class Pool:
     def __init__(self, config: Configuration) -> None:
         self.scheduler = Scheduler(self, time.monotonic)
-        self.workers: dict[Resident, Worker] = {}
-        self.allowance: Allowance | None = None
+        self.workers: dict[WorkerState, WorkerHandle] = {}
+        self.limits: CacheLimits | None = None
         self._config = config
-        self._traffic = Traffic(time.monotonic)
-        self._tasks: dict[Resident, asyncio.Task[None]] = {}
-        self._answers: dict[Ticket, asyncio.Future[Worker | RocklingError]] = {}
+        self._traffic = Preemption(time.monotonic)
+        self._tasks: dict[WorkerState, asyncio.Task[None]] = {}
+        self._answers: dict[Ticket, asyncio.Future[WorkerHandle | RocklingError]] = {}
 
     @asynccontextmanager
-    async def lease(self, ticket: Ticket) -> AsyncIterator[Worker]:
+    async def lease(self, ticket: Ticket) -> AsyncIterator[WorkerHandle]:
         """A worker with the ticket's model, which stays loaded until the block ends."""
         answer = self._answers[ticket] = asyncio.get_running_loop().create_future()
         try:
@@ -60,11 +60,11 @@ class Pool:
         """Until the models that are being loaded can go on without the event loop."""
         await asyncio.gather(*(worker.launched.wait() for worker in self.workers.values()))
 
-    def allow(self, allowance: Allowance) -> None:
-        if allowance != self.allowance:
-            self.allowance = allowance
+    def allow(self, limits: CacheLimits) -> None:
+        if limits != self.limits:
+            self.limits = limits
             for worker in self.workers.values():
-                worker.tell_cache(allowance)
+                worker.tell_cache(limits)
 
     def tend(self) -> None:
         limit = self._config.current.stall_seconds
@@ -98,32 +98,32 @@ class Pool:
         others = sum(it.plan.memory for it in self.workers if it.plan.model != plan.model)
         return others + plan.memory <= self.budget()
 
-    def start(self, resident: Resident) -> None:
-        self.workers[resident] = Worker(resident.plan, self._traffic)
+    def start(self, resident: WorkerState) -> None:
+        self.workers[resident] = WorkerHandle(resident.plan, self._traffic)
         self._tasks[resident] = asyncio.create_task(self._supervise(resident))
 
-    def stop(self, resident: Resident) -> None:
+    def stop(self, resident: WorkerState) -> None:
         self.workers[resident].stop(UnavailableError(f"{resident.plan.model} was unloaded."))
 
-    def grant(self, ticket: Ticket, resident: Resident) -> None:
+    def grant(self, ticket: Ticket, resident: WorkerState) -> None:
         self._answer(ticket, self.workers[resident])
 
     def refuse(self, ticket: Ticket, error: RocklingError) -> None:
         self._answer(ticket, error)
 
-    def _answer(self, ticket: Ticket, answer: Worker | RocklingError) -> None:
+    def _answer(self, ticket: Ticket, answer: WorkerHandle | RocklingError) -> None:
         if not self._answers[ticket].cancelled():
             self._answers[ticket].set_result(answer)
 
-    def _loaded(self, resident: Resident) -> None:
-        if self.allowance:
-            self.workers[resident].tell_cache(self.allowance)
+    def _loaded(self, resident: WorkerState) -> None:
+        if self.limits:
+            self.workers[resident].tell_cache(self.limits)
         self.scheduler.loaded(resident)
 
-    async def _supervise(self, resident: Resident) -> None:
+    async def _supervise(self, resident: WorkerState) -> None:
         plan = resident.plan
         log.info("Loading %s on %s", plan.model, plan.engine)
-        first = min((ticket.standing for ticket in resident.tickets), key=place, default=None)
+        first = min((ticket.rank for ticket in resident.tickets), key=sort_key, default=None)
         death = await self.workers[resident].run(partial(self._loaded, resident), first)
         log.log(logging.INFO if resident.state == "stopping" else logging.ERROR, "%s", death)
         del self.workers[resident], self._tasks[resident]

@@ -6,7 +6,7 @@ It hears what work each has left and decides, as an engine does between its own 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from appliance.engines.priority import Standing, first_in_line
+from appliance.engines.priority import JobRank, first_in_line
 from appliance.engines.protocol import Workload
 from appliance.engines.spec import Device
 
@@ -21,27 +21,27 @@ class Lane:
 
     device: Device | None
     set_paused: Callable[[bool], None]
-    standings: dict[int, Standing] = field(default_factory=dict)
+    ranks: dict[int, JobRank] = field(default_factory=dict)
     paused: bool = False
     # A pause takes effect late, and so does its end if another worker has the NPU.
     computing: bool = False
 
 
-class Traffic:
+class Preemption:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._counted_until = clock()
         # Each busy lane, and the job that it pauses for.
-        self._leaders: dict[Lane, Standing] = {}
+        self._leaders: dict[Lane, JobRank] = {}
 
     def hear(self, lane: Lane, workload: Workload) -> None:
         if lane.device is None:
             return
         self._count_time()
-        known, lane.standings, lane.computing = lane.standings, {}, workload.computing
+        known, lane.ranks, lane.computing = lane.ranks, {}, workload.computing
         for job, (priority, work) in workload.jobs.items():
-            standing = lane.standings[job] = known.get(job) or Standing(priority, work)
-            standing.work = work
+            rank = lane.ranks[job] = known.get(job) or JobRank(priority, work)
+            rank.work = work
         self._decide({*self._leaders, lane})
 
     def review(self) -> None:
@@ -53,18 +53,18 @@ class Traffic:
         now = self._clock()
         seconds, self._counted_until = now - self._counted_until, now
         for lane, leader in self._leaders.items():
-            for standing in lane.standings.values():
+            for rank in lane.ranks.values():
                 if lane.computing:
-                    standing.ran_for(seconds)
+                    rank.ran_for(seconds)
                 elif lane.paused:
-                    standing.waited_for(leader, seconds)
+                    rank.waited_for(leader, seconds)
 
     def _decide(self, lanes: set[Lane]) -> None:
-        firsts = {lane: first_in_line(lane.standings.values()) for lane in lanes if lane.standings}
+        firsts = {lane: first_in_line(lane.ranks.values()) for lane in lanes if lane.ranks}
         self._leaders = {}
         for lane in lanes:
             paused = False
-            if lane.device and lane.standings:
+            if lane.device and lane.ranks:
                 rivals = _GIVES_WAY_TO[lane.device]
                 leader = first_in_line(it for other, it in firsts.items() if other.device in rivals)
                 self._leaders[lane], paused = leader, firsts[lane].gives_way_to(leader)

@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 
 from appliance.core.errors import BusyError, NoMemoryError, RocklingError
 from appliance.core.units import format_size
-from appliance.engines.priority import Standing, pass_time, place
+from appliance.engines.priority import JobRank, pass_time, sort_key
 from appliance.workers.health import Backoff
 from appliance.workers.plans import Plan
 
@@ -22,12 +22,12 @@ class Ticket:
 
     plan: Plan
     keep_alive: float | None
-    standing: Standing
+    rank: JobRank
     seats: int = 1
 
 
 @dataclass(eq=False)
-class Resident:
+class WorkerState:
     """One worker process, from its start to its exit."""
 
     plan: Plan
@@ -46,18 +46,18 @@ class Effects(Protocol):
     def budget(self) -> int:
         """Memory that all models together may use right now."""
 
-    def start(self, resident: Resident) -> None: ...
+    def start(self, resident: WorkerState) -> None: ...
 
-    def stop(self, resident: Resident) -> None: ...
+    def stop(self, resident: WorkerState) -> None: ...
 
-    def grant(self, ticket: Ticket, resident: Resident) -> None: ...
+    def grant(self, ticket: Ticket, resident: WorkerState) -> None: ...
 
     def refuse(self, ticket: Ticket, error: RocklingError) -> None: ...
 
 
 class Scheduler:
     def __init__(self, effects: Effects, clock: Callable[[], float]) -> None:
-        self.residents: dict[str, Resident] = {}
+        self.residents: dict[str, WorkerState] = {}
         self.pinned: set[str] = set()
         self.keep_alive: dict[str, float] = {}
         self.backoff = Backoff(clock)
@@ -69,13 +69,13 @@ class Scheduler:
     @property
     def waiting(self) -> int:
         """Replies that have no seat in a worker yet."""
-        standing = (
+        rank = (
             sum(ticket.seats for ticket in resident.tickets) - resident.plan.load.options.parallel
             for resident in self.residents.values()
         )
-        return sum(ticket.seats for ticket in self._queue) + sum(max(0, n) for n in standing)
+        return sum(ticket.seats for ticket in self._queue) + sum(max(0, n) for n in rank)
 
-    def seconds_left(self, resident: Resident) -> float:
+    def seconds_left(self, resident: WorkerState) -> float:
         if resident.plan.model in self.pinned:
             return math.inf
         idle = 0 if resident.tickets else self._clock() - resident.last_used
@@ -110,14 +110,14 @@ class Scheduler:
             resident.retiring = True
             self.settle()
 
-    def loaded(self, resident: Resident) -> None:
+    def loaded(self, resident: WorkerState) -> None:
         if resident.state == "loading":
             resident.state, resident.last_used = "ready", self._clock()
             for ticket in resident.tickets:
                 self._effects.grant(ticket, resident)
         self.settle()
 
-    def exited(self, resident: Resident, error: RocklingError) -> None:
+    def exited(self, resident: WorkerState, error: RocklingError) -> None:
         """Tickets that were granted hear of `error` from the worker itself."""
         del self.residents[resident.plan.model]
         if resident.state != "stopping":
@@ -131,7 +131,7 @@ class Scheduler:
         """Do whatever is possible now. Call it also when time has passed."""
         self._count_time()
         held = False
-        for ticket in sorted(self._queue, key=lambda ticket: place(ticket.standing)):
+        for ticket in sorted(self._queue, key=lambda ticket: sort_key(ticket.rank)):
             resident = self.residents.get(ticket.plan.model)
             if resident is None:
                 held = held or not self._load(ticket)
@@ -147,8 +147,8 @@ class Scheduler:
     def _count_time(self) -> None:
         now = self._clock()
         seconds, self._counted_until = now - self._counted_until, now
-        served = [t.standing for resident in self.residents.values() for t in resident.tickets]
-        pass_time((ticket.standing for ticket in self._queue), served, seconds)
+        served = [t.rank for resident in self.residents.values() for t in resident.tickets]
+        pass_time((ticket.rank for ticket in self._queue), served, seconds)
 
     def _load(self, ticket: Ticket) -> bool:
         """Start the ticket's model or refuse it. False if it has to wait for memory."""
@@ -160,7 +160,7 @@ class Scheduler:
         if sum(other.plan.memory for other in self.residents.values()) + plan.memory > budget:
             self.make_room(budget - plan.memory)
             return False
-        resident = self.residents[plan.model] = Resident(plan, self._clock())
+        resident = self.residents[plan.model] = WorkerState(plan, self._clock())
         self._effects.start(resident)
         self._attach(ticket, resident)
         return True
@@ -188,10 +188,10 @@ class Scheduler:
                 excess -= resident.plan.memory
                 self._stop(resident)
 
-    def _staying(self) -> list[Resident]:
+    def _staying(self) -> list[WorkerState]:
         return [resident for resident in self.residents.values() if not resident.retiring]
 
-    def _attach(self, ticket: Ticket, resident: Resident) -> None:
+    def _attach(self, ticket: Ticket, resident: WorkerState) -> None:
         self._queue.remove(ticket)
         resident.tickets.add(ticket)
         if ticket.keep_alive is not None:
@@ -199,7 +199,7 @@ class Scheduler:
         if resident.state == "ready":
             self._effects.grant(ticket, resident)
 
-    def _stop(self, resident: Resident) -> None:
+    def _stop(self, resident: WorkerState) -> None:
         if resident.state != "stopping":
             resident.state, resident.retiring = "stopping", True
             self._effects.stop(resident)

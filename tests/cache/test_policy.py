@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.engines.prompt_cache import folder, prefix
-from appliance.engines.prompt_cache.cache import PrefixCache
-from appliance.engines.prompt_cache.disk import Disk
+from appliance.engines.prompt_cache.cache import PromptCache
+from appliance.engines.prompt_cache.disk import DiskCache
 from appliance.engines.prompt_cache.entry import Demand, Entry
-from appliance.engines.prompt_cache.folder import Folder
+from appliance.engines.prompt_cache.folder import CacheFolder
 from appliance.engines.prompt_cache.index import Index
 from appliance.engines.prompt_cache.prefix import Prefix, common_length
-from appliance.engines.protocol import Allowance
+from appliance.engines.protocol import CacheLimits
 
 LENGTH = 200
 SIZE = 8 * (LENGTH + 11)  # Of the state of one prompt with its question.
@@ -29,10 +29,13 @@ VARIANTS = st.sampled_from([None, "adapter"])
 class Worker:
     def __init__(self, home, model="m", *, memory=10, quota=100, daily=1000, identity=1):
         """Sizes are in prompts."""
-        self.model, self.folder = home / model, Folder(home / "cache", lambda: time.monotonic())
+        self.model, self.folder = (
+            home / model,
+            CacheFolder(home / "cache", lambda: time.monotonic()),
+        )
         self.model.touch()
-        self.cache = PrefixCache(memory * SIZE, self.model, identity)
-        self.cache.allow(Allowance(str(self.folder.root), True, quota * SIZE, daily * SIZE))
+        self.cache = PromptCache(memory * SIZE, self.model, identity)
+        self.cache.allow(CacheLimits(str(self.folder.root), True, quota * SIZE, daily * SIZE))
 
     def prompt(self, app, variant=None):
         tokens = random.Random(app).choices(range(999), k=LENGTH)
@@ -134,14 +137,14 @@ def test_an_earlier_copy_of_a_prompt_stays_only_for_a_long_ending(tmp_path, endi
 def test_a_prompt_that_comes_again_while_it_is_written_still_reaches_the_disk(
     tmp_path, monkeypatch
 ):
-    worker, draft = Worker(tmp_path).ask("voice"), Disk.draft
+    worker, draft = Worker(tmp_path).ask("voice"), DiskCache.draft
 
     def ask_meanwhile(disk, entry):
         prompt = worker.prompt("voice")
         worker.cache.memory.admit(Entry(prompt, SIZE, entry.demand, LENGTH))
         return draft(disk, entry)
 
-    monkeypatch.setattr(Disk, "draft", ask_meanwhile)
+    monkeypatch.setattr(DiskCache, "draft", ask_meanwhile)
     worker.cache.note(worker.prompt("voice"))
     worker.cache._writer.finish()
     assert Worker(tmp_path).found("voice") == LENGTH
@@ -291,7 +294,7 @@ def test_memory_stays_flat_with_ten_times_the_apps(tmp_path):
 def test_a_new_copy_of_a_prompt_takes_the_old_ones_memory_unless_that_is_being_read(
     tmp_path, being_read
 ):
-    cache = PrefixCache(2**24, tmp_path / "m", 1)
+    cache = PromptCache(2**24, tmp_path / "m", 1)
 
     def save(question, size):
         def fill(state):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.core.request import Chat, Message, Request
-from appliance.serving.system_prompts import Preambles, _common_characters
-from appliance.serving.tracker import Record
+from appliance.serving.system_prompts import SystemPrompts, _common_characters
+from appliance.serving.tracker import RequestStats
 
 
 def request(app, minute):
@@ -24,7 +24,7 @@ def test_common_characters(first, second):
 
 
 def test_the_longest_texts_are_recognised_without_being_taken_apart():
-    preambles, record = Preambles([]), Record("id", route="chat")
+    preambles, record = SystemPrompts([]), RequestStats("id", route="chat")
     for app in range(32):
         preambles.note(request(app, 10), record, "setup", now=0)
     again = request(7, 11)

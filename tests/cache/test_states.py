@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from appliance.engines.protocol import Allowance
+from appliance.engines.protocol import CacheLimits
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import HEADS, TOKENS, write_gguf
 
@@ -21,7 +21,7 @@ def file(request, tmp_path_factory):
 def load(file, tmp_path):
     def load(enabled=True, **options):
         bench = Bench(file, **{"context": 1024} | options)
-        bench.engine.allow(Allowance(str(tmp_path), enabled, 10**8, 10**8))
+        bench.engine.allow(CacheLimits(str(tmp_path), enabled, 10**8, 10**8))
         return bench
 
     return load
@@ -87,7 +87,7 @@ def test_of_instructions_and_a_document_only_the_instructions_are_kept_on_disk(l
 
 def test_chats_that_overlap_and_workers_that_come_and_go_never_change_a_reply(load, file, tmp_path):
     chance, plain, reuse = random.Random(0), Bench(file, cache=0, context=1024), 0
-    plain.engine.allow(Allowance(str(tmp_path / "none"), False, 0, 0))
+    plain.engine.allow(CacheLimits(str(tmp_path / "none"), False, 0, 0))
     chats = [SYSTEM, [*SYSTEM[:150], *text(7, 60), TURN_END]]
     for _ in range(4):
         bench = load(cache=chance.choice([0, 200_000, 10**7]), context=640, parallel=2)

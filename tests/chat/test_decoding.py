@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from appliance.chat.parser.decoder import Decoder
 from appliance.chat.parser.rewriting import Rewriter, check_pattern
-from appliance.chat.reply_format import Reading
+from appliance.chat.reply_format import ReplyFormat
 from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.core.events import Token
 from appliance.settings.model import Replying
@@ -24,7 +24,10 @@ CUTS = st.lists(st.integers(0, 100), max_size=30)
 
 @given(st.text("abé🙂 ", max_size=20), st.text("abé🙂", max_size=3), CUTS)
 def test_text_ends_before_the_stop_wherever_tokens_part(text, stop, cuts):
-    decoder, events = Decoder(0, Replying(stop=(stop,)), Reading(), skip_special_tokens=True), []
+    decoder, events = (
+        Decoder(0, Replying(stop=(stop,)), ReplyFormat(), skip_special_tokens=True),
+        [],
+    )
     for piece in cut_up(text.encode(), cuts):
         events += decoder.feed(Token(piece, logprob=-1))
         if decoder.stopped:
@@ -40,7 +43,7 @@ def test_text_ends_before_the_stop_wherever_tokens_part(text, stop, cuts):
 def test_chatml_ends_at_its_mark_whether_token_or_text():
     for controls in ((), ("<|im_end|>",)):
         reply = tokens("Hi<|im_end|>more", controls)
-        assert read(prompted().reading, reply, "length") == ("", "Hi", [], "stop")
+        assert read(prompted().reply_format, reply, "length") == ("", "Hi", [], "stop")
 
 
 @given(
@@ -50,12 +53,12 @@ def test_chatml_ends_at_its_mark_whether_token_or_text():
 )
 def test_json_comes_bare_and_untouched(wrapping, value, cuts):
     reply = tokens(wrapping.replace("{}", value), cuts=cuts)
-    text = read(Reading(json=True), reply, stop=("a",), cut="a", trim_prefix="{")[1]
+    text = read(ReplyFormat(json=True), reply, stop=("a",), cut="a", trim_prefix="{")[1]
     assert text.strip() == value
 
 
 def test_only_the_answer_has_log_probabilities():
-    decoder = Decoder(0, Replying(), prompted().reading, skip_special_tokens=True)
+    decoder = Decoder(0, Replying(), prompted().reply_format, skip_special_tokens=True)
     pieces = [b"<think>", b"Hm", b"</think>", b"\n\n", b"Yes", b"."]
     events = [event for piece in pieces for event in decoder.feed(Token(piece, logprob=-1))]
     events += decoder.finish("stop")

@@ -74,17 +74,17 @@ def test_a_tool_conversation_renders_and_its_call_reads_back(real_templates, nam
         Message("tool", "Noon", call_id="call_x"),
     ]
     made = prompted(real_templates[name], messages, tools=TOOLS)
-    assert made.reading.family == TEMPLATES[name]
+    assert made.reply_format.family == TEMPLATES[name]
     assert "Be brief." in made.text and "Dims a lamp." in made.text
     turns = made.text.partition("Dim it.")[2]
     assert turns.index("set-light") < turns.index("Dimmed") < turns.index("Noon")
 
     opening = written(name, ("set-light", {}))[:8]
     own_form = turns[turns.index(opening) : turns.index("Dimmed")]
-    assert read(made.reading, own_form)[2][0] == ("set-light", SIMPLE)
+    assert read(made.reply_format, own_form)[2][0] == ("set-light", SIMPLE)
     ends = range(len(opening), len(own_form))
     assert any(
-        accepts(made.grammar, own_form[:end]) and read(made.reading, own_form[:end])[2]
+        accepts(made.grammar, own_form[:end]) and read(made.reply_format, own_form[:end])[2]
         for end in ends
         if own_form[end - 1] in "}]>`"
     )
@@ -145,8 +145,13 @@ class TestGrammar:
         answer, call = '{"name": "clock"}', written(name, ("clock", {}))
         assert accepts(made.grammar, answer, controls) and accepts(made.grammar, call, controls)
         assert not accepts(made.grammar, "Hello", controls)
-        assert read(made.reading, answer) == ("", answer, [], "stop")
-        assert read(made.reading, tokens(call, controls)) == ("", "", [("clock", {})], "tool_calls")
+        assert read(made.reply_format, answer) == ("", answer, [], "stop")
+        assert read(made.reply_format, tokens(call, controls)) == (
+            "",
+            "",
+            [("clock", {})],
+            "tool_calls",
+        )
 
     def test_allows_only_what_parses_and_fits(self, real_templates, name, controls):
         short = {"type": "string", "maxLength": 4}
@@ -157,7 +162,7 @@ class TestGrammar:
         )
         for seed in range(15):
             reply = babble(made.grammar, random.Random(seed), controls)
-            _, text, calls, reason = read(made.reading, reply)
+            _, text, calls, reason = read(made.reply_format, reply)
             assert (text, reason) == ("", "tool_calls"), b"".join(token.piece for token in reply)
             for _, arguments in calls:
                 validate(arguments, schema)
@@ -166,35 +171,35 @@ class TestGrammar:
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 class TestParser:
     @pytest.fixture
-    def reading(self, real_templates, name):
-        return prompted(real_templates[name], tools=TOOLS).reading
+    def reply_format(self, real_templates, name):
+        return prompted(real_templates[name], tools=TOOLS).reply_format
 
-    def test_reads_text_and_calls(self, reading, name):
-        calls = [("set-light", ARGUMENTS), ("clock", {})][: reading.most_calls]
+    def test_reads_text_and_calls(self, reply_format, name):
+        calls = [("set-light", ARGUMENTS), ("clock", {})][: reply_format.most_calls]
         reply = f"One moment.\n{written(name, *calls)}"
         meddling = {"stop": ("den", "}", "[ARGS]", '<|"|>'), "cut": "light|One "}
         for controls in ((), MARKS):
-            events = read(reading, tokens(reply, controls), **meddling)
+            events = read(reply_format, tokens(reply, controls), **meddling)
             assert events == ("", "moment.", calls, "tool_calls")
 
-    def test_a_call_that_is_cut_off_leaks_nothing(self, reading, name):
+    def test_a_call_that_is_cut_off_leaks_nothing(self, reply_format, name):
         call = written(name, ("set-light", SIMPLE))
         for end in range(len(call)):
-            _, text, calls, reason = read(reading, f"Yes.\n{call[:end]}", "length")
+            _, text, calls, reason = read(reply_format, f"Yes.\n{call[:end]}", "length")
             assert (text, reason) == ("Yes.", "length")
             assert calls in ([], [("set-light", SIMPLE)])
 
-    def test_a_call_that_is_not_allowed_is_dropped(self, real_templates, reading, name):
-        assert read(reading, written(name, ("open_door", {}))) == ("", "", [], "stop")
+    def test_a_call_that_is_not_allowed_is_dropped(self, real_templates, reply_format, name):
+        assert read(reply_format, written(name, ("open_door", {}))) == ("", "", [], "stop")
         made = prompted(real_templates[name], tools=TOOLS, tool_choice="none")
         assert made.grammar is None and "Dims a lamp." not in made.text
-        assert read(made.reading, written(name, ("clock", {}))) == ("", "", [], "stop")
+        assert read(made.reply_format, written(name, ("clock", {}))) == ("", "", [], "stop")
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_events_are_the_same_however_the_text_is_cut(real_templates, name):
-    reading = prompted(real_templates[name], tools=TOOLS).reading
-    call, marks = written(name, ("set-light", ARGUMENTS)), reading.thought_marks
+    reply_format = prompted(real_templates[name], tools=TOOLS).reply_format
+    call, marks = written(name, ("set-light", ARGUMENTS)), reply_format.thought_marks
     words = [call, call[:5], call[:30], call[9:], written(name, ("clock", {}))]
     words += [marks.opening, marks.closing, "Hé", " ", "\n", "{", "<", "```", "STOP"]
 
@@ -206,7 +211,7 @@ def test_events_are_the_same_however_the_text_is_cut(real_templates, name):
     )
     def same(reply, cuts, reason):
         ways = (tokens(reply, cuts=way) for way in (None, (), cuts))
-        by_byte, whole, cut = (read(reading, way, reason, stop=("STOP",)) for way in ways)
+        by_byte, whole, cut = (read(reply_format, way, reason, stop=("STOP",)) for way in ways)
         assert by_byte == whole == cut
 
     same()
@@ -216,9 +221,9 @@ def test_events_are_the_same_however_the_text_is_cut(real_templates, name):
     "value", ["__import__('os').getpid()", "1+1", "f'{1}'", "1e999", "[" * 5000, "9" * 5000]
 )
 def test_only_plain_values_are_read(real_templates, value):
-    reading = prompted(real_templates["LFM2-8B-A1B"], tools=TOOLS).reading
+    reply_format = prompted(real_templates["LFM2-8B-A1B"], tools=TOOLS).reply_format
     reply = f"<|tool_call_start|>[set-light(area={value})]<|tool_call_end|>"
-    assert read(reading, reply) == ("", "", [], "stop")
+    assert read(reply_format, reply) == ("", "", [], "stop")
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -238,7 +243,7 @@ def test_tools_calls_and_results_stay_text(real_templates, name):
 def test_json_that_looks_like_a_call_is_the_answer_when_none_may_be_made(real_templates, name):
     made = prompted(real_templates[name], tools=TOOLS, tool_choice="none", schema={})
     for answer in ('{"tool_call": "clock"}', '{"name": "clock", "parameters": {}}'):
-        assert read(made.reading, answer) == ("", answer, [], "stop")
+        assert read(made.reply_format, answer) == ("", answer, [], "stop")
 
 
 def test_a_control_token_in_an_enum_is_written_as_text(real_templates):
@@ -246,7 +251,7 @@ def test_a_control_token_in_an_enum_is_written_as_text(real_templates):
     name = "google-gemma-4-31B-it"
     made = prompted(real_templates[name], tools=tools, tool_choice="required", controls=MARKS)
     replies = (babble(made.grammar, random.Random(seed), MARKS) for seed in range(10))
-    assert [("f", {"a": "<think>"})] in [read(made.reading, reply)[2] for reply in replies]
+    assert [("f", {"a": "<think>"})] in [read(made.reply_format, reply)[2] for reply in replies]
 
 
 def test_chatglm3_sees_calls_and_results_as_it_was_taught(real_templates):

@@ -32,39 +32,49 @@ def controls(request):
 def test_off_means_that_the_prompt_has_closed_the_thoughts(template):
     made = prompted(template, think=False)
     assert can_think(template)
-    assert made.text.rstrip().endswith(made.reading.thought_marks.closing)
-    assert read(made.reading, "Hello") == ("", "Hello", [], "stop")
+    assert made.text.rstrip().endswith(made.reply_format.thought_marks.closing)
+    assert read(made.reply_format, "Hello") == ("", "Hello", [], "stop")
 
 
 def test_thoughts_are_split_from_the_answer(template, controls):
-    reading = prompted(template, think=True).reading
-    marks = reading.thought_marks
-    thoughts = ("" if reading.thinking else marks.opening) + "\nOne. Two\n"
+    reply_format = prompted(template, think=True).reply_format
+    marks = reply_format.thought_marks
+    thoughts = ("" if reply_format.thinking else marks.opening) + "\nOne. Two\n"
     reply = tokens(f"{thoughts}{marks.closing}\n\nYes. No", controls)
-    assert read(reading, reply, stop=(".",)) == ("One. Two", "Yes", [], "stop")
-    assert read(reading, tokens(thoughts, controls), "length") == ("One. Two", "", [], "length")
+    assert read(reply_format, reply, stop=(".",)) == ("One. Two", "Yes", [], "stop")
+    assert read(reply_format, tokens(thoughts, controls), "length") == (
+        "One. Two",
+        "",
+        [],
+        "length",
+    )
 
 
 def test_a_schema_holds_only_what_follows_the_thoughts(template, controls):
     made = prompted(template, think=True, schema=COUNT, controls=controls)
-    thoughts = f"Maybe {{3}}?{made.reading.thought_marks.closing}\n\n"
+    thoughts = f"Maybe {{3}}?{made.reply_format.thought_marks.closing}\n\n"
     reply = thoughts + '{"count": 3}'
     assert accepts(made.grammar, reply, controls)
-    assert read(made.reading, tokens(reply, controls)) == ("Maybe {3}?", '{"count": 3}', [], "stop")
+    assert read(made.reply_format, tokens(reply, controls)) == (
+        "Maybe {3}?",
+        '{"count": 3}',
+        [],
+        "stop",
+    )
     for wrong in ("Maybe", thoughts, thoughts + "Three"):
         assert not accepts(made.grammar, wrong, controls)
 
 
 def test_a_call_may_follow_the_thoughts(template, controls):
     made = prompted(template, think=True, tools=[Tool("add", "", COUNT)], controls=controls)
-    thoughts = f"Hm.{made.reading.thought_marks.closing}\n\n"
+    thoughts = f"Hm.{made.reply_format.thought_marks.closing}\n\n"
     good, bad = (
-        thoughts + FAMILIES[made.reading.family].write([ToolCall("", name, {"count": 3})])
+        thoughts + FAMILIES[made.reply_format.family].write([ToolCall("", name, {"count": 3})])
         for name in ("add", "other")
     )
     assert accepts(made.grammar, good, controls) and not accepts(made.grammar, bad, controls)
     assert accepts(made.grammar, thoughts + "Three.", controls)
-    events = read(made.reading, tokens(good, controls))
+    events = read(made.reply_format, tokens(good, controls))
     assert events == ("Hm.", "", [("add", {"count": 3})], "tool_calls")
 
 
@@ -74,4 +84,4 @@ def test_a_plain_model_is_left_alone(real_templates):
     made = prompted(template, think=True, schema=COUNT)
     assert made.text.endswith("assistant\n") and accepts(made.grammar, '{"count": 3}')
     answer = " <b> and <think> are tags "
-    assert read(prompted(template).reading, answer) == ("", answer, [], "stop")
+    assert read(prompted(template).reply_format, answer) == ("", answer, [], "stop")

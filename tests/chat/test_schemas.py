@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.core.errors import InvalidRequestError
 from appliance.core.request import Tool, ToolCall
@@ -115,7 +115,7 @@ def ask(*questions):
     """Each question's answer or error, from a real renderer."""
 
     async def all_of_them():
-        templates = Templates()
+        templates = Renderer()
         asked = (
             templates.render(q) if isinstance(q, Render) else templates.check(*q) for q in questions
         )
@@ -166,7 +166,7 @@ def test_under_a_grammar_the_prompt_has_the_schema_only_for_its_descriptions(sch
 
 def test_a_raw_completion_gets_only_a_grammar():
     [made] = ask(Render(None, None, NUMBER, "", "", (), 1000, True))
-    assert made.text == "" and made.reading.json and accepts(made.grammar, "7")
+    assert made.text == "" and made.reply_format.json and accepts(made.grammar, "7")
 
 
 def test_a_schema_that_never_ends_is_the_callers_fault():

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from appliance.chat.renderer.client import Templates
+from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.core.request import Chat, Message
@@ -15,7 +15,7 @@ def render(*templates, text="Hi", **arguments):
     """Each template's prompt or error, from one renderer."""
 
     async def all_of_them():
-        renderer, chat = Templates(), Chat([Message("user", text)], arguments)
+        renderer, chat = Renderer(), Chat([Message("user", text)], arguments)
         orders = [Render(t, chat, None, "<s>", "</s>", ("<s>",), 1000, True) for t in templates]
         results = await asyncio.gather(*map(renderer.render, orders), return_exceptions=True)
         await renderer.close()

@@ -44,8 +44,8 @@ def test_the_tokenizers_limit_is_the_window_where_no_other_is_stated(folder):
 
 
 def test_a_cross_encoder_can_be_quantised(tmp_path):
-    findings = inspect(converted(write_bert(tmp_path / "bert", CROSS_ENCODER), "q8_0"))
-    assert (findings.kind, findings.quant) == ("reranking", "q8_0")
+    info = inspect(converted(write_bert(tmp_path / "bert", CROSS_ENCODER), "q8_0"))
+    assert (info.kind, info.quant) == ("reranking", "q8_0")
 
 
 @pytest.mark.parametrize("module", ["sentence_transformers.models.Dense", "custom.Normalize"])

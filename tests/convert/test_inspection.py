@@ -44,9 +44,9 @@ def write_outline(path, architecture, pooling, tensors):
     ],
 )
 def test_kinds(tmp_path, architecture, pooling, tensors, kind, has_kv_cache):
-    findings = inspect(write_outline(tmp_path / "model.gguf", architecture, pooling, tensors))
-    assert (findings.kind, findings.dimensions, findings.heads) == (kind, 64, 4)
-    assert findings.kv_per_token == (256 if has_kv_cache else 0)
+    info = inspect(write_outline(tmp_path / "model.gguf", architecture, pooling, tensors))
+    assert (info.kind, info.dimensions, info.heads) == (kind, 64, 4)
+    assert info.kv_per_token == (256 if has_kv_cache else 0)
 
 
 @pytest.mark.parametrize(

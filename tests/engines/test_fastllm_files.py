@@ -34,9 +34,9 @@ def folder(daemon, tmp_path_factory):
 
 
 def test_a_saved_file_is_described(folder):
-    findings = inspect(folder / "good.flm")
-    assert (findings.architecture, findings.quant, findings.kind) == ("llama", "int8", "chat")
-    assert findings.parameters == inspect(folder / "model.safetensors").parameters
+    info = inspect(folder / "good.flm")
+    assert (info.architecture, info.quant, info.kind) == ("llama", "int8", "chat")
+    assert info.parameters == inspect(folder / "model.safetensors").parameters
 
 
 @pytest.mark.parametrize(

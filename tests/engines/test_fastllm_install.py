@@ -8,12 +8,12 @@ import pytest
 
 from appliance.core.errors import RocklingError
 from appliance.engines.fastllm import install, runtime
-from appliance.models.runtime_installer import RuntimesFolder
+from appliance.models.runtime_installer import RuntimeInstaller
 from tests.support import fastllm
 from tests.support.daemon import error_of
 from tests.support.npu import Board, stand_in
 
-DEPOT = RuntimesFolder(print)
+DEPOT = RuntimeInstaller(print)
 
 
 @pytest.fixture(autouse=True)

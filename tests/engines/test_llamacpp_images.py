@@ -17,7 +17,7 @@ from appliance.core.errors import (
     UnsupportedError,
 )
 from appliance.engines.llamacpp import images
-from appliance.engines.llamacpp.model import Model
+from appliance.engines.llamacpp.model import LlamaModel
 from appliance.engines.protocol import ESCAPE, IMAGE
 from appliance.settings.model import Loading, Sampling
 from tests.support.daemon import error_of
@@ -73,7 +73,7 @@ def test_different_images_give_different_logits_and_never_share_state(files):
 
 def logprobs_by_mtmd_alone(files, prompt, images):
     """The next token's log-probabilities, when llama.cpp's own helper reads the whole prompt."""
-    model = Model(str(files[0]), Loading(context=1024, threads=1))
+    model = LlamaModel(str(files[0]), Loading(context=1024, threads=1))
     params = mtmd_cpp.mtmd_context_params_default()
     params.warmup, params.n_threads = False, 1
     eye = mtmd_cpp.mtmd_init_from_file(bytes(files[1]), model.handle, params)

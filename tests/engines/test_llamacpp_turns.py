@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.engines import priority as ranking
 from appliance.engines.llamacpp import batch_size
-from appliance.engines.llamacpp.batch_size import STEP_SECONDS, STRIDE_SECONDS, Pace
+from appliance.engines.llamacpp.batch_size import STEP_SECONDS, STRIDE_SECONDS, BatchSizer
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf
 
@@ -64,7 +65,7 @@ def test_a_long_reply_goes_on_while_a_prompt_is_read(path):
 @pytest.mark.parametrize("parallel", [1, 4])
 @pytest.mark.parametrize("priority", ["low", "normal"])
 def test_endless_short_work_starves_no_document(path, monkeypatch, cache, parallel, priority):
-    monkeypatch.setattr(turns, "_HALF_LIFE_SECONDS", 1e-5)
+    monkeypatch.setattr(ranking, "_HALF_LIFE_SECONDS", 1e-5)
     bench = Bench(path, context=1024, parallel=parallel, cache=cache)
     document = bench.submit(text("invoice", 800), priority=priority)
     for step in range(3000):
@@ -81,8 +82,8 @@ def test_endless_short_work_starves_no_document(path, monkeypatch, cache, parall
 def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
     tmp_path, monkeypatch, capfd, architecture, nodes
 ):
-    monkeypatch.setattr(pace, "_NEARLY_DONE_SECONDS", -math.inf)
-    monkeypatch.setattr(pace, "_WARY_SECONDS", math.inf)
+    monkeypatch.setattr(batch_size, "_NEARLY_DONE_SECONDS", -math.inf)
+    monkeypatch.setattr(batch_size, "_WARY_SECONDS", math.inf)
     path, prompt = write_gguf(tmp_path / "tiny.gguf", architecture)[0], text(1, 200)
     plain, bench, asked = Bench(path), Bench(path), itertools.count()
     expected = plain.tokens[plain.run(prompt)]
@@ -99,9 +100,9 @@ def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
 
 @given(st.floats(0.1, 1e6), st.integers(16, 4096), st.booleans())
 def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most, stride):
-    pace, seconds = Pace(most), STRIDE_SECONDS if stride else STEP_SECONDS
-    batch_size.learn(64, 64 / tokens_per_second)
-    tokens = batch_size.tokens(stride=stride)
+    pace, seconds = BatchSizer(most), STRIDE_SECONDS if stride else STEP_SECONDS
+    pace.learn(64, 64 / tokens_per_second)
+    tokens = pace.tokens(stride=stride)
     assert 16 <= tokens <= most
     assert tokens <= 64 or tokens / tokens_per_second <= seconds * 1.001
     assert tokens == most or tokens + 64 > tokens_per_second * seconds * 0.999
@@ -111,7 +112,7 @@ def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most, stride):
 def test_a_document_that_has_aged_while_it_waits_for_room_holds_up_no_command(
     path, monkeypatch, earlier_commands
 ):
-    monkeypatch.setattr(turns, "_HALF_LIFE_SECONDS", 1e-5)
+    monkeypatch.setattr(ranking, "_HALF_LIFE_SECONDS", 1e-5)
     bench = Bench(path, context=2048)
     bench.submit(text("older", 1500))
     shorter = bench.submit(text("shorter", 1000))
@@ -126,7 +127,7 @@ def test_a_document_that_has_aged_while_it_waits_for_room_holds_up_no_command(
 
 @pytest.mark.parametrize("shared", [0, 600])
 def test_nor_does_it_starve_behind_the_one_that_has_the_room(path, monkeypatch, shared):
-    monkeypatch.setattr(turns, "_HALF_LIFE_SECONDS", 1e-5)
+    monkeypatch.setattr(ranking, "_HALF_LIFE_SECONDS", 1e-5)
     bench, start = Bench(path, context=1024), text("start", shared)
     documents = {bench.submit(start + text(size, size - shared)) for size in (800, 700)}
     bench.step()

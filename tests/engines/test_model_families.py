@@ -2,7 +2,7 @@
 
 import pytest
 
-from appliance.models.prompt_formats import prompt_form
+from appliance.models.prompt_formats import prompt_format
 from tests.convert.checkpoints import CONFIGS, write_checkpoint
 from tests.support.daemon import Daemon
 from tests.support.parrot import write_parrot
@@ -119,7 +119,7 @@ def test_a_base_model_does_not_speak_for_the_user(daemon, tmp_path):
 
 
 def test_a_files_own_template_is_kept_and_still_gets_the_familys_ends():
-    form = prompt_form("chatglm", "{{ messages }}", GLM)
+    form = prompt_format("chatglm", "{{ messages }}", GLM)
     assert form.template == "{{ messages }}" and "<|user|>" in form.ends
 
 

@@ -12,7 +12,7 @@ import pytest
 from appliance.board.history import History
 from appliance.board.readings import Sensors
 from appliance.core.home import Home
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.models.convert.pipeline import convert
 from appliance.models.formats.inspection import inspect
 from appliance.models.library import Library
@@ -37,8 +37,8 @@ def replaced(path, spoil):
 
 
 def inspect_and_store(path):
-    findings = inspect(path)
-    assert msgspec.json.decode(msgspec.json.encode(findings), type=Findings) == findings
+    info = inspect(path)
+    assert msgspec.json.decode(msgspec.json.encode(info), type=ModelInfo) == info
 
 
 def test_gguf_files(tmp_path):

@@ -6,12 +6,12 @@ import msgspec
 import pytest
 
 from appliance.chat.families import FAMILIES
-from appliance.chat.reply_format import Reading, ThoughtMarks
+from appliance.chat.reply_format import ReplyFormat, ThoughtMarks
 from appliance.core.events import Token
 from appliance.core.request import ToolCall
-from appliance.engines.protocol import Report
-from appliance.engines.remote.server import Server
-from appliance.engines.remote.stream import Relay
+from appliance.engines.protocol import EngineOutput
+from appliance.engines.remote.server import RemoteServer
+from appliance.engines.remote.stream import ReplyStream
 from appliance.engines.rkllm.failures import explain
 from tests.fuzz.mutation import garbled, reshaped, spliced, survives
 from tests.support.replies import MARKS, read, tokens
@@ -40,7 +40,7 @@ def test_replies(family):
         reply = tokens(text, chance.choice(((), MARKS)), range(0, len(text), chance.randint(3, 40)))
         if chance.random() < 0.2:
             reply.insert(chance.randrange(len(reply) + 1), Token(chance.randbytes(2)))
-        reading = Reading(
+        reading = ReplyFormat(
             thought_marks=ThoughtMarks("<think>", "</think>"),
             thinking=chance.random() < 0.1,
             family=family,
@@ -65,17 +65,17 @@ def test_another_servers_stream():
         {"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]},
         {"usage": {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 1}}},
     ]
-    server = Server("http://127.0.0.1:1/v1", "")
+    server = RemoteServer("http://127.0.0.1:1/v1", "")
 
     def attempt(chance):
         stream = "".join(
             f"data: {json.dumps(reshaped(chance, chunk) if chance.random() < 0.3 else chunk)}\n\n"
             for chunk in chunks
         ).encode()
-        relay = Relay(1, server)
+        relay = ReplyStream(1, server)
         stream = garbled(chance, stream) if chance.random() < 0.3 else stream
         reports = [*relay.feed(stream), *relay.end()]
-        msgspec.json.decode(msgspec.json.encode(reports), type=list[Report])
+        msgspec.json.decode(msgspec.json.encode(reports), type=list[EngineOutput])
 
     survives(attempt, 3000)
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from appliance.core.errors import InvalidRequestError
 from appliance.core.units import parse_duration
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.models.formats.gguf_header import read_header
 from appliance.models.formats.inspection import inspect
 from appliance.models.names import check_name, name_from
@@ -32,9 +32,9 @@ def test_any_damage_gives_findings_that_can_be_stored(tiny_file, damage, length)
     for offset, noise in damage:
         data[offset : offset + len(noise)] = noise
     (path := tiny_file.with_name("damaged.gguf")).write_bytes(data[: length or None])
-    findings = inspect(path)
-    assert msgspec.msgpack.decode(msgspec.msgpack.encode(findings), type=Findings) == findings
-    assert findings.problem or not 0 < length < len(data) - 32
+    info = inspect(path)
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(info), type=ModelInfo) == info
+    assert info.problem or not 0 < length < len(data) - 32
 
 
 @given(st.text())

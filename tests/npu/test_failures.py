@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from appliance.engines.rkllm.failures import explain
-from appliance.engines.rkllm.npu_lock import turn_of
+from appliance.engines.rkllm.npu_lock import device_state
 from tests.support.daemon import error_of, eventually
 
 NO_MEMORY = "E RKNN: failed to allocate handle, errno: {}\nE rkllm: failed to malloc npu memory"
@@ -101,7 +101,7 @@ def test_models_take_turns_in_their_own_domains_and_waiting_is_not_freezing(
     board, model, monkeypatch
 ):
     def waits(name):
-        return (pid := board.loaded().get(name, {}).get("pid")) and turn_of(pid) == "waiting"
+        return (pid := board.loaded().get(name, {}).get("pid")) and device_state(pid) == "waiting"
 
     monkeypatch.setenv("ROCKLING_HOME", str(board.home))
     cold = board.add_npu("cold")

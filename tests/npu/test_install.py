@@ -9,10 +9,10 @@ import pytest
 from appliance.core.errors import RocklingError
 from appliance.engines.rkllm import install as installer
 from appliance.engines.rkllm import runtimes
-from appliance.models.runtime_installer import RuntimesFolder
+from appliance.models.runtime_installer import RuntimeInstaller
 from tests.support.npu import stand_in
 
-DEPOT = RuntimesFolder(print)
+DEPOT = RuntimeInstaller(print)
 
 
 @pytest.fixture(autouse=True)
@@ -85,8 +85,8 @@ def test_what_cannot_be_installed_is_refused_by_name(version, copy, message):
 
 def test_a_copy_is_checked_as_far_as_it_can_be(tmp_path):
     said = []
-    installer.install_rkllm(None, stand_in("1.3.0"), RuntimesFolder(said.append))
-    assert "differs from Rockchip's release" in said[0] and runtimes.obstacle() is None
+    installer.install_rkllm(None, stand_in("1.3.0"), RuntimeInstaller(said.append))
+    assert "differs from Rockchip's release" in said[0] and runtimes.unavailable_reason() is None
     with pytest.raises(RocklingError, match="not the RKNN runtime"):
         installer.install_rknn(None, stand_in("1.3.0"), DEPOT)
     for content, message in ((b"", "not a shared library"), (b"\x7fELF" * 9, "not built for")):
@@ -96,11 +96,11 @@ def test_a_copy_is_checked_as_far_as_it_can_be(tmp_path):
 
 
 def test_the_obstacle_names_what_is_missing(tmp_path, monkeypatch):
-    assert "no Rockchip NPU" in runtimes.obstacle()
+    assert "no Rockchip NPU" in runtimes.unavailable_reason()
     compatible = tmp_path / "proc/device-tree/compatible"
     compatible.parent.mkdir(parents=True)
     for soc, obstacle in (("rk3566", "does not support"), ("rk3588s", "engine install rkllm")):
         compatible.write_text(f"rockchip,{soc}\0")
-        assert obstacle in runtimes.obstacle()
+        assert obstacle in runtimes.unavailable_reason()
     monkeypatch.setenv("ROCKLING_RKLLM_LIB", str(stand_in("1.2.1b1")))
-    assert "is RKLLM 1.2.1b1" in runtimes.obstacle()
+    assert "is RKLLM 1.2.1b1" in runtimes.unavailable_reason()

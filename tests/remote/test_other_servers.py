@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from appliance.core.errors import UnreachableError
 from appliance.core.units import MB
-from appliance.engines.protocol import Said
+from appliance.engines.protocol import RemoteDelta
 from appliance.engines.remote import server as transport
-from appliance.engines.remote.server import Server
-from appliance.engines.remote.stream import Relay
+from appliance.engines.remote.server import RemoteServer
+from appliance.engines.remote.stream import ReplyStream
 from tests.support.daemon import error_of
 from tests.support.foreign_server import ForeignServer, delta, sse
 from tests.support.house import photo_url
@@ -23,7 +23,7 @@ from tests.support.house import photo_url
 KEY = "sk-very-secret"
 CHAT = "/v1/chat/completions"
 QUESTION = [{"role": "user", "content": "Hi"}]
-UNASKED = Server("http://127.0.0.1/v1", "")
+UNASKED = RemoteServer("http://127.0.0.1/v1", "")
 USAGE = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}}
 
 
@@ -175,7 +175,7 @@ def test_a_long_prompt_is_told_from_a_machine_that_sleeps(monkeypatch):
     monkeypatch.setattr(transport, "_PATIENCE_SECONDS", 2)
 
     async def ask(url):
-        async with aclosing(Server(url, "")) as server:
+        async with aclosing(RemoteServer(url, "")) as server:
             return await server.ask(f"{url}/slow", None, str)
 
     async def ask_both(*urls):
@@ -213,7 +213,7 @@ def test_an_embedder_and_a_reranker_are_known_by_trying(board):
 def test_a_stream_reads_the_same_however_it_is_cut(pieces, ending, size):
     chunks = [*(delta(content=piece) for piece in pieces), delta("length")]
     data = "\ufeff".encode() + sse(*chunks, ending=ending) + b": ping\n\ndata:[DONE]"
-    relay = Relay(1, UNASKED)
+    relay = ReplyStream(1, UNASKED)
     reports = [it for at in range(0, len(data), size) for it in relay.feed(data[at : at + size])]
-    assert "".join(it.text for it in reports if isinstance(it, Said)) == "".join(pieces)
+    assert "".join(it.text for it in reports if isinstance(it, RemoteDelta)) == "".join(pieces)
     assert [*relay.end()][-1].reason == "length"

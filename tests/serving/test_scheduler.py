@@ -6,7 +6,7 @@ import random
 import pytest
 
 from appliance.core.errors import BusyError, NoMemoryError, UnavailableError, WorkerDiedError
-from appliance.engines.priority import Standing
+from appliance.engines.priority import JobRank
 from appliance.engines.protocol import Load
 from appliance.settings.model import Loading
 from appliance.workers.plans import Plan
@@ -51,7 +51,7 @@ class World:
         self.refused[ticket] = error
 
     def ask(self, wanted, keep_alive=math.inf, max_waiting=128, work=100, priority="normal"):
-        self.open.append(ticket := Ticket(wanted, keep_alive, Standing(priority, work)))
+        self.open.append(ticket := Ticket(wanted, keep_alive, JobRank(priority, work)))
         self.scheduler.submit(ticket, max_waiting)
         return ticket
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from appliance.engines.protocol import Workload
-from appliance.workers.preemption import Lane, Traffic
+from appliance.workers.preemption import Lane, Preemption
 
 VOICE, DOCUMENT = ("normal", 100), ("normal", 8000)
 
@@ -13,7 +13,7 @@ VOICE, DOCUMENT = ("normal", 100), ("normal", 8000)
 class World:
     def __init__(self):
         self.now, self.orders = 0.0, []
-        self.traffic = Traffic(lambda: self.now)
+        self.traffic = Preemption(lambda: self.now)
 
     def lane(self, device="cpu"):
         return Lane(device, self.orders.append)
@@ -102,8 +102,8 @@ def test_whatever_comes_something_runs_nothing_starves_and_no_pause_is_left(worl
             break
         short = priorities[flood], choose.randint(64, 200)
         world.report(flood, short, first=step, computing=not flood.paused)
-        busy = [lane for lane in lanes if lane.standings]
-        assert not min(busy, key=lambda it: min(s.rank for s in it.standings.values())).paused
+        busy = [lane for lane in lanes if lane.ranks]
+        assert not min(busy, key=lambda it: min(s.score for s in it.ranks.values())).paused
         world.wait(0.5)
     assert not any(left.values())
     world.report(flood)

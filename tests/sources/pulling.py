@@ -7,7 +7,7 @@ import msgspec
 
 from appliance.models.sources.address import parse_source
 from appliance.models.sources.client import make_client
-from appliance.models.sources.file_list import Machine, Offer
+from appliance.models.sources.file_list import FileList, Machine
 from appliance.models.sources.resolve import resolve
 from appliance.models.sources.retry import RetryPolicy
 from appliance.models.transfer import fetch
@@ -50,7 +50,7 @@ def pull(text, folder):
     async def run():
         async with make_client() as client:
             stored = msgspec.json.encode(await resolve(parse_source(text), client, PC, HASTY))
-            for file in msgspec.json.decode(stored, type=Offer).files:
+            for file in msgspec.json.decode(stored, type=FileList).files:
                 await fetch(client, file, folder, lambda held: None, print, HASTY)
             return stored.decode()
 

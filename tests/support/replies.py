@@ -8,7 +8,7 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from appliance.chat.parser.decoder import Decoder
 from appliance.chat.renderer.prompt import prompt
 from appliance.chat.renderer.protocol import Render
-from appliance.core.events import Call, Reasoning, Text, Token
+from appliance.core.events import Reasoning, Text, Token, ToolCallEvent
 from appliance.core.request import Chat, Message
 from appliance.settings.model import Replying
 
@@ -52,12 +52,16 @@ def read(reading, reply, reason="stop", **settings):
         if decoder.stopped:
             break
     events += decoder.finish(reason)
-    ranks = [(Reasoning, Text, Call).index(type(event)) for event in events[:-1]]
+    ranks = [(Reasoning, Text, ToolCallEvent).index(type(event)) for event in events[:-1]]
     assert ranks == sorted(ranks)
     return (
         "".join(event.text for event in events if isinstance(event, Reasoning)),
         "".join(event.text for event in events if isinstance(event, Text)),
-        [(event.call.name, event.call.arguments) for event in events if isinstance(event, Call)],
+        [
+            (event.call.name, event.call.arguments)
+            for event in events
+            if isinstance(event, ToolCallEvent)
+        ],
         events[-1].reason,
     )
 

@@ -3,7 +3,7 @@
 from litestar import get
 from msgspec import Struct
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.recent_log import LogLine
 from appliance.serving.tracker import Ended
 from appliance.settings.model import Priority
@@ -36,41 +36,41 @@ class RecentView(Struct):
 
 
 def _view(ended: Ended) -> RecentView:
-    record, usage = ended.record, ended.record.usage
+    stats, usage = ended.stats, ended.stats.usage
     return RecentView(
-        id=record.id,
-        time=ended.time - record.age,
-        app=record.app,
-        address=record.address,
-        route=record.route,
-        model=record.model,
-        engine=record.engine,
-        priority=record.priority,
-        wait=record.started,
-        first_token=record.first_token,
-        seconds=record.age,
+        id=stats.id,
+        time=ended.time - stats.age,
+        app=stats.app,
+        address=stats.address,
+        route=stats.route,
+        model=stats.model,
+        engine=stats.engine,
+        priority=stats.priority,
+        wait=stats.started,
+        first_token=stats.first_token,
+        seconds=stats.age,
         prompt_tokens=usage.prompt_tokens,
         cached_tokens=usage.cached_tokens,
         completion_tokens=usage.completion_tokens,
         cached_share=usage.cached_tokens / usage.prompt_tokens if usage.prompt_tokens else None,
-        reading_speed=record.reading_speed if record.first_token or not ended.error else None,
-        writing_speed=record.writing_speed,
-        outcome=ended.error or record.outcome or "ok",
+        reading_speed=stats.reading_speed if stats.first_token or not ended.error else None,
+        writing_speed=stats.writing_speed,
+        outcome=ended.error or stats.outcome or "ok",
         failed=ended.error is not None,
-        cache_hint=record.cache_hint,
+        cache_hint=stats.cache_hint,
     )
 
 
 @get("/activity")
-async def list_activity(request: Call) -> list[RecentView]:
+async def list_activity(request: HttpRequest) -> list[RecentView]:
     """The last requests that have ended, newest first, without their text."""
-    return [_view(ended) for ended in reversed(request.parts.activity.recent)]
+    return [_view(ended) for ended in reversed(request.services.activity.recent)]
 
 
 @get("/log")
-async def list_log(request: Call, after: int = 0) -> list[LogLine]:
+async def list_log(request: HttpRequest, after: int = 0) -> list[LogLine]:
     """The log's last lines, oldest first. `after` is the number of the last one seen."""
-    return request.parts.log.after(after)
+    return request.services.log.after(after)
 
 
 ROUTES = [list_activity, list_log]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from appliance.access.backup import Backup, check_format, make_backup, not_a_backup
 from appliance.access.restore import restore
 from appliance.api.bodies import convert
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.errors import InvalidRequestError
 
 
@@ -22,37 +22,39 @@ class Restored(Struct):
 
 
 @get("/backup")
-async def download_backup(request: Call) -> Response[Backup]:
+async def download_backup(request: HttpRequest) -> Response[Backup]:
     """Save the settings, the keys' hashes and the list of models."""
-    parts = request.parts
+    services = request.services
     disposition = time.strftime('attachment; filename="rockling-%Y-%m-%d.json"')
-    backup = make_backup(parts.config.current, parts.access.keys, parts.library, parts.downloads)
+    backup = make_backup(
+        services.config.current, services.access.keys, services.library, services.downloads
+    )
     return Response(backup, headers={"Content-Disposition": disposition})
 
 
 @post("/restore", status_code=200, body=Backup)
-async def restore_backup(request: Call) -> Restored:
+async def restore_backup(request: HttpRequest) -> Restored:
     """Restore a backup, all of it or none, and download the models that are not here."""
-    parts = request.parts
+    services = request.services
     try:
         backup = await _read(request)
         notes = await restore(
             backup,
-            parts.config,
-            parts.access.keys,
-            parts.library,
-            parts.downloads,
-            parts.inference.templates,
+            services.config,
+            services.access.keys,
+            services.library,
+            services.downloads,
+            services.inference.renderer,
         )
     except InvalidRequestError as error:
         message = f"Nothing was restored. {error.message}"
         raise InvalidRequestError(message, param=error.param) from None
-    await parts.access.logins.end_lapsed()
+    await services.access.logins.end_lapsed()
     keys = sum(not key.revoked for key in backup.keys)
     return Restored(len(backup.settings), keys, len(backup.models), notes)
 
 
-async def _read(call: Call) -> Backup:
+async def _read(call: HttpRequest) -> Backup:
     try:
         document = await call.document()
     except InvalidRequestError as error:

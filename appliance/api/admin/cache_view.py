@@ -1,4 +1,4 @@
-"""The prefix cache, as the management API shows it."""
+"""The prompt cache, as the management API shows it."""
 
 from msgspec import Struct
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from litestar import delete, get, post, put
 from msgspec import Meta, Struct
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.models import catalogue
 from appliance.models.downloads.download import Download
 from appliance.models.downloads.requests import LocalFile, wish_for_adapter, wish_to_import
@@ -54,81 +54,81 @@ def _view(download: Download) -> DownloadView:
 
 
 @get("/catalogue")
-async def list_catalogue(request: Call) -> list[catalogue.Listed]:
+async def list_catalogue(request: HttpRequest) -> list[catalogue.Listed]:
     """List the suggested models, and whether each fits this board."""
-    return catalogue.listing(request.parts.machine())
+    return catalogue.listing(request.services.machine())
 
 
 @get("/downloads")
-async def list_downloads(request: Call) -> list[DownloadView]:
+async def list_downloads(request: HttpRequest) -> list[DownloadView]:
     """List the downloads, oldest first."""
-    return [_view(download) for download in request.parts.downloads.all.values()]
+    return [_view(download) for download in request.services.downloads.all.values()]
 
 
 @post("/downloads", status_code=200, body=PullBody)
-async def pull(request: Call) -> DownloadView:
+async def pull(request: HttpRequest) -> DownloadView:
     """Start to download a model."""
     body = await request.decode(PullBody)
-    return _view(await request.parts.downloads.pull(body.source, body.name, body.quant))
+    return _view(await request.services.downloads.pull(body.source, body.name, body.quant))
 
 
 @post("/imports", status_code=200, body=ImportBody)
-async def announce_import(request: Call) -> DownloadView:
+async def announce_import(request: HttpRequest) -> DownloadView:
     """Announce a model's files, whose bytes follow as the download's content."""
     body = await request.decode(ImportBody)
     wish = wish_to_import(
-        request.parts.library,
+        request.services.library,
         body.files,
         name=body.name,
         origin=body.origin,
         quant=body.quant,
         engine=body.engine,
     )
-    return _view(await request.parts.downloads.add(wish))
+    return _view(await request.services.downloads.add(wish))
 
 
 @post("/adapters", status_code=200, body=AdapterBody)
-async def announce_adapter(request: Call) -> DownloadView:
+async def announce_adapter(request: HttpRequest) -> DownloadView:
     """Announce an adapter's file, whose bytes follow as the download's content."""
     body = await request.decode(AdapterBody)
-    wish = wish_for_adapter(request.parts.library, body.files, body.model, body.name, body.scale)
-    return _view(await request.parts.downloads.add(wish))
+    wish = wish_for_adapter(request.services.library, body.files, body.model, body.name, body.scale)
+    return _view(await request.services.downloads.add(wish))
 
 
 @put("/downloads/{download_id:str}/content", body=bytes)
-async def send_content(request: Call, download_id: str) -> DownloadView:
+async def send_content(request: HttpRequest, download_id: str) -> DownloadView:
     """Send the announced files, one after another."""
-    download = request.parts.downloads.get(download_id)
-    await request.parts.downloads.send(download, request.chunks())
+    download = request.services.downloads.get(download_id)
+    await request.services.downloads.send(download, request.chunks())
     return _view(download)
 
 
 @get("/downloads/{download_id:str}")
-async def show_download(request: Call, download_id: str) -> DownloadView:
+async def show_download(request: HttpRequest, download_id: str) -> DownloadView:
     """Show a download's progress."""
-    return _view(request.parts.downloads.get(download_id))
+    return _view(request.services.downloads.get(download_id))
 
 
 @post("/downloads/{download_id:str}/pause", status_code=200)
-async def pause(request: Call, download_id: str) -> DownloadView:
+async def pause(request: HttpRequest, download_id: str) -> DownloadView:
     """Pause a download."""
-    download = request.parts.downloads.get(download_id)
-    await request.parts.downloads.pause(download)
+    download = request.services.downloads.get(download_id)
+    await request.services.downloads.pause(download)
     return _view(download)
 
 
 @post("/downloads/{download_id:str}/resume", status_code=200)
-async def resume(request: Call, download_id: str) -> DownloadView:
+async def resume(request: HttpRequest, download_id: str) -> DownloadView:
     """Carry on with a paused or failed download."""
-    download = request.parts.downloads.get(download_id)
-    request.parts.downloads.resume(download)
+    download = request.services.downloads.get(download_id)
+    request.services.downloads.resume(download)
     return _view(download)
 
 
 @delete("/downloads/{download_id:str}")
-async def cancel(request: Call, download_id: str) -> None:
+async def cancel(request: HttpRequest, download_id: str) -> None:
     """Cancel a download, and discard what has arrived."""
-    await request.parts.downloads.cancel(request.parts.downloads.get(download_id))
+    await request.services.downloads.cancel(request.services.downloads.get(download_id))
 
 
 ROUTES = [

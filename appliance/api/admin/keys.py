@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from appliance.access.keys import revoked
 from appliance.api.admin.access_views import KeyView, NewKeyView
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.core.errors import InvalidRequestError
 from appliance.settings.model import Priority
 from appliance.store.tables import KeyRow
@@ -31,46 +31,46 @@ def _priority(typed: str) -> Priority:
     return cast(Priority, word)
 
 
-def _view(call: Call, key: KeyRow) -> KeyView:
-    last_used = key.last_used and call.parts.access.clock.on_the_wall(key.last_used)
+def _view(call: HttpRequest, key: KeyRow) -> KeyView:
+    last_used = key.last_used and call.services.access.clock.on_the_wall(key.last_used)
     return msgspec.convert(key.model_dump() | {"last_used": last_used}, KeyView)
 
 
 @get("/keys")
-async def list_keys(request: Call) -> list[KeyView]:
+async def list_keys(request: HttpRequest) -> list[KeyView]:
     """List the keys that work."""
-    return [_view(request, key) for key in request.parts.access.keys.listed()]
+    return [_view(request, key) for key in request.services.access.keys.listed()]
 
 
 @post("/keys", status_code=200, body=NewKey)
-async def create_key(request: Call) -> NewKeyView:
+async def create_key(request: HttpRequest) -> NewKeyView:
     """Make a key. This answer is the only one that holds it."""
-    body, keys = await request.decode(NewKey), request.parts.access.keys
+    body, keys = await request.decode(NewKey), request.services.access.keys
     key, secret = await keys.create(body.name, _priority(body.priority), owner=body.owner)
     return msgspec.convert(key.model_dump() | {"key": secret}, NewKeyView)
 
 
 @patch("/keys/{name:str}", body=KeyChange)
-async def change_key(request: Call, name: str) -> KeyView:
+async def change_key(request: HttpRequest, name: str) -> KeyView:
     """Change a key's priority."""
-    body, keys = await request.decode(KeyChange), request.parts.access.keys
+    body, keys = await request.decode(KeyChange), request.services.access.keys
     key = keys.resolve(name)
     await keys.change(key, priority=_priority(body.priority))
-    request.parts.access.confirm_saved()
+    request.services.access.confirm_saved()
     return _view(request, key)
 
 
 @delete("/keys/{name:str}")
-async def revoke_key(request: Call, name: str) -> None:
+async def revoke_key(request: HttpRequest, name: str) -> None:
     """Revoke a key, given as its name or as itself, and stop its requests."""
-    keys, activity = request.parts.access.keys, request.parts.activity
+    keys, activity = request.services.access.keys, request.services.activity
     key = keys.resolve_leaked(name)
     if not key.revoked:  # Or its name may be another key's by now.
         await keys.change(key, revoked=True)
-        for record in activity.records.values():
-            if record.key == key.name:
-                activity.interrupt(record.id, revoked())
-    request.parts.access.confirm_saved()
+        for stats in activity.records.values():
+            if stats.key == key.name:
+                activity.interrupt(stats.id, revoked())
+    request.services.access.confirm_saved()
 
 
 ROUTES = [list_keys, create_key, change_key, revoke_key]

@@ -10,7 +10,7 @@ from appliance.access.network import hostname
 from appliance.api import guards
 from appliance.api.admin.access_views import LinkView, LoginState, LoginView
 from appliance.api.bodies import Shape, convert, parse_json
-from appliance.api.http_request import LOGIN_COOKIE, Call
+from appliance.api.http_request import LOGIN_COOKIE, HttpRequest
 from appliance.core.errors import InvalidRequestError, NotFoundError, TooLargeError
 from appliance.store.tables import LoginRow
 
@@ -29,7 +29,7 @@ class NewPassword(Struct):
     current: str | None = None
 
 
-def cookie(call: Call, name: str, value: str, seconds: int, path: str = "/") -> Cookie:
+def cookie(call: HttpRequest, name: str, value: str, seconds: int, path: str = "/") -> Cookie:
     # With Strict, a browser that comes back from an OIDC provider would leave it behind.
     return Cookie(
         key=name,
@@ -42,40 +42,40 @@ def cookie(call: Call, name: str, value: str, seconds: int, path: str = "/") -> 
     )
 
 
-async def _decode_small(call: Call, shape: type[Shape]) -> Shape:
+async def _decode_small(call: HttpRequest, shape: type[Shape]) -> Shape:
     """Strangers reach these routes, and must not have megabytes kept in memory."""
     body = b""
     async for chunk in call.timely_chunks():
         body += chunk
         if len(body) > _LARGEST_BODY:
             raise TooLargeError("The body is far too large for a password. Send that alone.")
-    return convert(parse_json(body, call.parts.config.current.max_json_depth), shape)
+    return convert(parse_json(body, call.services.config.current.max_json_depth), shape)
 
 
-def _state(call: Call, token: str) -> LoginState:
+def _state(call: HttpRequest, token: str) -> LoginState:
     return LoginState(
         logged_in=bool(token),
-        has_password=call.parts.access.password.is_set,
-        oidc=call.parts.config.current.offers_oidc,
+        has_password=call.services.access.password.is_set,
+        oidc=call.services.config.current.offers_oidc,
         csrf_token=token,
     )
 
 
-async def _logged_in(call: Call) -> Response[LoginState]:
-    secret = await call.parts.access.logins.begin(call.arrival)
+async def _logged_in(call: HttpRequest) -> Response[LoginState]:
+    secret = await call.services.access.logins.begin(call.arrival)
     cookies = [cookie(call, LOGIN_COOKIE, secret, LOGIN_SECONDS)]
     return Response(_state(call, csrf_token(secret)), cookies=cookies)
 
 
-def _view(call: Call, login: LoginRow) -> LoginView:
-    added = call.parts.access.clock.on_the_wall(login.added)
+def _view(call: HttpRequest, login: LoginRow) -> LoginView:
+    added = call.services.access.clock.on_the_wall(login.added)
     shown = {"added": added, "expires": added + login.expires - login.added}
     return convert(login.model_dump() | shown | {"current": login is call.caller.login}, LoginView)
 
 
-def _address_for_a_browser(call: Call) -> str:
+def _address_for_a_browser(call: HttpRequest) -> str:
     """The command line calls over loopback, but the owner's browser is on another machine."""
-    listening, port = call.parts.listening
+    listening, port = call.services.listening
     asked = parse_address(hostname(call.arrival.host))
     if asked and asked.is_loopback and listening in ("0.0.0.0", "::") and (lan := lan_address()):
         return f"http://{lan}:{port}"
@@ -83,33 +83,33 @@ def _address_for_a_browser(call: Call) -> str:
 
 
 @get("/login", guards=[guards.visitors])
-async def show_login(request: Call) -> LoginState:
+async def show_login(request: HttpRequest) -> LoginState:
     """Say whether this browser is logged in, and how it could."""
     return _state(request, request.caller.csrf_token)
 
 
 @post("/login", status_code=200, guards=[guards.visitors], body=Credentials)
-async def log_in(request: Call) -> Response[LoginState]:
+async def log_in(request: HttpRequest) -> Response[LoginState]:
     """Log in with the password."""
     body = await _decode_small(request, Credentials)
-    await request.parts.access.password.check(body.password, request.arrival.client)
+    await request.services.access.password.check(body.password, request.arrival.client)
     return await _logged_in(request)
 
 
 @delete("/login", guards=[guards.owner])
-async def log_out(request: Call) -> Response[None]:
+async def log_out(request: HttpRequest) -> Response[None]:
     """End this browser's login."""
     if login := request.caller.login:
-        await request.parts.access.logins.end([login.id])
-        request.parts.access.confirm_saved()
+        await request.services.access.logins.end([login.id])
+        request.services.access.confirm_saved()
     return Response(None, cookies=[cookie(request, LOGIN_COOKIE, "", 0)])
 
 
 @post("/password", status_code=200, guards=[guards.visitors], body=NewPassword)
-async def set_password(request: Call) -> Response[LoginState]:
+async def set_password(request: HttpRequest) -> Response[LoginState]:
     """Set the password, end every login, and log this browser in."""
     body = await _decode_small(request, NewPassword)
-    password, client = request.parts.access.password, request.arrival.client
+    password, client = request.services.access.password, request.arrival.client
     if body.link is not None:
         await password.set_by_link(body.link, body.password, client)
     elif body.current is not None:
@@ -118,31 +118,31 @@ async def set_password(request: Call) -> Response[LoginState]:
         raise InvalidRequestError(
             "Send `current` too, or `link` with what `rockling admin-link` prints.", param="link"
         )
-    request.parts.access.confirm_saved()
+    request.services.access.confirm_saved()
     return await _logged_in(request)
 
 
 @post("/link", status_code=200, guards=[guards.owner])
-async def make_link(request: Call) -> LinkView:
+async def make_link(request: HttpRequest) -> LinkView:
     """Make the one-time link that sets the password."""
-    secret, expires = await request.parts.access.password.new_link()
+    secret, expires = await request.services.access.password.new_link()
     return LinkView(f"{_address_for_a_browser(request)}/admin/setup#{secret}", expires)
 
 
 @get("/logins", guards=[guards.owner])
-async def list_logins(request: Call) -> list[LoginView]:
+async def list_logins(request: HttpRequest) -> list[LoginView]:
     """List the browsers that are logged in."""
-    return [_view(request, login) for login in request.parts.access.logins.listed()]
+    return [_view(request, login) for login in request.services.access.logins.listed()]
 
 
 @delete("/logins/{login_id:str}", guards=[guards.owner])
-async def end_login(request: Call, login_id: str) -> None:
+async def end_login(request: HttpRequest, login_id: str) -> None:
     """Log a browser out."""
-    logins, wanted = request.parts.access.logins, login_id.strip().lower()
+    logins, wanted = request.services.access.logins, login_id.strip().lower()
     if all(login.id != wanted for login in logins.listed()):
         raise NotFoundError(f"There is no login {login_id[:64]!r}; it may have ended already.")
     await logins.end([wanted])
-    request.parts.access.confirm_saved()
+    request.services.access.confirm_saved()
 
 
 ROUTES = [show_login, log_in, log_out, set_password, make_link, list_logins, end_login]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from litestar import post
 from msgspec import Meta, Struct
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -26,7 +26,7 @@ class Html(Struct):
 
 
 @post("/markdown", status_code=200, body=Markdown, changes_nothing=True)
-async def render_markdown(request: Call) -> Html:
+async def render_markdown(request: HttpRequest) -> Html:
     """Markdown as HTML, in which raw HTML stays text and no image is fetched."""
     return Html(await asyncio.to_thread(to_html, (await request.decode(Markdown)).text))
 

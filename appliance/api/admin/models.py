@@ -6,7 +6,7 @@ import msgspec
 from litestar import delete, get, patch, post, put
 from msgspec import Struct
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.chat.parser.rewriting import check_pattern
 from appliance.core.errors import ConflictError, InvalidRequestError
 from appliance.engines.protocol import Remote
@@ -14,7 +14,7 @@ from appliance.engines.remote.discovery import discover
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
-from appliance.services import Parts
+from appliance.services import Services
 from appliance.settings.declarations import apply_changes, with_defaults
 from appliance.settings.model import GROUPS
 from appliance.status.views import (
@@ -44,10 +44,10 @@ class SettingsChange(Struct):
     settings: dict[str, Any]
 
 
-def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
-    findings, problem = model.main_file.findings, parts.residency.problem(model)
-    resident = parts.residency.pool.scheduler.residents.get(model.name)
-    plans = [resident.plan] if resident else parts.residency.plans(model)
+def _summary(services: Services, model: Model, active: Model | None) -> ModelSummary:
+    info, problem = model.main_file.info, services.residency.problem(model)
+    resident = services.residency.pool.scheduler.residents.get(model.name)
+    plans = [resident.plan] if resident else services.residency.plans(model)
     remote = model.remote
     if model.main_file.missing:
         state = "missing"
@@ -57,33 +57,33 @@ def _summary(parts: Parts, model: Model, active: Model | None) -> ModelSummary:
         name=model.name,
         aliases=model.aliases,
         active=model is active,
-        kind=findings.kind,
-        architecture=findings.architecture,
-        parameters=findings.parameters,
-        quant=findings.quant,
+        kind=info.kind,
+        architecture=info.architecture,
+        parameters=info.parameters,
+        quant=info.quant,
         size=sum(file.size for file in model.files),
         engine=plans[0].engine if plans else None,
         state=state,
         problem=problem,
         added=model.added,
-        speeds=[SpeedView(*speed) for speed in parts.speeds.of(model)],
+        speeds=[SpeedView(*speed) for speed in services.speeds.of(model)],
         remote=RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
     )
 
 
-def _details(parts: Parts, name: str) -> ModelDetails:
-    model = parts.library.resolve(name)
-    plans, fallback = parts.residency.plans(model), parts.residency.fallback(model)
+def _details(services: Services, name: str) -> ModelDetails:
+    model = services.library.resolve(name)
+    plans, fallback = services.residency.plans(model), services.residency.fallback(model)
     file = plans[0].file if plans else model.main_file
     return ModelDetails(
-        **msgspec.structs.asdict(_summary(parts, model, parts.library.active)),
+        **msgspec.structs.asdict(_summary(services, model, services.library.active)),
         context=model.context(file),
-        context_limit=file.findings.context_limit,
+        context_limit=file.info.context_limit,
         memory=plans[0].memory if plans else None,
         files=[
             FileView(
                 str(file.path),
-                file.findings.format,
+                file.info.format,
                 file.size,
                 file.source,
                 file.problem,
@@ -103,17 +103,17 @@ def _details(parts: Parts, name: str) -> ModelDetails:
 
 
 @get("/models")
-async def list_models(request: Call) -> list[ModelSummary]:
+async def list_models(request: HttpRequest) -> list[ModelSummary]:
     """List the installed models, the active one first."""
-    library = request.parts.library
+    library = request.services.library
     active = library.active
-    return [_summary(request.parts, model, active) for model in library.listed()]
+    return [_summary(request.services, model, active) for model in library.listed()]
 
 
 @get("/models/{name:path}")
-async def show_model(request: Call, name: str) -> ModelDetails:
+async def show_model(request: HttpRequest, name: str) -> ModelDetails:
     """Show a model's files, adapters and settings."""
-    return _details(request.parts, name[1:])
+    return _details(request.services, name[1:])
 
 
 def _name_for(remote: Remote, library: Library) -> str:
@@ -131,70 +131,70 @@ def _name_for(remote: Remote, library: Library) -> str:
 
 
 @post("/remotes", status_code=200, body=RemoteBody)
-async def connect(request: Call) -> ModelDetails:
+async def connect(request: HttpRequest) -> ModelDetails:
     """Add a model that lives on another server, or give one a new address and key."""
     body = await request.decode(RemoteBody)
     name = check_name(body.name) if body.name.strip() else None
     remote = await discover(body.url, body.model, body.key)
-    name = name or _name_for(remote, request.parts.library)
-    await request.parts.library.connect(name, remote, {})
-    return _details(request.parts, name)
+    name = name or _name_for(remote, request.services.library)
+    await request.services.library.connect(name, remote, {})
+    return _details(request.services, name)
 
 
 @patch("/models/{name:path}", body=SettingsChange)
-async def change_settings(request: Call, name: str) -> ModelDetails:
+async def change_settings(request: HttpRequest, name: str) -> ModelDetails:
     """Change a model's settings, all or none. A null restores the default."""
-    parts, changes = request.parts, (await request.decode(SettingsChange)).settings
-    model = parts.library.resolve(name[1:])
+    services, changes = request.services, (await request.decode(SettingsChange)).settings
+    model = services.library.resolve(name[1:])
     checked = apply_changes(GROUPS, {}, changes)
     if pattern := checked.get("cut"):
         check_pattern(str(pattern))
     if template := checked.get("template"):
-        await parts.inference.templates.try_out(str(template))
-    await parts.library.change_settings(model, changes)
-    return _details(parts, model.name)
+        await services.inference.renderer.try_out(str(template))
+    await services.library.change_settings(model, changes)
+    return _details(services, model.name)
 
 
 @delete("/models/{name:path}")
-async def remove_model(request: Call, name: str) -> None:
+async def remove_model(request: HttpRequest, name: str) -> None:
     """Delete a model with its files."""
-    model, given = request.parts.library.resolve(name[1:]), normalise(name[1:])
+    model, given = request.services.library.resolve(name[1:]), normalise(name[1:])
     if given in (DEFAULT, *model.aliases):
         drop = "" if given == DEFAULT else f" To drop the alias: rockling alias rm {given}."
         raise InvalidRequestError(
             f"{given} only stands for {model.name}.{drop} "
             f"To delete the model: rockling rm {model.name}"
         )
-    await request.parts.library.remove(model)
-    await request.parts.residency.pool.unload(model.name)
+    await request.services.library.remove(model)
+    await request.services.residency.pool.unload(model.name)
 
 
 @put("/active", body=ModelChoice)
-async def activate(request: Call) -> ModelDetails:
+async def activate(request: HttpRequest) -> ModelDetails:
     """Choose the model that answers to `default`."""
-    model = request.parts.library.resolve((await request.decode(ModelChoice)).model)
-    await request.parts.library.activate(model)
-    return _details(request.parts, model.name)
+    model = request.services.library.resolve((await request.decode(ModelChoice)).model)
+    await request.services.library.activate(model)
+    return _details(request.services, model.name)
 
 
 @put("/aliases/{alias:path}", body=ModelChoice)
-async def add_alias(request: Call, alias: str) -> ModelDetails:
+async def add_alias(request: HttpRequest, alias: str) -> ModelDetails:
     """Give a model another name."""
-    model = request.parts.library.resolve((await request.decode(ModelChoice)).model)
-    await request.parts.library.add_alias(alias[1:], model)
-    return _details(request.parts, model.name)
+    model = request.services.library.resolve((await request.decode(ModelChoice)).model)
+    await request.services.library.add_alias(alias[1:], model)
+    return _details(request.services, model.name)
 
 
 @delete("/aliases/{alias:path}")
-async def remove_alias(request: Call, alias: str) -> None:
+async def remove_alias(request: HttpRequest, alias: str) -> None:
     """Drop an alias."""
-    await request.parts.library.remove_alias(alias[1:])
+    await request.services.library.remove_alias(alias[1:])
 
 
 @delete("/adapters/{name:path}")
-async def remove_adapter(request: Call, name: str) -> None:
+async def remove_adapter(request: HttpRequest, name: str) -> None:
     """Delete an adapter, named as MODEL+ADAPTER."""
-    reference, library = parse_reference(name[1:]), request.parts.library
+    reference, library = parse_reference(name[1:]), request.services.library
     await library.remove_adapter(library.resolve(reference.model), reference.adapter or "")
 
 

@@ -15,7 +15,7 @@ from litestar.routes import HTTPRoute
 
 from appliance import __version__
 from appliance.api import guards
-from appliance.api.http_request import LOGIN_COOKIE, Call
+from appliance.api.http_request import LOGIN_COOKIE, HttpRequest
 from appliance.api.json_helpers import Json
 
 _PREFIX = "/admin/api"
@@ -135,7 +135,7 @@ def _answer(handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
 
 
 @get("/openapi.json")
-async def show_description(request: Call) -> Json:
+async def show_description(request: HttpRequest) -> Json:
     """Describe these routes."""
     return describe(request.app)
 

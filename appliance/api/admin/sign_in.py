@@ -11,7 +11,7 @@ from appliance.access.oidc import SignIn
 from appliance.access.secret import new_secret
 from appliance.api import guards
 from appliance.api.admin.logins import cookie
-from appliance.api.http_request import LOGIN_COOKIE, Call
+from appliance.api.http_request import LOGIN_COOKIE, HttpRequest
 from appliance.core.errors import ForbiddenError, RocklingError
 
 log = logging.getLogger(__name__)
@@ -21,13 +21,13 @@ _ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "rockling_sign_in", 600
 _REFUSAL_COOKIE, _REFUSAL_SECONDS = "rockling_refusal", 10
 
 
-def refusal(call: Call) -> str | None:
+def refusal(call: HttpRequest) -> str | None:
     """Why the last sign-in failed. In the address, anyone's link could put words on the page."""
     return call.cookies.get(_REFUSAL_COOKIE)
 
 
-def _sign_in(call: Call, secret: str) -> SignIn:
-    config = call.parts.config.current
+def _sign_in(call: HttpRequest, secret: str) -> SignIn:
+    config = call.services.config.current
     if not config.offers_oidc:
         raise ForbiddenError(
             "Single sign-on is off. It needs the settings oidc_issuer, oidc_client_id, and "
@@ -36,7 +36,7 @@ def _sign_in(call: Call, secret: str) -> SignIn:
     return SignIn(config, secret, call.origin + _CALLBACK)
 
 
-def _back_to_login(call: Call, error: RocklingError) -> Redirect:
+def _back_to_login(call: HttpRequest, error: RocklingError) -> Redirect:
     log.warning("A sign-in from %s failed: %r", call.arrival.address, error.message)
     reason = quote(error.message, safe="")[:3000]
     note = cookie(call, _REFUSAL_COOKIE, reason, _REFUSAL_SECONDS, guards.LOGIN_PAGE)
@@ -44,7 +44,7 @@ def _back_to_login(call: Call, error: RocklingError) -> Redirect:
 
 
 @get("/oidc/start", status_code=303, guards=[guards.visitors])
-async def start_sign_in(request: Call) -> Redirect:
+async def start_sign_in(request: HttpRequest) -> Redirect:
     """Send the browser to the OpenID Connect provider."""
     secret = new_secret()
     try:
@@ -56,12 +56,12 @@ async def start_sign_in(request: Call) -> Redirect:
 
 
 @get("/oidc/callback", status_code=303, guards=[guards.visitors])
-async def finish_sign_in(request: Call) -> Redirect:
+async def finish_sign_in(request: HttpRequest) -> Redirect:
     """Log in the browser that the provider sends back."""
     try:
         sign_in = _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
         user = await sign_in.finish(request.query_params)
-        secret = await request.parts.access.logins.begin(request.arrival, user)
+        secret = await request.services.access.logins.begin(request.arrival, user)
     except RocklingError as error:
         return _back_to_login(request, error)
     cookies = [

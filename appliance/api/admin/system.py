@@ -3,26 +3,26 @@
 from litestar import get, patch
 
 from appliance.api.admin.models import SettingsChange
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.engines import registry
 from appliance.settings.appliance import Config
 from appliance.status.views import EngineView
 
 
 @get("/config", answer=Config)
-async def show_config(request: Call) -> dict[str, object]:
+async def show_config(request: HttpRequest) -> dict[str, object]:
     """Show the appliance's settings, with secrets masked."""
-    return request.parts.config.shown()
+    return request.services.config.shown()
 
 
 @patch("/config", body=SettingsChange, answer=Config)
-async def change_config(request: Call) -> dict[str, object]:
+async def change_config(request: HttpRequest) -> dict[str, object]:
     """Change the appliance's settings, all or none. A null restores the default."""
-    await request.parts.config.change((await request.decode(SettingsChange)).settings)
-    await request.parts.access.logins.end_lapsed()
-    await request.parts.caching.tend()
-    request.parts.access.confirm_saved()
-    return request.parts.config.shown()
+    await request.services.config.change((await request.decode(SettingsChange)).settings)
+    await request.services.access.logins.end_lapsed()
+    await request.services.caching.tend()
+    request.services.access.confirm_saved()
+    return request.services.config.shown()
 
 
 @get("/engines")

@@ -8,7 +8,7 @@ from litestar.types import ASGIApp
 from msgspec import Struct
 
 from appliance.api.content import role_of
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.encoder import ChatEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
 from appliance.api.options import thinks
@@ -77,7 +77,7 @@ def _chat(body: ChatBody) -> Chat | None:
 
 
 @post("/api/chat", status_code=200)
-async def chat(request: Call) -> ASGIApp:
+async def chat(request: HttpRequest) -> ASGIApp:
     body = await request.decode(ChatBody)
     return await answer(request, body, await asyncio.to_thread(_chat, body), ChatEncoder)
 

@@ -7,7 +7,7 @@ import msgspec
 from litestar import post
 from msgspec import Meta
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json, numbers
 from appliance.api.ollama.generation import keep_loaded
 from appliance.api.ollama.wire import ModelBody, nanoseconds
@@ -29,10 +29,12 @@ class EmbeddingsBody(VectorBody, kw_only=True):
     prompt: str = ""
 
 
-async def _vectors(call: Call, body: VectorBody, texts: str | list[str]) -> list[msgspec.Raw]:
+async def _vectors(
+    http: HttpRequest, body: VectorBody, texts: str | list[str]
+) -> list[msgspec.Raw]:
     keep_alive = keep_alive_seconds(body.keep_alive)
     if not texts:
-        await keep_loaded(call, body.wanted, keep_alive)
+        await keep_loaded(http, body.wanted, keep_alive)
         return []
     request = EmbedRequest(
         model=body.wanted,
@@ -41,26 +43,26 @@ async def _vectors(call: Call, body: VectorBody, texts: str | list[str]) -> list
         dimensions=body.dimensions or None,
         keep_alive=keep_alive,
     )
-    async with call.tracked():
-        vectors = await call.parts.retrieval.embed(request, call.record)
+    async with http.tracked():
+        vectors = await http.services.retrieval.embed(request, http.stats)
     return await asyncio.to_thread(lambda: [numbers(vector) for vector in vectors])
 
 
 @post("/api/embed", status_code=200)
-async def embed(request: Call) -> Json:
-    body, record = await request.decode(EmbedBody), request.record
+async def embed(request: HttpRequest) -> Json:
+    body, stats = await request.decode(EmbedBody), request.stats
     vectors = await _vectors(request, body, body.input)
     return {
         "model": body.wanted,
         "embeddings": vectors,
-        "total_duration": nanoseconds(record.age),
-        "load_duration": nanoseconds(record.started or 0),
-        "prompt_eval_count": record.usage.prompt_tokens,
+        "total_duration": nanoseconds(stats.age),
+        "load_duration": nanoseconds(stats.started or 0),
+        "prompt_eval_count": stats.usage.prompt_tokens,
     }
 
 
 @post("/api/embeddings", status_code=200)
-async def embeddings(request: Call) -> Json:
+async def embeddings(request: HttpRequest) -> Json:
     body = await request.decode(EmbeddingsBody)
     vectors = await _vectors(request, body, body.prompt)
     return {"embedding": vectors[0] if vectors else []}

@@ -7,16 +7,16 @@ from appliance.api.json_helpers import Json, scored
 from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, line, moment, nanoseconds
 from appliance.core.errors import RocklingError
-from appliance.core.events import Call, Event, Finish, Reasoning, Text, Token, Usage
-from appliance.serving.tracker import Record
+from appliance.core.events import Event, Finish, Reasoning, Text, Token, ToolCallEvent, Usage
+from appliance.serving.tracker import RequestStats
 
 
 class LineEncoder(ABC):
     stream_type = NDJSON
 
-    def __init__(self, model: str, record: Record) -> None:
+    def __init__(self, model: str, stats: RequestStats) -> None:
         self._model = model
-        self._record = record
+        self._record = stats
         self._reason = "stop"
 
     @abstractmethod
@@ -67,7 +67,7 @@ class LineEncoder(ABC):
         texts = [event for event in events if isinstance(event, Text)]
         extras = _filled(
             thinking="".join(event.text for event in events if isinstance(event, Reasoning)),
-            tool_calls=[_tool_call(event) for event in events if isinstance(event, Call)],
+            tool_calls=[_tool_call(event) for event in events if isinstance(event, ToolCallEvent)],
         )
         return {
             "model": self._model,
@@ -92,7 +92,7 @@ def _filled(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value}
 
 
-def _tool_call(event: Call) -> Json:
+def _tool_call(event: ToolCallEvent) -> Json:
     function = {"index": event.index, "name": event.call.name, "arguments": event.call.arguments}
     return {"id": event.call.id, "function": function}
 

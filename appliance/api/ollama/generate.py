@@ -6,7 +6,7 @@ from litestar import post
 from litestar.types import ASGIApp
 
 from appliance.api.bodies import convert
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.encoder import GenerateEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
 from appliance.api.options import refuse_fields, thinks
@@ -54,16 +54,16 @@ def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
 
 def _expects_a_chat(model: Model) -> bool:
     settings = model.settings.replying
-    is_base_model = model.main_file.findings.kind == "completion"
+    is_base_model = model.main_file.info.kind == "completion"
     return bool(settings.template or settings.system) or not is_base_model
 
 
 @post("/api/generate", status_code=200)
-async def generate(request: Call) -> ASGIApp:
+async def generate(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, _REFUSED)
     body = convert(document, GenerateBody)
-    model = request.parts.library.resolve(parse_reference(body.wanted).model)
+    model = request.services.library.resolve(parse_reference(body.wanted).model)
     prompt = await asyncio.to_thread(_prompt, body, model)
     return await answer(request, body, prompt, GenerateEncoder)
 

@@ -7,7 +7,7 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.encoder import LineEncoder
 from appliance.api.ollama.wire import NDJSON, ModelBody, line
 from appliance.api.options import (
@@ -79,23 +79,23 @@ def images(texts: list[str], field: str) -> list[Image]:
 
 
 async def answer(
-    call: Call, body: GenerationBody, prompt: Prompt | None, encoding: type[LineEncoder]
+    http: HttpRequest, body: GenerationBody, prompt: Prompt | None, encoding: type[LineEncoder]
 ) -> ASGIApp:
-    encoder = encoding(body.wanted, call.record)
+    encoder = encoding(body.wanted, http.stats)
     if prompt is not None:
-        return await reply_to(call, body.request(prompt), encoder, stream=body.stream)
+        return await reply_to(http, body.request(prompt), encoder, stream=body.stream)
     keep_alive = keep_alive_seconds(body.keep_alive)
-    await keep_loaded(call, body.wanted, keep_alive)
+    await keep_loaded(http, body.wanted, keep_alive)
     last = encoder.last("unload" if keep_alive == 0 else "load", [])
     return ASGIResponse(body=line(last), media_type=NDJSON if body.stream else "application/json")
 
 
-async def keep_loaded(call: Call, name: str, seconds: float | None) -> None:
+async def keep_loaded(http: HttpRequest, name: str, seconds: float | None) -> None:
     """What a request with nothing to work on asks for. A pinned model stays, without complaint."""
-    model = call.parts.library.resolve(parse_reference(name).model)
-    call.record.model = model.name
+    model = http.services.library.resolve(parse_reference(name).model)
+    http.stats.model = model.name
     if seconds != 0:
-        async with call.tracked(), call.parts.residency.lease(model, seconds):
+        async with http.tracked(), http.services.residency.lease(model, seconds):
             pass
     elif not model.settings.residency.pinned:
-        await call.parts.residency.unload(model)
+        await http.services.residency.unload(model)

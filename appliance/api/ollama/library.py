@@ -6,7 +6,7 @@ from litestar import delete, post
 from litestar.types import ASGIApp
 from msgspec import Struct
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.progress import report
 from appliance.api.ollama.wire import ModelBody
 from appliance.core.errors import ForbiddenError, InvalidRequestError
@@ -24,9 +24,9 @@ class CopyBody(Struct):
     destination: str
 
 
-def _require_owner(call: Call, refusal: str) -> None:
+def _require_owner(http: HttpRequest, refusal: str) -> None:
     # Not a 401: Ollama's command line would hide the message, and ask to sign in at ollama.com.
-    if not call.caller.is_owner:
+    if not http.caller.is_owner:
         raise ForbiddenError(
             f"{refusal} Or give this app an owner's key, from `rockling key create NAME --owner`."
         )
@@ -39,8 +39,8 @@ def _is_usable(library: Library, name: str) -> bool:
 
 
 @post("/api/pull", status_code=200)
-async def pull(request: Call) -> ASGIApp:
-    body, library = await request.decode(PullBody), request.parts.library
+async def pull(request: HttpRequest) -> ASGIApp:
+    body, library = await request.decode(PullBody), request.services.library
     download = None
     if not _is_usable(library, body.wanted):
         quoted = shlex.quote(body.wanted[:200])
@@ -49,18 +49,18 @@ async def pull(request: Call) -> ASGIApp:
             f"{quoted} is not installed, and only the owner may download models. Choose an "
             f"installed one, or run this on the appliance and try again: `rockling pull {quoted}`.",
         )
-        download = await request.parts.downloads.pull(body.wanted, None, None)
+        download = await request.services.downloads.pull(body.wanted, None, None)
     return await report(request, download, stream=body.stream)
 
 
 @post("/api/copy", status_code=200)
-async def copy(request: Call) -> str:
+async def copy(request: HttpRequest) -> str:
     _require_owner(
         request,
         "Only the owner may copy models. For a second name, run `rockling alias add` on the "
         "appliance.",
     )
-    body, library = await request.decode(CopyBody), request.parts.library
+    body, library = await request.decode(CopyBody), request.services.library
     reference = parse_reference(body.source)
     model = library.resolve(reference.model)
     if reference.adapter is not None:
@@ -73,10 +73,10 @@ async def copy(request: Call) -> str:
 
 
 @delete("/api/delete", status_code=200)
-async def remove(request: Call) -> str:
+async def remove(request: HttpRequest) -> str:
     """Each listed name removes the thing that it names, and no more."""
     _require_owner(request, "Only the owner may delete models. Run `rockling rm` on the appliance.")
-    library = request.parts.library
+    library = request.services.library
     reference = parse_reference((await request.decode(ModelBody)).wanted)
     model, name = library.resolve(reference.model), normalise(reference.model)
     if reference.adapter is not None:
@@ -89,7 +89,7 @@ async def remove(request: Call) -> str:
         )
     else:
         await library.remove(model)
-        await request.parts.residency.pool.unload(model.name)
+        await request.services.residency.pool.unload(model.name)
     return ""
 
 

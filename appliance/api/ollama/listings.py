@@ -6,7 +6,7 @@ import time
 import msgspec
 from litestar import get, post, route
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
 from appliance.api.ollama.wire import ModelBody, moment
 from appliance.chat.abilities import can_think
@@ -33,19 +33,19 @@ def _identity(name: str, model: Model) -> Json:
 
 
 def _details(model: Model) -> Json:
-    findings = model.main_file.findings
+    info = model.main_file.info
     return {
         "parent_model": "",
-        "format": findings.format,
+        "format": info.format,
         "family": _family(model),
         "families": [_family(model)],
-        "parameter_size": _abbreviated(findings.parameters) if findings.parameters else "",
-        "quantization_level": (findings.quant or "").upper(),
+        "parameter_size": _abbreviated(info.parameters) if info.parameters else "",
+        "quantization_level": (info.quant or "").upper(),
     }
 
 
 def _family(model: Model) -> str:
-    return model.main_file.findings.architecture or model.main_file.findings.format
+    return model.main_file.info.architecture or model.main_file.info.format
 
 
 def _abbreviated(count: int) -> str:
@@ -55,17 +55,17 @@ def _abbreviated(count: int) -> str:
 
 
 def _template(model: Model) -> str:
-    return model.settings.replying.template or model.main_file.findings.template or ""
+    return model.settings.replying.template or model.main_file.info.template or ""
 
 
 def _capabilities(model: Model) -> list[str]:
-    kind, template = model.main_file.findings.kind, _template(model)
+    kind, template = model.main_file.info.kind, _template(model)
     if kind in ("embedding", "reranking"):
         return ["embedding"] if kind == "embedding" else []
     abilities = {
         "completion": True,
         "tools": kind == "chat" or bool(template),
-        "insert": any(file.findings.infills for file in model.files),
+        "insert": any(file.info.infills for file in model.files),
         "vision": any(file.sees_images for file in model.files),
         "thinking": can_think(template),
     }
@@ -83,13 +83,13 @@ def _parameters(model: Model) -> str:
 
 
 def _model_info(model: Model) -> Json:
-    findings, family = model.main_file.findings, _family(model)
+    info, family = model.main_file.info, _family(model)
     facts = {
         "general.architecture": family,
-        "general.parameter_count": findings.parameters,
+        "general.parameter_count": info.parameters,
         # Apps fill this much, so it is what a request may use and not what the model was made for.
         f"{family}.context_length": model.context(model.main_file),
-        f"{family}.embedding_length": findings.dimensions,
+        f"{family}.embedding_length": info.dimensions,
     }
     return {name: value for name, value in facts.items() if value}
 
@@ -105,7 +105,7 @@ async def version() -> Json:
 
 
 @route("/api/tags", http_method=["GET", "HEAD"])
-async def tags(request: Call) -> Json:
+async def tags(request: HttpRequest) -> Json:
     models = [
         {
             **_identity(name, model),
@@ -113,15 +113,15 @@ async def tags(request: Call) -> Json:
             "size": sum(file.size for file in model.files),
             "capabilities": _capabilities(model),
         }
-        for name, model in request.parts.library.usable_names()
+        for name, model in request.services.library.usable_names()
     ]
     return {"models": models}
 
 
 @post("/api/show", status_code=200)
-async def show(request: Call) -> Json:
+async def show(request: HttpRequest) -> Json:
     reference = parse_reference((await request.decode(ModelBody)).wanted)
-    model = request.parts.library.resolve(reference.model)
+    model = request.services.library.resolve(reference.model)
     if reference.adapter is not None:
         model.adapter(reference.adapter)
     capabilities = _capabilities(model)
@@ -139,10 +139,10 @@ async def show(request: Call) -> Json:
 
 
 @get("/api/ps")
-async def running(request: Call) -> Json:
-    scheduler, models = request.parts.residency.pool.scheduler, []
+async def running(request: HttpRequest) -> Json:
+    scheduler, models = request.services.residency.pool.scheduler, []
     for name, resident in scheduler.residents.items():
-        if resident.state == "stopping" or not (model := request.parts.library.models.get(name)):
+        if resident.state == "stopping" or not (model := request.services.library.models.get(name)):
             continue
         plan, left = resident.plan, min(scheduler.seconds_left(resident), _FOREVER)
         models.append(
@@ -150,7 +150,7 @@ async def running(request: Call) -> Json:
                 **_identity(name, model),
                 "size": plan.memory,
                 # Ollama knows of no accelerator but a GPU.
-                "size_vram": plan.memory if plan.file.findings.format == "rkllm" else 0,
+                "size_vram": plan.memory if plan.file.info.format == "rkllm" else 0,
                 "context_length": plan.load.options.context,
                 "expires_at": moment(time.time() + left),
             }

@@ -8,7 +8,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from appliance.api.failures import named
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
 from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, line
@@ -20,9 +20,9 @@ _MANIFEST: Json = {"status": "pulling manifest"}
 _SUCCESS: Json = {"status": "success"}
 
 
-async def report(call: Call, download: Download | None, *, stream: bool) -> ASGIApp:
+async def report(http: HttpRequest, download: Download | None, *, stream: bool) -> ASGIApp:
     """An installed model has no download. One that has goes on if the caller hangs up."""
-    call.record.computes = False
+    http.stats.computes = False
 
     async def send_lines(_scope: Scope, _receive: Receive, send: Send) -> None:
         async def write(status: Json, *, more: bool = True) -> None:
@@ -31,17 +31,17 @@ async def report(call: Call, download: Download | None, *, stream: bool) -> ASGI
         headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         try:
-            async with call.tracked():
+            async with http.tracked():
                 async for status in _statuses(download):
                     await write(status)
         except RocklingError as error:
-            await write(error_body(named(call, error)), more=False)
+            await write(error_body(named(http, error)), more=False)
         else:
             await write(_SUCCESS, more=False)
 
     if stream:
         return send_lines
-    async with call.tracked():
+    async with http.tracked():
         async for _ in _statuses(download):
             pass
     return ASGIResponse(body=line(_SUCCESS), media_type="application/json")

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
 from appliance.api.content import role_of
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json, scored
 from appliance.api.openai import fields
 from appliance.api.openai.common import (
@@ -31,8 +31,7 @@ from appliance.api.tools import (
     tool_choice_of,
     tools_of,
 )
-from appliance.core.events import Call as CallEvent
-from appliance.core.events import Event, Reasoning, Usage
+from appliance.core.events import Event, Reasoning, ToolCallEvent, Usage
 from appliance.core.request import Chat, Message
 
 _REFUSED = {
@@ -99,7 +98,7 @@ class ChatEncoder(ChoicesEncoder):
 
     def content(self, events: list[Event], *, streamed: bool) -> Json:
         text = text_among(events)
-        calls = [_call(e, streamed=streamed) for e in events if isinstance(e, CallEvent)]
+        calls = [_call(e, streamed=streamed) for e in events if isinstance(e, ToolCallEvent)]
         reasoning = "".join(e.text for e in events if isinstance(e, Reasoning))
         parts = {"content": text.text, "reasoning_content": reasoning, "tool_calls": calls}
         said = {name: part for name, part in parts.items() if part}
@@ -116,20 +115,20 @@ class ChatEncoder(ChoicesEncoder):
         return content
 
 
-def _call(event: CallEvent, *, streamed: bool) -> Json:
+def _call(event: ToolCallEvent, *, streamed: bool) -> Json:
     function = {"name": event.call.name, "arguments": arguments_text(event.call)}
     call: Json = {"id": event.call.id, "type": "function", "function": function}
     return {"index": event.index, **call} if streamed else call
 
 
 @post("/v1/chat/completions", status_code=200)
-async def chat_completions(request: Call) -> ASGIApp:
+async def chat_completions(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, _REFUSED)
     body = convert(document, ChatBody)
     logprobs = body.top_logprobs if body.logprobs or body.top_logprobs else None
     core = body.request(document, [await asyncio.to_thread(body.chat)], logprobs)
-    encoder = ChatEncoder(request.record.id, core, body)
+    encoder = ChatEncoder(request.stats.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
 
 

@@ -10,7 +10,7 @@ from litestar.types import ASGIApp
 from msgspec import Meta
 
 from appliance.api.bodies import convert
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
 from appliance.api.openai.common import OTHER_CONSTRAINTS, ChoicesBody, ChoicesEncoder, text_among
 from appliance.api.options import Alternatives, refuse_fields, tokens_to_keep
@@ -91,7 +91,7 @@ def _infill(prompt: Prompt, suffix: str) -> Infill:
 
 
 @post("/v1/completions", status_code=200)
-async def completions(request: Call) -> ASGIApp:
+async def completions(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, OTHER_CONSTRAINTS)
     body = convert(document, CompletionBody)
@@ -99,7 +99,7 @@ async def completions(request: Call) -> ASGIApp:
     logprobs = None if body.logprobs is False else int(body.logprobs)
     core = body.request(document, prompts, logprobs)
     core = msgspec.structs.replace(core, echo=body.echo, n_keep=tokens_to_keep(body.n_keep))
-    encoder = CompletionEncoder(request.record.id, core, body)
+    encoder = CompletionEncoder(request.stats.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
 
 

@@ -2,7 +2,7 @@
 
 from litestar import get
 
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 
@@ -15,7 +15,7 @@ def _entry(name: str, model: Model) -> dict[str, object]:
         "object": "model",
         "created": int(model.added),
         "owned_by": "rockling",
-        "kind": model.main_file.findings.kind,
+        "kind": model.main_file.info.kind,
         # The context, under vLLM's name and under llama-server's.
         "max_model_len": context,
         "meta": {"n_ctx": context},
@@ -25,15 +25,15 @@ def _entry(name: str, model: Model) -> dict[str, object]:
 
 
 @get("/v1/models")
-async def list_models(request: Call) -> dict[str, object]:
-    entries = [_entry(name, model) for name, model in request.parts.library.usable_names()]
+async def list_models(request: HttpRequest) -> dict[str, object]:
+    entries = [_entry(name, model) for name, model in request.services.library.usable_names()]
     return {"object": "list", "data": entries}
 
 
 @get("/v1/models/{name:path}")
-async def retrieve_model(request: Call, name: str) -> dict[str, object]:
+async def retrieve_model(request: HttpRequest, name: str) -> dict[str, object]:
     reference = parse_reference(name.removeprefix("/"))
-    model = request.parts.library.resolve(reference.model)
+    model = request.services.library.resolve(reference.model)
     if reference.adapter is None:
         return _entry(model.name, model)
     model.adapter(reference.adapter)

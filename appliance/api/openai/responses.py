@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
 from appliance.api.content import message_of, required, role_of
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
@@ -161,7 +161,7 @@ def _format(wire: fields.Format | None, core: Request) -> Json:
 
 
 @post("/v1/responses", status_code=200)
-async def responses(request: Call) -> ASGIApp:
+async def responses(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, _REFUSED)
     body = convert(document, ResponsesBody)
@@ -174,7 +174,7 @@ async def responses(request: Call) -> ASGIApp:
         schema=fields.schema_of(body.text.format, "text.format.schema"),
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
-    encoder = ResponseEncoder(request.record.id, _echoed(body, chat, core))
+    encoder = ResponseEncoder(request.stats.id, _echoed(body, chat, core))
     return await reply_to(request, core, encoder, stream=body.stream)
 
 

@@ -9,7 +9,7 @@ from litestar import Response, post
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json, numbers
 from appliance.api.options import keep_alive_seconds
 from appliance.core.errors import UnsupportedError
@@ -44,7 +44,7 @@ class RerankBody(Struct):
 
 
 @post("/v1/embeddings", status_code=200)
-async def embeddings(request: Call) -> Response[bytes]:
+async def embeddings(request: HttpRequest) -> Response[bytes]:
     body = await request.decode(EmbeddingsBody)
     core = EmbedRequest(
         model=body.model,
@@ -54,7 +54,7 @@ async def embeddings(request: Call) -> Response[bytes]:
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
     async with request.tracked():
-        vectors = await request.parts.retrieval.embed(core, request.record)
+        vectors = await request.services.retrieval.embed(core, request.stats)
     # Millions of numbers take a while to write out.
     data = await asyncio.to_thread(
         lambda: [_entry(*numbered, body.encoding_format) for numbered in enumerate(vectors)]
@@ -64,13 +64,13 @@ async def embeddings(request: Call) -> Response[bytes]:
 
 
 @post("/v1/rerank", status_code=200)
-async def rerank(request: Call) -> Json:
+async def rerank(request: HttpRequest) -> Json:
     body = await request.decode(RerankBody)
     texts = await asyncio.to_thread(body.texts)
     keep_alive = keep_alive_seconds(body.keep_alive)
     core = RerankRequest(model=body.model, query=body.query, documents=texts, keep_alive=keep_alive)
     async with request.tracked():
-        scores = await request.parts.retrieval.rerank(core, request.record)
+        scores = await request.services.retrieval.rerank(core, request.stats)
     results = [
         {"index": index, "relevance_score": score}
         | ({"document": Document(texts[index])} if body.return_documents else {})
@@ -97,8 +97,8 @@ def _entry(index: int, vector: bytes, encoding: str) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(entry))
 
 
-def _usage(request: Call) -> Json:
-    return dict.fromkeys(("prompt_tokens", "total_tokens"), request.record.usage.prompt_tokens)
+def _usage(request: HttpRequest) -> Json:
+    return dict.fromkeys(("prompt_tokens", "total_tokens"), request.stats.usage.prompt_tokens)
 
 
 ROUTES = [embeddings, rerank]

@@ -8,7 +8,7 @@ from litestar import get
 from litestar.response import Stream
 
 from appliance.api import sse
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.panel.rendering import render_region
 from appliance.core.errors import InvalidRequestError, UnauthorizedError
 
@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_BEATS = 15
 
 
 @get("/live")
-async def follow(request: Call, regions: str = "") -> Stream:
+async def follow(request: HttpRequest, regions: str = "") -> Stream:
     names = set(regions.split(","))
     if not names <= REGIONS.keys():
         raise InvalidRequestError("This page is out of date. Reload it.", param="regions")
@@ -43,7 +43,7 @@ async def follow(request: Call, regions: str = "") -> Stream:
     return Stream(_changes(request, names), media_type=sse.MEDIA_TYPE, headers=headers)
 
 
-async def _changes(call: Call, names: set[str]) -> AsyncIterator[bytes]:
+async def _changes(call: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
     shown: dict[str, str] = {}
     for second in itertools.count():
         if not _is_still_owner(call):
@@ -57,7 +57,7 @@ async def _changes(call: Call, names: set[str]) -> AsyncIterator[bytes]:
         await asyncio.sleep(1)
 
 
-def _is_still_owner(call: Call) -> bool:
+def _is_still_owner(call: HttpRequest) -> bool:
     try:
         return call.identify().is_owner
     except UnauthorizedError:

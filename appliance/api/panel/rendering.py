@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from appliance import __version__
 from appliance.api.failures import named
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.panel import charts, forms, wording
 from appliance.api.panel.assets import WEB, assets
 from appliance.models.names import DEFAULT
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _environment: "Environment | None" = None
 
 
-async def render(call: Call, template: str, **values: object) -> Markup:
+async def render(call: HttpRequest, template: str, **values: object) -> Markup:
     global _environment
     _environment = _environment or await asyncio.to_thread(_compile_templates)
     html = await _environment.get_template(f"{template}.html").render_async(
@@ -34,7 +34,7 @@ async def render(call: Call, template: str, **values: object) -> Markup:
     return Markup(html)
 
 
-async def render_region(call: Call, name: str) -> Markup:
+async def render_region(call: HttpRequest, name: str) -> Markup:
     """A region that cannot be read says why, and leaves the rest of its page working."""
     try:
         return await render(call, f"live/{name}")
@@ -42,11 +42,11 @@ async def render_region(call: Call, name: str) -> Markup:
         return await render(call, "trouble", message=named(call, error).message)
 
 
-async def _live(call: Call, name: str) -> Markup:
+async def _live(call: HttpRequest, name: str) -> Markup:
     return Markup('<div data-live="{}">{}</div>').format(name, await render_region(call, name))
 
 
-async def _get(call: Call, path: str, **query: object) -> object:
+async def _get(call: HttpRequest, path: str, **query: object) -> object:
     """What `GET /admin/api{path}` answers. The page's own guard has admitted the caller."""
     _, handler, _, parameters, _ = call.app.asgi_router.handle_routing(f"/admin/api{path}", "GET")
     wanted = {"request": call} if "request" in handler.parsed_fn_signature.parameters else {}

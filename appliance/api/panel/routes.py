@@ -10,7 +10,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from appliance.api import guards
 from appliance.api.admin import sign_in
-from appliance.api.http_request import Call
+from appliance.api.http_request import HttpRequest
 from appliance.api.panel import live
 from appliance.api.panel.assets import assets
 from appliance.api.panel.rendering import render
@@ -29,7 +29,7 @@ async def static_file(digest: str, name: str) -> Response[bytes]:
 
 
 @get("/admin/login")
-async def login_page(request: Call) -> Response[str]:
+async def login_page(request: HttpRequest) -> Response[str]:
     wanted = request.query_params.get("next", "")
     if wanted == "/admin/model":  # Which one has been lost on the way.
         wanted = "/admin/models"
@@ -40,18 +40,18 @@ async def login_page(request: Call) -> Response[str]:
 
 
 @get("/admin/setup")
-async def setup_page(request: Call) -> Response[str]:
+async def setup_page(request: HttpRequest) -> Response[str]:
     return await _page(request, "setup")
 
 
 @get(["/admin", "/admin/{page:str}"])
-async def owners_page(request: Call, page: str = "overview") -> Response[str]:
+async def owners_page(request: HttpRequest, page: str = "overview") -> Response[str]:
     if page.lower() in PAGES:
         return await _page(request, page.lower())
     return await _page(request, "missing", status=404)
 
 
-async def _page(call: Call, page: str, status: int = 200, **values: object) -> Response[str]:
+async def _page(call: HttpRequest, page: str, status: int = 200, **values: object) -> Response[str]:
     html = await render(call, f"pages/{page}", page=page, **values)
     return Response(str(html), status_code=status, media_type="text/html")
 

@@ -9,9 +9,9 @@ from appliance.chat.families import FAMILIES
 from appliance.chat.parser.rewriting import Rewriter
 from appliance.chat.parser.splitting import BareJson, Calls, Thoughts
 from appliance.chat.parser.stops import StopStrings
-from appliance.chat.reply_format import Reading
-from appliance.core.events import Call, Event, Finish, FinishReason, Reasoning, Text, Token
-from appliance.engines.protocol import Said
+from appliance.chat.reply_format import ReplyFormat
+from appliance.core.events import Event, Finish, FinishReason, Reasoning, Text, Token, ToolCallEvent
+from appliance.engines.protocol import RemoteDelta
 from appliance.settings.model import Replying
 
 
@@ -19,17 +19,22 @@ class Decoder:
     """Stop strings and rewriting act on an answer in prose, never on thoughts, calls or JSON."""
 
     def __init__(
-        self, choice: int, settings: Replying, reading: Reading, *, skip_special_tokens: bool
+        self,
+        choice: int,
+        settings: Replying,
+        reply_format: ReplyFormat,
+        *,
+        skip_special_tokens: bool,
     ) -> None:
         self._choice = choice
-        self._reading = reading
+        self._reply_format = reply_format
         self._skip_special_tokens = skip_special_tokens
         self._characters = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._thoughts = Thoughts(reading)
-        self._calls = Calls(reading)
+        self._thoughts = Thoughts(reply_format)
+        self._calls = Calls(reply_format)
         self._json = BareJson()
-        self._stops = StopStrings((*settings.stop, *reading.ends))
-        trims = settings.trim_whitespace or reading.padded
+        self._stops = StopStrings((*settings.stop, *reply_format.ends))
+        trims = settings.trim_whitespace or reply_format.padded
         self._rewriter = Rewriter(replace(settings, trim_whitespace=trims))
         self._stop_token: str | None = None
         # Scored tokens wait, each with its offset, until their text is clear of any stop string.
@@ -57,36 +62,42 @@ class Decoder:
                 return self._advance("", token)
         return self._advance(self._characters.decode(token.piece), token)
 
-    def adopt(self, said: Said) -> list[Event]:
+    def adopt(self, said: RemoteDelta) -> list[Event]:
         """What a server has taken apart and stopped needs only rewriting."""
-        text = said.text if self._reading.json else self._rewriter.feed(said.text)
+        text = said.text if self._reply_format.json else self._rewriter.feed(said.text)
         events: list[Event] = [Reasoning(self._choice, said.reasoning)] if said.reasoning else []
         if text or said.tokens:
             events.append(Text(self._choice, text, said.tokens))
-        return [*events, *(Call(self._choice, at, call) for at, call in enumerate(said.calls))]
+        return [
+            *events,
+            *(ToolCallEvent(self._choice, at, call) for at, call in enumerate(said.calls)),
+        ]
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Whatever was held back. Half a character, cut off by the token limit, is dropped."""
         events = self._advance("", None, ending=reason)
         calls, fault = ([], None) if self._stops.found else self._calls.parsed()
         # Where no tool may be called, an answer is whole without the call that follows it.
-        if reason == "stop" and (self._reading.tools or not self._released):
+        if reason == "stop" and (self._reply_format.tools or not self._released):
             self.fault = fault
-        events += [Call(self._choice, index, call) for index, call in enumerate(calls)]
+        events += [ToolCallEvent(self._choice, index, call) for index, call in enumerate(calls)]
         if calls and reason == "stop":
             return [*events, Finish(self._choice, "tool_calls")]
         stop = self._stops.found or self._stop_token
         if stop:  # It may have been among what was held back.
             reason = "stop"
-        return [*events, Finish(self._choice, reason, None if stop in self._reading.ends else stop)]
+        return [
+            *events,
+            Finish(self._choice, reason, None if stop in self._reply_format.ends else stop),
+        ]
 
     def _is_awaited(self, mark: str) -> bool:
         """Whether a control token is markup that has a meaning at this point."""
         if self._thoughts.awaits(mark):
             return True
-        if self._reading.family is None or self._thoughts.inside:
+        if self._reply_format.family is None or self._thoughts.inside:
             return False
-        call_marks = FAMILIES[self._reading.family].marks
+        call_marks = FAMILIES[self._reply_format.family].marks
         return mark in (call_marks if self._calls.begun else call_marks[:1])
 
     def _advance(
@@ -105,7 +116,7 @@ class Decoder:
         return [*events, text] if text.text or text.tokens else events
 
     def _release(self, answer: str, last: bool) -> Text:
-        if self._reading.json:
+        if self._reply_format.json:
             text, self._released = self._json.feed(answer), self._released + len(answer)
         else:
             clear = "" if self._stops.found else self._stops.feed(answer)

@@ -39,11 +39,11 @@ class _Cut:
         self.reads_backwards = bool(self._pattern.flags & regex.REVERSE)
         self._text = ""  # All of it, for `^` and look-behind.
         self._position = 0
-        self._allowance = _ALLOWANCE_SECONDS
+        self._limits = _ALLOWANCE_SECONDS
 
     def feed(self, piece: str, *, last: bool) -> str:
         self._text += piece
-        deadline = time.thread_time() + self._allowance
+        deadline = time.thread_time() + self._limits
         try:
             kept = self._scan(last, deadline)
         except (TimeoutError, MemoryError):
@@ -52,7 +52,7 @@ class _Cut:
                 "Simplify it with: rockling set MODEL cut=PATTERN"
             ) from None
         left = deadline - time.thread_time()
-        self._allowance = min(_ALLOWANCE_SECONDS, left + _SECONDS_PER_TOKEN)
+        self._limits = min(_ALLOWANCE_SECONDS, left + _SECONDS_PER_TOKEN)
         return kept
 
     def _scan(self, last: bool, deadline: float) -> str:

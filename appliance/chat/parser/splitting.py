@@ -8,7 +8,7 @@ import regex
 from appliance.chat.families import FAMILIES
 from appliance.chat.parser.rewriting import TrimWhitespace
 from appliance.chat.parser.stops import StopStrings
-from appliance.chat.reply_format import Reading
+from appliance.chat.reply_format import ReplyFormat
 from appliance.core.request import ToolCall
 
 _ID_CHARACTERS = string.ascii_letters + string.digits
@@ -19,9 +19,9 @@ _MALFORMED = "it has a tool call that is not well formed"
 class Thoughts:
     """Thoughts open a reply or are absent. The whitespace around them is dropped."""
 
-    def __init__(self, reading: Reading) -> None:
-        marks = reading.thought_marks
-        self.happened = reading.thinking
+    def __init__(self, reply_format: ReplyFormat) -> None:
+        marks = reply_format.thought_marks
+        self.happened = reply_format.thinking
         self._opening = marks.opening if marks else ""
         self._closing = StopStrings([marks.closing] if marks else [])
         # The start of the reply, for as long as it may turn out to be the opening mark.
@@ -69,9 +69,9 @@ class Thoughts:
 class Calls:
     """Everything from a call's opener on is markup, and is parsed once the reply has ended."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._family = FAMILIES[reading.family] if reading.family else None
+    def __init__(self, reply_format: ReplyFormat) -> None:
+        self._reply_format = reply_format
+        self._family = FAMILIES[reply_format.family] if reply_format.family else None
         self._opener = regex.compile(self._family.opener) if self._family else None
         self._before = ""  # The last character passed on, for an opener that starts a line.
         self._held = ""
@@ -95,7 +95,7 @@ class Calls:
         found = whole or (self._opener.search(text, start, partial=True) if wait else None)
         end = found.start() if found else len(text)
         answer = text[start:end].rstrip() if whole or wait else text[start:]
-        if self._reading.json and answer:  # Marks within JSON are only text.
+        if self._reply_format.json and answer:  # Marks within JSON are only text.
             self._opener = None
             return text[start:]
         if whole:
@@ -108,7 +108,7 @@ class Calls:
         calls: list[ToolCall] = []
         if not (self._family and self._markup):
             return calls, None
-        tools = self._reading.tools
+        tools = self._reply_format.tools
         try:
             for name, arguments in self._family.parse("".join(self._markup), tools):
                 if name not in tools:
@@ -116,7 +116,7 @@ class Calls:
                 if not isinstance(arguments, dict):
                     return calls, _MALFORMED
                 calls.append(ToolCall(_fresh_id(), name, arguments))
-                if len(calls) == self._reading.most_calls:
+                if len(calls) == self._reply_format.most_calls:
                     break
         except ValueError:
             return calls, _MALFORMED

@@ -4,19 +4,19 @@ import asyncio
 import time
 
 from appliance.chat.renderer.protocol import REMEDY, Check, Refused, Render
-from appliance.chat.reply_format import Prompted
+from appliance.chat.reply_format import RenderedPrompt
 from appliance.core.children import Child, ChildGoneError, start_child
 from appliance.core.errors import BadModelError, InvalidRequestError, UnavailableError
 from appliance.core.request import Chat, Message, ToolCall
 
-_Answer = Prompted | Refused | str | None
+_Answer = RenderedPrompt | Refused | str | None
 
 _SECONDS = 5
 _IDLE_SECONDS = 1800
 _TRIAL_TEXT = "Is the kettle on?"
 
 
-class Templates:
+class Renderer:
     """Keeps one renderer process while there are chats to render."""
 
     def __init__(self) -> None:
@@ -31,9 +31,9 @@ class Templates:
             async with self._turn:
                 await self._process()
 
-    async def render(self, order: Render) -> Prompted:
+    async def render(self, order: Render) -> RenderedPrompt:
         answer = await self._answer(order)
-        assert isinstance(answer, Prompted)
+        assert isinstance(answer, RenderedPrompt)
         return answer
 
     async def check(self, order: Render, text: str, calls: list[ToolCall]) -> str | None:

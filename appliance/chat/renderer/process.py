@@ -4,7 +4,7 @@ import resource
 
 from appliance.chat.renderer.prompt import allowed_calls, prompt
 from appliance.chat.renderer.protocol import Check, Refused, Render
-from appliance.chat.reply_format import Prompted
+from appliance.chat.reply_format import RenderedPrompt
 from appliance.core.channel import Channel
 from appliance.core.errors import Failure, InvalidRequestError, RocklingError
 
@@ -14,7 +14,7 @@ TOO_INTRICATE = (
 )
 
 
-def answer(order: Render | Check) -> Prompted | str | None:
+def answer(order: Render | Check) -> RenderedPrompt | str | None:
     if isinstance(order, Check):
         from appliance.chat.renderer.validation import fault  # Slow to load, and rarely needed.
 

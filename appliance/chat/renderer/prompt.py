@@ -11,7 +11,7 @@ from appliance.chat.renderer.escaping import Escaper, with_escapes_restored, wit
 from appliance.chat.renderer.grammars import Calling, reply_grammar
 from appliance.chat.renderer.layout import layouts
 from appliance.chat.renderer.protocol import Render
-from appliance.chat.reply_format import Prompted, Reading, ThoughtMarks
+from appliance.chat.reply_format import RenderedPrompt, ReplyFormat, ThoughtMarks
 from appliance.chat.schemas import Schema, has_descriptions, parameter_types, tidy_parameters
 from appliance.core.errors import RocklingError
 from appliance.core.request import Chat, NamedTool, Tool
@@ -27,11 +27,11 @@ _CHATML = (
 _MOST_CALLS = 8
 
 
-def prompt(order: Render) -> Prompted:
+def prompt(order: Render) -> RenderedPrompt:
     chat, schema = order.prompt, order.schema
     if chat is None:
         grammar = reply_grammar(schema, None, None, ()) if order.constrain else None
-        return Prompted("", grammar, Reading(json=schema is not None))
+        return RenderedPrompt("", grammar, ReplyFormat(json=schema is not None))
 
     template, calling = order.template or _CHATML, allowed_calls(order)
     text, images = with_images_unnumbered(_conversation(template, chat, order, calling))
@@ -45,18 +45,18 @@ def prompt(order: Render) -> Prompted:
         grammar = reply_grammar(schema, calling, thoughts_end, order.control_tokens)
 
     ends = order.ends if order.template else (_CHATML_END,)
-    reading = Reading(
+    reply_format = ReplyFormat(
         marks or THINK_TAGS, thinking, json=schema is not None, ends=ends, padded=order.padded
     )
     # A model that has seen calls may write one even when it must not, but JSON is only JSON.
     knows_tools = chat.tools or any(message.tool_calls for message in chat.messages)
     if calling or (knows_tools and schema is None):
         family = family_of(template)
-        reading = replace(reading, family=family.name, ends=ends + family.ends)
+        reply_format = replace(reply_format, family=family.name, ends=ends + family.ends)
     if calling:
         tools = {t.name: parameter_types(tidy_parameters(t.parameters)) for t in calling.tools}
-        reading = replace(reading, tools=tools, most_calls=calling.most)
-    return Prompted(text, grammar, reading, images)
+        reply_format = replace(reply_format, tools=tools, most_calls=calling.most)
+    return RenderedPrompt(text, grammar, reply_format, images)
 
 
 def allowed_calls(order: Render) -> Calling | None:

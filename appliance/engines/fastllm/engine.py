@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from appliance.core.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
 from appliance.core.events import Token
 from appliance.core.request import Infill
-from appliance.engines.fastllm.model import Model
+from appliance.engines.fastllm.model import FastllmModel
 from appliance.engines.fastllm.shape import pages
 from appliance.engines.fastllm.spec import token_budget
 from appliance.engines.logprobs import scored
-from appliance.engines.priority import Standing, work_left
+from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import (
     Accepted,
     Adapter,
+    EngineOutput,
     Failed,
     Finished,
     Generate,
-    Report,
     Sampled,
     Started,
     Work,
@@ -42,7 +42,7 @@ class _Job:
     # The prompt and the reply so far.
     tokens: list[int]
     limit: int
-    standing: Standing
+    rank: JobRank
     written: int = 0
     started: bool = False
     # Set while fastllm has the job.
@@ -67,7 +67,7 @@ class _Job:
 
 
 class FastllmEngine:
-    def __init__(self, model: Model, vocabulary: Vocabulary, options: Loading) -> None:
+    def __init__(self, model: FastllmModel, vocabulary: Vocabulary, options: Loading) -> None:
         self._model = model
         self._vocabulary = vocabulary
         self._controls = frozenset(vocabulary.controls.values())
@@ -86,8 +86,8 @@ class FastllmEngine:
         return bool(self._running)
 
     @property
-    def standings(self) -> dict[int, Standing]:
-        return {number: job.standing for number, job in self._jobs.items()}
+    def ranks(self) -> dict[int, JobRank]:
+        return {number: job.rank for number, job in self._jobs.items()}
 
     @property
     def _running(self) -> list[_Job]:
@@ -96,7 +96,7 @@ class FastllmEngine:
     @property
     def _waiting(self) -> list[_Job]:
         waiting = (job for job in self._jobs.values() if job.handle is None)
-        return sorted(waiting, key=lambda job: job.standing.rank)
+        return sorted(waiting, key=lambda job: job.rank.score)
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         return self._vocabulary.encode(text, add_special=add_special)
@@ -121,29 +121,29 @@ class FastllmEngine:
         if len(tokens) >= context:
             raise prompt_too_long(str(len(tokens)), context)
         limit = min(order.max_tokens, context - len(tokens))
-        standing = Standing(order.priority, work_left(len(tokens), 0))
-        self._jobs[order.job] = _Job(order, list(tokens), limit, standing)
+        rank = JobRank(order.priority, work_left(len(tokens), 0))
+        self._jobs[order.job] = _Job(order, list(tokens), limit, rank)
         return Accepted(order.job, len(tokens), len(whole) - len(tokens))
 
     def cancel(self, job: int) -> None:
         if (ended := self._jobs.pop(job, None)) and ended.handle is not None:
             self._model.abort(ended.handle)
 
-    def step(self) -> list[Report]:
+    def step(self) -> list[EngineOutput]:
         began = time.monotonic()
         reports = [*self._admit(), *self._collect()]
         for job in self._waiting:
             for other in self._running:
-                job.standing.waited_for(other.standing, time.monotonic() - began)
+                job.rank.waited_for(other.rank, time.monotonic() - began)
         return reports
 
-    def rest(self) -> list[Report]:
+    def rest(self) -> list[EngineOutput]:
         for job in self._running:
             if job.can_step_aside:
                 self._interrupt(job)
         return self._collect()
 
-    def _admit(self) -> Iterator[Report]:
+    def _admit(self) -> Iterator[EngineOutput]:
         for job in self._waiting:
             number = job.order.job
             if not job.limit:
@@ -159,11 +159,11 @@ class FastllmEngine:
                 return
 
     def _make_room(self, job: _Job) -> bool:
-        staying = sorted(self._running, key=lambda other: other.standing.rank)
+        staying = sorted(self._running, key=lambda other: other.rank.score)
         leaving = []
         while not self._can_join(job, staying):
             other = staying.pop()
-            overtaken = _OVERTAKING_RATIO * job.standing.size < other.standing.size
+            overtaken = _OVERTAKING_RATIO * job.rank.size < other.rank.size
             if not (overtaken and other.can_step_aside):
                 return False
             leaving.append(other)
@@ -187,7 +187,7 @@ class FastllmEngine:
             self._model.adapt(job.adapter)
         job.handle = self._model.launch(job.order, job.tokens, job.limit - job.written)
         job.reading = True
-        job.standing.had_turn()
+        job.rank.had_turn()
         self._due = max(self._due, time.monotonic() + _GRACE_SECONDS)
         self._due += _SLOWEST_READING_SECONDS * len(job.tokens)
 
@@ -195,9 +195,9 @@ class FastllmEngine:
         assert job.handle is not None
         self._model.abort(job.handle)
         job.handle, job.interruptions = None, job.interruptions + 1
-        job.standing.work = work_left(len(job.tokens), job.written)
+        job.rank.work = work_left(len(job.tokens), job.written)
 
-    def _collect(self) -> list[Report]:
+    def _collect(self) -> list[EngineOutput]:
         while not (reports := [report for job in self._running for report in self._news(job)]):
             time.sleep(_POLL_SECONDS)
             # Returning would tell the daemon that all is well. Silence leaves it to judge.
@@ -207,7 +207,7 @@ class FastllmEngine:
         self._due = time.monotonic() + _GRACE_SECONDS + _SLOWEST_READING_SECONDS * unread
         return reports
 
-    def _news(self, job: _Job) -> Iterator[Report]:
+    def _news(self, job: _Job) -> Iterator[EngineOutput]:
         model, number, handle = self._model, job.order.job, job.handle
         assert handle is not None
         # A fast model must not keep the worker from its orders.
@@ -223,7 +223,7 @@ class FastllmEngine:
                 return
             job.tokens.append(token)
             job.written, job.reading = job.written + 1, False
-            job.standing.work = work_left(0, job.written)
+            job.rank.work = work_left(0, job.written)
             yield Sampled(number, self._describe(token, job.order.logprobs))
 
     def _describe(self, token: int, alternatives: int | None) -> Token:

@@ -21,7 +21,7 @@ from appliance.core.errors import (
 )
 from appliance.core.units import MB
 from appliance.engines.fastllm import runtime
-from appliance.engines.libraries import Depot, foreign
+from appliance.engines.libraries import InstallContext, foreign
 
 VERSION = "1.9.0"
 WHEEL_SHA256 = "2892bdf3eced49b5731abc1bac76244e029021212c0ce7bc60bce6b94cdb7245"
@@ -36,7 +36,7 @@ _MEMORY_PER_COMPILER = 2000 * MB
 _OTHERWISE = "Or bring the library from elsewhere, and use --from FILE."
 
 
-def install(version: str | None, copy: Path | None, depot: Depot) -> Path:
+def install(version: str | None, copy: Path | None, depot: InstallContext) -> Path:
     if version:
         raise UnsupportedError("fastllm has no choice of version. Use --from FILE for another.")
     with depot.placing(runtime.path()) as staged:
@@ -100,7 +100,7 @@ def _unpack(wheel: Path, staged: Path) -> None:
         )
 
 
-def _build(folder: Path, depot: Depot) -> Path:
+def _build(folder: Path, depot: InstallContext) -> Path:
     """Not by fastllm's own script, which runs 16 compilers and installs CUDA's packages."""
     _require("git", "cmake", "make", "c++", packages="git cmake make g++")
     source, build = folder / "source", folder / "build"

@@ -8,7 +8,7 @@ from appliance.board import soc
 from appliance.core.errors import UnavailableError, storage_error
 from appliance.engines.fastllm import native, runtime
 from appliance.engines.fastllm.engine import FastllmEngine
-from appliance.engines.fastllm.model import Model
+from appliance.engines.fastllm.model import FastllmModel
 from appliance.engines.protocol import Engine, Load
 from appliance.engines.vocabulary import Vocabulary
 
@@ -28,7 +28,9 @@ def load(order: Load) -> Engine:
     _map_devices(library, order.options.device_map or ("cpu",))
     library.set_cpu_threads(threads)
     try:
-        return FastllmEngine(Model(library, order, vocabulary.ends), vocabulary, order.options)
+        return FastllmEngine(
+            FastllmModel(library, order, vocabulary.ends), vocabulary, order.options
+        )
     except OSError as error:
         raise storage_error(error) from None
 

@@ -29,7 +29,7 @@ _SPARE_DISK = 256 * MB
 _GREEDY_BELOW = 1e-6
 
 
-class Model:
+class FastllmModel:
     def __init__(self, library: ctypes.CDLL, order: Load, ends: frozenset[int]) -> None:
         self._library = library
         self._order = order

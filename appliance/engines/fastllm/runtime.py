@@ -18,7 +18,7 @@ def stamp() -> str:
     return f"{status.st_size}-{status.st_mtime_ns}"
 
 
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     return (
         None if stamp() else "its library is not installed; run `rockling engine install fastllm`"
     )

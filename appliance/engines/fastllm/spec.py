@@ -7,7 +7,7 @@ from appliance.engines.fastllm import runtime, saved
 from appliance.engines.fastllm.install import install
 from appliance.engines.fastllm.shape import CHECKED_TYPES, pages
 from appliance.engines.protocol import Load
-from appliance.engines.spec import EngineSpec, Fit, Subject
+from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
 from appliance.settings.model import Loading
 
 # With each row's or group's range.
@@ -20,43 +20,43 @@ def token_budget(options: Loading) -> int:
     return options.context * min(options.parallel, 2)
 
 
-def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
-    findings, given = file.findings, load.options
+def _fit(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
+    info, given = file.info, load.options
     options = Loading(
         context=given.context,
         threads=given.threads,
         batch_size=given.batch_size,
-        parallel=given.parallel if findings.batches else 1,
+        parallel=given.parallel if info.batches else 1,
         low_memory=given.low_memory,
         device_map=given.device_map,
     )
-    if findings.format == "flm":
+    if info.format == "flm":
         weights = float(file.size)
     else:
         options = replace(options, precision=given.precision)
-        weights = (findings.parameters or 0) * _BYTES_PER_WEIGHT[given.precision]
+        weights = (info.parameters or 0) * _BYTES_PER_WEIGHT[given.precision]
         # The embeddings are never quantised, and the output layer may be a copy of them.
-        weights += 8 * findings.vocabulary * (findings.dimensions or 0)
-    kv_bytes = 2 if pages(findings.architecture) else 4
-    state = kv_bytes * findings.kv_per_token * token_budget(options)
-    buffers = 4 * options.batch_size * (findings.activations_per_token + options.context)
+        weights += 8 * info.vocabulary * (info.dimensions or 0)
+    kv_bytes = 2 if pages(info.architecture) else 4
+    state = kv_bytes * info.kv_per_token * token_budget(options)
+    buffers = 4 * options.batch_size * (info.activations_per_token + options.context)
     load = replace(load, stamp=f"{load.stamp}+{runtime.stamp()}", options=options)
-    return Fit(load, _LIBRARY_BYTES + int(weights) + state + buffers)
+    return LoadEstimate(load, _LIBRARY_BYTES + int(weights) + state + buffers)
 
 
-def _notes(file: Subject) -> list[str]:
-    findings, notes = file.findings, []
-    if findings.format == "safetensors":
+def _notes(file: ModelFileInfo) -> list[str]:
+    info, notes = file.info, []
+    if info.format == "safetensors":
         precision = file.settings.loading.precision
-        if saved.is_possible(findings.architecture, precision):
+        if saved.is_possible(info.architecture, precision):
             how = f"which the first load saves as an .flm file in {saved.folder(file.path)}"
         else:
             how = "which it has to work out again at each load"
         notes.append(f"fastllm holds its checkpoint as {precision}, {how}.")
-    if not findings.batches:
+    if not info.batches:
         notes.append("On fastllm it writes one reply at a time.")
-    if findings.architecture not in CHECKED_TYPES:
-        notes.append(f"Rockling has not been tested with {findings.architecture} on fastllm.")
+    if info.architecture not in CHECKED_TYPES:
+        notes.append(f"Rockling has not been tested with {info.architecture} on fastllm.")
     return notes
 
 
@@ -64,7 +64,7 @@ SPEC = EngineSpec(
     name="fastllm",
     formats=frozenset({"flm", "safetensors"}),
     module=f"{__package__}.loader",
-    obstacle=runtime.obstacle,
+    unavailable_reason=runtime.unavailable_reason,
     rebuild_advice="Get fastllm for this processor: rockling engine install fastllm",
     fit=_fit,
     abilities=frozenset({"adapters", "batching", "logprobs"}),

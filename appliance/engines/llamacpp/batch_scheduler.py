@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from appliance.engines.llamacpp.job import Job
-from appliance.engines.llamacpp.kv_cache import Sequence, Sequences
-from appliance.engines.priority import age_oldest, pass_time, place
+from appliance.engines.llamacpp.job import GenerationJob
+from appliance.engines.llamacpp.kv_cache import KvCache, Sequence
+from appliance.engines.priority import age_oldest, pass_time, sort_key
 from appliance.engines.prompt_cache.entry import WORTH_KEEPING
 from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.protocol import Started
@@ -17,15 +17,15 @@ _HEADROOM = 64
 _FAR_MORE = 4
 
 
-class Roster:
-    def __init__(self, sequences: Sequences, cells: int) -> None:
-        self.running: dict[Job, Sequence] = {}
-        self._waiting: list[Job] = []
+class BatchScheduler:
+    def __init__(self, sequences: KvCache, cells: int) -> None:
+        self.running: dict[GenerationJob, Sequence] = {}
+        self._waiting: list[GenerationJob] = []
         self._sequences = sequences
         self._cells = cells
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[GenerationJob]:
         return [*self.running, *self._waiting]
 
     @property
@@ -33,11 +33,11 @@ class Roster:
         unread = sum(len(job.tokens) - job.done for job in self.running)
         return self._cells - self._sequences.cells_used - unread
 
-    def add(self, job: Job) -> None:
+    def add(self, job: GenerationJob) -> None:
         job.reach(self._sequences.reusable(job.order.adapter, job.reusable))
         self._waiting.append(job)
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: GenerationJob) -> None:
         if job in self.running:
             self._sequences.release(self.running.pop(job))
         else:
@@ -47,7 +47,7 @@ class Roster:
         """Make what is running fit the memory, and start whatever else does."""
         while _cells_needed(self.running) > self._cells:
             self._swap_out(max(self.running, key=_size))
-        blocked: Job | None = None
+        blocked: GenerationJob | None = None
         for job in sorted(self._waiting, key=_place):
             if (blocked and not self._may_pass(job, blocked)) or self._is_being_read_for(job):
                 continue
@@ -58,27 +58,27 @@ class Roster:
         if self.spare_cells < 0:
             self._sequences.evict_idle()
 
-    def next_turn(self) -> list[Job]:
+    def next_turn(self) -> list[GenerationJob]:
         """The leading job, and then those that may share its batch."""
         leader, *others = sorted(self.running, key=_place)
         return [leader, *(job for job in others if _may_join(job, leader))]
 
-    def end_turn(self, served: Collection[Job], seconds: float) -> None:
-        standings = [job.standing for job in served]
+    def end_turn(self, served: Collection[GenerationJob], seconds: float) -> None:
+        ranks = [job.rank for job in served]
         if self._waiting and min(self.jobs, key=_arrival) not in self.running:
             # Its own age gets it nowhere unless those that have the room get on.
-            age_oldest((job.standing for job in self.running), standings, seconds)
-        pass_time((job.standing for job in self.jobs), standings, seconds)
+            age_oldest((job.rank for job in self.running), ranks, seconds)
+        pass_time((job.rank for job in self.jobs), ranks, seconds)
 
-    def _may_pass(self, job: Job, blocked: Job) -> bool:
+    def _may_pass(self, job: GenerationJob, blocked: GenerationJob) -> bool:
         """Room that comes free is kept for the first in line, unless far less work needs it.
 
         Age counts only once that room is near, or short work would wait for a whole document.
         """
         ahead = min(_size(blocked), max(map(_size, self.running), default=0))
-        return _FAR_MORE * _size(job) <= max(blocked.standing.rank, ahead)
+        return _FAR_MORE * _size(job) <= max(blocked.rank.score, ahead)
 
-    def _is_being_read_for(self, job: Job) -> bool:
+    def _is_being_read_for(self, job: GenerationJob) -> bool:
         return any(
             common_length(job.reusable, other.tokens)
             >= max(other.done, job.done) + _WORTH_WAITING_FOR
@@ -88,8 +88,8 @@ class Roster:
             and _size(other) < _FAR_MORE * _size(job)
         )
 
-    def _make_room_for(self, job: Job) -> bool:
-        staying = sorted(self.running, key=lambda other: (other.gives_way, other.standing.rank))
+    def _make_room_for(self, job: GenerationJob) -> bool:
+        staying = sorted(self.running, key=lambda other: (other.gives_way, other.rank.score))
         while staying and not self._fits(job, staying):
             if not _steps_back_for(staying.pop(), job):
                 return False
@@ -97,7 +97,7 @@ class Roster:
             self._swap_out(other)
         return True
 
-    def _make_room_to_restore(self, job: Job) -> None:
+    def _make_room_to_restore(self, job: GenerationJob) -> None:
         """A saved state comes back whole, however little of it the job can use."""
         yielding = [other for other in self.running if _steps_back_for(other, job)]
         if yielding and job.done >= WORTH_KEEPING:
@@ -106,11 +106,11 @@ class Roster:
                 if sum(it.done for it in self.running) > room:
                     self._swap_out(other)
 
-    def _fits(self, job: Job, others: list[Job]) -> bool:
+    def _fits(self, job: GenerationJob, others: list[GenerationJob]) -> bool:
         cells = _cells_needed([job, *others]) + _HEADROOM
         return cells <= self._cells and len(others) < self._sequences.count
 
-    def _start(self, job: Job) -> Iterator[Started]:
+    def _start(self, job: GenerationJob) -> Iterator[Started]:
         self._waiting.remove(job)
         self._make_room_to_restore(job)
         sequence = self._sequences.acquire(job.order.adapter, job.reusable, job.marks)
@@ -122,36 +122,36 @@ class Roster:
             job.gives_way = False
         job.reach(len(sequence.tokens))
 
-    def _swap_out(self, job: Job) -> None:
-        """It will resume from the prefix cache."""
+    def _swap_out(self, job: GenerationJob) -> None:
+        """It will resume from the prompt cache."""
         self.remove(job)
         self._waiting.append(job)
 
 
-def _cells_needed(jobs: Collection[Job]) -> int:
+def _cells_needed(jobs: Collection[GenerationJob]) -> int:
     return sum(len(job.tokens) for job in jobs)
 
 
-def _size(job: Job) -> float:
-    return job.standing.size
+def _size(job: GenerationJob) -> float:
+    return job.rank.size
 
 
-def _place(job: Job) -> tuple[float, float]:
-    return place(job.standing)
+def _place(job: GenerationJob) -> tuple[float, float]:
+    return sort_key(job.rank)
 
 
-def _arrival(job: Job) -> float:
-    return job.standing.arrival
+def _arrival(job: GenerationJob) -> float:
+    return job.rank.arrival
 
 
-def _steps_back_for(other: Job, job: Job) -> bool:
-    return other.gives_way and other.standing.rank >= _FAR_MORE * _size(job)
+def _steps_back_for(other: GenerationJob, job: GenerationJob) -> bool:
+    return other.gives_way and other.rank.score >= _FAR_MORE * _size(job)
 
 
-def _may_join(job: Job, leader: Job) -> bool:
+def _may_join(job: GenerationJob, leader: GenerationJob) -> bool:
     """A batch has one adapter. A reply adds little to it, so only a lower priority holds one up."""
     if job.order.adapter != leader.order.adapter:
         return False
-    if job.replying and job.standing.weight <= leader.standing.weight:
+    if job.replying and job.rank.weight <= leader.rank.weight:
         return True
-    return not job.standing.gives_way_to(leader.standing)
+    return not job.rank.gives_way_to(leader.rank)

@@ -19,7 +19,7 @@ _TILE_SECONDS = 1.5
 _FEWEST = 16
 
 
-class Pace:
+class BatchSizer:
     def __init__(self, most: int) -> None:
         self.has_orders: Callable[[], bool] | None = None
         self._most = most

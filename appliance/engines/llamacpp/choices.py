@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from appliance.core.errors import InvalidRequestError
 from appliance.engines.llamacpp import image_tokens
-from appliance.engines.llamacpp.grammar import WORD, Form
+from appliance.engines.llamacpp.grammar import WORD, GrammarState
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 
 # In tokens. Further back, tools and instructions name every choice.
@@ -25,7 +25,7 @@ class Guesser:
         self._words: set[bytes] = set(WORD.findall(question.lower()))
         self._starts = {word[: end + 1] for word in self._words for end in range(len(word))}
 
-    def draft(self, form: Form, room: int) -> list[list[int]]:
+    def draft(self, form: GrammarState, room: int) -> list[list[int]]:
         """One choice after another, each with the tokens that it forces."""
         form, room, runs = form.copy(), min(room, _LONGEST), []
         with suppress(InvalidRequestError):  # The reply may never go where the grammar fails.
@@ -43,7 +43,7 @@ class Guesser:
         if accepted < drafted:
             self._words.clear()
 
-    def _named(self, form: Form) -> int | None:
+    def _named(self, form: GrammarState) -> int | None:
         piece = self._vocabulary.piece
         hopeful = (it for it in form.choices() if piece(it).lstrip().lower() in self._starts)
         named = {word: it for it in hopeful if (word := form.word_settled_by(it)) in self._words}

@@ -8,40 +8,40 @@ from typing import TYPE_CHECKING
 
 from appliance.core.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
 from appliance.engines.llamacpp import prompt
-from appliance.engines.llamacpp.batch_scheduler import Roster
-from appliance.engines.llamacpp.batch_size import Pace
-from appliance.engines.llamacpp.job import Job
-from appliance.engines.llamacpp.kv_cache import Sequences, identity
-from appliance.engines.llamacpp.model import Chunk, Model
+from appliance.engines.llamacpp.batch_scheduler import BatchScheduler
+from appliance.engines.llamacpp.batch_size import BatchSizer
+from appliance.engines.llamacpp.job import GenerationJob
+from appliance.engines.llamacpp.kv_cache import KvCache, identity
+from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.engines.llamacpp.vision import Projector
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.engines.priority import Standing
-from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.priority import JobRank
+from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.protocol import (
     Accepted,
-    Allowance,
+    CacheLimits,
+    EngineOutput,
     Failed,
     Finished,
     Generate,
     Load,
-    Report,
     Work,
 )
 
 if TYPE_CHECKING:
-    from appliance.engines.llamacpp.grammar_compiler import Forms
+    from appliance.engines.llamacpp.grammar_compiler import GrammarCompiler
 
 
 class LlamaCppEngine:
     def __init__(self, order: Load) -> None:
         self._load = order
         self._context = order.options.context
-        self._model = Model(order.path, order.options)
+        self._model = LlamaModel(order.path, order.options)
         self._vocabulary = Vocabulary(self._model.vocab)
-        self._cache = PrefixCache(order.cache_bytes, Path(order.path), identity(order))
-        self._sequences = Sequences(self._model, order.options.parallel, self._cache)
-        self._roster = Roster(self._sequences, self._context)
-        self._pace = Pace(self._model.batch_size)
+        self._cache = PromptCache(order.cache_bytes, Path(order.path), identity(order))
+        self._sequences = KvCache(self._model, order.options.parallel, self._cache)
+        self._roster = BatchScheduler(self._sequences, self._context)
+        self._pace = BatchSizer(self._model.batch_size)
         self._drafts = order.options.drafting and self._sequences.can_rewind
 
     @property
@@ -49,8 +49,8 @@ class LlamaCppEngine:
         return bool(self._roster.jobs)
 
     @property
-    def standings(self) -> dict[int, Standing]:
-        return {job.order.job: job.standing for job in self._roster.jobs}
+    def ranks(self) -> dict[int, JobRank]:
+        return {job.order.job: job.rank for job in self._roster.jobs}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         return self._vocabulary.encode(text, add_special=add_special)
@@ -76,7 +76,7 @@ class LlamaCppEngine:
             self._model.load_adapter(order.adapter)
         form = self._forms.compile(order.grammar) if order.grammar else None
         limit = min(order.max_tokens, self._context - length)
-        job = Job(order, given, limit, form, self._model, self._vocabulary)
+        job = GenerationJob(order, given, limit, form, self._model, self._vocabulary)
         partings = prompt.partings(order, given.tokens, self._vocabulary)
         job.marks = self._sequences.expect(order.adapter, job.reusable, partings)
         self._roster.add(job)
@@ -87,8 +87,8 @@ class LlamaCppEngine:
             if other.order.job == job:
                 self._roster.remove(other)
 
-    def step(self) -> list[Report]:
-        reports: list[Report] = list(self._roster.admit())
+    def step(self) -> list[EngineOutput]:
+        reports: list[EngineOutput] = list(self._roster.admit())
         if reports:  # The daemon times a prompt from when it hears of its start.
             return reports
         jobs, began = self._roster.next_turn(), time.monotonic()
@@ -104,8 +104,8 @@ class LlamaCppEngine:
     def watch(self, has_orders: Callable[[], bool]) -> None:
         self._pace.has_orders = has_orders
 
-    def allow(self, allowance: Allowance) -> None:
-        self._cache.allow(allowance)
+    def allow(self, limits: CacheLimits) -> None:
+        self._cache.allow(limits)
 
     def settle(self) -> None:
         self._sequences.save_all()
@@ -119,12 +119,12 @@ class LlamaCppEngine:
         self._cache.close(self._sequences.save_all)
 
     @cached_property
-    def _forms(self) -> "Forms":
+    def _forms(self) -> "GrammarCompiler":
         from appliance.engines.llamacpp.grammar_compiler import (
-            Forms,  # A plain chat goes without llguidance.
+            GrammarCompiler,  # A plain chat goes without llguidance.
         )
 
-        return Forms(self._vocabulary)
+        return GrammarCompiler(self._vocabulary)
 
     @cached_property
     def _projector(self) -> Projector:
@@ -136,7 +136,7 @@ class LlamaCppEngine:
             "This model cannot see images. Use a vision model that has its mmproj file."
         )
 
-    def _read_an_image(self, jobs: list[Job]) -> Iterator[Failed]:
+    def _read_an_image(self, jobs: list[GenerationJob]) -> Iterator[Failed]:
         for job in jobs:
             if tile := job.tiles.get(job.done):
                 sequence = self._roster.running[job]
@@ -147,12 +147,12 @@ class LlamaCppEngine:
                     yield self._abandon(job, error)
                 return
 
-    def _may_stride(self, jobs: list[Job]) -> bool:
+    def _may_stride(self, jobs: list[GenerationJob]) -> bool:
         """It would hold up replies, and breaking it off would spoil a recurrent state."""
         replying = any(job.replying for job in jobs)
         return self._pace.may_stride and self._sequences.can_rewind and not replying
 
-    def _next_batch(self, jobs: list[Job], room: int) -> dict[Job, Chunk]:
+    def _next_batch(self, jobs: list[GenerationJob], room: int) -> dict[GenerationJob, Chunk]:
         batch = {}
         for job in sorted(jobs, key=lambda job: not job.replying):  # Replies before prompts.
             sequence = self._roster.running[job]
@@ -170,7 +170,7 @@ class LlamaCppEngine:
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 
-    def _run(self, batch: dict[Job, Chunk], *, stride: bool) -> Iterator[Report]:
+    def _run(self, batch: dict[GenerationJob, Chunk], *, stride: bool) -> Iterator[EngineOutput]:
         chunks, began = list(batch.values()), time.monotonic()
         size = sum(len(chunk.tokens) for chunk in chunks)
         try:
@@ -186,8 +186,8 @@ class LlamaCppEngine:
             yield from self._advance(job, chunk, first_row)
             first_row += len(chunk.tokens)
 
-    def _advance(self, job: Job, chunk: Chunk, first_row: int) -> list[Report]:
-        reports: list[Report] = []
+    def _advance(self, job: GenerationJob, chunk: Chunk, first_row: int) -> list[EngineOutput]:
+        reports: list[EngineOutput] = []
         try:
             reports += job.advance(chunk, first_row)
         except RocklingError as error:
@@ -200,7 +200,7 @@ class LlamaCppEngine:
             self._roster.remove(job)
         return reports
 
-    def _abandon(self, job: Job, error: RocklingError) -> Failed:
+    def _abandon(self, job: GenerationJob, error: RocklingError) -> Failed:
         self._sequences.discard(self._roster.running[job])
         self._roster.remove(job)
         return Failed(job.order.job, Failure.of(error))

@@ -20,7 +20,7 @@ _FEW = 256
 WORD = re.compile(rb"[0-9a-z\x80-\xff]+")
 
 
-class Form:
+class GrammarState:
     """How far one reply has come in its grammar."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Form:
         """Nothing may follow."""
         return not self._awaited and self._matcher.is_stopped()
 
-    def copy(self) -> Form:
+    def copy(self) -> GrammarState:
         twin = copy.copy(self)
         twin._matcher = self._matcher.deep_copy()
         return twin

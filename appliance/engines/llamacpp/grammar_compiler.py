@@ -5,7 +5,7 @@ import re
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from appliance.core.errors import InvalidRequestError
-from appliance.engines.llamacpp.grammar import Form
+from appliance.engines.llamacpp.grammar import GrammarState
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Grammar
 
@@ -50,7 +50,7 @@ class _Spelling:
         return [self._bytes[byte] for byte in data if byte in self._bytes]
 
 
-class Forms:
+class GrammarCompiler:
     """Compiles grammars for one vocabulary. Making it takes up to a second."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -58,7 +58,9 @@ class Forms:
         spelling = TokenizerWrapper(_Spelling(vocabulary))
         self._tokenizer = LLTokenizer(spelling, eos_token=sorted(vocabulary.ends))
 
-    def compile(self, grammar: Grammar) -> Form:
+    def compile(self, grammar: Grammar) -> GrammarState:
         source = LLMatcher.grammar_from_lark(grammar.lark)
         matcher = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
-        return Form(matcher, (grammar.trigger or "").encode(), self._tokenizer, self._vocabulary)
+        return GrammarState(
+            matcher, (grammar.trigger or "").encode(), self._tokenizer, self._vocabulary
+        )

@@ -1,7 +1,7 @@
 """How images appear among a prompt's tokens.
 
 Each KV cell that an image fills is a negative number, made from the image's content. Whatever
-counts or compares tokens, such as the prefix cache, thereby handles images too.
+counts or compares tokens, such as the prompt cache, thereby handles images too.
 
 With M-RoPE, an image fills more cells than it takes positions. The spare cells are the odd ones.
 """

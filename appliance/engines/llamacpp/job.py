@@ -7,25 +7,25 @@ from appliance.core.events import Token
 from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.choices import Guesser
 from appliance.engines.llamacpp.drafting import Drafter
-from appliance.engines.llamacpp.grammar import Form
+from appliance.engines.llamacpp.grammar import GrammarState
 from appliance.engines.llamacpp.kv_cache import Marks
-from appliance.engines.llamacpp.model import Chunk, Model
+from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.logprobs import scored
-from appliance.engines.priority import Standing, work_left
-from appliance.engines.protocol import Echoed, Finished, Generate, Report, Sampled
+from appliance.engines.priority import JobRank, work_left
+from appliance.engines.protocol import Echoed, EngineOutput, Finished, Generate, Sampled
 
 
-class Job:
+class GenerationJob:
     def __init__(
         self,
         order: Generate,
         prompt: Prompt,
         limit: int,
-        form: Form | None,
-        model: Model,
+        form: GrammarState | None,
+        model: LlamaModel,
         vocabulary: Vocabulary,
     ) -> None:
         self.order = order
@@ -35,7 +35,7 @@ class Job:
         self.marks = Marks()
         self.written = 0
         self.started = False
-        self.standing = Standing(order.priority, 0)
+        self.rank = JobRank(order.priority, 0)
         # Cleared once stepping back has cost it work, which could otherwise go on for ever.
         self.gives_way = True
         self.done = 0  # Tokens read, as far as is known while it waits.
@@ -72,7 +72,7 @@ class Job:
 
     def reach(self, done: int) -> None:
         self.done = done
-        self.standing.work = work_left(len(self.tokens) - done, self.written)
+        self.rank.work = work_left(len(self.tokens) - done, self.written)
 
     def unread(self) -> list[int]:
         """The text that the next step may take."""
@@ -95,7 +95,7 @@ class Job:
         self._source = self._drafter
         return [[token] for token in self._drafter.draft(self.tokens)[:room]]
 
-    def advance(self, chunk: Chunk, first_row: int) -> Iterator[Report]:
+    def advance(self, chunk: Chunk, first_row: int) -> Iterator[EngineOutput]:
         """Go on from the logits of `chunk`. Afterwards, `done` leaves out a draft's wrong part."""
         start, known = self.done, len(self.tokens)
         self.reach(min(start + len(chunk.tokens), known))

@@ -1,7 +1,7 @@
 """What the KV memory holds, and how a request gets the longest prefix that was ever computed.
 
 A finished sequence stays where it is until the next request starts, since that is often its
-continuation. Otherwise it moves to the prefix cache: left in the shared KV memory, it would slow
+continuation. Otherwise it moves to the prompt cache: left in the shared KV memory, it would slow
 every other sequence's attention.
 
 A recurrent state cannot be taken back, and nor can a saved one whose window has slid. Such models
@@ -17,8 +17,8 @@ from typing import NamedTuple
 import llama_cpp as llama
 
 from appliance.engines.llamacpp import image_tokens
-from appliance.engines.llamacpp.model import Model
-from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.llamacpp.model import LlamaModel
+from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.prompt_cache.entry import MOSTLY, Entry
 from appliance.engines.prompt_cache.memory import State
 from appliance.engines.prompt_cache.prefix import Prefix
@@ -65,8 +65,8 @@ class Sequence:
         return unread[: min((count for count in ahead if count > 0), default=None)]
 
 
-class Sequences:
-    def __init__(self, model: Model, count: int, cache: PrefixCache) -> None:
+class KvCache:
+    def __init__(self, model: LlamaModel, count: int, cache: PromptCache) -> None:
         self._context = model.context
         memory = llama.llama_get_memory(model.context)
         assert memory

@@ -9,6 +9,6 @@ def load(order: Load) -> Engine:
         from appliance.engines.llamacpp.engine import LlamaCppEngine
 
         return LlamaCppEngine(order)
-    from appliance.engines.llamacpp.embedding.engine import Encoder
+    from appliance.engines.llamacpp.embedding.engine import EmbeddingEngine
 
-    return Encoder(order)
+    return EmbeddingEngine(order)

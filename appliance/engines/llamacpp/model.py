@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
     outputs: Container[int]
 
 
-class Model:
+class LlamaModel:
     def __init__(self, path: str, options: Loading) -> None:
         threads = native.start(options.threads, options.numa)
         self.handle = load_weights(path, options)

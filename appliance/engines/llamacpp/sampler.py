@@ -11,8 +11,8 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp.grammar import Form
-from appliance.engines.llamacpp.model import Model
+from appliance.engines.llamacpp.grammar import GrammarState
+from appliance.engines.llamacpp.model import LlamaModel
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Generate
 from appliance.settings.model import Sampling
@@ -37,14 +37,14 @@ class Sampler:
         for stage in (biases, *adjustments, *_choice(sampling, vocabulary.size)):
             llama.llama_sampler_chain_add(self._chain, stage)
 
-    def sample(self, model: Model, row: int) -> int:
+    def sample(self, model: LlamaModel, row: int) -> int:
         if self._takes_the_likeliest:  # Spares the chain its copy of all the logits.
             token = int(model.logits(row).argmax())
             if token not in self._banned:
                 return token
         return int(llama.llama_sampler_sample(self._chain, model.context, row))
 
-    def sample_within(self, form: Form, logits: NDArray[np.float32]) -> int:
+    def sample_within(self, form: GrammarState, logits: NDArray[np.float32]) -> int:
         allowed = form.allowed()
         while not form.fits(token := self._choose(allowed, logits)):
             allowed[token] = False

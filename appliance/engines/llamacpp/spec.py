@@ -7,9 +7,9 @@ from typing import get_args
 from msgspec.structs import replace
 
 from appliance.engines.llamacpp.rpc.tensor_split import nodes_answer, spread
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.engines.protocol import Ability, Load, Purpose
-from appliance.engines.spec import EngineSpec, Fit, Subject
+from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
 from appliance.settings.model import Loading
 
 _KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
@@ -17,36 +17,36 @@ _CACHE_SHARE_OF_MEMORY = 1 / 16
 
 
 @functools.cache
-def _obstacle() -> str | None:
+def _unavailable_reason() -> str | None:
     if importlib.util.find_spec("llama_cpp"):
         return None
     return "llama-cpp-python is not installed; install Rockling again, with its dependencies"
 
 
-def _fit(load: Load, file: Subject, total_memory: int) -> Fit:
-    findings = file.findings
-    state = _state_bytes(findings, load.options, load.purpose)
+def _fit(load: Load, file: ModelFileInfo, total_memory: int) -> LoadEstimate:
+    info = file.info
+    state = _state_bytes(info, load.options, load.purpose)
     if load.purpose == "generate":
         load = replace(load, cache_bytes=int(min(2 * state, total_memory * _CACHE_SHARE_OF_MEMORY)))
-    buffers = _buffer_bytes(findings, load.options, load.purpose)
-    options, share = spread(load.options, findings.layers)
-    held = round(share * (file.size + state)) + findings.vision_bytes
-    return Fit(replace(load, options=options), held + load.cache_bytes + buffers)
+    buffers = _buffer_bytes(info, load.options, load.purpose)
+    options, share = spread(load.options, info.layers)
+    held = round(share * (file.size + state)) + info.vision_bytes
+    return LoadEstimate(replace(load, options=options), held + load.cache_bytes + buffers)
 
 
-def _state_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
+def _state_bytes(info: ModelInfo, options: Loading, purpose: Purpose) -> int:
     tokens = options.context + (0 if purpose == "generate" else options.batch_size)
-    kv_cache = findings.kv_per_token * tokens * _KV_BYTES[options.kv_type]
-    return int(kv_cache) + 4 * findings.state_per_sequence * options.parallel
+    kv_cache = info.kv_per_token * tokens * _KV_BYTES[options.kv_type]
+    return int(kv_cache) + 4 * info.state_per_sequence * options.parallel
 
 
-def _buffer_bytes(findings: Findings, options: Loading, purpose: Purpose) -> int:
+def _buffer_bytes(info: ModelInfo, options: Loading, purpose: Purpose) -> int:
     # Without flash attention, each head holds a token's scores against the whole context.
-    scores = options.context * (findings.heads + 1 if options.flash_attention == "off" else 1)
-    per_token, batch = findings.activations_per_token + scores, options.batch_size
+    scores = options.context * (info.heads + 1 if options.flash_attention == "off" else 1)
+    per_token, batch = info.activations_per_token + scores, options.batch_size
     if purpose == "generate":
-        per_token += findings.vocabulary
-    elif not findings.kv_per_token:  # It reads a text whole.
+        per_token += info.vocabulary
+    elif not info.kv_per_token:  # It reads a text whole.
         batch = max(batch, options.context)
     return 4 * per_token * batch
 
@@ -56,7 +56,7 @@ SPEC = EngineSpec(
     formats=frozenset({"gguf"}),
     module=f"{__package__}.loader",
     huge_pages=True,  # Every step sweeps the weights and the KV cache.
-    obstacle=_obstacle,
+    unavailable_reason=_unavailable_reason,
     rebuild_advice=(
         "Build llama.cpp for this processor: run `make setup` in a clone, or see "
         '"Illegal instruction" in the manual\'s Troubleshooting.'

@@ -13,8 +13,8 @@ from llama_cpp import mtmd_cpp as mtmd
 from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
 from appliance.engines.llamacpp import image_tokens, native
 from appliance.engines.llamacpp.kv_cache import Sequence
-from appliance.engines.llamacpp.model import Model
-from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.llamacpp.model import LlamaModel
+from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.prompt_cache.memory import State
 from appliance.engines.prompt_cache.prefix import Prefix
 
@@ -33,7 +33,7 @@ class Tile:
 
 
 class Projector:
-    def __init__(self, path: str, model: Model, cache: PrefixCache, *, on_gpu: bool) -> None:
+    def __init__(self, path: str, model: LlamaModel, cache: PromptCache, *, on_gpu: bool) -> None:
         self._model = model
         self._cache = cache
         mtmd.mtmd_helper_log_set(native.log_callback, ctypes.c_void_p())
@@ -49,11 +49,11 @@ class Projector:
 
     def lay_out(self, data: bytes, max_pixels: int) -> list[int | Tile]:
         """An image file as the model reads it: its tiles, and the tokens around them."""
-        from appliance.engines.llamacpp import pictures  # A plain chat goes without Pillow.
+        from appliance.engines.llamacpp import images  # A plain chat goes without Pillow.
 
         chunks = mtmd.mtmd_input_chunks_init()
         try:
-            self._preprocess(pictures.decode(data, max_pixels), chunks)
+            self._preprocess(images.decode(data, max_pixels), chunks)
             digest = hashlib.sha256(data).digest()
             parts: list[int | Tile] = []
             for index in range(mtmd.mtmd_input_chunks_size(chunks)):
@@ -109,7 +109,7 @@ class Projector:
             )
 
     def _embeddings(self, tile: Tile) -> ctypes.Array[ctypes.c_float]:
-        """They share the prefix cache's memory, and serve the same image after any other text."""
+        """They share the prompt cache's memory, and serve the same image after any other text."""
         key = Prefix.of("embeddings", tile.cells[:1])
         count: int = len(tile.cells) * llama.llama_model_n_embd_inp(self._model.handle)
         floats = ctypes.c_float * count

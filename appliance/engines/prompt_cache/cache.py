@@ -1,4 +1,4 @@
-"""One model's prefix cache, whichever engine runs it: what is kept, where, and what is given back.
+"""One model's prompt cache, whichever engine runs it: what is kept, where, and what is given back.
 
 A start that a second prompt has had is likely to come again. It is written to disk in the
 background, and no one-off takes its place. One-offs reach the disk only as the model is unloaded.
@@ -10,40 +10,40 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from appliance.engines.prompt_cache.disk import Disk, Loaded, writing
+from appliance.engines.prompt_cache.disk import DiskCache, Loaded, writing
 from appliance.engines.prompt_cache.entry import WORTH_KEEPING, Demand, Entry, rank
 from appliance.engines.prompt_cache.folder import Filed, erase
 from appliance.engines.prompt_cache.index import Index
-from appliance.engines.prompt_cache.memory import Held, Memory, State
+from appliance.engines.prompt_cache.memory import Held, MemoryCache, State
 from appliance.engines.prompt_cache.prefix import Prefix
 from appliance.engines.prompt_cache.writer import Writer
-from appliance.engines.protocol import Allowance
+from appliance.engines.protocol import CacheLimits
 
 _PROMPTS_REMEMBERED, _PROMPTS_RECORDED = 64, 16
 # A file is read whole, which takes about as long as computing this share of its tokens.
 _COST_OF_READING = 1 / 16
 
 
-class PrefixCache:
+class PromptCache:
     def __init__(self, capacity: int, model: Path, identity: object) -> None:
         """`identity` is whatever makes the model's states useless when it changes."""
         self.enabled = True
-        self.memory = Memory(capacity)
+        self.memory = MemoryCache(capacity)
         self._model = model
         self._identity = identity
-        self._disk: Disk | None = None
+        self._disk: DiskCache | None = None
         self._writer = Writer()
         self._asked: Index[Entry] = Index()  # Tokens alone, to know a start when it comes again.
         self._closing = False
         self._epoch = 0
 
-    def allow(self, allowance: Allowance) -> None:
-        self.enabled, self._epoch = allowance.enabled, allowance.epoch
+    def allow(self, limits: CacheLimits) -> None:
+        self.enabled, self._epoch = limits.enabled, limits.epoch
         if self._disk is None:
-            self._disk = Disk(allowance, self._model, self._identity, self._now)
+            self._disk = DiskCache(limits, self._model, self._identity, self._now)
             for prompt in self._disk.recent_prompts():
                 self._asked.add(prompt)
-        self._disk.allowance = allowance
+        self._disk.limits = limits
 
     def note(self, prompt: Prefix) -> int:
         """Count a request. Returns how much of its start has come before, if that is worth it."""

@@ -14,8 +14,8 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from appliance.engines.prompt_cache.entry import WORTH_KEEPING, Entry, rank
 from appliance.engines.prompt_cache.folder import (
     RECENT,
+    CacheFolder,
     Filed,
-    Folder,
     entries_in,
     erase,
     erase_strays,
@@ -24,7 +24,7 @@ from appliance.engines.prompt_cache.folder import (
 )
 from appliance.engines.prompt_cache.index import Index
 from appliance.engines.prompt_cache.prefix import Prefix
-from appliance.engines.protocol import Allowance
+from appliance.engines.protocol import CacheLimits
 
 Loaded = TypeVar("Loaded")
 
@@ -53,15 +53,15 @@ def _complain_once(reason: str | None) -> None:
     print(f"Cannot save a prompt to disk: {reason}.", flush=True)
 
 
-class Disk:
+class DiskCache:
     """The engine's thread and the writer's share it."""
 
     def __init__(
-        self, allowance: Allowance, model: Path, identity: object, clock: Callable[[], float]
+        self, limits: CacheLimits, model: Path, identity: object, clock: Callable[[], float]
     ) -> None:
         """`identity` is whatever makes the model's states useless when it changes."""
-        self.allowance = allowance
-        self._folder = Folder(Path(allowance.folder), clock)
+        self.limits = limits
+        self._folder = CacheFolder(Path(limits.folder), clock)
         self._model = model
         self._place = self._folder.place_of(model)
         self._identity = xxh3_64_hexdigest(repr((_FORMAT, identity)).encode())
@@ -145,7 +145,7 @@ class Disk:
             self._folder.make(self._place)
             with self._folder.locked():
                 spent = self._folder.written_today() + max(1, entry.size)
-                if spent > share * self.allowance.daily or not self._make_room(entry):
+                if spent > share * self.limits.daily or not self._make_room(entry):
                     return None
                 self._folder.charge(entry.size)
             draft = self._place / f"{secrets.token_hex(8)}.state"
@@ -192,10 +192,10 @@ class Disk:
     @property
     def _may_write(self) -> bool:
         """A worker outlives the removal of its model by a moment."""
-        return bool(self.allowance.quota and self.allowance.daily) and self._model.exists()
+        return bool(self.limits.quota and self.limits.daily) and self._model.exists()
 
     def _make_room(self, entry: Entry) -> bool:
-        surplus = self._folder.surplus(self.allowance.quota, entry)
+        surplus = self._folder.surplus(self.limits.quota, entry)
         if surplus is None or not self._folder.has_space_for(entry.size):
             return False
         for head in surplus:

@@ -89,7 +89,7 @@ def erase_strays(place: Path, entries: Collection[Path]) -> None:
                 file.unlink()
 
 
-class Folder:
+class CacheFolder:
     def __init__(self, root: Path, clock: Callable[[], float] = time.time) -> None:
         self.root = root
         self._clock = clock

@@ -22,7 +22,7 @@ class Held(Entry):
     being_written: bool = False
 
 
-class Memory:
+class MemoryCache:
     def __init__(self, capacity: int) -> None:
         self.index: Index[Held] = Index()
         self._capacity = capacity

@@ -19,7 +19,7 @@ from appliance.core.errors import (
 from appliance.engines.protocol import Remote
 from appliance.engines.remote import retrieval
 from appliance.engines.remote.address import base_urls, clean_key
-from appliance.engines.remote.server import Server
+from appliance.engines.remote.server import RemoteServer
 
 Size = Annotated[int, Meta(ge=0, lt=2**31)]
 
@@ -61,7 +61,7 @@ async def discover(address: str, model: str, key: str) -> Remote:
     """`model` may be empty if the server has only one."""
     key, failures = clean_key(key), []
     for url in base_urls(address):
-        async with aclosing(Server(url, key)) as server:
+        async with aclosing(RemoteServer(url, key)) as server:
             try:
                 entries = await _listing(server)
             except (RemoteError, UnsupportedError) as error:
@@ -79,14 +79,14 @@ async def discover(address: str, model: str, key: str) -> Remote:
 async def is_up(remote: Remote) -> bool:
     """A refusal counts, so that the next request hears it in place of the outage's message."""
     try:
-        async with aclosing(Server(remote.url, remote.key)) as server:
+        async with aclosing(RemoteServer(remote.url, remote.key)) as server:
             await _listing(server)
     except RocklingError as error:
         return not isinstance(error, UnreachableError)
     return True
 
 
-async def _listing(server: Server) -> list[_Entry]:
+async def _listing(server: RemoteServer) -> list[_Entry]:
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
             return (await server.ask(f"{server.url}/models", None, _Listing)).data or []
@@ -94,7 +94,7 @@ async def _listing(server: Server) -> list[_Entry]:
         raise server.lost("does not list its models") from None
 
 
-def _choose(server: Server, entries: list[_Entry], wanted: str) -> _Entry:
+def _choose(server: RemoteServer, entries: list[_Entry], wanted: str) -> _Entry:
     def plain(name: str) -> str:
         return name.lower().removesuffix(":latest")
 
@@ -109,7 +109,7 @@ def _choose(server: Server, entries: list[_Entry], wanted: str) -> _Entry:
     raise InvalidRequestError(f"The server at {server.url} has {has}.", param="model")
 
 
-async def _with_kind(server: Server, remote: Remote, stated: str | None) -> Remote:
+async def _with_kind(server: RemoteServer, remote: Remote, stated: str | None) -> Remote:
     """Most listings do not say what a model is for, and some need no key. A trial shows both."""
     if stated in ("chat", "completion", "reranking"):
         return msgspec.convert(msgspec.structs.asdict(remote) | {"kind": stated}, Remote)
@@ -129,17 +129,17 @@ async def _with_kind(server: Server, remote: Remote, stated: str | None) -> Remo
     )
 
 
-async def _chats(server: Server, remote: Remote) -> Remote:
+async def _chats(server: RemoteServer, remote: Remote) -> Remote:
     body = {"model": remote.model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
     await server.ask(f"{server.url}/chat/completions", body, dict[str, Any])
     return replace(remote, kind="chat")
 
 
-async def _embeds(server: Server, remote: Remote) -> Remote:
+async def _embeds(server: RemoteServer, remote: Remote) -> Remote:
     _, [vector] = await retrieval.embed(server, remote.model, ["Hi"])
     return replace(remote, kind="embedding", dimensions=len(vector) // 4)
 
 
-async def _reranks(server: Server, remote: Remote) -> Remote:
+async def _reranks(server: RemoteServer, remote: Remote) -> Remote:
     await retrieval.rerank(server, remote.model, "Hi", ["Hi"])
     return replace(remote, kind="reranking")

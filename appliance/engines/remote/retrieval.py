@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from appliance.core.units import MB
 from appliance.engines.remote.chunks import bounded
-from appliance.engines.remote.server import Server
+from appliance.engines.remote.server import RemoteServer
 
 # The most inputs that a request may have, with long vectors written out in digits.
 _LARGEST_ANSWER = 256 * MB
@@ -45,7 +45,7 @@ class _Scores(_Answer):
 
 
 async def embed(
-    server: Server,
+    server: RemoteServer,
     model: str,
     texts: list[str],
     via: str = "",
@@ -65,7 +65,7 @@ async def embed(
     return answer.tokens, [_unit_vector(server, item.embedding, dimensions) for item in items]
 
 
-def _unit_vector(server: Server, given: bytes | list[float], dimensions: int | None) -> bytes:
+def _unit_vector(server: RemoteServer, given: bytes | list[float], dimensions: int | None) -> bytes:
     """Some servers ignore `dimensions`, and some do not normalise."""
     values = (
         struct.unpack_from(f"<{len(given) // 4}f", given) if isinstance(given, bytes) else given
@@ -77,7 +77,7 @@ def _unit_vector(server: Server, given: bytes | list[float], dimensions: int | N
 
 
 async def rerank(
-    server: Server, model: str, query: str, documents: list[str], via: str = ""
+    server: RemoteServer, model: str, query: str, documents: list[str], via: str = ""
 ) -> tuple[int, list[float]]:
     body = {"model": model, "query": query, "documents": documents, "top_n": len(documents)}
     answer = await server.ask(f"{server.url}/rerank", body, _Scores, via, _LARGEST_ANSWER)

@@ -25,7 +25,7 @@ _PATIENCE_SECONDS = 15
 _LONGEST_REFUSAL = 100_000
 
 
-class Server:
+class RemoteServer:
     def __init__(self, url: str, key: str) -> None:
         self.url = url
         self._key = key

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from appliance.engines.protocol import Load
 from appliance.engines.remote.discovery import is_up
-from appliance.engines.spec import EngineSpec, Fit, Subject
+from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
 
 
-def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
-    return Fit(replace(load, remote=file.remote), 0)
+def _fit(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
+    return LoadEstimate(replace(load, remote=file.remote), 0)
 
 
 async def _answers(load: Load) -> bool:
@@ -21,7 +21,7 @@ SPEC = EngineSpec(
     formats=frozenset({"remote"}),
     module=f"{__package__}.worker",
     own_worker=True,
-    obstacle=lambda: None,
+    unavailable_reason=lambda: None,
     fit=_fit,
     device=None,
     answers=_answers,

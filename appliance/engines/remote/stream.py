@@ -12,9 +12,9 @@ from appliance.core.errors import BadReplyError
 from appliance.core.events import FinishReason, Usage
 from appliance.core.json_depth import ARGUMENT_DEPTH, is_deeper_than
 from appliance.core.request import ToolCall
-from appliance.engines.protocol import Accepted, Finished, Report, Said
+from appliance.engines.protocol import Accepted, EngineOutput, Finished, RemoteDelta
 from appliance.engines.remote.chunks import CallPart, Choice, Chunk, Delta, Function
-from appliance.engines.remote.server import Server
+from appliance.engines.remote.server import RemoteServer
 
 
 @dataclass
@@ -43,8 +43,8 @@ class _Draft:
         return ToolCall(call_id, self.name, arguments or {}) if self.name else None
 
 
-class Relay:
-    def __init__(self, job: int, server: Server) -> None:
+class ReplyStream:
+    def __init__(self, job: int, server: RemoteServer) -> None:
         self._job = job
         self._server = server
         self._unread = bytearray()
@@ -53,7 +53,7 @@ class Relay:
         self._usage = Usage()
         self._reason: str | None = None
 
-    def feed(self, data: bytes) -> Iterator[Report]:
+    def feed(self, data: bytes) -> Iterator[EngineOutput]:
         self._unread += data
         if b"\n" not in data:  # Or a long line would be searched again for each piece of it.
             return
@@ -65,7 +65,7 @@ class Relay:
             if field == b"data" and value.strip() not in (b"", b"[DONE]"):
                 yield from self._read(value)
 
-    def end(self) -> Iterator[Report]:
+    def end(self) -> Iterator[EngineOutput]:
         yield from self.feed(b"\n")
         if not self._begun:
             raise self._server.odd("did not stream a reply")
@@ -83,10 +83,10 @@ class Relay:
                 "arguments. Ask again, or choose a model that is better with tools."
             )
         if calls:
-            yield Said(self._job, calls=calls)
+            yield RemoteDelta(self._job, calls=calls)
         yield Finished(self._job, reason, usage=self._usage)
 
-    def _read(self, data: bytes) -> Iterator[Report]:
+    def _read(self, data: bytes) -> Iterator[EngineOutput]:
         chunk = self._server.decode(data, Chunk)
         if chunk.error:
             raise self._server.refusal(None, data)
@@ -98,7 +98,7 @@ class Relay:
         for choice in chunk.choices or []:
             yield from self._said(choice)
 
-    def _said(self, choice: Choice) -> Iterator[Said]:
+    def _said(self, choice: Choice) -> Iterator[RemoteDelta]:
         self._reason = choice.finish_reason or self._reason
         delta = choice.delta or Delta(choice.text)
         for part in delta.tool_calls or []:
@@ -106,7 +106,7 @@ class Relay:
         reasoning, tokens = delta.reasoning_content or delta.reasoning or "", choice.tokens()
         # Even a part of a call is a sign of life, to a daemon that watches for stalls.
         if reasoning or delta.content or tokens or delta.tool_calls:
-            yield Said(self._job, reasoning, delta.content or "", tokens)
+            yield RemoteDelta(self._job, reasoning, delta.content or "", tokens)
 
     def _extend_call(self, part: CallPart) -> None:
         function = part.function or Function()

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from appliance.core.units import MB
 from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
-from appliance.engines.remote.server import Server
+from appliance.engines.remote.server import RemoteServer
 
 _LARGEST_ANSWER = 64 * MB
 
@@ -24,7 +24,7 @@ class _Text(Struct):
     prompt: str = ""
 
 
-async def tokenize(server: Server, model: str, order: Tokenize, via: str) -> Tokenized:
+async def tokenize(server: RemoteServer, model: str, order: Tokenize, via: str) -> Tokenized:
     text = order.text
     body = {"model": model, "content": text, "add_special": order.add_special, "with_pieces": True}
     for_vllm = {"prompt": text, "add_special_tokens": order.add_special, "return_token_strs": True}
@@ -42,7 +42,7 @@ async def tokenize(server: Server, model: str, order: Tokenize, via: str) -> Tok
     return Tokenized(order.job, [token.id for token in tokens], pieces)
 
 
-async def detokenize(server: Server, model: str, order: Detokenize, via: str) -> Detokenized:
+async def detokenize(server: RemoteServer, model: str, order: Detokenize, via: str) -> Detokenized:
     url, body = (
         f"{server.url.removesuffix('/v1')}/detokenize",
         {"model": model, "tokens": order.tokens},

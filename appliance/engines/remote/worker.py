@@ -10,41 +10,41 @@ from appliance.core.errors import Failure, RocklingError
 from appliance.core.units import MB
 from appliance.engines.protocol import (
     Accepted,
-    Answer,
     Cancel,
+    Command,
     Detokenize,
     Embed,
     Embedded,
+    EngineOutput,
     Failed,
     Forward,
     Load,
     Loaded,
-    Order,
     Ranked,
     Remote,
-    Report,
+    RemoteGenerate,
     Rerank,
     Started,
     Tokenize,
 )
 from appliance.engines.remote import retrieval, tokens
 from appliance.engines.remote.bodies import route_and_body
-from appliance.engines.remote.server import Server
-from appliance.engines.remote.stream import Relay
+from appliance.engines.remote.server import RemoteServer
+from appliance.engines.remote.stream import ReplyStream
 
 # About half a million tokens. A reply that is not streamed to its caller is held in memory.
 _LARGEST_REPLY = 128 * MB
 
 
 class Forwarder:
-    def __init__(self, remote: Remote, channel: Channel[Order]) -> None:
-        self._server = Server(remote.url, remote.key)
+    def __init__(self, remote: Remote, channel: Channel[Command]) -> None:
+        self._server = RemoteServer(remote.url, remote.key)
         self._model = remote.model
         self._channel = channel
         self._tasks: dict[int, asyncio.Task[None]] = {}
 
     async def serve(self) -> None:
-        orders: asyncio.Queue[Order] = asyncio.Queue()
+        orders: asyncio.Queue[Command] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         loop.add_reader(self._channel, lambda: orders.put_nowait(self._channel.receive()))
         async with asyncio.TaskGroup() as group:
@@ -64,14 +64,14 @@ class Forwarder:
         finally:
             self._tasks.pop(order.job, None)
 
-    async def _forward(self, order: Forward) -> Iterable[Report]:
+    async def _forward(self, order: Forward) -> Iterable[EngineOutput]:
         server, model, via = self._server, self._model, order.via
         # No server says when it begins to read, so all the time from now on counts as that.
         self._report([Started(order.job, 0)])
         match order.work:
-            case Answer(job, request):
+            case RemoteGenerate(job, request):
                 route, body = route_and_body(replace(request, model=model))
-                relay, url = Relay(job, server), f"{server.url}/{route}"
+                relay, url = ReplyStream(job, server), f"{server.url}/{route}"
                 await server.exchange(
                     url, body, via, lambda data: self._report(relay.feed(data)), _LARGEST_REPLY
                 )
@@ -96,13 +96,13 @@ class Forwarder:
             case Detokenize() as work:
                 return [await tokens.detokenize(server, model, work, via)]
 
-    def _report(self, reports: Iterable[Report]) -> None:
+    def _report(self, reports: Iterable[EngineOutput]) -> None:
         if news := list(reports):
             self._channel.send(news)
 
 
 def main() -> None:
-    channel: Channel[Order] = Channel(Order)
+    channel: Channel[Command] = Channel(Command)
     order = channel.receive()
     assert isinstance(order, Load) and order.remote
     try:

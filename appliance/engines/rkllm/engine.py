@@ -7,19 +7,19 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from appliance.core.errors import Failure, RocklingError
-from appliance.engines.priority import Standing, first_in_line, pass_time
+from appliance.engines.priority import JobRank, first_in_line, pass_time
 from appliance.engines.protocol import (
     Accepted,
-    Allowance,
+    CacheLimits,
     Embed,
+    EngineOutput,
     Failed,
     Generate,
-    Report,
     Rerank,
     Work,
 )
 from appliance.engines.rkllm.generation import Generation
-from appliance.engines.rkllm.job import Parts, Task
+from appliance.engines.rkllm.job import JobContext, NpuJob
 from appliance.engines.rkllm.retrieval import Embedding, Reranking
 
 _STEP_SECONDS = 0.05
@@ -31,22 +31,22 @@ _LONG_READ, _REST_SECONDS = 512, 1.0
 
 
 class RkllmEngine:
-    def __init__(self, parts: Parts, thread: ThreadPoolExecutor) -> None:
+    def __init__(self, parts: JobContext, thread: ThreadPoolExecutor) -> None:
         self._parts = parts
         self._thread = thread
-        self._tasks: list[Task] = []
+        self._tasks: list[NpuJob] = []
         self.computing = False
-        self._running: tuple[Task, Future[None]] | None = None
+        self._running: tuple[NpuJob, Future[None]] | None = None
         # None only wakes the reader.
-        self._reports: queue.SimpleQueue[Report | None] = queue.SimpleQueue()
+        self._reports: queue.SimpleQueue[EngineOutput | None] = queue.SimpleQueue()
 
     @property
     def busy(self) -> bool:
         return bool(self._running or self._tasks)
 
     @property
-    def standings(self) -> dict[int, Standing]:
-        return {task.accepted.job: task.standing for task in self._tasks if not task.over}
+    def ranks(self) -> dict[int, JobRank]:
+        return {task.accepted.job: task.rank for task in self._tasks if not task.over}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         return self._parts.require_vocabulary().encode(text, add_special=add_special)
@@ -61,7 +61,7 @@ class RkllmEngine:
 
     def submit(self, order: Work) -> Accepted:
         self._see_abort_through()
-        task: Task
+        task: NpuJob
         match order:
             case Generate():
                 task = Generation(order, self._parts)
@@ -77,28 +77,28 @@ class RkllmEngine:
             task.over |= task.accepted.job == job
         self._tasks = [task for task in self._tasks if not task.over]
 
-    def step(self) -> list[Report]:
+    def step(self) -> list[EngineOutput]:
         self._rank(paused=False)
         if self._running is None:
             self._begin_turn()
         return self._listen()
 
-    def rest(self) -> list[Report]:
+    def rest(self) -> list[EngineOutput]:
         self._rank(paused=True)
         return self._listen()
 
     def _rank(self, *, paused: bool) -> None:
-        if not (standings := self.standings):
+        if not (ranks := self.ranks):
             return
-        leader = first_in_line(standings.values())
+        leader = first_in_line(ranks.values())
         for task in self._tasks:
-            task.in_the_way = paused or task.standing.gives_way_to(leader)
-            if task.in_the_way and task.standing.work > _LONG_READ:
+            task.in_the_way = paused or task.rank.gives_way_to(leader)
+            if task.in_the_way and task.rank.work > _LONG_READ:
                 task.rests_until = time.monotonic() + _REST_SECONDS
 
     def _begin_turn(self) -> None:
         now = time.monotonic()
-        ready = {t.standing: t for t in self._tasks if not t.in_the_way and t.rests_until <= now}
+        ready = {t.rank: t for t in self._tasks if not t.in_the_way and t.rests_until <= now}
         if ready:
             task = ready[first_in_line(ready)]
             self._running = task, self._thread.submit(self._perform, task)
@@ -110,7 +110,7 @@ class RkllmEngine:
         for task in self._tasks:
             task.weigh()
 
-    def _listen(self) -> list[Report]:
+    def _listen(self) -> list[EngineOutput]:
         if self._running is None:
             self.computing = False
             time.sleep(_STEP_SECONDS)
@@ -126,7 +126,7 @@ class RkllmEngine:
             time.sleep(_STEP_SECONDS)
         self.computing = future.done() or self._parts.npu.held_since is not None
         if self.computing:
-            pass_time(self.standings.values(), [task.standing], time.monotonic() - began)
+            pass_time(self.ranks.values(), [task.rank], time.monotonic() - began)
         if future.done():
             future.result()
             self._end_turn()
@@ -134,8 +134,8 @@ class RkllmEngine:
             reports.append(self._reports.get())
         return [report for report in reports if report]
 
-    def allow(self, allowance: Allowance) -> None:
-        self._parts.recall.cache.allow(allowance)
+    def allow(self, limits: CacheLimits) -> None:
+        self._parts.recall.cache.allow(limits)
 
     def settle(self) -> None:
         """The runtime writes its states itself, during a run."""
@@ -146,14 +146,14 @@ class RkllmEngine:
     def close(self) -> None:
         self._parts.recall.cache.close()
 
-    def _perform(self, task: Task) -> None:
+    def _perform(self, task: NpuJob) -> None:
         try:
             task.perform(self._reports.put)
         except RocklingError as error:
             task.over = True
             self._reports.put(Failed(task.accepted.job, Failure.of(error)))
 
-    def _overdue(self, task: Task) -> bool:
+    def _overdue(self, task: NpuJob) -> bool:
         if run := self._parts.model.current:
             return not task.stopping and time.monotonic() > run.due + _GRACE_SECONDS
         since = self._parts.npu.held_since  # For a call that cannot be aborted, as the encoder's.

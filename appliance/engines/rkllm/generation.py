@@ -20,23 +20,23 @@ from appliance.core.errors import (
 )
 from appliance.core.request import Infill
 from appliance.engines.llamacpp.images import decode
-from appliance.engines.priority import Standing, work_left
+from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import (
     ESCAPE,
     IMAGE,
     Accepted,
+    EngineOutput,
     Failed,
     Finished,
     Generate,
-    Report,
     Sampled,
     Started,
 )
 from appliance.engines.rkllm.escaping import defused
-from appliance.engines.rkllm.job import Parts, Task, Tell
+from appliance.engines.rkllm.job import JobContext, NpuJob, Tell
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.transcript import Transcript
-from appliance.engines.rkllm.vision import Encoder, Pictures
+from appliance.engines.rkllm.vision import Pictures, VisionEncoder
 from appliance.engines.trimming import shortened
 
 _IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
@@ -47,8 +47,8 @@ _BYTES_PER_TOKEN = 4
 _FEW_TOKENS = 4
 
 
-class Generation(Task):
-    def __init__(self, order: Generate, parts: Parts) -> None:
+class Generation(NpuJob):
+    def __init__(self, order: Generate, parts: JobContext) -> None:
         assert not isinstance(order.prompt, Infill)
         self._order = order
         self._parts = parts
@@ -78,14 +78,14 @@ class Generation(Task):
         self._run = self._first_run = Run(prompt, length, sampling=order.sampling, limit=limit)
         self._run_began = 0.0
         self._keeps_turn_until: float | None = None
-        self.standing = Standing(order.priority, 0)
+        self.rank = JobRank(order.priority, 0)
         self.weigh()
 
     def weigh(self) -> None:
         unread, prompt = self._run.length, self._run.prompt
         if isinstance(prompt, list):
             unread -= self._parts.recall.known(prompt, self._order.adapter)
-        self.standing.work = work_left(unread, len(self._transcript.ids))
+        self.rank.work = work_left(unread, len(self._transcript.ids))
 
     def perform(self, tell: Tell) -> None:
         parts, order, run = self._parts, self._order, self._run
@@ -147,7 +147,7 @@ class Generation(Task):
 
     def _run_with_images(self) -> None:
         parts, encoder = self._parts, self._parts.encoder
-        assert isinstance(encoder, Encoder)
+        assert isinstance(encoder, VisionEncoder)
         embeddings = np.stack([encoder.encode(pixels) for pixels in self._pixels])
         if self.over:  # Once begun, the reading of a prompt cannot be aborted.
             return
@@ -169,7 +169,7 @@ class Generation(Task):
         if ran_on or transcript.runaway or transcript.garbled:
             self.over = True
             tell(self._last_report())
-        self.standing.work = work_left(0, len(transcript.ids))
+        self.rank.work = work_left(0, len(transcript.ids))
         if self._keeps_turn_until is None:
             # After a break it writes for as long as it had to read, or breaks could stall it.
             now, resumed = time.monotonic(), self._run is not self._first_run
@@ -200,7 +200,7 @@ class Generation(Task):
         elif not self._transcript.ending and (run.failed or run.refused):
             raise self._parts.model.explain(run, "write the reply")
 
-    def _last_report(self) -> Report:
+    def _last_report(self) -> EngineOutput:
         job, reason = self._order.job, self._transcript.ending or "stop"
         if self._transcript.garbled:
             error = BadReplyError(

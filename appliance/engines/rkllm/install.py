@@ -12,7 +12,7 @@ from appliance.core.errors import (
     UnsupportedError,
 )
 from appliance.core.home import variable
-from appliance.engines.libraries import Depot, foreign
+from appliance.engines.libraries import InstallContext, foreign
 from appliance.engines.rkllm import runtimes
 
 DEFAULT_VERSION = "1.3.0"
@@ -53,7 +53,7 @@ RKNN = Release(
 )
 
 
-def install_rkllm(version: str | None, copy: Path | None, depot: Depot) -> Path:
+def install_rkllm(version: str | None, copy: Path | None, depot: InstallContext) -> Path:
     if version and version not in runtimes.VERSIONS:
         known = ", ".join(runtimes.VERSIONS)
         raise UnsupportedError(f"Rockling cannot use RKLLM {version[:40]}. Choose from: {known}.")
@@ -77,7 +77,7 @@ def install_rkllm(version: str | None, copy: Path | None, depot: Depot) -> Path:
     return _download(RKLLM[version], runtimes.rkllm_path(version), depot)
 
 
-def install_rknn(version: str | None, copy: Path | None, depot: Depot) -> Path:
+def install_rknn(version: str | None, copy: Path | None, depot: InstallContext) -> Path:
     if version not in (None, RKNN_VERSION):
         raise UnsupportedError(f"Only RKNN {RKNN_VERSION} is offered. Leave out --version.")
     if copy is None:
@@ -90,7 +90,7 @@ def install_rknn(version: str | None, copy: Path | None, depot: Depot) -> Path:
     return _take(copy, RKNN, runtimes.rknn_path(), depot)
 
 
-def _take(copy: Path, release: Release | None, target: Path, depot: Depot) -> Path:
+def _take(copy: Path, release: Release | None, target: Path, depot: InstallContext) -> Path:
     if release and not release.matches(copy):
         depot.say(f"Warning: {copy} differs from Rockchip's release. It is installed as you asked.")
     with depot.placing(target) as staged:
@@ -98,7 +98,7 @@ def _take(copy: Path, release: Release | None, target: Path, depot: Depot) -> Pa
     return target
 
 
-def _download(release: Release, target: Path, depot: Depot) -> Path:
+def _download(release: Release, target: Path, depot: InstallContext) -> Path:
     if target.exists() and release.matches(target):
         return target
     with depot.placing(target) as staged:

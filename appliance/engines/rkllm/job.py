@@ -4,29 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from appliance.core.errors import RocklingError, UnsupportedError
-from appliance.engines.priority import Standing
-from appliance.engines.protocol import Accepted, Report
-from appliance.engines.rkllm.model import Model
-from appliance.engines.rkllm.npu_lock import Npu
-from appliance.engines.rkllm.prompt_cache import Recall
-from appliance.engines.rkllm.vision import Encoder
+from appliance.engines.priority import JobRank
+from appliance.engines.protocol import Accepted, EngineOutput
+from appliance.engines.rkllm.model import RkllmModel
+from appliance.engines.rkllm.npu_lock import NpuLock
+from appliance.engines.rkllm.prompt_cache import RuntimeCache
+from appliance.engines.rkllm.vision import VisionEncoder
 from appliance.engines.vocabulary import Vocabulary
 
-Tell = Callable[[Report], None]
+Tell = Callable[[EngineOutput], None]
 
 # The runtime refuses a prompt that comes this close to the end of its context.
 _RESERVED_TOKENS = 4
 
 
 @dataclass(frozen=True)
-class Parts:
-    npu: Npu
-    model: Model
-    recall: Recall
+class JobContext:
+    npu: NpuLock
+    model: RkllmModel
+    recall: RuntimeCache
     context: int
     vocabulary: Vocabulary | None
     # Or why images cannot be read.
-    encoder: Encoder | RocklingError
+    encoder: VisionEncoder | RocklingError
 
     @property
     def window(self) -> int:
@@ -41,11 +41,11 @@ class Parts:
         return self.vocabulary
 
 
-class Task:
+class NpuJob:
     """Creating one checks its order, so that what can be refused is refused at once."""
 
     accepted: Accepted
-    standing: Standing
+    rank: JobRank
     # Once set, the task reports nothing more, and whatever it is running is aborted.
     over = False
     # Set while far shorter work wants the NPU. The task lets go of it where it can.
@@ -60,7 +60,7 @@ class Task:
         return self.over or self.breaking_off
 
     def weigh(self) -> None:
-        """Bring `standing` up to date with what the runtime remembers. Only between turns."""
+        """Bring `rank` up to date with what the runtime remembers. Only between turns."""
 
     def perform(self, tell: Tell) -> None:
         """Take one turn. The task gets more until it is `over`."""

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from appliance.board.soc import soc
 from appliance.core.errors import RocklingError, UnavailableError, storage_error
-from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.protocol import Engine, Load
 from appliance.engines.rkllm import runtimes
 from appliance.engines.rkllm.engine import RkllmEngine
-from appliance.engines.rkllm.job import Parts
-from appliance.engines.rkllm.log_capture import Console
-from appliance.engines.rkllm.model import Model, Setup
-from appliance.engines.rkllm.npu_lock import Npu
-from appliance.engines.rkllm.prompt_cache import Recall
-from appliance.engines.rkllm.vision import IMAGE_TAGS, Encoder, ImageTags
+from appliance.engines.rkllm.job import JobContext
+from appliance.engines.rkllm.log_capture import LogCapture
+from appliance.engines.rkllm.model import RkllmModel, Setup
+from appliance.engines.rkllm.npu_lock import NpuLock
+from appliance.engines.rkllm.prompt_cache import RuntimeCache
+from appliance.engines.rkllm.vision import IMAGE_TAGS, ImageTags, VisionEncoder
 from appliance.engines.vocabulary import Vocabulary
 from appliance.settings.model import Sampling
 
@@ -43,12 +43,12 @@ def _prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard)), hard))
 
 
-def _parts(order: Load) -> Parts:
+def _parts(order: Load) -> JobContext:
     runtime = runtimes.choose(order.options.rkllm_version)
     assert runtime.version
     path, companions = Path(order.path), list(map(Path, order.companions))
     vocabulary = next((Vocabulary(it) for it in companions if it.name == "tokenizer.json"), None)
-    npu, small = Npu(), soc() in _SMALL_SOCS
+    npu, small = NpuLock(), soc() in _SMALL_SOCS
     setup = Setup(
         path=order.path,
         context=order.options.context,
@@ -60,16 +60,16 @@ def _parts(order: Load) -> Parts:
         # Domain 0 is where image encoders and other programs' models live.
         first_domain=npu.claim_domains(path.stat().st_size, lowest=0 if small else 1),
     )
-    console = Console()
+    console = LogCapture()
     with npu.turn():
-        model = Model(runtime.path, runtime.version, setup, console)
+        model = RkllmModel(runtime.path, runtime.version, setup, console)
         encoder = _encoder(companions)
     console.take()
-    cache = PrefixCache(0, path, (order.stamp, runtime.version, setup.context))
-    return Parts(npu, model, Recall(model, cache), setup.context, vocabulary, encoder)
+    cache = PromptCache(0, path, (order.stamp, runtime.version, setup.context))
+    return JobContext(npu, model, RuntimeCache(model, cache), setup.context, vocabulary, encoder)
 
 
-def _encoder(companions: list[Path]) -> Encoder | RocklingError:
+def _encoder(companions: list[Path]) -> VisionEncoder | RocklingError:
     """Trouble with images is no reason to refuse text."""
     path = next((it for it in companions if it.suffix.lower() == ".rknn"), None)
     if path is None:
@@ -77,7 +77,7 @@ def _encoder(companions: list[Path]) -> Encoder | RocklingError:
     if runtimes.rknn_path() not in companions:
         return UnavailableError("Images need the RKNN runtime. Run: rockling engine install rknn")
     try:
-        return Encoder(runtimes.rknn_path(), path, _ENCODER_CORES.get(soc() or "", 0))
+        return VisionEncoder(runtimes.rknn_path(), path, _ENCODER_CORES.get(soc() or "", 0))
     except RocklingError as error:
         return error
 

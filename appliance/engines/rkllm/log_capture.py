@@ -11,7 +11,7 @@ from appliance.engines.rkllm import log_relay
 _LINE_BUFFERED = 1
 
 
-class Console:
+class LogCapture:
     """Takes over descriptors 1 and 2. The first call that it hears has to be the model's load."""
 
     def __init__(self) -> None:

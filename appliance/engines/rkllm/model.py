@@ -14,7 +14,7 @@ import numpy as np
 from appliance.core.errors import NoMemoryError, RocklingError
 from appliance.engines.protocol import Adapter
 from appliance.engines.rkllm import abi, failures
-from appliance.engines.rkllm.log_capture import Console
+from appliance.engines.rkllm.log_capture import LogCapture
 from appliance.engines.rkllm.vision import ImageTags, Pictures
 from appliance.settings.model import Sampling
 
@@ -67,8 +67,8 @@ class Run:
         return not self.spoke and failures.complains(self.printed)
 
 
-class Model:
-    def __init__(self, library: Path, version: str, setup: Setup, console: Console) -> None:
+class RkllmModel:
+    def __init__(self, library: Path, version: str, setup: Setup, console: LogCapture) -> None:
         self.version = version
         self.current: Run | None = None
         self._library = abi.open_library(library)

@@ -24,7 +24,7 @@ _TURNS: tuple[Turn, ...] = ("working", "waiting")
 _WEIGHTS_PER_DOMAIN = 3 * 2**30
 
 
-class Npu:
+class NpuLock:
     """A worker's handle. It has only one: closing a second would drop all its locks."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Npu:
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, byte)
 
 
-def turn_of(pid: int) -> Turn | None:
+def device_state(pid: int) -> Turn | None:
     """Whether another process has the NPU or waits for it, which it cannot say while blocked."""
     with suppress(OSError), Home.from_environment().npu_lock.open("rb", buffering=0) as file:
         for turn in _TURNS:

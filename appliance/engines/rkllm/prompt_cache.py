@@ -1,25 +1,25 @@
 """Keeping what the runtime remembers of earlier prompts useful, and never wrong.
 
 The runtime holds one prompt, and saves a state only into a file and only during a run. So of the
-prefix cache it uses the disk alone, and it saves a prompt as its start comes for the second time.
+prompt cache it uses the disk alone, and it saves a prompt as its start comes for the second time.
 """
 
 from contextlib import suppress
 from pathlib import Path
 
 from appliance.core.errors import RocklingError
-from appliance.engines.prompt_cache.cache import PrefixCache
+from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.prompt_cache.folder import Filed, erase
 from appliance.engines.prompt_cache.prefix import Prefix
 from appliance.engines.protocol import Adapter
-from appliance.engines.rkllm.model import Model, Run
+from appliance.engines.rkllm.model import RkllmModel, Run
 
 # Not every release is known to reuse what it holds, so a file wins unless it is this much shorter.
 _TRUST_IN_A_FILE = 512
 
 
-class Recall:
-    def __init__(self, model: Model, cache: PrefixCache) -> None:
+class RuntimeCache:
+    def __init__(self, model: RkllmModel, cache: PromptCache) -> None:
         self.cache = cache
         self._model = model
         # The last prompt, or None if the KV cache holds something that must not be built on.

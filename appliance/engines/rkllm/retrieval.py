@@ -8,11 +8,11 @@ from appliance.core.errors import (
     InvalidRequestError,
     prompt_too_long,
 )
-from appliance.engines.priority import Standing, work_left
-from appliance.engines.protocol import Accepted, Embed, Embedded, Ranked, Report, Rerank
+from appliance.engines.priority import JobRank, work_left
+from appliance.engines.protocol import Accepted, Embed, Embedded, EngineOutput, Ranked, Rerank
 from appliance.engines.rkllm import RERANK_WINDOW
 from appliance.engines.rkllm.abi import Mode
-from appliance.engines.rkllm.job import Parts, Task, Tell
+from appliance.engines.rkllm.job import JobContext, NpuJob, Tell
 from appliance.engines.rkllm.model import Run
 
 # The words that Qwen3-Reranker was trained on.
@@ -27,19 +27,19 @@ _INSTRUCTION = (
 _AFTER = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 
 
-class _Reading(Task):
+class _Reading(NpuJob):
     """Takes one row of numbers from each of several inputs, and a turn for each."""
 
     def __init__(
         self,
         order: Embed | Rerank,
-        parts: Parts,
+        parts: JobContext,
         inputs: list[list[int]],
         mode: Mode,
         columns: slice | list[int],
     ) -> None:
         self.accepted = Accepted(order.job, sum(map(len, inputs)))
-        self.standing = Standing(order.priority, work_left(self.accepted.prompt_tokens, 0))
+        self.rank = JobRank(order.priority, work_left(self.accepted.prompt_tokens, 0))
         self._parts = parts
         self._inputs = inputs
         self._mode = mode
@@ -60,17 +60,17 @@ class _Reading(Task):
         if isinstance(columns, list) and max(columns) >= len(run.last_row):
             raise BadModelError("The tokenizer is another model's. Import it with its own.")
         self._rows.append(run.last_row[columns])
-        self.standing.work -= len(tokens)
+        self.rank.work -= len(tokens)
         if len(self._rows) == len(self._inputs):
             self.over = True
             tell(self._result(np.array(self._rows, np.float64)))
 
-    def _result(self, rows: np.ndarray) -> Report:
+    def _result(self, rows: np.ndarray) -> EngineOutput:
         raise NotImplementedError
 
 
 class Embedding(_Reading):
-    def __init__(self, order: Embed, parts: Parts) -> None:
+    def __init__(self, order: Embed, parts: JobContext) -> None:
         vocabulary, window = parts.require_vocabulary(), parts.window
         most = window if order.truncate else 2**31
         inputs = [vocabulary.encode_plain(text, framed=True, most=most) for text in order.texts]
@@ -95,7 +95,7 @@ class Embedding(_Reading):
 
 
 class Reranking(_Reading):
-    def __init__(self, order: Rerank, parts: Parts) -> None:
+    def __init__(self, order: Rerank, parts: JobContext) -> None:
         vocabulary, window = parts.require_vocabulary(), min(parts.window, RERANK_WINDOW)
         yes, no = vocabulary.find("yes"), vocabulary.find("no")
         if yes is None or no is None or "<|im_start|>" not in vocabulary.controls:

@@ -53,7 +53,7 @@ def choose(held: str) -> Runtime:
     """The library for a model: the version that it is held to, or else the newest."""
     runtimes = [runtime for runtime in installed() if not runtime.problem]
     if not runtimes:
-        raise UnavailableError(f"rkllm cannot run here: {obstacle()}.")
+        raise UnavailableError(f"rkllm cannot run here: {unavailable_reason()}.")
     if chosen := next((each for each in runtimes if held in ("auto", each.version)), None):
         return chosen
     remedy = (
@@ -67,7 +67,7 @@ def choose(held: str) -> Runtime:
     )
 
 
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     chip, runtimes = soc(), installed()
     if chip and not runs_rkllm(chip):
         return f"RKLLM does not support the NPU of the {chip}; use GGUF models"

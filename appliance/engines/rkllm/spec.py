@@ -11,7 +11,7 @@ from appliance.core.errors import UnavailableError
 from appliance.engines.protocol import Load
 from appliance.engines.rkllm import RERANK_WINDOW, npu_lock, runtimes
 from appliance.engines.rkllm.install import install_rkllm, install_rknn
-from appliance.engines.spec import EngineSpec, Fit, Subject
+from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
 from appliance.settings.model import Loading
 
 # Without config.json. Qwen3-4B has a byte of KV cache a token for every 33,000 in its file.
@@ -20,16 +20,16 @@ _BUFFERS_SHARE_OF_WEIGHTS = 0.1
 _RECURRENT = re.compile(r"rwkv|lfm2|qwen3[._-]5(?![0-9]*b)", re.IGNORECASE)
 
 
-def _fit(load: Load, file: Subject, _total_memory: int) -> Fit:
+def _fit(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
     context = load.options.context
     on_device = _device_bytes(file, context)
-    return Fit(_completed(load, file), on_device + _host_bytes(file, context), on_device)
+    return LoadEstimate(_completed(load, file), on_device + _host_bytes(file, context), on_device)
 
 
-def _completed(load: Load, file: Subject) -> Load:
+def _completed(load: Load, file: ModelFileInfo) -> Load:
     runtime = runtimes.choose(load.options.rkllm_version)
     version, companions = runtime.version, set(map(Path, load.companions))
-    if file.findings.vocabulary:  # Beside a file that was copied in, it is no companion yet.
+    if file.info.vocabulary:  # Beside a file that was copied in, it is no companion yet.
         companions.add(file.path.with_name("tokenizer.json"))
     if file.sees_images and runtimes.rknn_path().exists():
         companions.add(runtimes.rknn_path())
@@ -42,42 +42,42 @@ def _completed(load: Load, file: Subject) -> Load:
     )
 
 
-def _device_bytes(file: Subject, context: int) -> int:
-    findings = file.findings
+def _device_bytes(file: ModelFileInfo, context: int) -> int:
+    info = file.info
     # The table of token embeddings, in FP16, is read from storage.
-    table = 2 * findings.vocabulary * (findings.dimensions or 0)
-    kv_per_token = 2 * findings.kv_per_token or file.size // _FILE_BYTES_PER_KV_BYTE
-    return max(file.size - table, file.size // 2) + kv_per_token * context + findings.vision_bytes
+    table = 2 * info.vocabulary * (info.dimensions or 0)
+    kv_per_token = 2 * info.kv_per_token or file.size // _FILE_BYTES_PER_KV_BYTE
+    return max(file.size - table, file.size // 2) + kv_per_token * context + info.vision_bytes
 
 
-def _host_bytes(file: Subject, context: int) -> int:
-    findings = file.findings
-    rows = min(context, RERANK_WINDOW) if findings.kind == "reranking" else 1
-    buffers = (file.size + findings.vision_bytes) * _BUFFERS_SHARE_OF_WEIGHTS
-    return int(buffers) + 4 * rows * findings.vocabulary
+def _host_bytes(file: ModelFileInfo, context: int) -> int:
+    info = file.info
+    rows = min(context, RERANK_WINDOW) if info.kind == "reranking" else 1
+    buffers = (file.size + info.vision_bytes) * _BUFFERS_SHARE_OF_WEIGHTS
+    return int(buffers) + 4 * rows * info.vocabulary
 
 
-def _notes(file: Subject) -> list[str]:
-    findings, chip, found = file.findings, soc(), []
-    if not findings.vocabulary:
+def _notes(file: ModelFileInfo) -> list[str]:
+    info, chip, found = file.info, soc(), []
+    if not info.vocabulary:
         found.append(
             "Its NPU file has no tokenizer, so a whole chat goes to the runtime as one user turn: "
             "system prompts, history and tools work less well, thinking is off, prompts are "
             "neither counted in advance, trimmed nor saved, and /tokenize, embedding and reranking "
             "are refused. To mend that: rockling import FILE --tokenizer DIR"
         )
-    if _RECURRENT.search(findings.architecture or file.path.name):
+    if _RECURRENT.search(info.architecture or file.path.name):
         found.append(
             "RKLLM cannot cache the prompts of a recurrent or hybrid model, so each is read in "
             "full. For an app with a long prompt, use another model, or a GGUF file on the CPU."
         )
-    if chip and findings.soc not in (None, chip):
-        found.append(f"By its name, its NPU file is for the {findings.soc}, not this {chip}.")
+    if chip and info.soc not in (None, chip):
+        found.append(f"By its name, its NPU file is for the {info.soc}, not this {chip}.")
     if file.sees_images and not runtimes.rknn_path().exists():
         found.append("Images need the RKNN runtime: rockling engine install rknn")
     with suppress(UnavailableError):
         version = runtimes.choose(file.settings.loading.rkllm_version).version
-        made = f" Toolkit {findings.toolkit} made it." if findings.toolkit else ""
+        made = f" Toolkit {info.toolkit} made it." if info.toolkit else ""
         found.append(f"Its NPU file runs on RKLLM {version}.{made}")
         if _fixes_sampling(version):
             found.append(
@@ -95,7 +95,7 @@ SPEC = EngineSpec(
     name="rkllm",
     formats=frozenset({"rkllm"}),
     module=f"{__package__}.loader",
-    obstacle=runtimes.obstacle,
+    unavailable_reason=runtimes.unavailable_reason,
     rebuild_advice="Get the runtime for this processor: rockling engine install rkllm",
     fit=_fit,
     device="npu",
@@ -103,5 +103,5 @@ SPEC = EngineSpec(
     notes=_notes,
     installers={"rkllm": install_rkllm, "rknn": install_rknn},
     libraries=runtimes.names,
-    turn_of=npu_lock.turn_of,
+    device_state=npu_lock.device_state,
 )

@@ -74,7 +74,7 @@ class Pictures(NamedTuple):
     size: tuple[int, int]
 
 
-class Encoder:
+class VisionEncoder:
     """Creating one and encoding need the caller to have the NPU."""
 
     def __init__(self, library: Path, path: Path, core_mask: int) -> None:

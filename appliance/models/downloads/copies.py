@@ -56,7 +56,7 @@ async def _share(
             companions=[companion.name for companion in file.companions],
             size=mark.size,
             stamp=mark.stamp,
-            findings=msgspec.to_builtins(file.findings),
+            findings=msgspec.to_builtins(file.info),
             load_advice=file.load_advice,
             adapter=adapter,
             scale=file.scale,

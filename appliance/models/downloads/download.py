@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from appliance.core.errors import Failure
-from appliance.models.preferences import Choices
-from appliance.models.sources.file_list import Offer
+from appliance.models.preferences import Preferences
+from appliance.models.sources.file_list import FileList
 from appliance.store.tables import DownloadRow
 
 State = Literal["queued", "downloading", "converting", "paused", "done", "failed", "cancelled"]
@@ -19,7 +19,7 @@ State = Literal["queued", "downloading", "converting", "paused", "done", "failed
 _SPEED_WINDOW_SECONDS = 10
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class DownloadSpec(Struct, frozen=True, kw_only=True):
     # Equal for all spellings of one source, and free of credentials.
     key: str
     # As typed, until the download has ended. None for an import, whose bytes the owner sends.
@@ -38,7 +38,7 @@ class Order(Struct, frozen=True, kw_only=True):
         return {name: value for name, value in chosen.items() if value}
 
     # From a backup, for when the model has arrived.
-    restored: Choices | None = None
+    restored: Preferences | None = None
 
 
 class Meter:
@@ -75,10 +75,10 @@ class Meter:
 class Download:
     id: str
     name: str
-    order: Order
+    order: DownloadSpec
     added: float = field(default_factory=time.time)
     state: State = "queued"
-    offer: Offer | None = None
+    offer: FileList | None = None
     failure: Failure | None = None
 
     meter: Meter = field(default_factory=Meter)
@@ -113,10 +113,10 @@ class Download:
         return cls(
             row.id,
             row.name,
-            msgspec.convert(row.order, Order),
+            msgspec.convert(row.order, DownloadSpec),
             row.added,
             msgspec.convert(row.state, State),
-            msgspec.convert(row.offer, Offer | None),
+            msgspec.convert(row.offer, FileList | None),
             msgspec.convert(row.failure, Failure | None),
         )
 

@@ -8,7 +8,7 @@ import httpx
 import msgspec
 
 from appliance.core.errors import BadModelError, InvalidRequestError, storage_error
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.models import disk, inspector
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
@@ -21,10 +21,10 @@ from appliance.models.records import name_taken
 from appliance.models.sources.address import Source, WebSource, parse_source, respelled
 from appliance.models.sources.client import make_client
 from appliance.models.sources.exchange import MismatchError, already_found
-from appliance.models.sources.file_list import Machine, Offer
+from appliance.models.sources.file_list import FileList, Machine
 from appliance.models.sources.partial import PartialFile
 from appliance.models.sources.resolve import resolve
-from appliance.models.sources.retry import BRISK, PATIENT
+from appliance.models.sources.retry import BACKGROUND, INTERACTIVE
 from appliance.models.transfer import fetch
 from appliance.store.tables import FileRow
 
@@ -88,7 +88,7 @@ class Installer:
             as_it_is = bool(order.precision or order.adapter)
             task = inspector.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
             prepared = await inspector.prepare(task, on_progress)
-        self._check_purpose(download, prepared.findings)
+        self._check_purpose(download, prepared.info)
         mark = await asyncio.to_thread(disk.footprint, parts_of(folder / prepared.weights))
         return FileRow(
             path=prepared.weights,
@@ -96,7 +96,7 @@ class Installer:
             companions=prepared.companions,
             size=mark.size,
             stamp=mark.stamp,
-            findings=msgspec.to_builtins(prepared.findings),
+            findings=msgspec.to_builtins(prepared.info),
             source=self._spelled_source(download),
             load_advice=offer.load_advice,
             adapter=order.adapter,
@@ -110,7 +110,7 @@ class Installer:
 
     async def _share(self, download: Download, twin: ModelFile) -> None:
         """A second name for what is installed takes no network and, with hard links, no disk."""
-        download.offer = Offer(
+        download.offer = FileList(
             [], "Sharing the files of an installed model.", None, twin.load_advice
         )
         await asyncio.to_thread(self._staging.clear, download.id)
@@ -124,7 +124,7 @@ class Installer:
         source = parse_source(download.order.source, download.order.quant)
         async with await asyncio.to_thread(make_client) as client:
             if not (download.offer and download.offer.files):
-                download.offer = await resolve(source, client, self._machine(), BRISK)
+                download.offer = await resolve(source, client, self._machine(), INTERACTIVE)
             # A stored offer holds no secrets, so the client has to learn a URL's again.
             elif isinstance(source, WebSource) or not download.offer.pinned:
                 await self._refresh(download, source, client)
@@ -139,7 +139,7 @@ class Installer:
         """List the files again, drop what is held of any that changed, and say if any did."""
         assert download.offer
         with already_found():
-            offer = await resolve(source, client, self._machine(), PATIENT)
+            offer = await resolve(source, client, self._machine(), BACKGROUND)
         earlier, current = download.offer.files, {file.identity for file in offer.files}
         for file in earlier:
             if file.identity not in current:
@@ -157,40 +157,40 @@ class Installer:
             await fetch(client, file, folder, progress, partial(setattr, download, "note"))
             earlier = download.meter.completed
 
-    def _check_name(self, download: Download, offer: Offer) -> None:
+    def _check_name(self, download: Download, offer: FileList) -> None:
         model = self._library.models.get(download.name)
         if model is None or download.order.adapter or not offer.files:
             return
         suffixes = {file.name.lower().rpartition(".")[2] for file in offer.files}
         named = next((name for name in WEIGHT_FORMATS if name in suffixes), "gguf")
         coming = "safetensors" if download.order.precision else named
-        if any(not file.problem and file.findings.format == coming for file in model.files):
+        if any(not file.problem and file.info.format == coming for file in model.files):
             raise name_taken(model.name, "another model")
 
-    def _check_purpose(self, download: Download, findings: Findings) -> None:
-        if findings.kind == "projector":
+    def _check_purpose(self, download: Download, info: ModelInfo) -> None:
+        if info.kind == "projector":
             raise BadModelError("This is a vision projector. Add the model that it belongs to.")
         if not download.order.adapter:
-            if findings.kind == "adapter":
+            if info.kind == "adapter":
                 raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
         else:
-            _check_adapter(self._library.resolve(download.name), findings)
+            _check_adapter(self._library.resolve(download.name), info)
 
 
-def _check_adapter(model: Model, findings: Findings) -> None:
+def _check_adapter(model: Model, info: ModelInfo) -> None:
     # Nothing in an RKLLM file tells an adapter from a model, or names its architecture.
-    is_gguf = findings.format == "gguf"
-    if findings.format != "rkllm" and findings.kind != "adapter":
+    is_gguf = info.format == "gguf"
+    if info.format != "rkllm" and info.kind != "adapter":
         raise InvalidRequestError("This is a whole model, not an adapter. Use `rockling import`.")
-    base = next((f.findings for f in model.files if f.findings.format == findings.format), None)
+    base = next((f.info for f in model.files if f.info.format == info.format), None)
     if base is None:
         raise BadModelError(
-            f"The adapter is a {findings.format} file, and {model.name} has none for it to adapt. "
+            f"The adapter is a {info.format} file, and {model.name} has none for it to adapt. "
             "Use an adapter in the model's own format."
         )
-    if is_gguf and findings.architecture != base.architecture:
+    if is_gguf and info.architecture != base.architecture:
         raise BadModelError(
-            f"The adapter is for a {findings.architecture} model, and {model.name} is "
+            f"The adapter is for a {info.architecture} model, and {model.name} is "
             f"{base.architecture}. Use one that was trained on the same base model."
         )
 

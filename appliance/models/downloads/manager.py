@@ -19,9 +19,9 @@ from appliance.core.errors import (
     UnavailableError,
     storage_error,
 )
-from appliance.models.downloads.download import Download, Order, State
+from appliance.models.downloads.download import Download, DownloadSpec, State
 from appliance.models.downloads.installer import Installer
-from appliance.models.downloads.requests import Wish, is_installed, wish_to_pull
+from appliance.models.downloads.requests import DownloadRequest, is_installed, wish_to_pull
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
 from appliance.models.library import Library
@@ -73,7 +73,7 @@ class Downloads:
         awaited = {download.order.key: download.name for download in self._restoring()}
         return await self.add(wish_to_pull(self._library, source, name, quant, awaited))
 
-    async def add(self, wish: Wish) -> Download:
+    async def add(self, wish: DownloadRequest) -> Download:
         download = Download(secrets.token_hex(4), wish.name, wish.order, offer=wish.offer)
         if is_installed(self._library, wish.name, wish.order):
             download.state = "done"
@@ -121,7 +121,7 @@ class Downloads:
         download.failure = None
         await self._record(download, "cancelled")
 
-    def _unfinished(self, name: str, order: Order) -> Download | None:
+    def _unfinished(self, name: str, order: DownloadSpec) -> Download | None:
         for other in reversed(self.all.values()):
             same = (other.name, other.order.key) == (name, order.key)
             if same and not other.is_import and other.unfinished:

@@ -10,21 +10,21 @@ from msgspec import Meta, Struct
 from appliance.core.errors import InvalidRequestError
 from appliance.core.units import format_size
 from appliance.engines.registry import check_engine, keeps_checkpoints
-from appliance.models.downloads.download import Order
+from appliance.models.downloads.download import DownloadSpec
 from appliance.models.formats.sniffing import ADAPTER_WEIGHTS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import check_name, name_from
 from appliance.models.quants import parse_precision, parse_quant
 from appliance.models.records import name_taken
 from appliance.models.sources.address import parse_source
-from appliance.models.sources.file_list import Offer, RemoteFile, safe_name
+from appliance.models.sources.file_list import FileList, RemoteFile, safe_name
 from appliance.settings.model import Loading
 
 
-class Wish(NamedTuple):
+class DownloadRequest(NamedTuple):
     name: str
-    order: Order
-    offer: Offer | None = None
+    order: DownloadSpec
+    offer: FileList | None = None
 
 
 class LocalFile(Struct, frozen=True):
@@ -34,7 +34,7 @@ class LocalFile(Struct, frozen=True):
     modified: float = 0
 
 
-def is_installed(library: Library, name: str, order: Order) -> bool:
+def is_installed(library: Library, name: str, order: DownloadSpec) -> bool:
     model = library.models.get(name)
     if model is None:
         return False
@@ -47,19 +47,21 @@ def is_installed(library: Library, name: str, order: Order) -> bool:
 
 def wish_to_pull(
     library: Library, text: str, name: str | None, quant: str | None, awaited: Mapping[str, str]
-) -> Wish:
+) -> DownloadRequest:
     """`awaited` has the names under which a restore expects sources, by their keys."""
     # An installed model's own name is a source too: apps pull what they mean to use.
     model = None if name or quant else library.find(text)
     if model and not model.problem:
-        return Wish(model.name, Order(key=model.main_file.source or "", source=text))
+        return DownloadRequest(
+            model.name, DownloadSpec(key=model.main_file.source or "", source=text)
+        )
     source = parse_source(text, quant)
-    order = Order(key=source.key, source=text, quant=quant)
+    order = DownloadSpec(key=source.key, source=text, quant=quant)
     if name is None:
         installed = (model.name for model, _ in library.pulled_from(source.key))
         name = awaited.get(source.key) or next(installed, None)
     chosen = _choose_name(library, name, source.name, source.quant, order)
-    return Wish(chosen, order)
+    return DownloadRequest(chosen, order)
 
 
 def wish_to_import(
@@ -70,42 +72,42 @@ def wish_to_import(
     origin: str | None,
     quant: str | None,
     engine: str | None,
-) -> Wish:
+) -> DownloadRequest:
     """`origin` is the name of the owner's file or folder."""
     if engine:
         check_engine(engine := engine.strip().lower())
     if keeps_checkpoints(engine) and any(file.name.endswith(".safetensors") for file in files):
         quant = parse_precision(quant) if quant else Loading().precision
-        order = Order(key=_fingerprint(files, quant), engine=engine, precision=quant)
+        order = DownloadSpec(key=_fingerprint(files, quant), engine=engine, precision=quant)
     else:
         quant = parse_quant(quant) if quant else None
-        order = Order(key=_fingerprint(files, quant), quant=quant, engine=engine)
+        order = DownloadSpec(key=_fingerprint(files, quant), quant=quant, engine=engine)
     offer = _offer_of(files, order.quant)
     suggested = name_from(stem_of(Path(origin or files[0].name)))
-    return Wish(_choose_name(library, name, suggested, quant, order), order, offer)
+    return DownloadRequest(_choose_name(library, name, suggested, quant, order), order, offer)
 
 
 def wish_for_adapter(
     library: Library, files: list[LocalFile], model: str, name: str | None, scale: float
-) -> Wish:
+) -> DownloadRequest:
     offer, base = _offer_of(files, None), library.resolve(model)
     adapter = check_name(name or name_from(stem_of(Path(files[0].name))))
-    takes_peft = any(file.findings.format == "safetensors" for file in base.files)
+    takes_peft = any(file.info.format == "safetensors" for file in base.files)
     is_peft = takes_peft and any(file.name == ADAPTER_WEIGHTS for file in files)
     if not is_peft and (len(files) > 1 or files[0].name.endswith(".safetensors")):
         raise InvalidRequestError(
             "An adapter is one GGUF or RKLLM file, or a PEFT folder for a checkpoint on fastllm. "
             "For a GGUF model, convert the folder with llama.cpp's convert_lora_to_gguf.py."
         )
-    order = Order(key=_fingerprint(files, None), adapter=adapter, scale=scale)
+    order = DownloadSpec(key=_fingerprint(files, None), adapter=adapter, scale=scale)
     taken = base.adapters.get(adapter)
     if taken and not taken.problem and not is_installed(library, base.name, order):
         raise name_taken(adapter, f"another adapter of {base.name}")
-    return Wish(base.name, order, offer)
+    return DownloadRequest(base.name, order, offer)
 
 
 def _choose_name(
-    library: Library, given: str | None, suggested: str, quant: str | None, order: Order
+    library: Library, given: str | None, suggested: str, quant: str | None, order: DownloadSpec
 ) -> str:
     def in_the_way(name: str) -> str | None:
         model = library.find(name)
@@ -126,12 +128,12 @@ def _choose_name(
     return name
 
 
-def _offer_of(files: list[LocalFile], quant: str | None) -> Offer:
+def _offer_of(files: list[LocalFile], quant: str | None) -> FileList:
     names = {safe_name(file.name) for file in files}
     if not files or len(names) < len(files):
         raise InvalidRequestError("`files` needs distinct names and their sizes.", param="files")
     remote = [RemoteFile(file.name, "", file.size, None) for file in files]
-    return Offer(remote, f"Copying {format_size(sum(file.size for file in files))}.", quant)
+    return FileList(remote, f"Copying {format_size(sum(file.size for file in files))}.", quant)
 
 
 def _fingerprint(files: list[LocalFile], quant: str | None) -> str:

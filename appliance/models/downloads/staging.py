@@ -7,7 +7,7 @@ from pathlib import Path
 from appliance.core.errors import DiskFullError
 from appliance.core.units import MB, format_size
 from appliance.models.quants import QUANTS
-from appliance.models.sources.file_list import Offer
+from appliance.models.sources.file_list import FileList
 
 # The database and the system log need room to go on working.
 _RESERVE = 64 * MB
@@ -27,7 +27,7 @@ class Staging:
                 size += path.stat().st_size
         return size
 
-    def open(self, download_id: str, offer: Offer, promised_elsewhere: int) -> None:
+    def open(self, download_id: str, offer: FileList, promised_elsewhere: int) -> None:
         """Make the folder, provided that the disk can take all that will be put in it."""
         self._root.mkdir(parents=True, exist_ok=True)
         size = sum(file.size or 0 for file in offer.files)

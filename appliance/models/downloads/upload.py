@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from appliance.core.errors import InvalidRequestError
-from appliance.models.sources.file_list import Offer
+from appliance.models.sources.file_list import FileList
 
 _WRITE_SIZE = 2**20
 _SILENT_SECONDS = 120
@@ -16,7 +16,7 @@ class Upload:
         self.content: asyncio.Future[AsyncIterator[bytes]] = asyncio.Future()
         self.received: asyncio.Future[None] = asyncio.Future()
 
-    async def save(self, offer: Offer, folder: Path, progress: Callable[[int], None]) -> None:
+    async def save(self, offer: FileList, folder: Path, progress: Callable[[int], None]) -> None:
         buffer, saved = bytearray(), 0
         for file in offer.files:
             remaining = file.size or 0

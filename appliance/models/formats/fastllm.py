@@ -8,7 +8,7 @@ from appliance.core.errors import BadModelError
 from appliance.engines.fastllm import flm
 from appliance.engines.fastllm.checkpoint import Lora
 from appliance.engines.fastllm.shape import CHECKED_TYPES, MODEL_TYPES, Shape
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.models.convert.architectures import POOLING_FILE, architecture_of
 from appliance.models.convert.files import read_json
 from appliance.models.convert.hyperparameters import read_hyperparameters
@@ -20,15 +20,15 @@ from appliance.models.formats.tokenizer import with_tokenizer
 _USE_LLAMA_CPP = "Import it without --engine, or pull a GGUF build of it."
 
 
-def inspect_flm(path: Path) -> Findings:
+def inspect_flm(path: Path) -> ModelInfo:
     contents = flm.read(path)
     return _findings(path, "flm", contents.shape, contents.precision, contents.parameters)
 
 
-def inspect_safetensors(path: Path) -> Findings:
+def inspect_safetensors(path: Path) -> ModelInfo:
     if path.name == ADAPTER_WEIGHTS:
         Lora(path)
-        return Findings(format="safetensors", kind="adapter")
+        return ModelInfo(format="safetensors", kind="adapter")
     config = read_json(path.with_name("config.json"), dict[str, Any])
     if (model_type := config.get("model_type")) not in MODEL_TYPES:
         raise BadModelError(
@@ -63,13 +63,13 @@ def _check_against_config(
 
 def _findings(
     path: Path, format_name: str, shape: Shape, precision: str | None, parameters: int
-) -> Findings:
+) -> ModelInfo:
     if not path.with_name("tokenizer.json").exists():
         raise BadModelError(
             f"{path.name} needs its model's tokenizer.json beside it. Use: "
             "rockling import FILE --tokenizer DIR"
         )
-    findings = Findings(
+    info = ModelInfo(
         format=format_name,
         kind="embedding" if path.with_name(POOLING_FILE).exists() else "chat",
         architecture=shape.model_type,
@@ -81,10 +81,10 @@ def _findings(
         kv_per_token=shape.kv_per_token,
         activations_per_token=4 * (shape.hidden_size + (shape.intermediate_size or 0)),
     )
-    findings = with_tokenizer(findings, path.parent)
-    if findings.vocabulary > shape.vocab_size:
+    info = with_tokenizer(info, path.parent)
+    if info.vocabulary > shape.vocab_size:
         raise BadModelError(
-            f"The tokenizer has {findings.vocabulary} tokens, but the model has only "
+            f"The tokenizer has {info.vocabulary} tokens, but the model has only "
             f"{shape.vocab_size}. Check that they are from the same model."
         )
-    return findings
+    return info

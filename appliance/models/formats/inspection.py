@@ -6,7 +6,7 @@ from typing import Any
 
 from appliance.core.errors import BadModelError
 from appliance.core.units import format_size
-from appliance.engines.model_info import Findings, Kind
+from appliance.engines.model_info import Kind, ModelInfo
 from appliance.models.formats.fastllm import inspect_flm, inspect_safetensors
 from appliance.models.formats.gguf_header import (
     Header,
@@ -22,7 +22,7 @@ from appliance.models.formats.sniffing import (
     parts_of,
     sniff,
 )
-from appliance.models.prompt_formats import prompt_form
+from appliance.models.prompt_formats import prompt_format
 from appliance.models.quants import quant_name
 
 _AGAIN = "Copy or download it again."
@@ -52,7 +52,7 @@ _ENCODER = re.compile(r"bert|gemma-embedding|t5encoder")
 _POOLS_TO_RANK = 4
 
 
-def inspect(path: Path) -> Findings:
+def inspect(path: Path) -> ModelInfo:
     format_name = "unknown"
     try:
         format_name = sniff(path)
@@ -70,7 +70,7 @@ def inspect(path: Path) -> Findings:
         problem = error.message
     except OSError as error:
         problem = f"{path.name} cannot be read: {error.strerror}. Let the daemon's user read it."
-    return Findings(format=format_name, problem=problem)
+    return ModelInfo(format=format_name, problem=problem)
 
 
 def _whole_header(path: Path) -> Header:
@@ -113,7 +113,7 @@ class _Metadata:
         return max(self.sizes(key), default=0)
 
 
-def _gguf(path: Path) -> Findings:
+def _gguf(path: Path) -> ModelInfo:
     headers = [_whole_header(part) for part in parts_of(path)]
     data = _Metadata(headers[0].metadata)
     parameters = sum(header.parameters for header in headers)
@@ -131,10 +131,10 @@ def _gguf(path: Path) -> Findings:
     controls |= {bos, eos, *filter(_LOOKS_LIKE_CONTROL.fullmatch, tokens)}
     template = data.text("tokenizer.chat_template") or None
     tensors = frozenset().union(*(header.tensors for header in headers))
-    form = prompt_form(data.architecture, template, controls)
+    form = prompt_format(data.architecture, template, controls)
     kind = _kind(data, tensors, is_chat=form.learnt)
     width = data.size("embedding_length_out") or data.size("embedding_length")
-    return Findings(
+    return ModelInfo(
         format="gguf",
         kind=kind,
         architecture=data.architecture,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from appliance.core.errors import BadModelError
 from appliance.core.units import MB
-from appliance.engines.model_info import Findings, Kind
+from appliance.engines.model_info import Kind, ModelInfo
 from appliance.models.convert.files import read_optional_json
 from appliance.models.formats.tokenizer import with_tokenizer
 from appliance.models.sources.filenames import quant_in, soc_in
@@ -50,12 +50,12 @@ class _Shape(Struct):
         return 2 * (self.num_hidden_layers or 0) * (self.num_key_value_heads or heads) * width
 
 
-def inspect_rkllm(path: Path) -> Findings:
+def inspect_rkllm(path: Path) -> ModelInfo:
     if path.stat().st_size < MB:
         raise BadModelError(f"{path.name} is truncated. Copy or download it again.")
     config = read_optional_json(path.with_name("config.json"), _Shape)
     shape = config.text_config or config.llm_config or config
-    findings = Findings(
+    info = ModelInfo(
         format="rkllm",
         kind=_kind(path.name.lower()),
         architecture=config.model_type and config.model_type[:64],
@@ -66,8 +66,8 @@ def inspect_rkllm(path: Path) -> Findings:
         toolkit=_toolkit(path),
     )
     if path.with_name("tokenizer.json").exists():
-        return with_tokenizer(findings, path.parent)
-    return replace(findings, template=_TRANSCRIPT, control_tokens=_LIKELY_CONTROLS)
+        return with_tokenizer(info, path.parent)
+    return replace(info, template=_TRANSCRIPT, control_tokens=_LIKELY_CONTROLS)
 
 
 def _kind(name: str) -> Kind:

@@ -4,22 +4,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from appliance.engines.model_info import Findings
+from appliance.engines.model_info import ModelInfo
 from appliance.engines.vocabulary import Vocabulary
 from appliance.models.convert.files import read_optional_json
 from appliance.models.convert.tokenizer_files import Token, TokenizerConfig, chat_templates
-from appliance.models.prompt_formats import prompt_form
+from appliance.models.prompt_formats import prompt_format
 
 
-def with_tokenizer(findings: Findings, folder: Path) -> Findings:
+def with_tokenizer(info: ModelInfo, folder: Path) -> ModelInfo:
     vocabulary = Vocabulary(folder / "tokenizer.json")
     config = read_optional_json(folder / "tokenizer_config.json", TokenizerConfig)
     named = read_optional_json(folder / "special_tokens_map.json", TokenizerConfig)
     template = chat_templates(folder, config).get("default")
-    chats = prompt_form(findings.architecture, template, vocabulary.controls).learnt
+    chats = prompt_format(info.architecture, template, vocabulary.controls).learnt
     return replace(
-        findings,
-        kind="completion" if findings.kind == "chat" and not chats else findings.kind,
+        info,
+        kind="completion" if info.kind == "chat" and not chats else info.kind,
         vocabulary=vocabulary.size,
         template=template,
         bos=_spelling(config.bos_token or named.bos_token),

@@ -43,7 +43,7 @@ class Source(msgspec.Struct, frozen=True):
 
 
 class CatalogueSource(Source, frozen=True):
-    entry: catalogue.Entry
+    entry: catalogue.CatalogueEntry
 
 
 class HubSource(Source, frozen=True):

@@ -8,7 +8,7 @@ from appliance.core.errors import BadModelError
 from appliance.core.units import format_size
 from appliance.models.convert.architectures import POOLING_FILE, architecture_of
 from appliance.models.quants import QUANTS, parse_quant
-from appliance.models.sources.file_list import Machine, Offer, RemoteFile, safe_name
+from appliance.models.sources.file_list import FileList, Machine, RemoteFile, safe_name
 from appliance.models.sources.repository import Repository
 from appliance.models.sources.variants import SMALL_MODEL, memory_note
 
@@ -37,7 +37,7 @@ def has_checkpoint(repository: Repository, folder: str) -> bool:
 
 async def offer_checkpoint(
     repository: Repository, folder: str, asked: str | None, machine: Machine
-) -> Offer:
+) -> FileList:
     quant = parse_quant(asked) if asked else None
     config = await repository.read_json(f"{folder}config.json")
     architecture = architecture_of(config)
@@ -64,7 +64,7 @@ async def offer_checkpoint(
         for path in ("config.json", *TOKENIZER_FILES, *EMBEDDER_FILES)
         if folder + path in repository.sizes
     ]
-    return Offer(
+    return FileList(
         [*descriptions, *weights],
         f"Chose the safetensors checkpoint of {repository.name} ({format_size(size)}), "
         f"to be converted to {quant}{why}.{note}",

@@ -23,7 +23,7 @@ class RemoteFile(msgspec.Struct, frozen=True):
         return self.name, self.size, self.sha256, self.git_sha1
 
 
-class Offer(msgspec.Struct, frozen=True):
+class FileList(msgspec.Struct, frozen=True):
     """The files of one model, for one flat folder. It holds no secret, so it may be stored."""
 
     files: list[RemoteFile]

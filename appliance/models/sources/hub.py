@@ -8,7 +8,7 @@ from appliance.models.sources import variants
 from appliance.models.sources.address import HubSource
 from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, offer_checkpoint
 from appliance.models.sources.exchange import Reader, already_found
-from appliance.models.sources.file_list import Machine, Offer, RemoteFile
+from appliance.models.sources.file_list import FileList, Machine, RemoteFile
 from appliance.models.sources.filenames import soc_in
 from appliance.models.sources.repository import Repository
 from appliance.models.sources.variants import Variant
@@ -16,7 +16,7 @@ from appliance.models.sources.variants import Variant
 
 async def offer_from_hub(
     source: HubSource, reader: Reader, machine: Machine, base_model: str | None = None
-) -> Offer:
+) -> FileList:
     """`base_model` has the tokenizer of an NPU build, should the repository not say."""
     repository = await Repository.open(reader, source.repository, source.revision)
     path = repository.locate(source.path) if source.path else ""
@@ -39,7 +39,7 @@ class _Choice:
         self._machine = machine
         self._base_model = base_model
 
-    async def of_file(self, path: str) -> Offer:
+    async def of_file(self, path: str) -> FileList:
         build = variants.variant_of(self._repository.sizes, path)
         if path.lower().endswith(".gguf"):
             return self._gguf(build, "it was asked for", asked_for=True)
@@ -51,7 +51,7 @@ class _Choice:
             raise self._wrong_npu([build])
         return await self._rkllm(build, "it was asked for", asked_for=True)
 
-    async def in_folder(self, folder: str, quant: str | None) -> Offer:
+    async def in_folder(self, folder: str, quant: str | None) -> FileList:
         """The NPU's build if there is one, else a GGUF file, else a checkpoint to convert."""
         sizes = {p: size for p, size in self._repository.sizes.items() if p.startswith(folder)}
         rkllms, ggufs = variants.variants(sizes, ".rkllm"), variants.variants(sizes, ".gguf")
@@ -72,11 +72,11 @@ class _Choice:
             return await offer_checkpoint(self._repository, folder, quant, self._machine)
         raise self._nothing_suits(ggufs, rkllms, quant)
 
-    def _gguf(self, build: Variant, why: str, *, asked_for: bool) -> Offer:
+    def _gguf(self, build: Variant, why: str, *, asked_for: bool) -> FileList:
         projector = variants.projector_for(self._repository.sizes, build.paths[0])
         return self._offer(build, why, projector, [], asked_for)
 
-    async def _rkllm(self, build: Variant, why: str, *, asked_for: bool) -> Offer:
+    async def _rkllm(self, build: Variant, why: str, *, asked_for: bool) -> FileList:
         encoder = variants.encoder_for(self._repository.sizes, build.paths[0], self._machine.soc)
         folder = build.paths[0].removesuffix(build.title)
         tokenizer = await self._tokenizer(folder)
@@ -86,14 +86,14 @@ class _Choice:
 
     def _offer(
         self, build: Variant, why: str, vision: str | None, extras: list[RemoteFile], asked: bool
-    ) -> Offer:
+    ) -> FileList:
         files = [self._repository.file(path) for path in build.paths]
         reason = f"Chose {build.title} ({format_size(build.size)}) because {why}."
         if vision:
             files.append(self._repository.file(vision))
             reason += f" {files[-1].name} comes along for images."
         reason += variants.memory_note(build.title, build.size, self._machine, asked_for=asked)
-        return Offer(files + extras, reason)
+        return FileList(files + extras, reason)
 
     async def _tokenizer(self, folder: str) -> list[RemoteFile]:
         """An RKLLM file's own tokenizer and template cannot be read, so they are fetched."""

@@ -8,7 +8,7 @@ from appliance.core.errors import BadModelError, ModelNotFoundError
 from appliance.core.units import format_size
 from appliance.models.sources.address import RegistrySource
 from appliance.models.sources.exchange import Reader
-from appliance.models.sources.file_list import Machine, Offer, RemoteFile
+from appliance.models.sources.file_list import FileList, Machine, RemoteFile
 from appliance.models.sources.variants import memory_note
 
 _MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
@@ -44,7 +44,7 @@ class _Manifest(msgspec.Struct):
     layers: list[_Layer] | None = None
 
 
-async def offer_from_registry(source: RegistrySource, reader: Reader, machine: Machine) -> Offer:
+async def offer_from_registry(source: RegistrySource, reader: Reader, machine: Machine) -> FileList:
     root = f"{source.registry}/v2/{source.repository}"
     title = f"{source.repository.removeprefix('library/')}:{source.tag}"
     try:
@@ -78,8 +78,8 @@ async def offer_from_registry(source: RegistrySource, reader: Reader, machine: M
     family = source.repository.partition("/")[2]
     remedy = f"Pull a GGUF build of {family} from Hugging Face instead"
     if family not in _PATCHED_BY_OLLAMA:
-        return Offer(files, reason, load_advice=f"Some files load only in Ollama. {remedy}.")
+        return FileList(files, reason, load_advice=f"Some files load only in Ollama. {remedy}.")
     if equivalent := _PATCHED_BY_OLLAMA[family]:
         remedy += f", such as {equivalent}"
     advice = f"Ollama's builds of {family} may load only in Ollama. {remedy}."
-    return Offer(files, f"{reason} {advice}", load_advice=advice)
+    return FileList(files, f"{reason} {advice}", load_advice=advice)

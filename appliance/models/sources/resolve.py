@@ -13,17 +13,17 @@ from appliance.models.sources.address import (
 )
 from appliance.models.sources.client import Keyring
 from appliance.models.sources.exchange import Reader, already_found
-from appliance.models.sources.file_list import Machine, Offer
+from appliance.models.sources.file_list import FileList, Machine
 from appliance.models.sources.hub import offer_from_hub
 from appliance.models.sources.registry import offer_from_registry
-from appliance.models.sources.retry import BRISK, RetryPolicy
+from appliance.models.sources.retry import INTERACTIVE, RetryPolicy
 from appliance.models.sources.variants import memory_note
 from appliance.models.sources.web import offer_from_web
 
 
 async def resolve(
-    source: Source, client: httpx.AsyncClient, machine: Machine, policy: RetryPolicy = BRISK
-) -> Offer:
+    source: Source, client: httpx.AsyncClient, machine: Machine, policy: RetryPolicy = INTERACTIVE
+) -> FileList:
     """`client` comes from `make_client`, and the same one should fetch the files."""
     reader = Reader(client, policy)
     if isinstance(source, CatalogueSource):
@@ -36,7 +36,9 @@ async def resolve(
     return await offer_from_web(source, reader, client.auth, machine)
 
 
-async def _offer_from_catalogue(source: CatalogueSource, reader: Reader, machine: Machine) -> Offer:
+async def _offer_from_catalogue(
+    source: CatalogueSource, reader: Reader, machine: Machine
+) -> FileList:
     if not (build := source.entry.build_for(machine, source.quant)):
         raise UnsupportedError(
             f"No engine here can run {source.entry.name}. `rockling engine list` says why."

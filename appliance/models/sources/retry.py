@@ -26,9 +26,9 @@ class RetryPolicy(msgspec.Struct, frozen=True):
 
 
 # Somebody is waiting to hear whether the model exists.
-BRISK = RetryPolicy(connect=6, stall=15, delays=(0.5, 1, 2), patience=10)
+INTERACTIVE = RetryPolicy(connect=6, stall=15, delays=(0.5, 1, 2), patience=10)
 # Nobody is watching, and the router may be restarting.
-PATIENT = RetryPolicy(connect=15, stall=30, delays=(1, 2, 4, 8, 15, *[30] * 28), patience=900)
+BACKGROUND = RetryPolicy(connect=15, stall=30, delays=(1, 2, 4, 8, 15, *[30] * 28), patience=900)
 
 
 class PassingError(Exception):

@@ -10,14 +10,14 @@ from appliance.models.sources import urls
 from appliance.models.sources.address import WebSource
 from appliance.models.sources.client import Keyring
 from appliance.models.sources.exchange import Reader, content_length
-from appliance.models.sources.file_list import Machine, Offer, RemoteFile, safe_name
+from appliance.models.sources.file_list import FileList, Machine, RemoteFile, safe_name
 from appliance.models.sources.filenames import all_parts
 from appliance.models.sources.variants import memory_note
 
 
 async def offer_from_web(
     source: WebSource, reader: Reader, keyring: Keyring, machine: Machine
-) -> Offer:
+) -> FileList:
     name = safe_name(["model", *urls.segments(source.url)][-1])
     if name.lower().endswith(".safetensors"):
         raise BadModelError(
@@ -36,7 +36,7 @@ async def offer_from_web(
     size = sum(file.size or 0 for file in files)
     what = name if len(files) == 1 else f"all {len(files)} parts of {name}"
     reason = f"Chose {what} ({format_size(size) if size else 'size unknown'}), as asked."
-    return Offer(files, reason + memory_note(name, size, machine, asked_for=True))
+    return FileList(files, reason + memory_note(name, size, machine, asked_for=True))
 
 
 def _beside(url: httpx.URL, name: str) -> httpx.URL:

@@ -12,16 +12,16 @@ from appliance.engines.llamacpp.embedding.inputs import Input, Inputs, TooLongEr
 from appliance.engines.llamacpp.embedding.model import EncoderModel, Span
 from appliance.engines.llamacpp.embedding.weights import Floats
 from appliance.engines.llamacpp.vocabulary import Vocabulary
-from appliance.engines.priority import Standing, pass_time, place, tokens_in, work_left
+from appliance.engines.priority import JobRank, pass_time, sort_key, tokens_in, work_left
 from appliance.engines.protocol import (
     Accepted,
     Embed,
     Embedded,
+    EngineOutput,
     Failed,
     Generate,
     Load,
     Ranked,
-    Report,
     Rerank,
     Work,
 )
@@ -32,7 +32,7 @@ _LONG = 0
 
 
 @dataclass(eq=False)
-class Job:
+class EmbeddingJob:
     order: Embed | Rerank
     prepare: Callable[[str], Input]
     # Each text becomes an input, and then an output.
@@ -40,23 +40,23 @@ class Job:
     inputs: deque[Input] = field(default_factory=deque)
     outputs: list[Floats] = field(default_factory=list)
     tokens: int = 0
-    standing: Standing = field(init=False)
+    rank: JobRank = field(init=False)
 
     def __post_init__(self) -> None:
-        self.standing = Standing(self.order.priority, 0)
+        self.rank = JobRank(self.order.priority, 0)
 
     def weigh(self) -> None:
         unread = tokens_in(self.texts) + sum(len(each.tokens) for each in self.inputs)
-        self.standing.work = work_left(unread, 0)
+        self.rank.work = work_left(unread, 0)
 
 
-class Encoder:
+class EmbeddingEngine:
     def __init__(self, order: Load) -> None:
         self._model = EncoderModel(order)
         self._vocabulary = Vocabulary(self._model.weights.vocab)
         self._inputs = Inputs(self._model.weights, self._vocabulary, self._model.window)
-        self._jobs: list[Job] = []
-        self._long_job: Job | None = None
+        self._jobs: list[EmbeddingJob] = []
+        self._long_job: EmbeddingJob | None = None
         self._long_position = 0
 
     @property
@@ -64,8 +64,8 @@ class Encoder:
         return bool(self._jobs)
 
     @property
-    def standings(self) -> dict[int, Standing]:
-        return {job.order.job: job.standing for job in self._jobs}
+    def ranks(self) -> dict[int, JobRank]:
+        return {job.order.job: job.rank for job in self._jobs}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         tokens = self._inputs.plain(text)
@@ -81,11 +81,11 @@ class Encoder:
     def submit(self, order: Work) -> Accepted:
         assert not isinstance(order, Generate)
         if isinstance(order, Rerank):
-            job = Job(order, self._inputs.pairs_with(order.query), deque(order.documents))
+            job = EmbeddingJob(order, self._inputs.pairs_with(order.query), deque(order.documents))
         else:
             self._check_dimensions(order.dimensions)
             truncate = order.truncate
-            job = Job(
+            job = EmbeddingJob(
                 order, lambda text: self._inputs.single(text, truncate=truncate), deque(order.texts)
             )
         accepted = self._prepare_some(job)
@@ -97,22 +97,22 @@ class Encoder:
         for cancelled in [other for other in self._jobs if other.order.job == job]:
             self._drop(cancelled)
 
-    def step(self) -> list[Report]:
+    def step(self) -> list[EngineOutput]:
         job, began = self._next_job(), time.monotonic()
         reports = self._advance(job)
         job.weigh()
-        pass_time(self.standings.values(), [job.standing], time.monotonic() - began)
+        pass_time(self.ranks.values(), [job.rank], time.monotonic() - began)
         return reports
 
-    def _next_job(self) -> Job:
+    def _next_job(self) -> EmbeddingJob:
         """Only one long input is under way at a time, which bounds the KV memory."""
-        job = min(self._jobs, key=lambda job: place(job.standing))
+        job = min(self._jobs, key=lambda job: sort_key(job.rank))
         return self._long_job if self._long_job and self._is_at_long_input(job) else job
 
-    def _is_at_long_input(self, job: Job) -> bool:
+    def _is_at_long_input(self, job: EmbeddingJob) -> bool:
         return bool(job.inputs) and len(job.inputs[0].tokens) > self._model.batch_size
 
-    def _advance(self, job: Job) -> list[Report]:
+    def _advance(self, job: EmbeddingJob) -> list[EngineOutput]:
         try:
             # All texts are checked before any is computed, so that a refusal wastes no work.
             if job.texts:
@@ -135,7 +135,7 @@ class Encoder:
                 param="dimensions",
             )
 
-    def _prepare_some(self, job: Job) -> Accepted:
+    def _prepare_some(self, job: EmbeddingJob) -> Accepted:
         """Tokenise a step's worth of texts, and give the count so far."""
         characters = 0
         while job.texts and characters < _CHARACTERS_PER_STEP:
@@ -152,7 +152,7 @@ class Encoder:
             characters += len(text)
         return Accepted(job.order.job, job.tokens)
 
-    def _next_batch(self, job: Job) -> list[Span]:
+    def _next_batch(self, job: EmbeddingJob) -> list[Span]:
         room = self._model.batch_size
         if self._is_at_long_input(job):
             return self._next_of_long_input(job)
@@ -164,7 +164,7 @@ class Encoder:
             room -= length
         return spans
 
-    def _next_of_long_input(self, job: Job) -> list[Span]:
+    def _next_of_long_input(self, job: EmbeddingJob) -> list[Span]:
         start, end = self._long_position, len(job.inputs[0].tokens)
         if self._model.reads_in_parts and end - start > self._model.batch_size:
             self._long_job, self._long_position = job, start + self._model.batch_size
@@ -172,13 +172,13 @@ class Encoder:
         self._long_job, self._long_position = None, 0
         return [Span(_LONG, job.inputs.popleft(), start, end)]
 
-    def _drop(self, job: Job) -> None:
+    def _drop(self, job: EmbeddingJob) -> None:
         self._jobs.remove(job)
         if job is self._long_job:
             self._model.forget(_LONG)
             self._long_job, self._long_position = None, 0
 
-    def _result(self, job: Job) -> Embedded | Ranked:
+    def _result(self, job: EmbeddingJob) -> Embedded | Ranked:
         if isinstance(job.order, Rerank):
             return Ranked(job.order.job, [self._model.score(output) for output in job.outputs])
         cut = (output[: job.order.dimensions] for output in job.outputs)
