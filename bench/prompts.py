@@ -74,7 +74,7 @@ def document(seed: str) -> Chat:
     return _chat("You file the papers of a household.", f"{invoice}\nGive this invoice a title.")
 
 
-# The rest never varies: the replies have to be long enough, and every round has to do equal work.
+# The rest is not generated: replies have to be long enough, and every round has to do equal work.
 
 GREETING = _chat("You are a helpful assistant.", "Say good morning to the family.")
 
@@ -105,10 +105,26 @@ REWRITE = _chat(
     "You copy text exactly.", f"Repeat the following text word for word.\n\n{_PARAGRAPH}"
 )
 
-FORM = _chat(
-    "You turn commands into JSON with the fields room, device, action, urgent and confirm.",
-    "Switch off the kitchen heater at once.",
-)
+# As people speak: none has a word of the schema's choices, which a server could copy from it.
+_COMMANDS = [
+    "It is far too dark where I cook, do something at once.",
+    "I am freezing out here by the car.",
+    "Kill the music where we sleep, right now.",
+    "Is the light by the front door still burning?",
+    "The air at my desk is stuffy, so get it moving.",
+    "Stop warming the corridor when you get a moment.",
+    "Tell me whether the shade above the sink is down.",
+    "Quick, the radiator next to the bed smells of smoke!",
+    "Play something in the office, but ask me first.",
+    "Nobody needs a breeze in the workshop any more.",
+    "Let the sun in upstairs, we are getting up.",
+    "How loud is the radio beside the stove?",
+]
+
+
+def commands(seed: str, count: int) -> list[Chat]:
+    system = "You turn commands into JSON with the fields room, device, action, urgent and confirm."
+    return [_chat(system, command) for command in Random(seed).sample(_COMMANDS, count)]
 
 
 class Form(msgspec.Struct, forbid_unknown_fields=True):

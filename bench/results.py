@@ -13,6 +13,8 @@ class Figure:
     scenario: str
     unit: str
     meaning: str = ""
+    # A round's samples are different cases, not repeats of one, so their median would hide a range.
+    distinct_cases: bool = False
 
     @property
     def label(self) -> str:
@@ -57,4 +59,6 @@ def ratio(figure: Figure, ours: Series, theirs: Series) -> Summary | None:
         return None
     above, below = (theirs, ours) if figure.unit == "ms" else (ours, theirs)
     pairs = zip(above.rounds, below.rounds, strict=True)
+    if figure.distinct_cases:
+        return Summary.of([a / b for both in pairs for a, b in zip(*both, strict=True)])
     return Summary.of([median(top) / median(bottom) for top, bottom in pairs])

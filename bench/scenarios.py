@@ -29,8 +29,8 @@ class Visit:
 
     def __init__(self, server: Server, seed: str) -> None:
         self.server = server
+        self.seed = seed
         self.apps = [prompts.App(f"{seed}/app {number}") for number in range(5)]
-        self.document = prompts.document(f"{seed}/document")
         self._turns = Counter[prompts.App]()
 
     def local_server(self) -> LocalServer:
@@ -117,10 +117,10 @@ def rewrite(visit: Visit) -> list[float]:
     return _writing_speed(visit, [prompts.REWRITE], _REWRITE_TOKENS, samples=5)
 
 
-def _fill_form(visit: Visit) -> float:
+def _fill_form(visit: Visit, chat: Chat) -> float:
     form = {"name": "command", "strict": True, "schema": prompts.FORM_SCHEMA}
     reply = visit.server.endpoint.ask(
-        prompts.FORM, 256, response_format={"type": "json_schema", "json_schema": form}
+        chat, 256, response_format={"type": "json_schema", "json_schema": form}
     )
     try:
         msgspec.json.decode(reply.text, type=prompts.Form)
@@ -130,8 +130,9 @@ def _fill_form(visit: Visit) -> float:
 
 
 def schema(visit: Visit) -> list[float]:
-    visit.ask(prompts.FORM)
-    return [_fill_form(visit) for _ in range(3)]
+    first, *others = prompts.commands(visit.seed, 6)
+    visit.ask(first)  # Leaves the system prompt cached, and none of the timed sentences.
+    return [_fill_form(visit, chat) for chat in others]
 
 
 def deep(visit: Visit) -> list[float]:
@@ -148,14 +149,27 @@ def apps(visit: Visit) -> list[float]:
     return [_wait_ms(visit.ask_as(app)) for app in visit.apps]
 
 
-def busy(visit: Visit) -> list[float]:
-    voice = visit.apps[0]
-    visit.introduce(voice)
-    (filing,) = _in_background(visit.ask, [visit.document])
+def _wait_behind_a_document(visit: Visit, speakers: Sequence[prompts.App]) -> float:
+    """The apps speak in turn. Then a document comes, and a command from the last of them."""
+    for app in speakers:
+        visit.ask_as(app)
+    voice = speakers[-1]
+    (filing,) = _in_background(visit.ask, [prompts.document(f"{voice.seed}/document")])
     time.sleep(0.5)
     command = visit.ask_as(voice)
     filing.result()
-    return [_wait_ms(command)]
+    return _wait_ms(command)
+
+
+def busy(visit: Visit) -> list[float]:
+    """llama-server reads prompts in the order of their slots, so both orders are measured.
+
+    Four apps fill its four slots. The document takes the slot of the one that spoke first, so
+    when the first and the last change places, the document and the command do too.
+    """
+    first, *middle, last = visit.apps[:4]
+    orders = [first, *middle, last], [last, *middle, first]
+    return [_wait_behind_a_document(visit, speakers) for speakers in orders]
 
 
 def restart(visit: Visit) -> list[float]:
@@ -172,10 +186,11 @@ class Scenario:
     meaning: str = ""
     # The slowest scenarios sit out the later rounds, or a run would take an hour.
     max_rounds: int | None = None
+    distinct_cases: bool = False
 
     @property
     def figure(self) -> Figure:
-        return Figure(self.measure.__name__, self.unit, self.meaning)
+        return Figure(self.measure.__name__, self.unit, self.meaning, self.distinct_cases)
 
     def runs_in(self, round_number: int) -> bool:
         return self.max_rounds is None or round_number < self.max_rounds
@@ -190,7 +205,7 @@ SCENARIOS = [
     Scenario(schema, "ms", "in all"),
     Scenario(cold, "ms", "to first token", max_rounds=4),
     Scenario(apps, "ms", "to first token", max_rounds=4),
-    Scenario(busy, "ms", "to first token", max_rounds=2),
+    Scenario(busy, "ms", "to first token", max_rounds=2, distinct_cases=True),
     Scenario(restart, "ms", "from start to first token", max_rounds=2),
     Scenario(deep, "tokens/s"),
     Scenario(neighbour, "tokens/s", "beside a busy loop", max_rounds=3),

@@ -32,6 +32,12 @@ def test_drift_between_rounds_cancels_out():
     assert ratio(DECODE, ours, theirs) == Summary(1.1, 1.1, 1.1)
 
 
+def test_a_ratio_spans_the_best_and_the_worst_of_distinct_cases():
+    busy = Figure("busy", "ms", distinct_cases=True)
+    ours, theirs = Series([[100, 100], [200, 200]]), Series([[400, 4000], [8000, 800]])
+    assert ratio(busy, ours, theirs) == Summary(median=22, low=4, high=40)
+
+
 def test_a_series_that_failed_later_has_no_figure_and_no_ratio():
     broken = Series([[100]], BenchError("it died"))
     assert broken.summary is None
