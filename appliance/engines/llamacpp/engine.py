@@ -159,14 +159,13 @@ class LlamaCppEngine:
             if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
                 continue
             reaches_end = job.done + len(tokens) == len(job.tokens)
-            ends = [len(tokens) - 1] if reaches_end else []
+            first_logits = 0 if job.scores_prompt else len(tokens) - reaches_end
             # Beside other jobs a token is cheap already, and a draft would only hold them up.
             if self._drafts and reaches_end and len(jobs) == 1:
-                for run in job.draft(min(room - len(tokens), self._roster.spare_cells)):
-                    tokens = tokens + run
-                    ends.append(len(tokens) - 1)
-            outputs = range(len(tokens)) if job.scores_prompt else ends
-            batch[job] = Chunk(sequence.id, sequence.position, tokens, outputs)
+                tokens = tokens + job.draft(min(room - len(tokens), self._roster.spare_cells))
+            batch[job] = Chunk(
+                sequence.id, sequence.position, tokens, range(first_logits, len(tokens))
+            )
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,10 +12,6 @@ from appliance.engines.llamacpp.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
-
-# More tokens than this may begin free text, but hardly a list of choices.
-_FEW = 256
-WORD = re.compile(rb"[0-9a-z\x80-\xff]+")
 
 
 class GrammarState:
@@ -32,7 +26,6 @@ class GrammarState:
         self._vocabulary = vocabulary
         self._awaited = trigger  # Empty once the form has begun.
         self._recent = b""
-        self._allowed: NDArray[np.bool_] | None = None
 
     @property
     def may_end(self) -> bool:
@@ -43,46 +36,13 @@ class GrammarState:
         """Nothing may follow."""
         return not self._awaited and self._matcher.is_stopped()
 
-    def copy(self) -> GrammarState:
-        twin = copy.copy(self)
-        twin._matcher = self._matcher.deep_copy()
-        return twin
-
     def allowed(self) -> NDArray[np.bool_]:
         size = self._vocabulary.size
         if self._awaited:
             return np.ones(size, np.bool_)
-        if self._allowed is None:
-            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-            _check(self._matcher)
-            self._allowed = np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
-        return self._allowed.copy()
-
-    def choices(self) -> list[int]:
-        """The allowed tokens that spell text, or none where the text is free."""
-        if self._awaited or np.count_nonzero(allowed := self.allowed()) > _FEW:
-            return []
-        tokens: list[int] = np.flatnonzero(allowed).tolist()
-        return [token for token in tokens if not self._tokenizer.is_special_token(token)]
-
-    def word_settled_by(self, token: int) -> bytes | None:
-        """The whole word, in lower case, that has to follow from one of the `choices`."""
-        text = self._settled_by(token).lstrip().lower()
-        return word[0] if (word := WORD.match(text)) and word[0] != text else None
-
-    def usual(self, token: int) -> int:
-        """The tokenizer's own way to begin the word that `token` settles, if it settles one.
-
-        Held to a list, a model may pick "s" for "switch". It would then read "s", "w" and "itch",
-        which takes longer and is unlike anything it has learnt from.
-        """
-        choices = self.choices()
-        if len(choices) == 1 or token not in choices or not self.word_settled_by(token):
-            return token
-        text = self._settled_by(token)
-        first = next(iter(self._tokenizer.tokenize_bytes(text)), token)
-        same = first == token or (first in choices and self._settled_by(first) == text)
-        return first if same else token
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        _check(self._matcher)
+        return np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
 
     def forced(self) -> list[int]:
         """The tokens that have to come next, which `allowed` would offer one by one."""
@@ -99,14 +59,9 @@ class GrammarState:
         if tokens is None:
             self._recent = (self._recent + self._vocabulary.piece(token))[-len(self._awaited) :]
             return
-        self._awaited, self._allowed = b"", None
+        self._awaited = b""
         self._matcher.consume_tokens(tokens)
         _check(self._matcher)
-
-    def _settled_by(self, token: int) -> bytes:
-        ahead = self._matcher.deep_copy()
-        ahead.consume_token(token)
-        return self._vocabulary.piece(token) + ahead.compute_ff_bytes()
 
     def _overshoot(self, token: int) -> list[int] | None:
         """What `token` writes beyond the trigger, or None if it does not end the trigger."""

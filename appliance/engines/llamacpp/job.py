@@ -5,7 +5,6 @@ from itertools import takewhile
 
 from appliance.core.events import Token
 from appliance.engines.llamacpp import image_tokens
-from appliance.engines.llamacpp.choices import Guesser
 from appliance.engines.llamacpp.drafting import Drafter
 from appliance.engines.llamacpp.grammar import GrammarState
 from appliance.engines.llamacpp.kv_cache import Marks
@@ -48,9 +47,6 @@ class GenerationJob:
         )
         self._echoed: list[Token] = []
         self._drafter = Drafter()
-        self._guesser = Guesser(prompt.tokens if form else [], vocabulary)
-        self._source: Drafter | Guesser = self._drafter  # Of the last draft.
-        self._at_a_choice = False
         self._last_written = 0  # The token that was last sampled, and those forced after it.
         self._ending = None if limit else Finished(order.job, "length")
         # What the form begins with is read with the prompt, and reported after it.
@@ -85,15 +81,10 @@ class GenerationJob:
         repeatable = sampling.seed != -1 or not sampling.temperature
         return tokens[:-1] if repeatable and not self._last_written and tokens[1:] else tokens
 
-    def draft(self, room: int) -> list[list[int]]:
-        """What may come next, in runs: only the last token of each needs logits."""
+    def draft(self, room: int) -> list[int]:
+        """What may come next."""
         room = max(0, min(room, self._limit - self.written - 1))
-        self._source = self._guesser
-        runs = self._guesser.draft(self._form, room) if self._form and self._at_a_choice else []
-        if runs or not self.replying:
-            return runs
-        self._source = self._drafter
-        return [[token] for token in self._drafter.draft(self.tokens)[:room]]
+        return self._drafter.draft(self.tokens)[:room] if self.replying else []
 
     def advance(self, chunk: Chunk, first_row: int) -> Iterator[EngineOutput]:
         """Go on from the logits of `chunk`. Afterwards, `done` leaves out a draft's wrong part."""
@@ -113,7 +104,7 @@ class GenerationJob:
             pairs = zip(self.tokens[known:], draft, strict=False)
             self.reach(known + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
         if draft:
-            self._source.learn(len(draft), self.done - known)
+            self._drafter.learn(len(draft), self.done - known)
         if self._ending:
             yield self._ending
 
@@ -134,9 +125,7 @@ class GenerationJob:
     def _write_forced(self) -> Iterator[Sampled]:
         # A token's log-probability takes a step of its own, even if there is no choice.
         if self._form and not self._ending and self.order.logprobs is None:
-            forced = self._form.forced()
-            self._at_a_choice = bool(forced)
-            for token in forced[: self._limit - self.written]:
+            for token in self._form.forced()[: self._limit - self.written]:
                 self._sampler.accept(token)
                 yield self._append(token, self._plain(token))
 

@@ -48,7 +48,6 @@ class Sampler:
         allowed = form.allowed()
         while not form.fits(token := self._choose(allowed, logits)):
             allowed[token] = False
-        token = form.usual(token)
         self.accept(token)
         return token
 
