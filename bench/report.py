@@ -16,8 +16,8 @@ from bench.servers.rockling import Rockling
 _SPREAD = "Each figure is a median, with the lowest and highest sample in brackets."
 _RATIOS = (
     "Rockling's speed as a multiple of each peer's, so more is better; for `memory`, its size, so "
-    "less is. Each is the median of the ratios of the single rounds. For `busy` it is of the single "
-    "samples, so that the brackets span a peer's best case and its worst."
+    "less is. Each is the median of the ratios of the single rounds. For `busy` it is of the "
+    "single samples, so that the brackets span a peer's best case and its worst."
 )
 
 
