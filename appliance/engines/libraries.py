@@ -20,7 +20,7 @@ class InstallContext(Protocol):
 
 
 class Installer(Protocol):
-    def __call__(self, version: str | None, copy: Path | None, depot: InstallContext) -> Path:
+    def __call__(self, version: str | None, copy: Path | None, context: InstallContext) -> Path:
         """Fetch the library, or take the owner's `copy`, and return where it now is."""
 
 

@@ -4,12 +4,12 @@ from appliance.core.errors import prompt_too_long
 from appliance.engines.protocol import Generate
 
 
-def shortened(tokens: list[int], order: Generate, context: int, opening: int) -> list[int]:
+def shortened(tokens: list[int], command: Generate, context: int, opening: int) -> list[int]:
     """The reply gets up to half of what is not kept. The first `opening` tokens always are."""
-    if order.keep is None or len(tokens) < context:
+    if command.keep is None or len(tokens) < context:
         return tokens
-    keep = max(order.keep, opening)
+    keep = max(command.keep, opening)
     if (free := context - keep) < 2:
         raise prompt_too_long(str(len(tokens)), context)
-    end = free - max(1, min(order.max_tokens, free // 2))
+    end = free - max(1, min(command.max_tokens, free // 2))
     return tokens[:keep] + tokens[-end:]

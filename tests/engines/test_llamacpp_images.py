@@ -16,7 +16,7 @@ from appliance.core.errors import (
     InvalidRequestError,
     UnsupportedError,
 )
-from appliance.engines.llamacpp import images
+from appliance.engines import images
 from appliance.engines.llamacpp.model import LlamaModel
 from appliance.engines.protocol import ESCAPE, IMAGE
 from appliance.settings.model import Loading, Sampling

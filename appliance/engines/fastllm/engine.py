@@ -38,7 +38,7 @@ _OVERTAKING_RATIO = 4
 
 @dataclass(eq=False)
 class _Job:
-    order: Generate
+    command: Generate
     # The prompt and the reply so far.
     tokens: list[int]
     limit: int
@@ -52,7 +52,7 @@ class _Job:
 
     @property
     def adapter(self) -> Adapter | None:
-        adapter = self.order.adapter
+        adapter = self.command.adapter
         return adapter if adapter and adapter.scale else None
 
     @property
@@ -108,22 +108,22 @@ class FastllmEngine:
     def piece(self, token: int) -> bytes:
         return self._vocabulary.piece(token)
 
-    def submit(self, order: Work) -> Accepted:
-        assert isinstance(order, Generate) and not isinstance(order.prompt, Infill)
-        prompt, context = order.prompt, self._context
+    def submit(self, command: Work) -> Accepted:
+        assert isinstance(command, Generate) and not isinstance(command.prompt, Infill)
+        prompt, context = command.prompt, self._context
         whole = self.tokenize(prompt, add_special=True) if isinstance(prompt, str) else prompt
         self._vocabulary.check(whole, "prompt")
         if not whole:
             raise InvalidRequestError(
                 "This model needs a prompt that is not empty.", param="prompt"
             )
-        tokens = shortened(whole, order, context, len(self._vocabulary.start))
+        tokens = shortened(whole, command, context, len(self._vocabulary.start))
         if len(tokens) >= context:
             raise prompt_too_long(str(len(tokens)), context)
-        limit = min(order.max_tokens, context - len(tokens))
-        rank = JobRank(order.priority, work_left(len(tokens), 0))
-        self._jobs[order.job] = _Job(order, list(tokens), limit, rank)
-        return Accepted(order.job, len(tokens), len(whole) - len(tokens))
+        limit = min(command.max_tokens, context - len(tokens))
+        rank = JobRank(command.priority, work_left(len(tokens), 0))
+        self._jobs[command.job] = _Job(command, list(tokens), limit, rank)
+        return Accepted(command.job, len(tokens), len(whole) - len(tokens))
 
     def cancel(self, job: int) -> None:
         if (ended := self._jobs.pop(job, None)) and ended.handle is not None:
@@ -131,11 +131,11 @@ class FastllmEngine:
 
     def step(self) -> list[EngineOutput]:
         began = time.monotonic()
-        reports = [*self._admit(), *self._collect()]
+        outputs = [*self._admit(), *self._collect()]
         for job in self._waiting:
             for other in self._running:
                 job.rank.waited_for(other.rank, time.monotonic() - began)
-        return reports
+        return outputs
 
     def rest(self) -> list[EngineOutput]:
         for job in self._running:
@@ -145,7 +145,7 @@ class FastllmEngine:
 
     def _admit(self) -> Iterator[EngineOutput]:
         for job in self._waiting:
-            number = job.order.job
+            number = job.command.job
             if not job.limit:
                 del self._jobs[number]
                 yield from (Started(number, 0), Finished(number, "length"))
@@ -179,13 +179,13 @@ class FastllmEngine:
             len(together) <= self._options.parallel
             and job.adapter == self._model.adapter
             and sum(each.most_tokens for each in together) <= token_budget(self._options)
-            and not (scored_alone and any(each.order.logprobs is not None for each in together))
+            and not (scored_alone and any(each.command.logprobs is not None for each in together))
         )
 
     def _launch(self, job: _Job) -> None:
         if job.adapter != self._model.adapter:
             self._model.adapt(job.adapter)
-        job.handle = self._model.launch(job.order, job.tokens, job.limit - job.written)
+        job.handle = self._model.launch(job.command, job.tokens, job.limit - job.written)
         job.reading = True
         job.rank.had_turn()
         self._due = max(self._due, time.monotonic() + _GRACE_SECONDS)
@@ -198,25 +198,25 @@ class FastllmEngine:
         job.rank.work = work_left(len(job.tokens), job.written)
 
     def _collect(self) -> list[EngineOutput]:
-        while not (reports := [report for job in self._running for report in self._news(job)]):
+        while not (outputs := [output for job in self._running for output in self._poll(job)]):
             time.sleep(_POLL_SECONDS)
             # Returning would tell the daemon that all is well. Silence leaves it to judge.
             if not self._running or time.monotonic() < self._due:
                 return []
         unread = sum(len(job.tokens) for job in self._running if job.reading)
         self._due = time.monotonic() + _GRACE_SECONDS + _SLOWEST_READING_SECONDS * unread
-        return reports
+        return outputs
 
-    def _news(self, job: _Job) -> Iterator[EngineOutput]:
-        model, number, handle = self._model, job.order.job, job.handle
+    def _poll(self, job: _Job) -> Iterator[EngineOutput]:
+        model, number, handle = self._model, job.command.job, job.handle
         assert handle is not None
-        # A fast model must not keep the worker from its orders.
+        # A fast model must not keep the worker from its commands.
         until = time.monotonic() + _POLL_SECONDS
-        while model.has_news(handle) and time.monotonic() < until:
+        while model.can_fetch(handle) and time.monotonic() < until:
             if not job.started:
                 job.started = True
                 yield Started(number, model.cached_tokens(handle))
-            token = model.fetch(handle, with_logits=job.order.logprobs is not None)
+            token = model.fetch(handle, with_logits=job.command.logprobs is not None)
             if token is None:  # Only the count tells the end token from the limit.
                 del self._jobs[number]
                 yield Finished(number, "length" if job.written == job.limit else "stop")
@@ -224,7 +224,7 @@ class FastllmEngine:
             job.tokens.append(token)
             job.written, job.reading = job.written + 1, False
             job.rank.work = work_left(0, job.written)
-            yield Sampled(number, self._describe(token, job.order.logprobs))
+            yield Sampled(number, self._describe(token, job.command.logprobs))
 
     def _describe(self, token: int, alternatives: int | None) -> Token:
         if alternatives is None:

@@ -36,19 +36,21 @@ _MEMORY_PER_COMPILER = 2000 * MB
 _OTHERWISE = "Or bring the library from elsewhere, and use --from FILE."
 
 
-def install(version: str | None, copy: Path | None, depot: InstallContext) -> Path:
+def install(version: str | None, copy: Path | None, context: InstallContext) -> Path:
     if version:
         raise UnsupportedError("fastllm has no choice of version. Use --from FILE for another.")
-    with depot.placing(runtime.path()) as staged:
+    with context.placing(runtime.path()) as staged:
         # Not in /tmp, which a board may keep in its memory.
         with TemporaryDirectory(dir=staged.parent) as scratch:
             if copy:
                 _take(copy, staged)
             elif platform.machine() == "x86_64":
-                depot.say(f"Fetching the wheel of ftllm {VERSION}: 216 MB, of which 15 MB is kept.")
+                context.say(
+                    f"Fetching the wheel of ftllm {VERSION}: 216 MB, of which 15 MB is kept."
+                )
                 _unpack(download_wheel(Path(scratch)), staged)
             else:
-                _take(_build(Path(scratch), depot), staged)
+                _take(_build(Path(scratch), context), staged)
         _try_out(staged)
     return runtime.path()
 
@@ -100,17 +102,17 @@ def _unpack(wheel: Path, staged: Path) -> None:
         )
 
 
-def _build(folder: Path, depot: InstallContext) -> Path:
+def _build(folder: Path, context: InstallContext) -> Path:
     """Not by fastllm's own script, which runs 16 compilers and installs CUDA's packages."""
     _require("git", "cmake", "make", "c++", packages="git cmake make g++")
     source, build = folder / "source", folder / "build"
-    depot.say(f"Fetching fastllm's source from {REPOSITORY}")
+    context.say(f"Fetching fastllm's source from {REPOSITORY}")
     fetching, git = "Fetching the source", ("git", "-C", source)
     _run(fetching, "git", "init", "--quiet", source)
     _run(fetching, *git, "fetch", "--quiet", "--depth=1", REPOSITORY, COMMIT)
     _run(fetching, *git, "checkout", "--quiet", COMMIT)
     jobs = max(1, min(len(os.sched_getaffinity(0)), memory().available // _MEMORY_PER_COMPILER))
-    depot.say("Compiling it for this machine's processor, which takes a long time.")
+    context.say("Compiling it for this machine's processor, which takes a long time.")
     _run("Configuring", "cmake", "-S", source, "-B", build, "-DUSE_NUMAS=OFF")
     _run("Compiling", "cmake", "--build", build, "--target", "fastllm_tools", "-j", str(jobs))
     return build / "tools/ftllm/libfastllm_tools.so"

@@ -13,11 +13,11 @@ from appliance.engines.protocol import Engine, Load
 from appliance.engines.vocabulary import Vocabulary
 
 
-def load(order: Load) -> Engine:
+def load(command: Load) -> Engine:
     # fastllm's own tokenizer refuses some models, and splits other models' text wrongly.
-    vocabulary = Vocabulary(Path(order.path).with_name("tokenizer.json"))
+    vocabulary = Vocabulary(Path(command.path).with_name("tokenizer.json"))
     native.end_at_first_complaint()
-    threads = _take_cores(order.options.threads)
+    threads = _take_cores(command.options.threads)
     try:
         library = native.bind(runtime.path())
     except (OSError, AttributeError) as error:
@@ -25,11 +25,11 @@ def load(order: Load) -> Engine:
             f"fastllm's library cannot be used ({error}). Run: rockling engine install fastllm"
         ) from None
     # Without a map, its NUMA device takes over, which pins itself to core 0.
-    _map_devices(library, order.options.device_map or ("cpu",))
+    _map_devices(library, command.options.device_map or ("cpu",))
     library.set_cpu_threads(threads)
     try:
         return FastllmEngine(
-            FastllmModel(library, order, vocabulary.ends), vocabulary, order.options
+            FastllmModel(library, command, vocabulary.ends), vocabulary, command.options
         )
     except OSError as error:
         raise storage_error(error) from None

@@ -30,10 +30,10 @@ _GREEDY_BELOW = 1e-6
 
 
 class FastllmModel:
-    def __init__(self, library: ctypes.CDLL, order: Load, ends: frozenset[int]) -> None:
+    def __init__(self, library: ctypes.CDLL, command: Load, ends: frozenset[int]) -> None:
         self._library = library
-        self._order = order
-        self._path = Path(order.path)
+        self._command = command
+        self._path = Path(command.path)
         is_flm = self._path.suffix.lower() == ".flm"
         self._checkpoint = None if is_flm else Checkpoint(self._path.parent)
         self.shape = (self._checkpoint or flm.read(self._path)).shape
@@ -45,8 +45,8 @@ class FastllmModel:
             )
         self.adapter: Adapter | None = None
         self.logits: NDArray[np.float32] = np.zeros(self.shape.vocab_size, np.float32)
-        spare = _SPARE_TOKENS_PER_JOB * order.options.parallel
-        library.set_max_tokens((token_budget(order.options) + spare) * 5 // 4)
+        spare = _SPARE_TOKENS_PER_JOB * command.options.parallel
+        library.set_max_tokens((token_budget(command.options) + spare) * 5 // 4)
         self._id = self._load_plain()
         self.window: int = library.get_max_input_len_llm_model(self._id)
 
@@ -65,21 +65,21 @@ class FastllmModel:
                 os._exit(1)
         self.adapter = adapter
 
-    def launch(self, order: Generate, tokens: list[int], limit: int) -> int:
+    def launch(self, command: Generate, tokens: list[int], limit: int) -> int:
         """The reply's handle. `tokens` may not be empty, and a `limit` of 0 would mean none."""
         assert tokens and limit
-        sampling, size = order.sampling, self.shape.vocab_size
+        sampling, size = command.sampling, self.shape.vocab_size
         greedy = sampling.temperature < _GREEDY_BELOW
         handle: int = self._library.launch_response_llm_model(
-            *(self._id, len(tokens), ints(tokens), limit, limit if order.ignore_eos else 0),
+            *(self._id, len(tokens), ints(tokens), limit, limit if command.ignore_eos else 0),
             *(not greedy, sampling.top_p, sampling.top_k if 0 < sampling.top_k < size else size),
             *(1 if greedy else sampling.temperature, sampling.repeat_penalty),
-            *(order.logprobs is not None, len(self._ends), ints(self._ends)),
+            *(command.logprobs is not None, len(self._ends), ints(self._ends)),
         )
         return handle
 
-    def has_news(self, handle: int) -> bool:
-        """Fetching without news would spin."""
+    def can_fetch(self, handle: int) -> bool:
+        """Fetching before then would spin."""
         return bool(self._library.can_fetch_response_llm_model(self._id, handle))
 
     def fetch(self, handle: int, *, with_logits: bool) -> int | None:
@@ -102,9 +102,9 @@ class FastllmModel:
     def _load_plain(self) -> int:
         if not self._checkpoint:
             return self._load_flm(self._path)
-        if not saved.is_possible(self.shape.model_type, self._order.options.precision):
+        if not saved.is_possible(self.shape.model_type, self._command.options.precision):
             return self._load_checkpoint(adapter_folder="")
-        copy = saved.path(self._order)
+        copy = saved.path(self._command)
         with suppress(BadModelError):  # It is absent or damaged.
             return self._load_flm(copy)
         model = self._load_checkpoint(adapter_folder="")
@@ -117,12 +117,12 @@ class FastllmModel:
     def _load_flm(self, path: Path) -> int:
         # Embeddings that stay on disk cannot also serve as the output layer.
         can_spare = flm.read(path).has_output_layer
-        self._library.set_cpu_low_mem(self._order.options.low_memory and can_spare)
+        self._library.set_cpu_low_mem(self._command.options.low_memory and can_spare)
         return self._warmed(self._library.create_llm_model(bytes(path)))
 
     def _load_checkpoint(self, adapter_folder: str) -> int:
         assert self._checkpoint
-        precision, group = self._order.options.precision, self.shape.int4_group
+        precision, group = self._command.options.precision, self.shape.int4_group
         if precision == "int4" and group < _SMALLEST_GROUP:
             raise BadModelError(
                 "The model's widths do not divide into int4 groups. "
@@ -139,7 +139,7 @@ class FastllmModel:
 
     def _warmed(self, model: int) -> int:
         """Warming up is what makes an output layer from tied embeddings."""
-        library, options = self._library, self._order.options
+        library, options = self._library, self._command.options
         library.set_max_batch_llm_model(model, options.parallel)
         library.set_chunked_prefill_size_llm_model(model, _WARM_UP_TOKENS)
         if complaint := library.warmup_llm_model(model):

@@ -18,10 +18,10 @@ _FAR_MORE = 4
 
 
 class BatchScheduler:
-    def __init__(self, sequences: KvCache, cells: int) -> None:
+    def __init__(self, kv_cache: KvCache, cells: int) -> None:
         self.running: dict[GenerationJob, Sequence] = {}
         self._waiting: list[GenerationJob] = []
-        self._sequences = sequences
+        self._kv_cache = kv_cache
         self._cells = cells
 
     @property
@@ -31,15 +31,15 @@ class BatchScheduler:
     @property
     def spare_cells(self) -> int:
         unread = sum(len(job.tokens) - job.done for job in self.running)
-        return self._cells - self._sequences.cells_used - unread
+        return self._cells - self._kv_cache.cells_used - unread
 
     def add(self, job: GenerationJob) -> None:
-        job.reach(self._sequences.reusable(job.order.adapter, job.reusable))
+        job.reach(self._kv_cache.reusable(job.command.adapter, job.reusable))
         self._waiting.append(job)
 
     def remove(self, job: GenerationJob) -> None:
         if job in self.running:
-            self._sequences.release(self.running.pop(job))
+            self._kv_cache.release(self.running.pop(job))
         else:
             self._waiting.remove(job)
 
@@ -56,7 +56,7 @@ class BatchScheduler:
             else:
                 blocked = blocked or job
         if self.spare_cells < 0:
-            self._sequences.evict_idle()
+            self._kv_cache.evict_idle()
 
     def next_turn(self) -> list[GenerationJob]:
         """The leading job, and then those that may share its batch."""
@@ -84,7 +84,7 @@ class BatchScheduler:
             >= max(other.done, job.done) + _WORTH_WAITING_FOR
             for other in self.running
             if not other.replying
-            and other.order.adapter == job.order.adapter
+            and other.command.adapter == job.command.adapter
             and _size(other) < _FAR_MORE * _size(job)
         )
 
@@ -101,23 +101,23 @@ class BatchScheduler:
         """A saved state comes back whole, however little of it the job can use."""
         yielding = [other for other in self.running if _steps_back_for(other, job)]
         if yielding and job.done >= WORTH_KEEPING:
-            room = self._cells - self._sequences.saved_length(job.order.adapter, job.reusable)
+            room = self._cells - self._kv_cache.saved_length(job.command.adapter, job.reusable)
             for other in sorted(yielding, key=_place, reverse=True):
                 if sum(it.done for it in self.running) > room:
                     self._swap_out(other)
 
     def _fits(self, job: GenerationJob, others: list[GenerationJob]) -> bool:
         cells = _cells_needed([job, *others]) + _HEADROOM
-        return cells <= self._cells and len(others) < self._sequences.count
+        return cells <= self._cells and len(others) < self._kv_cache.count
 
     def _start(self, job: GenerationJob) -> Iterator[Started]:
         self._waiting.remove(job)
         self._make_room_to_restore(job)
-        sequence = self._sequences.acquire(job.order.adapter, job.reusable, job.marks)
+        sequence = self._kv_cache.acquire(job.command.adapter, job.reusable, job.marks)
         self.running[job] = sequence
         if not job.started:
             job.started = True
-            yield Started(job.order.job, min(len(sequence.tokens), job.prompt_length))
+            yield Started(job.command.job, min(len(sequence.tokens), job.prompt_length))
         elif len(sequence.tokens) < job.done - _WORTH_WAITING_FOR:
             job.gives_way = False
         job.reach(len(sequence.tokens))
@@ -150,7 +150,7 @@ def _steps_back_for(other: GenerationJob, job: GenerationJob) -> bool:
 
 def _may_join(job: GenerationJob, leader: GenerationJob) -> bool:
     """A batch has one adapter. A reply adds little to it, so only a lower priority holds one up."""
-    if job.order.adapter != leader.order.adapter:
+    if job.command.adapter != leader.command.adapter:
         return False
     if job.replying and job.rank.weight <= leader.rank.weight:
         return True

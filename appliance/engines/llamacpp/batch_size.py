@@ -1,7 +1,7 @@
 """How many tokens a step may take.
 
 Short work that arrives has to wait for the step to end, but large steps read a fifth faster. So a
-step that only reads prompts is a long one, a stride, which is broken off when an order comes.
+step that only reads prompts is a long one, a stride, which is broken off when a command comes.
 """
 
 import math
@@ -21,14 +21,14 @@ _FEWEST = 16
 
 class BatchSizer:
     def __init__(self, most: int) -> None:
-        self.has_orders: Callable[[], bool] | None = None
+        self.has_commands: Callable[[], bool] | None = None
         self._most = most
         self._tokens_per_second = _TILE / STEP_SECONDS
         self._wary_until = -math.inf
 
     @property
     def may_stride(self) -> bool:
-        return self.has_orders is not None and time.monotonic() >= self._wary_until
+        return self.has_commands is not None and time.monotonic() >= self._wary_until
 
     def tokens(self, *, stride: bool = False) -> int:
         speed = self._tokens_per_second
@@ -42,10 +42,10 @@ class BatchSizer:
 
     def stride(self, tokens: int) -> Callable[[], bool]:
         """Begin one. The result says whether to break it off now."""
-        has_orders = self.has_orders
-        assert has_orders
+        has_commands = self.has_commands
+        assert has_commands
         deadline = time.monotonic() + tokens / self._tokens_per_second - _NEARLY_DONE_SECONDS
-        return lambda: time.monotonic() < deadline and has_orders()
+        return lambda: time.monotonic() < deadline and has_commands()
 
     def broke_off(self) -> None:
         self._wary_until = time.monotonic() + _WARY_SECONDS

@@ -33,24 +33,24 @@ if TYPE_CHECKING:
 
 
 class LlamaCppEngine:
-    def __init__(self, order: Load) -> None:
-        self._load = order
-        self._context = order.options.context
-        self._model = LlamaModel(order.path, order.options)
+    def __init__(self, command: Load) -> None:
+        self._load = command
+        self._context = command.options.context
+        self._model = LlamaModel(command.path, command.options)
         self._vocabulary = Vocabulary(self._model.vocab)
-        self._cache = PromptCache(order.cache_bytes, Path(order.path), identity(order))
-        self._sequences = KvCache(self._model, order.options.parallel, self._cache)
-        self._roster = BatchScheduler(self._sequences, self._context)
-        self._pace = BatchSizer(self._model.batch_size)
-        self._drafts = order.options.drafting and self._sequences.can_rewind
+        self._cache = PromptCache(command.cache_bytes, Path(command.path), identity(command))
+        self._kv_cache = KvCache(self._model, command.options.parallel, self._cache)
+        self._scheduler = BatchScheduler(self._kv_cache, self._context)
+        self._batch_sizer = BatchSizer(self._model.batch_size)
+        self._drafts = command.options.drafting and self._kv_cache.can_rewind
 
     @property
     def busy(self) -> bool:
-        return bool(self._roster.jobs)
+        return bool(self._scheduler.jobs)
 
     @property
     def ranks(self) -> dict[int, JobRank]:
-        return {job.order.job: job.rank for job in self._roster.jobs}
+        return {job.command.job: job.rank for job in self._scheduler.jobs}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         return self._vocabulary.encode(text, add_special=add_special)
@@ -62,64 +62,64 @@ class LlamaCppEngine:
     def piece(self, token: int) -> bytes:
         return self._vocabulary.piece(token)
 
-    def submit(self, order: Work) -> Accepted:
-        assert isinstance(order, Generate)
-        if order.images:
-            given = prompt.with_images(order, self._vocabulary, self._context, self._projector)
+    def submit(self, command: Work) -> Accepted:
+        assert isinstance(command, Generate)
+        if command.images:
+            given = prompt.with_images(command, self._vocabulary, self._context, self._projector)
         else:
-            given = prompt.of_text(order, self._vocabulary, self._context)
+            given = prompt.of_text(command, self._vocabulary, self._context)
         length = len(given.tokens)
         if length >= self._context:
             raise prompt_too_long(str(length), self._context)
-        self._vocabulary.check(order.logit_bias, "logit_bias")
-        if order.adapter:
-            self._model.load_adapter(order.adapter)
-        form = self._forms.compile(order.grammar) if order.grammar else None
-        limit = min(order.max_tokens, self._context - length)
-        job = GenerationJob(order, given, limit, form, self._model, self._vocabulary)
-        partings = prompt.partings(order, given.tokens, self._vocabulary)
-        job.marks = self._sequences.expect(order.adapter, job.reusable, partings)
-        self._roster.add(job)
-        return Accepted(order.job, length, given.dropped)
+        self._vocabulary.check(command.logit_bias, "logit_bias")
+        if command.adapter:
+            self._model.load_adapter(command.adapter)
+        grammar = self._grammar_compiler.compile(command.grammar) if command.grammar else None
+        limit = min(command.max_tokens, self._context - length)
+        job = GenerationJob(command, given, limit, grammar, self._model, self._vocabulary)
+        partings = prompt.partings(command, given.tokens, self._vocabulary)
+        job.marks = self._kv_cache.expect(command.adapter, job.reusable, partings)
+        self._scheduler.add(job)
+        return Accepted(command.job, length, given.dropped)
 
     def cancel(self, job: int) -> None:
-        for other in self._roster.jobs:
-            if other.order.job == job:
-                self._roster.remove(other)
+        for other in self._scheduler.jobs:
+            if other.command.job == job:
+                self._scheduler.remove(other)
 
     def step(self) -> list[EngineOutput]:
-        reports: list[EngineOutput] = list(self._roster.admit())
-        if reports:  # The daemon times a prompt from when it hears of its start.
-            return reports
-        jobs, began = self._roster.next_turn(), time.monotonic()
-        self._model.use_adapter(jobs[0].order.adapter)
-        reports += self._read_an_image(jobs)
-        running = [job for job in jobs if job in self._roster.running]
+        outputs: list[EngineOutput] = list(self._scheduler.admit())
+        if outputs:  # The daemon times a prompt from when it hears of its start.
+            return outputs
+        jobs, began = self._scheduler.next_turn(), time.monotonic()
+        self._model.use_adapter(jobs[0].command.adapter)
+        outputs += self._read_an_image(jobs)
+        running = [job for job in jobs if job in self._scheduler.running]
         stride = self._may_stride(running)
-        if batch := self._next_batch(running, self._pace.tokens(stride=stride)):
-            reports += self._run(batch, stride=stride)
-        self._roster.end_turn({jobs[0], *batch}, time.monotonic() - began)
-        return reports
+        if batch := self._next_batch(running, self._batch_sizer.tokens(stride=stride)):
+            outputs += self._run(batch, stride=stride)
+        self._scheduler.end_turn({jobs[0], *batch}, time.monotonic() - began)
+        return outputs
 
-    def watch(self, has_orders: Callable[[], bool]) -> None:
-        self._pace.has_orders = has_orders
+    def watch(self, has_commands: Callable[[], bool]) -> None:
+        self._batch_sizer.has_commands = has_commands
 
     def allow(self, limits: CacheLimits) -> None:
         self._cache.allow(limits)
 
     def settle(self) -> None:
-        self._sequences.save_all()
+        self._kv_cache.save_all()
         self._cache.settle()
 
     def forget(self) -> None:
-        self._sequences.forget()
+        self._kv_cache.forget()
         self._cache.forget()
 
     def close(self) -> None:
-        self._cache.close(self._sequences.save_all)
+        self._cache.close(self._kv_cache.save_all)
 
     @cached_property
-    def _forms(self) -> "GrammarCompiler":
+    def _grammar_compiler(self) -> "GrammarCompiler":
         from appliance.engines.llamacpp.grammar_compiler import (
             GrammarCompiler,  # A plain chat goes without llguidance.
         )
@@ -139,7 +139,7 @@ class LlamaCppEngine:
     def _read_an_image(self, jobs: list[GenerationJob]) -> Iterator[Failed]:
         for job in jobs:
             if tile := job.tiles.get(job.done):
-                sequence = self._roster.running[job]
+                sequence = self._scheduler.running[job]
                 try:
                     self._projector.show(tile, sequence)
                     job.reach(len(sequence.tokens))
@@ -150,19 +150,19 @@ class LlamaCppEngine:
     def _may_stride(self, jobs: list[GenerationJob]) -> bool:
         """It would hold up replies, and breaking it off would spoil a recurrent state."""
         replying = any(job.replying for job in jobs)
-        return self._pace.may_stride and self._sequences.can_rewind and not replying
+        return self._batch_sizer.may_stride and self._kv_cache.can_rewind and not replying
 
     def _next_batch(self, jobs: list[GenerationJob], room: int) -> dict[GenerationJob, Chunk]:
         batch = {}
         for job in sorted(jobs, key=lambda job: not job.replying):  # Replies before prompts.
-            sequence = self._roster.running[job]
+            sequence = self._scheduler.running[job]
             if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
                 continue
             reaches_end = job.done + len(tokens) == len(job.tokens)
             first_logits = 0 if job.scores_prompt else len(tokens) - reaches_end
             # Beside other jobs a token is cheap already, and a draft would only hold them up.
             if self._drafts and reaches_end and len(jobs) == 1:
-                tokens = tokens + job.draft(min(room - len(tokens), self._roster.spare_cells))
+                tokens = tokens + job.draft(min(room - len(tokens), self._scheduler.spare_cells))
             batch[job] = Chunk(
                 sequence.id, sequence.position, tokens, range(first_logits, len(tokens))
             )
@@ -173,33 +173,33 @@ class LlamaCppEngine:
         chunks, began = list(batch.values()), time.monotonic()
         size = sum(len(chunk.tokens) for chunk in chunks)
         try:
-            if not self._model.decode(chunks, self._pace.stride(size) if stride else None):
-                self._pace.broke_off()
+            if not self._model.decode(chunks, self._batch_sizer.stride(size) if stride else None):
+                self._batch_sizer.broke_off()
                 return
         except RocklingError as error:
             yield from [self._abandon(job, error) for job in batch]
             return
-        self._pace.learn(size, time.monotonic() - began)
+        self._batch_sizer.learn(size, time.monotonic() - began)
         first_row = 0
         for job, chunk in batch.items():
             yield from self._advance(job, chunk, first_row)
             first_row += len(chunk.tokens)
 
     def _advance(self, job: GenerationJob, chunk: Chunk, first_row: int) -> list[EngineOutput]:
-        reports: list[EngineOutput] = []
+        outputs: list[EngineOutput] = []
         try:
-            reports += job.advance(chunk, first_row)
+            outputs += job.advance(chunk, first_row)
         except RocklingError as error:
-            reports.append(Failed(job.order.job, Failure.of(error)))
-        sequence = self._roster.running[job]
+            outputs.append(Failed(job.command.job, Failure.of(error)))
+        sequence = self._scheduler.running[job]
         sequence.extend(chunk.tokens)
-        self._sequences.rewind(sequence, job.done)
-        self._sequences.checkpoint(sequence)
-        if reports and isinstance(reports[-1], Finished | Failed):
-            self._roster.remove(job)
-        return reports
+        self._kv_cache.rewind(sequence, job.done)
+        self._kv_cache.checkpoint(sequence)
+        if outputs and isinstance(outputs[-1], Finished | Failed):
+            self._scheduler.remove(job)
+        return outputs
 
     def _abandon(self, job: GenerationJob, error: RocklingError) -> Failed:
-        self._sequences.discard(self._roster.running[job])
-        self._roster.remove(job)
-        return Failed(job.order.job, Failure.of(error))
+        self._kv_cache.discard(self._scheduler.running[job])
+        self._scheduler.remove(job)
+        return Failed(job.command.job, Failure.of(error))

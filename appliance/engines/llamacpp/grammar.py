@@ -1,4 +1,4 @@
-"""Holding a reply to a form, with llguidance."""
+"""Holding a reply to a grammar, with llguidance."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class GrammarState:
         self._matcher = matcher
         self._tokenizer = tokenizer
         self._vocabulary = vocabulary
-        self._awaited = trigger  # Empty once the form has begun.
+        self._awaited = trigger  # Empty once the grammar has begun.
         self._recent = b""
 
     @property
@@ -49,7 +49,7 @@ class GrammarState:
         return [] if self._awaited else self._matcher.compute_ff_tokens()
 
     def fits(self, token: int) -> bool:
-        """False for a token that ends the trigger and goes on in a way that the form forbids."""
+        """False for a token that ends the trigger and goes on in a way that the grammar forbids."""
         if not self._awaited or not (overshoot := self._overshoot(token)):
             return True
         return self._matcher.validate_tokens(overshoot) == len(overshoot)

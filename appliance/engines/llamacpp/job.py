@@ -20,41 +20,41 @@ from appliance.engines.protocol import Echoed, EngineOutput, Finished, Generate,
 class GenerationJob:
     def __init__(
         self,
-        order: Generate,
+        command: Generate,
         prompt: Prompt,
         limit: int,
-        form: GrammarState | None,
+        grammar: GrammarState | None,
         model: LlamaModel,
         vocabulary: Vocabulary,
     ) -> None:
-        self.order = order
+        self.command = command
         self.tokens = list(prompt.tokens)  # The prompt and the reply so far.
         self.prompt_length = len(prompt.tokens)
         self.tiles = prompt.tiles
         self.marks = Marks()
         self.written = 0
         self.started = False
-        self.rank = JobRank(order.priority, 0)
+        self.rank = JobRank(command.priority, 0)
         # Cleared once stepping back has cost it work, which could otherwise go on for ever.
         self.gives_way = True
         self.done = 0  # Tokens read, as far as is known while it waits.
         self._limit = limit
-        self._form = form
+        self._grammar = grammar
         self._model = model
         self._vocabulary = vocabulary
         self._sampler = Sampler(
-            order, list(filter(image_tokens.is_text, self.tokens)), limit, vocabulary
+            command, list(filter(image_tokens.is_text, self.tokens)), limit, vocabulary
         )
         self._echoed: list[Token] = []
         self._drafter = Drafter()
         self._last_written = 0  # The token that was last sampled, and those forced after it.
-        self._ending = None if limit else Finished(order.job, "length")
-        # What the form begins with is read with the prompt, and reported after it.
-        self._opening = [] if order.echo else list(self._write_forced())
+        self._ending = None if limit else Finished(command.job, "length")
+        # What the grammar begins with is read with the prompt, and reported after it.
+        self._opening = [] if command.echo else list(self._write_forced())
 
     @property
     def scores_prompt(self) -> bool:
-        return self.order.echo and self.order.logprobs is not None and not self.written
+        return self.command.echo and self.command.logprobs is not None and not self.written
 
     @property
     def reusable(self) -> list[int]:
@@ -75,7 +75,7 @@ class GenerationJob:
         for start in self.tiles:
             if start >= self.done:
                 return self.tokens[self.done : start]
-        sampling, tokens = self.order.sampling, self.tokens[self.done :]
+        sampling, tokens = self.command.sampling, self.tokens[self.done :]
         # Rounding depends on the batch. Asked again, a prompt is cached up to its last token, so
         # a reply that is meant to be repeatable reads that token alone the first time too.
         repeatable = sampling.seed != -1 or not sampling.temperature
@@ -94,8 +94,8 @@ class GenerationJob:
             self._score_prompt(chunk, first_row)
         if self.done < known:
             return
-        if self.order.echo and not self.written:
-            yield Echoed(self.order.job, self._vocabulary.decode(self.tokens), self._echoed)
+        if self.command.echo and not self.written:
+            yield Echoed(self.command.job, self._vocabulary.decode(self.tokens), self._echoed)
         yield from self._opening
         self._opening = []
         draft = chunk.tokens[known - start :]
@@ -109,33 +109,33 @@ class GenerationJob:
             yield self._ending
 
     def _write(self, row: int) -> Iterator[Sampled]:
-        form, before = self._form, self.written
-        if form:
-            token = self._sampler.sample_within(form, self._model.logits(row))
+        grammar, before = self._grammar, self.written
+        if grammar:
+            token = self._sampler.sample_within(grammar, self._model.logits(row))
         else:
             token = self._sampler.sample(self._model, row)
-        # Where a form cannot end, an end token is one that its grammar spells out.
-        if token in self._vocabulary.ends and (not form or form.may_end):
-            self._ending = Finished(self.order.job, "stop")
+        # Where a grammar cannot end, an end token is one that it spells out.
+        if token in self._vocabulary.ends and (not grammar or grammar.may_end):
+            self._ending = Finished(self.command.job, "stop")
             return
-        yield self._append(token, self._describe(token, row, self.order.logprobs))
+        yield self._append(token, self._describe(token, row, self.command.logprobs))
         yield from self._write_forced()
         self._last_written = self.written - before
 
     def _write_forced(self) -> Iterator[Sampled]:
         # A token's log-probability takes a step of its own, even if there is no choice.
-        if self._form and not self._ending and self.order.logprobs is None:
-            for token in self._form.forced()[: self._limit - self.written]:
+        if self._grammar and not self._ending and self.command.logprobs is None:
+            for token in self._grammar.forced()[: self._limit - self.written]:
                 self._sampler.accept(token)
                 yield self._append(token, self._plain(token))
 
     def _append(self, token: int, described: Token) -> Sampled:
-        job, form = self.order.job, self._form
-        if form:
-            form.advance(token)
+        job, grammar = self.command.job, self._grammar
+        if grammar:
+            grammar.advance(token)
         self.tokens.append(token)
         self.written += 1
-        if form and form.complete:
+        if grammar and grammar.complete:
             self._ending = Finished(job, "stop", by_grammar=True)
         elif self.written == self._limit:
             self._ending = Finished(job, "length")
@@ -146,7 +146,7 @@ class GenerationJob:
             self._echoed = [self._plain(self.tokens[0])]
         following = self.tokens[chunk.position + 1 :][: len(chunk.tokens)]
         for row, token in enumerate(following, first_row):
-            self._echoed.append(self._describe(token, row, self.order.logprobs))
+            self._echoed.append(self._describe(token, row, self.command.logprobs))
 
     def _describe(self, token: int, row: int, alternatives: int | None) -> Token:
         if alternatives is None:

@@ -28,14 +28,14 @@ from appliance.engines.protocol import Adapter, Load
 _WORTH_SAVING = 16
 
 
-def identity(order: Load) -> object:
+def identity(command: Load) -> object:
     """All that a saved state depends on, but for its tokens and adapter."""
-    options = order.options
+    options = command.options
     # Whether `auto` comes to flash attention depends on the devices.
     layout = options.context, options.kv_type, options.flash_attention, options.gpu_layers
-    projectors = filter(Path.exists, map(Path, order.companions))
+    projectors = filter(Path.exists, map(Path, command.companions))
     companions = [(file.name, file.stat().st_mtime_ns) for file in projectors]
-    return order.stamp, llama.__version__, layout, companions
+    return command.stamp, llama.__version__, layout, companions
 
 
 class Marks(NamedTuple):

@@ -3,12 +3,12 @@
 from appliance.engines.protocol import Engine, Load
 
 
-def load(order: Load) -> Engine:
+def load(command: Load) -> Engine:
     # Each brings libraries that would only take up memory in the other's worker.
-    if order.purpose == "generate":
+    if command.purpose == "generate":
         from appliance.engines.llamacpp.engine import LlamaCppEngine
 
-        return LlamaCppEngine(order)
+        return LlamaCppEngine(command)
     from appliance.engines.llamacpp.embedding.engine import EmbeddingEngine
 
-    return EmbeddingEngine(order)
+    return EmbeddingEngine(command)

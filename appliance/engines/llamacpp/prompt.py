@@ -24,8 +24,8 @@ class Prompt:
     dropped: int = 0
 
 
-def of_text(order: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
-    match order.prompt:
+def of_text(command: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
+    match command.prompt:
         case Infill(prefix, suffix):
             return Prompt(vocabulary.encode_infill(prefix, suffix))
         case str(text):
@@ -35,26 +35,26 @@ def of_text(order: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
             tokens = ids
     if not tokens and vocabulary.bos < 0:
         raise InvalidRequestError("This model needs a prompt that is not empty.", param="prompt")
-    kept = shortened(tokens, order, context, opening=int(tokens[:1] == [vocabulary.bos]))
+    kept = shortened(tokens, command, context, opening=int(tokens[:1] == [vocabulary.bos]))
     return Prompt(kept or [vocabulary.bos], dropped=len(tokens) - len(kept))
 
 
 def with_images(
-    order: Generate, vocabulary: Vocabulary, context: int, projector: Projector
+    command: Generate, vocabulary: Vocabulary, context: int, projector: Projector
 ) -> Prompt:
-    if not isinstance(order.prompt, str) or order.echo:
+    if not isinstance(command.prompt, str) or command.echo:
         raise InvalidRequestError("Images go with text, and cannot be echoed. Send them in a chat.")
-    opening, *texts = _split_at_images(order.prompt)
-    if len(texts) != len(order.images):
+    opening, *texts = _split_at_images(command.prompt)
+    if len(texts) != len(command.images):
         raise InvalidRequestError(
             f"The prompt has places for {len(texts)} images, but the request has "
-            f"{len(order.images)}. Put the images in a user's message."
+            f"{len(command.images)}. Put the images in a user's message."
         )
     prompt = Prompt(vocabulary.encode(opening, add_special=True))
-    for image, text in zip(order.images, texts, strict=True):
+    for image, text in zip(command.images, texts, strict=True):
         if len(prompt.tokens) >= context:  # Each further image would cost time and memory.
             raise prompt_too_long(f"more than {len(prompt.tokens)}", context)
-        for part in projector.lay_out(image, order.max_pixels):
+        for part in projector.lay_out(image, command.max_pixels):
             if isinstance(part, Tile):
                 prompt.tiles[len(prompt.tokens)] = part
                 prompt.tokens += part.cells
@@ -66,12 +66,12 @@ def with_images(
     return prompt
 
 
-def partings(order: Generate, tokens: list[int], vocabulary: Vocabulary) -> Iterator[int]:
+def partings(command: Generate, tokens: list[int], vocabulary: Vocabulary) -> Iterator[int]:
     """Where later prompts are likely to go another way: after the preamble, and the last turn."""
     turn_ends = [place for place, token in enumerate(tokens[:-1], 1) if token in vocabulary.ends]
     yield from turn_ends[-1:]
-    if order.preamble and isinstance(order.prompt, str):
-        preamble = vocabulary.encode(order.prompt[: order.preamble], add_special=True)
+    if command.preamble and isinstance(command.prompt, str):
+        preamble = vocabulary.encode(command.prompt[: command.preamble], add_special=True)
         yield common_length(preamble[:-1], tokens)  # Its last token may merge with a question.
     else:
         yield from turn_ends[:1]

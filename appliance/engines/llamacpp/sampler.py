@@ -24,16 +24,16 @@ _GREEDY_BELOW = 1e-6
 
 
 class Sampler:
-    def __init__(self, order: Generate, prompt: list[int], limit: int, vocabulary: Vocabulary):
-        sampling = order.sampling
-        self._banned = [*vocabulary.suppressed, *(vocabulary.ends if order.ignore_eos else ())]
+    def __init__(self, command: Generate, prompt: list[int], limit: int, vocabulary: Vocabulary):
+        sampling = command.sampling
+        self._banned = [*vocabulary.suppressed, *(vocabulary.ends if command.ignore_eos else ())]
         adjustments = list(_penalties(sampling, prompt, limit, vocabulary.size))
         self._takes_the_likeliest = (
-            sampling.temperature < _GREEDY_BELOW and not adjustments and not order.logit_bias
+            sampling.temperature < _GREEDY_BELOW and not adjustments and not command.logit_bias
         )
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
         weakref.finalize(self, llama.llama_sampler_free, self._chain)
-        biases = _biases(order.logit_bias | dict.fromkeys(self._banned, -math.inf), vocabulary)
+        biases = _biases(command.logit_bias | dict.fromkeys(self._banned, -math.inf), vocabulary)
         for stage in (biases, *adjustments, *_choice(sampling, vocabulary.size)):
             llama.llama_sampler_chain_add(self._chain, stage)
 
@@ -44,9 +44,9 @@ class Sampler:
                 return token
         return int(llama.llama_sampler_sample(self._chain, model.context, row))
 
-    def sample_within(self, form: GrammarState, logits: NDArray[np.float32]) -> int:
-        allowed = form.allowed()
-        while not form.fits(token := self._choose(allowed, logits)):
+    def sample_within(self, grammar: GrammarState, logits: NDArray[np.float32]) -> int:
+        allowed = grammar.allowed()
+        while not grammar.fits(token := self._choose(allowed, logits)):
             allowed[token] = False
         self.accept(token)
         return token
@@ -59,7 +59,7 @@ class Sampler:
         wanted = allowed.copy()
         wanted[self._banned] = False
         ids = np.flatnonzero(wanted)
-        if not ids.size:  # The form outranks a ban.
+        if not ids.size:  # The grammar outranks a ban.
             return int(np.where(allowed, logits, -np.inf).argmax())
         if self._takes_the_likeliest or ids.size == 1:
             return int(ids[logits[ids].argmax()])

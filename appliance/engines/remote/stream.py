@@ -1,4 +1,4 @@
-"""One streamed reply, from the server's bytes to a job's reports."""
+"""One streamed reply, from the server's bytes to a job's outputs."""
 
 import secrets
 from codecs import BOM_UTF8
@@ -96,9 +96,9 @@ class ReplyStream:
         if chunk.usage:
             self._usage = chunk.usage.usage()
         for choice in chunk.choices or []:
-            yield from self._said(choice)
+            yield from self._deltas(choice)
 
-    def _said(self, choice: Choice) -> Iterator[RemoteDelta]:
+    def _deltas(self, choice: Choice) -> Iterator[RemoteDelta]:
         self._reason = choice.finish_reason or self._reason
         delta = choice.delta or Delta(choice.text)
         for part in delta.tool_calls or []:

@@ -24,10 +24,19 @@ class _Text(Struct):
     prompt: str = ""
 
 
-async def tokenize(server: RemoteServer, model: str, order: Tokenize, via: str) -> Tokenized:
-    text = order.text
-    body = {"model": model, "content": text, "add_special": order.add_special, "with_pieces": True}
-    for_vllm = {"prompt": text, "add_special_tokens": order.add_special, "return_token_strs": True}
+async def tokenize(server: RemoteServer, model: str, command: Tokenize, via: str) -> Tokenized:
+    text = command.text
+    body = {
+        "model": model,
+        "content": text,
+        "add_special": command.add_special,
+        "with_pieces": True,
+    }
+    for_vllm = {
+        "prompt": text,
+        "add_special_tokens": command.add_special,
+        "return_token_strs": True,
+    }
     url = f"{server.url.removesuffix('/v1')}/tokenize"
     answer = await server.ask(url, body | for_vllm, _Tokens, via, _LARGEST_ANSWER)
     spellings = iter(answer.token_strs or [])
@@ -39,13 +48,15 @@ async def tokenize(server: RemoteServer, model: str, order: Tokenize, via: str) 
         it.piece.encode() if isinstance(it.piece, str) else bytes(byte % 256 for byte in it.piece)
         for it in tokens
     ]
-    return Tokenized(order.job, [token.id for token in tokens], pieces)
+    return Tokenized(command.job, [token.id for token in tokens], pieces)
 
 
-async def detokenize(server: RemoteServer, model: str, order: Detokenize, via: str) -> Detokenized:
+async def detokenize(
+    server: RemoteServer, model: str, command: Detokenize, via: str
+) -> Detokenized:
     url, body = (
         f"{server.url.removesuffix('/v1')}/detokenize",
-        {"model": model, "tokens": order.tokens},
+        {"model": model, "tokens": command.tokens},
     )
     answer = await server.ask(url, body, _Text, via, _LARGEST_ANSWER)
-    return Detokenized(order.job, answer.content or answer.prompt)
+    return Detokenized(command.job, answer.content or answer.prompt)

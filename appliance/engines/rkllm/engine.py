@@ -31,51 +31,51 @@ _LONG_READ, _REST_SECONDS = 512, 1.0
 
 
 class RkllmEngine:
-    def __init__(self, parts: JobContext, thread: ThreadPoolExecutor) -> None:
-        self._parts = parts
+    def __init__(self, context: JobContext, thread: ThreadPoolExecutor) -> None:
+        self._context = context
         self._thread = thread
-        self._tasks: list[NpuJob] = []
+        self._jobs: list[NpuJob] = []
         self.computing = False
         self._running: tuple[NpuJob, Future[None]] | None = None
         # None only wakes the reader.
-        self._reports: queue.SimpleQueue[EngineOutput | None] = queue.SimpleQueue()
+        self._outputs: queue.SimpleQueue[EngineOutput | None] = queue.SimpleQueue()
 
     @property
     def busy(self) -> bool:
-        return bool(self._running or self._tasks)
+        return bool(self._running or self._jobs)
 
     @property
     def ranks(self) -> dict[int, JobRank]:
-        return {task.accepted.job: task.rank for task in self._tasks if not task.over}
+        return {job.accepted.job: job.rank for job in self._jobs if not job.over}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
-        return self._parts.require_vocabulary().encode(text, add_special=add_special)
+        return self._context.require_vocabulary().encode(text, add_special=add_special)
 
     def detokenize(self, tokens: list[int]) -> str:
-        vocabulary = self._parts.require_vocabulary()
+        vocabulary = self._context.require_vocabulary()
         vocabulary.check(tokens, "tokens")
         return vocabulary.decode(tokens)
 
     def piece(self, token: int) -> bytes:
-        return self._parts.require_vocabulary().piece(token)
+        return self._context.require_vocabulary().piece(token)
 
-    def submit(self, order: Work) -> Accepted:
+    def submit(self, command: Work) -> Accepted:
         self._see_abort_through()
-        task: NpuJob
-        match order:
+        job: NpuJob
+        match command:
             case Generate():
-                task = Generation(order, self._parts)
+                job = Generation(command, self._context)
             case Embed():
-                task = Embedding(order, self._parts)
+                job = Embedding(command, self._context)
             case Rerank():
-                task = Reranking(order, self._parts)
-        self._tasks.append(task)
-        return task.accepted
+                job = Reranking(command, self._context)
+        self._jobs.append(job)
+        return job.accepted
 
-    def cancel(self, job: int) -> None:
-        for task in self._tasks:
-            task.over |= task.accepted.job == job
-        self._tasks = [task for task in self._tasks if not task.over]
+    def cancel(self, number: int) -> None:
+        for job in self._jobs:
+            job.over |= job.accepted.job == number
+        self._jobs = [job for job in self._jobs if not job.over]
 
     def step(self) -> list[EngineOutput]:
         self._rank(paused=False)
@@ -91,77 +91,77 @@ class RkllmEngine:
         if not (ranks := self.ranks):
             return
         leader = first_in_line(ranks.values())
-        for task in self._tasks:
-            task.in_the_way = paused or task.rank.gives_way_to(leader)
-            if task.in_the_way and task.rank.work > _LONG_READ:
-                task.rests_until = time.monotonic() + _REST_SECONDS
+        for job in self._jobs:
+            job.in_the_way = paused or job.rank.gives_way_to(leader)
+            if job.in_the_way and job.rank.work > _LONG_READ:
+                job.rests_until = time.monotonic() + _REST_SECONDS
 
     def _begin_turn(self) -> None:
         now = time.monotonic()
-        ready = {t.rank: t for t in self._tasks if not t.in_the_way and t.rests_until <= now}
+        ready = {it.rank: it for it in self._jobs if not it.in_the_way and it.rests_until <= now}
         if ready:
-            task = ready[first_in_line(ready)]
-            self._running = task, self._thread.submit(self._perform, task)
-            self._running[1].add_done_callback(lambda _: self._reports.put(None))
+            job = ready[first_in_line(ready)]
+            self._running = job, self._thread.submit(self._perform, job)
+            self._running[1].add_done_callback(lambda _: self._outputs.put(None))
 
     def _end_turn(self) -> None:
         self._running = None
-        self._tasks = [task for task in self._tasks if not task.over]
-        for task in self._tasks:
-            task.weigh()
+        self._jobs = [job for job in self._jobs if not job.over]
+        for job in self._jobs:
+            job.weigh()
 
     def _listen(self) -> list[EngineOutput]:
         if self._running is None:
             self.computing = False
             time.sleep(_STEP_SECONDS)
             return []
-        (task, future), began = self._running, time.monotonic()
-        if task.stopping:
+        (job, future), began = self._running, time.monotonic()
+        if job.stopping:
             self._abort()
-        reports = []
+        outputs = []
         with suppress(queue.Empty):
-            reports.append(self._reports.get(timeout=_STEP_SECONDS))
+            outputs.append(self._outputs.get(timeout=_STEP_SECONDS))
         # Returning would tell the daemon that all is well. Silence leaves it to `stall_seconds`.
-        while not reports and self._reports.empty() and self._overdue(task):
+        while not outputs and self._outputs.empty() and self._overdue(job):
             time.sleep(_STEP_SECONDS)
-        self.computing = future.done() or self._parts.npu.held_since is not None
+        self.computing = future.done() or self._context.npu.held_since is not None
         if self.computing:
-            pass_time(self.ranks.values(), [task.rank], time.monotonic() - began)
+            pass_time(self.ranks.values(), [job.rank], time.monotonic() - began)
         if future.done():
             future.result()
             self._end_turn()
-        while not self._reports.empty():
-            reports.append(self._reports.get())
-        return [report for report in reports if report]
+        while not self._outputs.empty():
+            outputs.append(self._outputs.get())
+        return [output for output in outputs if output]
 
     def allow(self, limits: CacheLimits) -> None:
-        self._parts.recall.cache.allow(limits)
+        self._context.runtime_cache.cache.allow(limits)
 
     def settle(self) -> None:
         """The runtime writes its states itself, during a run."""
 
     def forget(self) -> None:
-        self._parts.recall.forget()
+        self._context.runtime_cache.forget()
 
     def close(self) -> None:
-        self._parts.recall.cache.close()
+        self._context.runtime_cache.cache.close()
 
-    def _perform(self, task: NpuJob) -> None:
+    def _perform(self, job: NpuJob) -> None:
         try:
-            task.perform(self._reports.put)
+            job.perform(self._outputs.put)
         except RocklingError as error:
-            task.over = True
-            self._reports.put(Failed(task.accepted.job, Failure.of(error)))
+            job.over = True
+            self._outputs.put(Failed(job.accepted.job, Failure.of(error)))
 
-    def _overdue(self, task: NpuJob) -> bool:
-        if run := self._parts.model.current:
-            return not task.stopping and time.monotonic() > run.due + _GRACE_SECONDS
-        since = self._parts.npu.held_since  # For a call that cannot be aborted, as the encoder's.
+    def _overdue(self, job: NpuJob) -> bool:
+        if run := self._context.model.current:
+            return not job.stopping and time.monotonic() > run.due + _GRACE_SECONDS
+        since = self._context.npu.held_since  # For a call that cannot be aborted, as the encoder's.
         return since is not None and time.monotonic() > since + _GRACE_SECONDS
 
     def _abort(self) -> None:
         """A runtime that does not stop cannot be used again, and it is holding the NPU."""
-        model = self._parts.model
+        model = self._context.model
         model.abort()
         if (run := model.current) and run.aborted:
             # An abort takes effect only once the prompt has been read.
@@ -173,7 +173,7 @@ class RkllmEngine:
     def _see_abort_through(self) -> None:
         """Should the worker have to end, a job that it has not accepted goes to the next one."""
         while self._running and self._running[0].stopping:
-            run = self._parts.model.current
+            run = self._context.model.current
             if run is None or run.due > time.monotonic() + _GRACE_SECONDS:
                 return
             self._abort()

@@ -19,7 +19,7 @@ from appliance.core.errors import (
     prompt_too_long,
 )
 from appliance.core.request import Infill
-from appliance.engines.llamacpp.images import decode
+from appliance.engines.images import decode
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import (
     ESCAPE,
@@ -33,7 +33,7 @@ from appliance.engines.protocol import (
     Started,
 )
 from appliance.engines.rkllm.escaping import defused
-from appliance.engines.rkllm.job import JobContext, NpuJob, Tell
+from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import Pictures, VisionEncoder
@@ -48,82 +48,82 @@ _FEW_TOKENS = 4
 
 
 class Generation(NpuJob):
-    def __init__(self, order: Generate, parts: JobContext) -> None:
-        assert not isinstance(order.prompt, Infill)
-        self._order = order
-        self._parts = parts
+    def __init__(self, command: Generate, context: JobContext) -> None:
+        assert not isinstance(command.prompt, Infill)
+        self._command = command
+        self._context = context
         self._pixels: list[np.ndarray] = []
-        if order.adapter and not order.adapter.path.lower().endswith(".rkllm"):
+        if command.adapter and not command.adapter.path.lower().endswith(".rkllm"):
             raise BadModelError(
                 "That adapter is a GGUF file, and the model runs on the NPU. Use an .rkllm "
                 "adapter, or: rockling set MODEL engine=llamacpp"
             )
         prompt: str | list[int]
-        if isinstance(order.prompt, str) and (order.images or not parts.vocabulary):
-            prompt, length = self._as_text(order.prompt)
-            self.accepted = Accepted(order.job, length if parts.vocabulary else 0)
+        if isinstance(command.prompt, str) and (command.images or not context.vocabulary):
+            prompt, length = self._as_text(command.prompt)
+            self.accepted = Accepted(command.job, length if context.vocabulary else 0)
         else:
-            prompt, dropped = self._as_tokens(order.prompt)
+            prompt, dropped = self._as_tokens(command.prompt)
             length = len(prompt)
-            self.accepted = Accepted(order.job, length, dropped)
+            self.accepted = Accepted(command.job, length, dropped)
         if not prompt:
             raise InvalidRequestError(
                 "This model needs a prompt that is not empty.", param="prompt"
             )
-        if length >= parts.window:
-            raise prompt_too_long(str(length), parts.window)
+        if length >= context.window:
+            raise prompt_too_long(str(length), context.window)
         # Left to itself, the runtime would drop the start of a full context and carry on.
-        limit = min(order.max_tokens, parts.window - length)
-        self._transcript = Transcript(parts.vocabulary, limit)
-        self._run = self._first_run = Run(prompt, length, sampling=order.sampling, limit=limit)
+        limit = min(command.max_tokens, context.window - length)
+        self._transcript = Transcript(context.vocabulary, limit)
+        self._run = self._first_run = Run(prompt, length, sampling=command.sampling, limit=limit)
         self._run_began = 0.0
         self._keeps_turn_until: float | None = None
-        self.rank = JobRank(order.priority, 0)
+        self.rank = JobRank(command.priority, 0)
         self.weigh()
 
     def weigh(self) -> None:
         unread, prompt = self._run.length, self._run.prompt
         if isinstance(prompt, list):
-            unread -= self._parts.recall.known(prompt, self._order.adapter)
+            unread -= self._context.runtime_cache.known(prompt, self._command.adapter)
         self.rank.work = work_left(unread, len(self._transcript.ids))
 
-    def perform(self, tell: Tell) -> None:
-        parts, order, run = self._parts, self._order, self._run
+    def perform(self, emit: Emit) -> None:
+        context, command, run = self._context, self._command, self._run
         if not run.limit:
             self.over = True
-            tell(Started(order.job, 0))
-            tell(Finished(order.job, "length"))
+            emit(Started(command.job, 0))
+            emit(Finished(command.job, "length"))
             return
-        run.on_token = partial(self._hear, tell)
-        with parts.npu.turn():
+        run.on_token = partial(self._hear, emit)
+        with context.npu.turn():
             if self.over or self.in_the_way:
                 return
             if run is self._first_run:
-                tell(Started(order.job, 0))
+                emit(Started(command.job, 0))
             self._run_began, self._keeps_turn_until = time.monotonic(), None
-            run.adapter = parts.model.load_adapter(order.adapter) if order.adapter else None
+            run.adapter = context.model.load_adapter(command.adapter) if command.adapter else None
             if self._pixels:
                 self._run_with_images()
             else:
-                parts.recall.run(run, order.adapter, resumed=run is not self._first_run)
+                context.runtime_cache.run(run, command.adapter, resumed=run is not self._first_run)
         if self.breaking_off:
             self._run, self.breaking_off = self._continuation(), False
         elif not self.over:
             self.over = True
             self._check_outcome()
-            tell(self._last_report())
+            emit(self._last_output())
 
     def _as_tokens(self, prompt: str | list[int]) -> tuple[list[int], int]:
         """The prompt, and how many tokens it lost to fit."""
-        vocabulary, window = self._parts.require_vocabulary(), self._parts.window
+        vocabulary, window = self._context.require_vocabulary(), self._context.window
         tokens = vocabulary.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
         vocabulary.check(tokens, "prompt")
-        kept = shortened(tokens, self._order, window, len(vocabulary.start))
+        kept = shortened(tokens, self._command, window, len(vocabulary.start))
         return kept, len(tokens) - len(kept)
 
     def _as_text(self, prompt: str) -> tuple[str, int]:
         """The prompt for the runtime's own tokenizer, and its length."""
-        parts, images = self._parts, self._order.images
+        context, images = self._context, self._command.images
         cuts = [mark.start() for mark in _IMAGE_MARKS.finditer(prompt) if mark[0] == IMAGE]
         if len(cuts) != len(images):
             raise InvalidRequestError(
@@ -132,43 +132,43 @@ class Generation(NpuJob):
             )
         edges = zip([-1, *cuts], [*cuts, len(prompt)], strict=True)
         stretches = [prompt[start + 1 : end] for start, end in edges]
-        if parts.vocabulary:
-            length = sum(len(parts.vocabulary.encode(s, add_special=False)) for s in stretches)
+        if context.vocabulary:
+            length = sum(len(context.vocabulary.encode(s, add_special=False)) for s in stretches)
         else:  # A guess, good only for bounding the reply. The runtime refuses what cannot fit.
-            length = min(len(prompt.encode()) // _BYTES_PER_TOKEN, parts.window * 7 // 8)
+            length = min(len(prompt.encode()) // _BYTES_PER_TOKEN, context.window * 7 // 8)
         if images:
-            if isinstance(parts.encoder, RocklingError):
-                raise parts.encoder
-            length += len(images) * (parts.encoder.tokens + _TOKENS_AROUND_AN_IMAGE)
-            if length < parts.window:
-                decoded = (decode(image, self._order.max_pixels) for image in images)
-                self._pixels = list(map(parts.encoder.fit, decoded))
+            if isinstance(context.encoder, RocklingError):
+                raise context.encoder
+            length += len(images) * (context.encoder.tokens + _TOKENS_AROUND_AN_IMAGE)
+            if length < context.window:
+                decoded = (decode(image, self._command.max_pixels) for image in images)
+                self._pixels = list(map(context.encoder.fit, decoded))
         return "<image>".join(map(defused, stretches)), length
 
     def _run_with_images(self) -> None:
-        parts, encoder = self._parts, self._parts.encoder
+        context, encoder = self._context, self._context.encoder
         assert isinstance(encoder, VisionEncoder)
         embeddings = np.stack([encoder.encode(pixels) for pixels in self._pixels])
         if self.over:  # Once begun, the reading of a prompt cannot be aborted.
             return
         self._run.pictures = Pictures(embeddings, encoder.size)
-        if parts.vocabulary:
-            parts.model.take_text_as_it_is()
-        parts.recall.run_afresh(self._run)
+        if context.vocabulary:
+            context.model.take_text_as_it_is()
+        context.runtime_cache.run_afresh(self._run)
 
-    def _hear(self, tell: Tell, text: bytes, token_id: int, whole: bool) -> None:
+    def _hear(self, emit: Emit, text: bytes, token_id: int, whole: bool) -> None:
         if self.over or self.breaking_off:
             return
         transcript = self._transcript
         # At an end token or the limit the runtime may stop by itself, which keeps its KV cache.
         ran_on = transcript.ending is not None
         if not ran_on and (token := transcript.hear(text, token_id, whole)):
-            tell(Sampled(self._order.job, token))
+            emit(Sampled(self._command.job, token))
         if transcript.runaway:
             print("Ended a reply that did nothing but repeat itself.")
         if ran_on or transcript.runaway or transcript.garbled:
             self.over = True
-            tell(self._last_report())
+            emit(self._last_output())
         self.rank.work = work_left(0, len(transcript.ids))
         if self._keeps_turn_until is None:
             # After a break it writes for as long as it had to read, or breaks could stall it.
@@ -182,29 +182,31 @@ class Generation(NpuJob):
             isinstance(first.prompt, list)
             and not transcript.ending
             and _FEW_TOKENS <= transcript.room <= self._run.limit - _FEW_TOKENS
-            and first.length + len(transcript.ids) + transcript.room <= self._parts.window
+            and first.length + len(transcript.ids) + transcript.room <= self._context.window
             and time.monotonic() >= (self._keeps_turn_until or 0)
         )
 
     def _continuation(self) -> Run:
         assert isinstance(self._first_run.prompt, list)
         tokens = self._first_run.prompt + self._transcript.ids
-        return Run(tokens, len(tokens), sampling=self._order.sampling, limit=self._transcript.room)
+        return Run(
+            tokens, len(tokens), sampling=self._command.sampling, limit=self._transcript.room
+        )
 
     def _check_outcome(self) -> None:
         run, printed = self._run, self._run.printed.lower()
         if not run.spoke and "greater than max context" in printed:
-            raise prompt_too_long(f"over {self._parts.window}", self._parts.window)
+            raise prompt_too_long(f"over {self._context.window}", self._context.window)
         if "context is not enough" in printed:
             self._transcript.ending = self._transcript.ending or "length"
         elif not self._transcript.ending and (run.failed or run.refused):
-            raise self._parts.model.explain(run, "write the reply")
+            raise self._context.model.explain(run, "write the reply")
 
-    def _last_report(self) -> EngineOutput:
-        job, reason = self._order.job, self._transcript.ending or "stop"
+    def _last_output(self) -> EngineOutput:
+        job, reason = self._command.job, self._transcript.ending or "stop"
         if self._transcript.garbled:
             error = BadReplyError(
-                f"The model writes padding instead of text on RKLLM {self._parts.model.version}. "
+                f"The model writes padding instead of text on RKLLM {self._context.model.version}. "
                 "Hold it to another version: rockling set MODEL rkllm_version=V"
             )
             return Failed(job, Failure.of(error))

@@ -53,12 +53,12 @@ RKNN = Release(
 )
 
 
-def install_rkllm(version: str | None, copy: Path | None, depot: InstallContext) -> Path:
+def install_rkllm(version: str | None, copy: Path | None, context: InstallContext) -> Path:
     if version and version not in runtimes.VERSIONS:
         known = ", ".join(runtimes.VERSIONS)
         raise UnsupportedError(f"Rockling cannot use RKLLM {version[:40]}. Choose from: {known}.")
     if variable("ROCKLING_RKLLM_LIB"):
-        depot.say("ROCKLING_RKLLM_LIB is set, and takes this library's place until you unset it.")
+        context.say("ROCKLING_RKLLM_LIB is set, and takes this library's place until you unset it.")
     if copy:
         found = runtimes.examine(copy)
         if found.problem or not found.version:
@@ -67,43 +67,45 @@ def install_rkllm(version: str | None, copy: Path | None, depot: InstallContext)
             raise InvalidRequestError(
                 f"{copy} is RKLLM {found.version}, not {version}. Leave out --version."
             )
-        return _take(copy, RKLLM.get(found.version), runtimes.rkllm_path(found.version), depot)
+        return _take(copy, RKLLM.get(found.version), runtimes.rkllm_path(found.version), context)
     version = version or DEFAULT_VERSION
     if version not in RKLLM:
         raise UnsupportedError(
             f"No digest is recorded for RKLLM {version}, so a download cannot be checked. Get "
             f"{ORIGIN}/{_rkllm_address(version)} yourself, and install it with --from FILE."
         )
-    return _download(RKLLM[version], runtimes.rkllm_path(version), depot)
+    return _download(RKLLM[version], runtimes.rkllm_path(version), context)
 
 
-def install_rknn(version: str | None, copy: Path | None, depot: InstallContext) -> Path:
+def install_rknn(version: str | None, copy: Path | None, context: InstallContext) -> Path:
     if version not in (None, RKNN_VERSION):
         raise UnsupportedError(f"Only RKNN {RKNN_VERSION} is offered. Leave out --version.")
     if copy is None:
-        depot.say("This library is under Rockchip's RKNN SDK licence, not Rockling's.")
-        return _download(RKNN, runtimes.rknn_path(), depot)
+        context.say("This library is under Rockchip's RKNN SDK licence, not Rockling's.")
+        return _download(RKNN, runtimes.rknn_path(), context)
     if problem := foreign(copy):
         raise InvalidRequestError(f"{problem}.")
     if b"rknn_inputs_set" not in copy.read_bytes():
         raise InvalidRequestError(f"{copy} is not the RKNN runtime. Name a librknnrt.so.")
-    return _take(copy, RKNN, runtimes.rknn_path(), depot)
+    return _take(copy, RKNN, runtimes.rknn_path(), context)
 
 
-def _take(copy: Path, release: Release | None, target: Path, depot: InstallContext) -> Path:
+def _take(copy: Path, release: Release | None, target: Path, context: InstallContext) -> Path:
     if release and not release.matches(copy):
-        depot.say(f"Warning: {copy} differs from Rockchip's release. It is installed as you asked.")
-    with depot.placing(target) as staged:
+        context.say(
+            f"Warning: {copy} differs from Rockchip's release. It is installed as you asked."
+        )
+    with context.placing(target) as staged:
         shutil.copyfile(copy, staged)
     return target
 
 
-def _download(release: Release, target: Path, depot: InstallContext) -> Path:
+def _download(release: Release, target: Path, context: InstallContext) -> Path:
     if target.exists() and release.matches(target):
         return target
-    with depot.placing(target) as staged:
+    with context.placing(target) as staged:
         try:
-            depot.fetch(f"{ORIGIN}/{release.address}", staged)
+            context.fetch(f"{ORIGIN}/{release.address}", staged)
         except (SourceError, ModelNotFoundError) as error:
             raise SourceError(f"{error.message} Or copy it here, and use --from FILE.") from None
         if not release.matches(staged):

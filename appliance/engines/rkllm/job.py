@@ -12,7 +12,7 @@ from appliance.engines.rkllm.prompt_cache import RuntimeCache
 from appliance.engines.rkllm.vision import VisionEncoder
 from appliance.engines.vocabulary import Vocabulary
 
-Tell = Callable[[EngineOutput], None]
+Emit = Callable[[EngineOutput], None]
 
 # The runtime refuses a prompt that comes this close to the end of its context.
 _RESERVED_TOKENS = 4
@@ -22,15 +22,15 @@ _RESERVED_TOKENS = 4
 class JobContext:
     npu: NpuLock
     model: RkllmModel
-    recall: RuntimeCache
-    context: int
+    runtime_cache: RuntimeCache
+    context_length: int
     vocabulary: Vocabulary | None
     # Or why images cannot be read.
     encoder: VisionEncoder | RocklingError
 
     @property
     def window(self) -> int:
-        return self.context - _RESERVED_TOKENS
+        return self.context_length - _RESERVED_TOKENS
 
     def require_vocabulary(self) -> Vocabulary:
         if self.vocabulary is None:
@@ -42,13 +42,13 @@ class JobContext:
 
 
 class NpuJob:
-    """Creating one checks its order, so that what can be refused is refused at once."""
+    """Creating one checks its command, so that what can be refused is refused at once."""
 
     accepted: Accepted
     rank: JobRank
-    # Once set, the task reports nothing more, and whatever it is running is aborted.
+    # Once set, the job reports nothing more, and whatever it is running is aborted.
     over = False
-    # Set while far shorter work wants the NPU. The task lets go of it where it can.
+    # Set while far shorter work wants the NPU. The job lets go of it where it can.
     in_the_way = False
     # It has let go in the middle of a run, which has to be aborted.
     breaking_off = False
@@ -62,6 +62,6 @@ class NpuJob:
     def weigh(self) -> None:
         """Bring `rank` up to date with what the runtime remembers. Only between turns."""
 
-    def perform(self, tell: Tell) -> None:
-        """Take one turn. The task gets more until it is `over`."""
+    def perform(self, emit: Emit) -> None:
+        """Take one turn. The job gets more until it is `over`."""
         raise NotImplementedError

@@ -26,12 +26,12 @@ _ENCODER_CORES = {"rk3588": 0b111, "rk3576": 0b11}
 _SMALLEST_VOCABULARY = 32_000
 
 
-def load(order: Load) -> Engine:
+def load(command: Load) -> Engine:
     _prepare_process()
     # The runtime pins the thread that calls it to the big cores, so all calls share one.
     thread = ThreadPoolExecutor(1)
     try:
-        return RkllmEngine(thread.submit(_parts, order).result(), thread)
+        return RkllmEngine(thread.submit(_start_runtime, command).result(), thread)
     except OSError as error:
         raise storage_error(error) from None
 
@@ -43,16 +43,16 @@ def _prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard)), hard))
 
 
-def _parts(order: Load) -> JobContext:
-    runtime = runtimes.choose(order.options.rkllm_version)
+def _start_runtime(command: Load) -> JobContext:
+    runtime = runtimes.choose(command.options.rkllm_version)
     assert runtime.version
-    path, companions = Path(order.path), list(map(Path, order.companions))
+    path, companions = Path(command.path), list(map(Path, command.companions))
     vocabulary = next((Vocabulary(it) for it in companions if it.name == "tokenizer.json"), None)
     npu, small = NpuLock(), soc() in _SMALL_SOCS
     setup = Setup(
-        path=order.path,
-        context=order.options.context,
-        sampling=order.sampling or Sampling(),
+        path=command.path,
+        context=command.options.context,
+        sampling=command.sampling or Sampling(),
         vocabulary_size=vocabulary.size if vocabulary else _SMALLEST_VOCABULARY,
         show_control_tokens=vocabulary is not None,
         image_tags=_image_tags(path, vocabulary),
@@ -60,12 +60,12 @@ def _parts(order: Load) -> JobContext:
         # Domain 0 is where image encoders and other programs' models live.
         first_domain=npu.claim_domains(path.stat().st_size, lowest=0 if small else 1),
     )
-    console = LogCapture()
+    log = LogCapture()
     with npu.turn():
-        model = RkllmModel(runtime.path, runtime.version, setup, console)
+        model = RkllmModel(runtime.path, runtime.version, setup, log)
         encoder = _encoder(companions)
-    console.take()
-    cache = PromptCache(0, path, (order.stamp, runtime.version, setup.context))
+    log.take()
+    cache = PromptCache(0, path, (command.stamp, runtime.version, setup.context))
     return JobContext(npu, model, RuntimeCache(model, cache), setup.context, vocabulary, encoder)
 
 

@@ -68,13 +68,13 @@ class Run:
 
 
 class RkllmModel:
-    def __init__(self, library: Path, version: str, setup: Setup, console: LogCapture) -> None:
+    def __init__(self, library: Path, version: str, setup: Setup, log: LogCapture) -> None:
         self.version = version
         self.current: Run | None = None
         self._library = abi.open_library(library)
         self._layout = abi.LAYOUTS[version]
         self._setup = setup
-        self._console = console
+        self._log = log
         self._handle = c_void_p()
         self._abort_guard = threading.Lock()
         self._runs = 0
@@ -87,7 +87,7 @@ class RkllmModel:
 
         callback = byref(self._callbacks) if self._layout.per_run else self._on_result
         status = self._library.rkllm_init(byref(self._handle), byref(self._param), callback)
-        printed = console.take()
+        printed = log.take()
         if status or not self._handle or failures.complains(printed):
             raise failures.explain(printed, version, "load the model")
 
@@ -103,7 +103,7 @@ class RkllmModel:
         with self._abort_guard:  # A late abort must not reach the next run.
             self.current = None
         run.failed |= status != 0
-        run.printed = self._console.take()
+        run.printed = self._log.take()
 
     def abort(self) -> None:
         """From another thread. Repeat it: one that comes as a run begins may be lost."""
@@ -145,7 +145,7 @@ class RkllmModel:
 
     def _call(self, action: str, function: str, *arguments: object) -> None:
         status = self._library[function](self._handle, *arguments)
-        printed = self._console.take()
+        printed = self._log.take()
         if status:
             raise failures.explain(printed, self.version, action)
 

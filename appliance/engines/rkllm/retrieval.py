@@ -12,7 +12,7 @@ from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import Accepted, Embed, Embedded, EngineOutput, Ranked, Rerank
 from appliance.engines.rkllm import RERANK_WINDOW
 from appliance.engines.rkllm.abi import Mode
-from appliance.engines.rkllm.job import JobContext, NpuJob, Tell
+from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
 
 # The words that Qwen3-Reranker was trained on.
@@ -32,48 +32,48 @@ class _Reading(NpuJob):
 
     def __init__(
         self,
-        order: Embed | Rerank,
-        parts: JobContext,
+        command: Embed | Rerank,
+        context: JobContext,
         inputs: list[list[int]],
         mode: Mode,
         columns: slice | list[int],
     ) -> None:
-        self.accepted = Accepted(order.job, sum(map(len, inputs)))
-        self.rank = JobRank(order.priority, work_left(self.accepted.prompt_tokens, 0))
-        self._parts = parts
+        self.accepted = Accepted(command.job, sum(map(len, inputs)))
+        self.rank = JobRank(command.priority, work_left(self.accepted.prompt_tokens, 0))
+        self._context = context
         self._inputs = inputs
         self._mode = mode
         self._columns = columns
         self._rows: list[np.ndarray] = []
 
-    def perform(self, tell: Tell) -> None:
-        parts, columns, tokens = self._parts, self._columns, self._inputs[len(self._rows)]
+    def perform(self, emit: Emit) -> None:
+        context, columns, tokens = self._context, self._columns, self._inputs[len(self._rows)]
         run = Run(tokens, len(tokens), self._mode)
-        with parts.npu.turn():
+        with context.npu.turn():
             if self.over or self.in_the_way:
                 return
-            parts.recall.run_afresh(run)
+            context.runtime_cache.run_afresh(run)
         if self.over:
             return
         if run.last_row is None or not (run.last_row.any() and np.isfinite(run.last_row).all()):
-            raise parts.model.explain(run, "read the text")
+            raise context.model.explain(run, "read the text")
         if isinstance(columns, list) and max(columns) >= len(run.last_row):
             raise BadModelError("The tokenizer is another model's. Import it with its own.")
         self._rows.append(run.last_row[columns])
         self.rank.work -= len(tokens)
         if len(self._rows) == len(self._inputs):
             self.over = True
-            tell(self._result(np.array(self._rows, np.float64)))
+            emit(self._result(np.array(self._rows, np.float64)))
 
     def _result(self, rows: np.ndarray) -> EngineOutput:
         raise NotImplementedError
 
 
 class Embedding(_Reading):
-    def __init__(self, order: Embed, parts: JobContext) -> None:
-        vocabulary, window = parts.require_vocabulary(), parts.window
-        most = window if order.truncate else 2**31
-        inputs = [vocabulary.encode_plain(text, framed=True, most=most) for text in order.texts]
+    def __init__(self, command: Embed, context: JobContext) -> None:
+        vocabulary, window = context.require_vocabulary(), context.window
+        most = window if command.truncate else 2**31
+        inputs = [vocabulary.encode_plain(text, framed=True, most=most) for text in command.texts]
         if (longest := max(map(len, inputs))) > window:
             raise ContextLengthError(
                 f"An input has {longest} tokens, and the model reads {window}. Shorten it, or "
@@ -81,8 +81,10 @@ class Embedding(_Reading):
                 param="input",
             )
         inputs = [each or vocabulary.encode_plain(" ") for each in inputs]
-        super().__init__(order, parts, inputs, Mode.GET_LAST_HIDDEN_LAYER, slice(order.dimensions))
-        self._dimensions = order.dimensions
+        super().__init__(
+            command, context, inputs, Mode.GET_LAST_HIDDEN_LAYER, slice(command.dimensions)
+        )
+        self._dimensions = command.dimensions
 
     def _result(self, rows: np.ndarray) -> Embedded:
         if (self._dimensions or 0) > rows.shape[1]:
@@ -95,19 +97,19 @@ class Embedding(_Reading):
 
 
 class Reranking(_Reading):
-    def __init__(self, order: Rerank, parts: JobContext) -> None:
-        vocabulary, window = parts.require_vocabulary(), min(parts.window, RERANK_WINDOW)
+    def __init__(self, command: Rerank, context: JobContext) -> None:
+        vocabulary, window = context.require_vocabulary(), min(context.window, RERANK_WINDOW)
         yes, no = vocabulary.find("yes"), vocabulary.find("no")
         if yes is None or no is None or "<|im_start|>" not in vocabulary.controls:
             raise BadModelError("On the NPU, only Qwen3 rerankers work. Use one, or a GGUF build.")
         before, after = (vocabulary.encode(it, add_special=False) for it in (_BEFORE, _AFTER))
         room = window - len(before) - len(after)
-        question = f"{_INSTRUCTION}\n<Query>: {order.query}\n<Document>:"
+        question = f"{_INSTRUCTION}\n<Query>: {command.query}\n<Document>:"
         if (asked := len(vocabulary.encode_plain(question))) >= room:
             raise prompt_too_long(str(window - room + asked), window)
-        pairs = (vocabulary.encode_plain(f"{question} {it}", most=room) for it in order.documents)
+        pairs = (vocabulary.encode_plain(f"{question} {it}", most=room) for it in command.documents)
         inputs = [before + pair + after for pair in pairs]
-        super().__init__(order, parts, inputs, Mode.GET_LOGITS, [yes, no])
+        super().__init__(command, context, inputs, Mode.GET_LOGITS, [yes, no])
 
     def _result(self, rows: np.ndarray) -> Ranked:
         yes, no = rows.T

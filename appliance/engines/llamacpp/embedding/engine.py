@@ -1,4 +1,4 @@
-"""Embedding and reranking. Jobs take turns by their standing, a batch at a time."""
+"""Embedding and reranking. Jobs take turns by their rank, a batch at a time."""
 
 import time
 from collections import deque
@@ -33,7 +33,7 @@ _LONG = 0
 
 @dataclass(eq=False)
 class EmbeddingJob:
-    order: Embed | Rerank
+    command: Embed | Rerank
     prepare: Callable[[str], Input]
     # Each text becomes an input, and then an output.
     texts: deque[str]
@@ -43,7 +43,7 @@ class EmbeddingJob:
     rank: JobRank = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rank = JobRank(self.order.priority, 0)
+        self.rank = JobRank(self.command.priority, 0)
 
     def weigh(self) -> None:
         unread = tokens_in(self.texts) + sum(len(each.tokens) for each in self.inputs)
@@ -51,8 +51,8 @@ class EmbeddingJob:
 
 
 class EmbeddingEngine:
-    def __init__(self, order: Load) -> None:
-        self._model = EncoderModel(order)
+    def __init__(self, command: Load) -> None:
+        self._model = EncoderModel(command)
         self._vocabulary = Vocabulary(self._model.weights.vocab)
         self._inputs = Inputs(self._model.weights, self._vocabulary, self._model.window)
         self._jobs: list[EmbeddingJob] = []
@@ -65,7 +65,7 @@ class EmbeddingEngine:
 
     @property
     def ranks(self) -> dict[int, JobRank]:
-        return {job.order.job: job.rank for job in self._jobs}
+        return {job.command.job: job.rank for job in self._jobs}
 
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         tokens = self._inputs.plain(text)
@@ -78,15 +78,19 @@ class EmbeddingEngine:
     def piece(self, token: int) -> bytes:
         return self._vocabulary.piece(token)
 
-    def submit(self, order: Work) -> Accepted:
-        assert not isinstance(order, Generate)
-        if isinstance(order, Rerank):
-            job = EmbeddingJob(order, self._inputs.pairs_with(order.query), deque(order.documents))
-        else:
-            self._check_dimensions(order.dimensions)
-            truncate = order.truncate
+    def submit(self, command: Work) -> Accepted:
+        assert not isinstance(command, Generate)
+        if isinstance(command, Rerank):
             job = EmbeddingJob(
-                order, lambda text: self._inputs.single(text, truncate=truncate), deque(order.texts)
+                command, self._inputs.pairs_with(command.query), deque(command.documents)
+            )
+        else:
+            self._check_dimensions(command.dimensions)
+            truncate = command.truncate
+            job = EmbeddingJob(
+                command,
+                lambda text: self._inputs.single(text, truncate=truncate),
+                deque(command.texts),
             )
         accepted = self._prepare_some(job)
         job.weigh()
@@ -94,15 +98,15 @@ class EmbeddingEngine:
         return accepted
 
     def cancel(self, job: int) -> None:
-        for cancelled in [other for other in self._jobs if other.order.job == job]:
+        for cancelled in [other for other in self._jobs if other.command.job == job]:
             self._drop(cancelled)
 
     def step(self) -> list[EngineOutput]:
         job, began = self._next_job(), time.monotonic()
-        reports = self._advance(job)
+        outputs = self._advance(job)
         job.weigh()
         pass_time(self.ranks.values(), [job.rank], time.monotonic() - began)
-        return reports
+        return outputs
 
     def _next_job(self) -> EmbeddingJob:
         """Only one long input is under way at a time, which bounds the KV memory."""
@@ -121,7 +125,7 @@ class EmbeddingEngine:
                 job.outputs += self._model.read(spans)
         except RocklingError as error:
             self._drop(job)
-            return [Failed(job.order.job, Failure.of(error))]
+            return [Failed(job.command.job, Failure.of(error))]
         if job.inputs:
             return []
         self._drop(job)
@@ -150,7 +154,7 @@ class EmbeddingEngine:
                 ) from None
             job.tokens += len(job.inputs[-1].tokens)
             characters += len(text)
-        return Accepted(job.order.job, job.tokens)
+        return Accepted(job.command.job, job.tokens)
 
     def _next_batch(self, job: EmbeddingJob) -> list[Span]:
         room = self._model.batch_size
@@ -179,8 +183,8 @@ class EmbeddingEngine:
             self._long_job, self._long_position = None, 0
 
     def _result(self, job: EmbeddingJob) -> Embedded | Ranked:
-        if isinstance(job.order, Rerank):
-            return Ranked(job.order.job, [self._model.score(output) for output in job.outputs])
-        cut = (output[: job.order.dimensions] for output in job.outputs)
+        if isinstance(job.command, Rerank):
+            return Ranked(job.command.job, [self._model.score(output) for output in job.outputs])
+        cut = (output[: job.command.dimensions] for output in job.outputs)
         units = (vector / (np.linalg.norm(vector) or 1) for vector in cut)
-        return Embedded(job.order.job, [vector.astype("<f4").tobytes() for vector in units])
+        return Embedded(job.command.job, [vector.astype("<f4").tobytes() for vector in units])

@@ -38,10 +38,10 @@ class Span(NamedTuple):
 
 
 class EncoderModel:
-    def __init__(self, order: Load) -> None:
-        options, ranks = order.options, order.purpose == "rerank"
+    def __init__(self, command: Load) -> None:
+        options, ranks = command.options, command.purpose == "rerank"
         threads = native.start(options.threads, options.numa)
-        self.weights = Weights(order.path, options)
+        self.weights = Weights(command.path, options)
         handle = self.weights.handle
         # Beyond its table of positions, BERT would abort.
         self.window: int = min(options.context, llama.llama_model_n_ctx_train(handle) or 2**21)
