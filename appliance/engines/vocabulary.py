@@ -10,13 +10,11 @@ from typing import Annotated
 import msgspec
 from tokenizers import Tokenizer, Truncation
 
-from appliance.core.errors import BadModelError, InvalidRequestError
+from appliance.core.errors import BadModelError
 from appliance.engines.protocol import ESCAPE
+from appliance.engines.tokenization import ESCAPED, LOOKS_LIKE_CONTROL, BaseVocabulary, split
 
-_ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-# DeepSeek's turn marks, among others, are not flagged as special.
-_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>")
 # Byte-level tokenizers spell each unprintable byte with a letter from U+0100 on.
 _UNPRINTABLE = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
 _LETTER_TO_BYTE = dict(enumerate(_UNPRINTABLE, 256))
@@ -49,7 +47,7 @@ class _Ends(msgspec.Struct):
     eos_token_id: int | list[int] | None = None
 
 
-class Vocabulary:
+class Vocabulary(BaseVocabulary):
     def __init__(self, path: Path) -> None:
         try:
             source = path.read_text("utf-8-sig")
@@ -57,7 +55,7 @@ class Vocabulary:
             settings = Tokenizer.from_str(source)
             settings.padding = settings.truncation = None
             unflagged = (token.content for token in outline.added_tokens if not token.special)
-            settings.add_special_tokens([t for t in unflagged if _LOOKS_LIKE_CONTROL.fullmatch(t)])
+            settings.add_special_tokens([t for t in unflagged if LOOKS_LIKE_CONTROL.fullmatch(t)])
             self._tokenizer = settings.compile()
         except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
             raise BadModelError(
@@ -66,18 +64,17 @@ class Vocabulary:
             ) from None
         self._byte_level = "ByteLevel" in str(outline.decoder)
         self._added = self._tokenizer.added_tokens
-        self.size = max(self._tokenizer.get_vocab_size(), max(self._added, default=0) + 1)
-        self.controls = {it.content: token for token, it in self._added.items() if it.special}
+        size = max(self._tokenizer.get_vocab_size(), max(self._added, default=0) + 1)
+        special = {token: it.content for token, it in self._added.items() if it.special}
+        super().__init__(size, special)
         self.ends = frozenset(self._read_ends(path.parent))
-        texts = sorted(filter(None, self.controls), key=len, reverse=True)
-        self._markup = re.compile("|".join([f"{ESCAPE}.", *map(re.escape, texts)]), re.DOTALL)
         framed, bare = self.encode_plain("a", framed=True), self.encode_plain("a")
         # What the tokenizer puts before a text.
         self.start = framed[: framed.index(bare[0])] if bare else []
         # Some put a space before a whole text, and none after a control token.
         self._spaces_only_the_start = any(
             self._tokenizer.encode(f"{control}a", add_special_tokens=False).ids[1:] != bare
-            for control in texts[:1]
+            for control in sorted(filter(None, self.controls), key=len, reverse=True)[:1]
         )
 
     @functools.cached_property
@@ -86,15 +83,6 @@ class Vocabulary:
 
     def find(self, spelling: str) -> int | None:
         return self._tokenizer.token_to_id(spelling)
-
-    def check(self, tokens: Iterable[int], field: str) -> None:
-        """An id outside the vocabulary would crash the runtime."""
-        if (token := next((t for t in tokens if not 0 <= t < self.size), None)) is not None:
-            raise InvalidRequestError(
-                f"`{field}` holds token id {token}, but this model's ids run from 0 to "
-                f"{self.size - 1}. Get ids from /tokenize.",
-                param=field,
-            )
 
     def encode(self, text: str, *, add_special: bool) -> list[int]:
         if ESCAPE in text:
@@ -127,16 +115,15 @@ class Vocabulary:
         return bytes.fromhex(byte[1]) if byte else spelling.replace("\u2581", " ").encode()
 
     def _encode_in_stretches(self, text: str) -> list[int]:
-        tokens, start = [], 0
-        for match in self._markup.finditer(text):
-            if not match[0].startswith(ESCAPE):
-                tokens += self._encode_stretch(text[start : match.start()], first=not start)
-                tokens.append(self.controls[match[0]])
-                start = match.end()
-        return tokens + self._encode_stretch(text[start:], first=not start)
+        tokens: list[int] = []
+        for index, (stretch, control) in enumerate(split(text, self._control_marks)):
+            tokens += self._encode_stretch(stretch, first=not index)
+            if control:
+                tokens.append(self.controls[control])
+        return tokens
 
     def _encode_stretch(self, stretch: str, *, first: bool) -> list[int]:
-        text = _ESCAPED.sub(r"\1", stretch)
+        text = ESCAPED.sub(r"\1", stretch)
         if self._spaces_only_the_start and not first:
             # A line break takes the space instead, and is cut off again.
             lead, tokens = self.encode_plain("\n"), self.encode_plain(f"\n{text}")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from appliance.core.errors import Failure, InvalidRequestError, RocklingError, prompt_too_long
+from appliance.core.errors import Failure, RocklingError
 from appliance.core.events import Token
 from appliance.core.request import Infill
 from appliance.engines.fastllm.model import FastllmModel
@@ -23,7 +23,7 @@ from appliance.engines.protocol import (
     Started,
     Work,
 )
-from appliance.engines.trimming import shortened
+from appliance.engines.tokenization import TextEngine, reply_limit, shortened
 from appliance.engines.vocabulary import Vocabulary
 from appliance.settings.model import Loading
 
@@ -66,11 +66,12 @@ class _Job:
         return under_way and self.interruptions < _MOST_INTERRUPTIONS
 
 
-class FastllmEngine:
+class FastllmEngine(TextEngine):
+    _vocabulary: Vocabulary
+
     def __init__(self, model: FastllmModel, vocabulary: Vocabulary, options: Loading) -> None:
         self._model = model
         self._vocabulary = vocabulary
-        self._controls = frozenset(vocabulary.controls.values())
         self._options = options
         self._context = min(options.context, model.window)
         self._jobs: dict[int, _Job] = {}
@@ -98,29 +99,11 @@ class FastllmEngine:
         waiting = (job for job in self._jobs.values() if job.handle is None)
         return sorted(waiting, key=lambda job: job.rank.score)
 
-    def tokenize(self, text: str, *, add_special: bool) -> list[int]:
-        return self._vocabulary.encode(text, add_special=add_special)
-
-    def detokenize(self, tokens: list[int]) -> str:
-        self._vocabulary.check(tokens, "tokens")
-        return self._vocabulary.decode(tokens)
-
-    def piece(self, token: int) -> bytes:
-        return self._vocabulary.piece(token)
-
     def submit(self, command: Work) -> Accepted:
         assert isinstance(command, Generate) and not isinstance(command.prompt, Infill)
-        prompt, context = command.prompt, self._context
-        whole = self.tokenize(prompt, add_special=True) if isinstance(prompt, str) else prompt
-        self._vocabulary.check(whole, "prompt")
-        if not whole:
-            raise InvalidRequestError(
-                "This model needs a prompt that is not empty.", param="prompt"
-            )
-        tokens = shortened(whole, command, context, len(self._vocabulary.start))
-        if len(tokens) >= context:
-            raise prompt_too_long(str(len(tokens)), context)
-        limit = min(command.max_tokens, context - len(tokens))
+        whole = self._vocabulary.tokens_of(command.prompt)
+        tokens = shortened(whole, command, self._context, len(self._vocabulary.start))
+        limit = reply_limit(command, len(tokens), self._context)
         rank = JobRank(command.priority, work_left(len(tokens), 0))
         self._jobs[command.job] = _Job(command, list(tokens), limit, rank)
         return Accepted(command.job, len(tokens), len(whole) - len(tokens))
@@ -228,5 +211,5 @@ class FastllmEngine:
 
     def _describe(self, token: int, alternatives: int | None) -> Token:
         if alternatives is None:
-            return Token(self.piece(token), token in self._controls)
-        return scored(token, self._model.logits, alternatives, self.piece, self._controls)
+            return self._vocabulary.describe(token)
+        return scored(token, self._model.logits, alternatives, self._vocabulary)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from appliance.core.errors import Failure, RocklingError, UnsupportedError, prompt_too_long
+from appliance.core.errors import Failure, RocklingError, UnsupportedError
 from appliance.engines.llamacpp import prompt
 from appliance.engines.llamacpp.batch_scheduler import BatchScheduler
 from appliance.engines.llamacpp.batch_size import BatchSizer
@@ -27,12 +27,15 @@ from appliance.engines.protocol import (
     Load,
     Work,
 )
+from appliance.engines.tokenization import TextEngine, reply_limit
 
 if TYPE_CHECKING:
     from appliance.engines.llamacpp.grammar_compiler import GrammarCompiler
 
 
-class LlamaCppEngine:
+class LlamaCppEngine(TextEngine):
+    _vocabulary: Vocabulary
+
     def __init__(self, command: Load) -> None:
         self._load = command
         self._context = command.options.context
@@ -52,16 +55,6 @@ class LlamaCppEngine:
     def ranks(self) -> dict[int, JobRank]:
         return {job.command.job: job.rank for job in self._scheduler.jobs}
 
-    def tokenize(self, text: str, *, add_special: bool) -> list[int]:
-        return self._vocabulary.encode(text, add_special=add_special)
-
-    def detokenize(self, tokens: list[int]) -> str:
-        self._vocabulary.check(tokens, "tokens")
-        return self._vocabulary.decode(tokens)
-
-    def piece(self, token: int) -> bytes:
-        return self._vocabulary.piece(token)
-
     def submit(self, command: Work) -> Accepted:
         assert isinstance(command, Generate)
         if command.images:
@@ -69,13 +62,11 @@ class LlamaCppEngine:
         else:
             given = prompt.of_text(command, self._vocabulary, self._context)
         length = len(given.tokens)
-        if length >= self._context:
-            raise prompt_too_long(str(length), self._context)
+        limit = reply_limit(command, length, self._context)
         self._vocabulary.check(command.logit_bias, "logit_bias")
         if command.adapter:
             self._model.load_adapter(command.adapter)
         grammar = self._grammar_compiler.compile(command.grammar) if command.grammar else None
-        limit = min(command.max_tokens, self._context - length)
         job = GenerationJob(command, given, limit, grammar, self._model, self._vocabulary)
         partings = prompt.partings(command, given.tokens, self._vocabulary)
         job.marks = self._kv_cache.expect(command.adapter, job.reusable, partings)
@@ -159,13 +150,13 @@ class LlamaCppEngine:
             if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
                 continue
             reaches_end = job.done + len(tokens) == len(job.tokens)
-            first_logits = 0 if job.scores_prompt else len(tokens) - reaches_end
+            last = len(tokens) - 1
             # Beside other jobs a token is cheap already, and a draft would only hold them up.
             if self._drafts and reaches_end and len(jobs) == 1:
                 tokens = tokens + job.draft(min(room - len(tokens), self._scheduler.spare_cells))
-            batch[job] = Chunk(
-                sequence.id, sequence.position, tokens, range(first_logits, len(tokens))
-            )
+            needed = range(last, len(tokens)) if reaches_end else ()
+            logits = range(len(tokens)) if job.scores_prompt else needed
+            batch[job] = Chunk(sequence.id, sequence.position, tokens, logits)
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 

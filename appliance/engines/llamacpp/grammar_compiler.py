@@ -1,18 +1,15 @@
 """Compiling grammars for a model's vocabulary, with llguidance."""
 
-import re
-
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from appliance.core.errors import InvalidRequestError
 from appliance.engines.llamacpp.grammar import GrammarState
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Grammar
+from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
 
 # A verbose error quotes the reply, and errors are logged.
 _LIMITS = LLParserLimits(verbose_errors=False)
-# Grammars name a token of this shape as a control token, whatever type the file gives it.
-_LOOKS_LIKE_CONTROL = re.compile(rb"<\|.+\|>")
 
 
 class _Spelling:
@@ -33,10 +30,10 @@ class _Spelling:
         self._vocabulary = vocabulary
         self.tokens = [vocabulary.piece(token) for token in range(vocabulary.size)]
         self.eos_token_id = min(vocabulary.ends)
-        lookalikes = (
-            i for i, piece in enumerate(self.tokens) if _LOOKS_LIKE_CONTROL.fullmatch(piece)
-        )
-        self.special_token_ids = [*vocabulary.ends.union(vocabulary.controls, lookalikes)]
+        # Grammars name these as control tokens, whatever type the file gives them.
+        texts = (piece.decode(errors="replace") for piece in self.tokens)
+        lookalikes = (i for i, text in enumerate(texts) if LOOKS_LIKE_CONTROL.fullmatch(text))
+        self.special_token_ids = [*vocabulary.ends.union(vocabulary.control_ids, lookalikes)]
         for token in self.special_token_ids:  # Lark can only name <this>, so [ARGS] is <ARGS>.
             if self.tokens[token].startswith(b"["):
                 self.tokens[token] = b"<%s>" % self.tokens[token].strip(b"[]")

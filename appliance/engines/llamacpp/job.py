@@ -42,9 +42,8 @@ class GenerationJob:
         self._grammar = grammar
         self._model = model
         self._vocabulary = vocabulary
-        self._sampler = Sampler(
-            command, list(filter(image_tokens.is_text, self.tokens)), limit, vocabulary
-        )
+        text = list(filter(image_tokens.is_text, self.tokens))
+        self._sampler = Sampler(command, text, limit, vocabulary)
         self._echoed: list[Token] = []
         self._drafter = Drafter()
         self._last_written = 0  # The token that was last sampled, and those forced after it.
@@ -127,7 +126,7 @@ class GenerationJob:
         if self._grammar and not self._ending and self.command.logprobs is None:
             for token in self._grammar.forced()[: self._limit - self.written]:
                 self._sampler.accept(token)
-                yield self._append(token, self._plain(token))
+                yield self._append(token, self._vocabulary.describe(token))
 
     def _append(self, token: int, described: Token) -> Sampled:
         job, grammar = self.command.job, self._grammar
@@ -143,16 +142,12 @@ class GenerationJob:
 
     def _score_prompt(self, chunk: Chunk, first_row: int) -> None:
         if chunk.position == 0:  # Nothing predicts the first token.
-            self._echoed = [self._plain(self.tokens[0])]
+            self._echoed = [self._vocabulary.describe(self.tokens[0])]
         following = self.tokens[chunk.position + 1 :][: len(chunk.tokens)]
         for row, token in enumerate(following, first_row):
             self._echoed.append(self._describe(token, row, self.command.logprobs))
 
     def _describe(self, token: int, row: int, alternatives: int | None) -> Token:
         if alternatives is None:
-            return self._plain(token)
-        vocabulary, logits = self._vocabulary, self._model.logits(row)
-        return scored(token, logits, alternatives, vocabulary.piece, vocabulary.controls)
-
-    def _plain(self, token: int) -> Token:
-        return Token(self._vocabulary.piece(token), token in self._vocabulary.controls)
+            return self._vocabulary.describe(token)
+        return scored(token, self._model.logits(row), alternatives, self._vocabulary)

@@ -1,6 +1,5 @@
 """From each kind of prompt to the tokens that the model reads."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,10 +9,8 @@ from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.vision import Projector, Tile
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.prompt_cache.prefix import common_length
-from appliance.engines.protocol import ESCAPE, IMAGE, Generate
-from appliance.engines.trimming import shortened
-
-_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
+from appliance.engines.protocol import Generate
+from appliance.engines.tokenization import shortened, split_at_images
 
 
 @dataclass
@@ -25,18 +22,13 @@ class Prompt:
 
 
 def of_text(command: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
-    match command.prompt:
-        case Infill(prefix, suffix):
-            return Prompt(vocabulary.encode_infill(prefix, suffix))
-        case str(text):
-            tokens = vocabulary.encode(text, add_special=True)
-        case ids:
-            vocabulary.check(ids, "prompt")
-            tokens = ids
-    if not tokens and vocabulary.bos < 0:
-        raise InvalidRequestError("This model needs a prompt that is not empty.", param="prompt")
+    if isinstance(command.prompt, Infill):
+        return Prompt(vocabulary.encode_infill(command.prompt.prefix, command.prompt.suffix))
+    tokens = vocabulary.tokens_of(command.prompt)
+    if not tokens and vocabulary.bos >= 0:
+        return Prompt([vocabulary.bos])
     kept = shortened(tokens, command, context, opening=int(tokens[:1] == [vocabulary.bos]))
-    return Prompt(kept or [vocabulary.bos], dropped=len(tokens) - len(kept))
+    return Prompt(kept, dropped=len(tokens) - len(kept))
 
 
 def with_images(
@@ -44,7 +36,7 @@ def with_images(
 ) -> Prompt:
     if not isinstance(command.prompt, str) or command.echo:
         raise InvalidRequestError("Images go with text, and cannot be echoed. Send them in a chat.")
-    opening, *texts = _split_at_images(command.prompt)
+    opening, *texts = split_at_images(command.prompt)
     if len(texts) != len(command.images):
         raise InvalidRequestError(
             f"The prompt has places for {len(texts)} images, but the request has "
@@ -75,9 +67,3 @@ def partings(command: Generate, tokens: list[int], vocabulary: Vocabulary) -> It
         yield common_length(preamble[:-1], tokens)  # Its last token may merge with a question.
     else:
         yield from turn_ends[:1]
-
-
-def _split_at_images(text: str) -> list[str]:
-    places = [mark.start() for mark in _MARKS.finditer(text) if mark[0] == IMAGE]
-    spans = zip([-1, *places], [*places, len(text)], strict=True)
-    return [text[before + 1 : after] for before, after in spans]

@@ -3,66 +3,51 @@
 from __future__ import annotations
 
 import ctypes
-import re
-from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import llama_cpp as llama
 
-from appliance.core.errors import InvalidRequestError, UnsupportedError
-from appliance.engines.protocol import ESCAPE
+from appliance.core.errors import UnsupportedError
+from appliance.engines.tokenization import ESCAPED, BaseVocabulary, split
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
-_ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
 # Merges with nothing, so text after it is tokenized as in the middle of a text.
 _SEPARATOR = "\x02"
 _SPACE = " \t\n\r\v\f"
 
 
-class Vocabulary:
+class Vocabulary(BaseVocabulary):
     def __init__(self, vocab: llama.llama_vocab_p) -> None:
         self._vocab = vocab
-        self.size: int = llama.llama_vocab_n_tokens(vocab)
         self.bos: int = llama.llama_vocab_bos(vocab)
         self._adds_bos = llama.llama_vocab_get_add_bos(vocab)
         self._buffer = ctypes.create_string_buffer(256)
-        attributes = [llama.llama_vocab_get_attr(vocab, token) for token in range(self.size)]
-        self.controls = {token: flags for token, flags in enumerate(attributes) if flags & _CONTROL}
-        ends = {*self.controls, llama.llama_vocab_eos(vocab), llama.llama_vocab_eot(vocab)}
+        size = llama.llama_vocab_n_tokens(vocab)
+        attributes = [llama.llama_vocab_get_attr(vocab, token) for token in range(size)]
+        self._flags = {token: flags for token, flags in enumerate(attributes) if flags & _CONTROL}
+        super().__init__(size, {it: self.piece(it).decode(errors="replace") for it in self._flags})
+        ends = {*self.control_ids, llama.llama_vocab_eos(vocab), llama.llama_vocab_eot(vocab)}
         self.ends = frozenset(token for token in ends if llama.llama_vocab_is_eog(vocab, token))
         count = ctypes.c_int32()
         suppressed = llama.llama_vocab_get_suppress_tokens(vocab, ctypes.pointer(count))
         self.suppressed = [suppressed[index] for index in range(count.value)] if suppressed else []
-        self._by_text = {self.piece(t).decode(errors="replace"): t for t in self.controls}
-        texts = sorted(filter(None, self._by_text), key=len, reverse=True)
-        self._markup = re.compile("|".join([f"{ESCAPE}.", *map(re.escape, texts)]), re.DOTALL)
         self._added = tuple(
             self.piece(token).decode(errors="replace")
             for token, flags in enumerate(attributes)
             if flags & llama.LLAMA_TOKEN_ATTR_USER_DEFINED
         )
 
-    def check(self, tokens: Iterable[int], field: str) -> None:
-        """An id outside the vocabulary would abort llama.cpp."""
-        for token in tokens:
-            if not 0 <= token < self.size:
-                raise InvalidRequestError(
-                    f"`{field}` holds token id {token}, but this model's ids run from 0 to "
-                    f"{self.size - 1}. Get ids from /tokenize.",
-                    param=field,
-                )
-
     def encode(self, text: str, *, add_special: bool) -> list[int]:
         tokens: list[int] = []
         strip_start = False
-        for plain, control in self._split(text):
-            flags = 0 if control is None else self.controls[control]
+        for plain, control in split(text, self._control_marks):
+            flags = self._flags[self.controls[control]] if control else 0
             plain = plain.lstrip(_SPACE) if strip_start else plain
             plain = plain.rstrip(_SPACE) if flags & llama.LLAMA_TOKEN_ATTR_LSTRIP else plain
             strip_start = bool(flags & llama.LLAMA_TOKEN_ATTR_RSTRIP)
             tokens += self._encode_escaped(plain)
-            if control is not None:
-                tokens.append(control)
+            if control:
+                tokens.append(self.controls[control])
         # Many templates print the BOS token themselves, and a second one harms the model.
         if add_special and self._adds_bos and tokens[:1] != [self.bos]:
             tokens.insert(0, self.bos)
@@ -118,20 +103,11 @@ class Vocabulary:
 
     def _encode_escaped(self, text: str) -> list[int]:
         """llama.cpp finds user-defined tokens even in plain text, so an escaped one is cut."""
-        escapes = _ESCAPED.finditer(text)
+        escapes = ESCAPED.finditer(text)
         cuts = [found.end() for found in escapes if text.startswith(self._added, found.start(1))]
         spans = zip([0, *cuts], [*cuts, None], strict=True)
-        first, *rest = (_ESCAPED.sub(r"\1", text[start:end]) for start, end in spans)
+        first, *rest = (ESCAPED.sub(r"\1", text[start:end]) for start, end in spans)
         return self.encode_plain(first) + [t for part in rest for t in self.encode_continuing(part)]
 
     def _encodes_a_leading_space(self) -> bool:
         return b"".join(map(self.piece, self.encode_plain("a"))).startswith(b" ")
-
-    def _split(self, text: str) -> Iterator[tuple[str, int | None]]:
-        """Each stretch of plain text, with the control token that follows it."""
-        start = 0
-        for match in self._markup.finditer(text):
-            if not match[0].startswith(ESCAPE):
-                yield text[start : match.start()], self._by_text[match[0]]
-                start = match.end()
-        yield text[start:], None

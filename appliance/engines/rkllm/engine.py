@@ -5,6 +5,7 @@ import queue
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import cached_property
 
 from appliance.core.errors import Failure, RocklingError
 from appliance.engines.priority import JobRank, first_in_line, pass_time
@@ -21,6 +22,8 @@ from appliance.engines.protocol import (
 from appliance.engines.rkllm.generation import Generation
 from appliance.engines.rkllm.job import JobContext, NpuJob
 from appliance.engines.rkllm.retrieval import Embedding, Reranking
+from appliance.engines.tokenization import TextEngine
+from appliance.engines.vocabulary import Vocabulary
 
 _STEP_SECONDS = 0.05
 # How late the runtime may be, with a token or with obeying an abort, before it is suspect.
@@ -30,7 +33,7 @@ _GRACE_SECONDS = 5
 _LONG_READ, _REST_SECONDS = 512, 1.0
 
 
-class RkllmEngine:
+class RkllmEngine(TextEngine):
     def __init__(self, context: JobContext, thread: ThreadPoolExecutor) -> None:
         self._context = context
         self._thread = thread
@@ -48,16 +51,9 @@ class RkllmEngine:
     def ranks(self) -> dict[int, JobRank]:
         return {job.accepted.job: job.rank for job in self._jobs if not job.over}
 
-    def tokenize(self, text: str, *, add_special: bool) -> list[int]:
-        return self._context.require_vocabulary().encode(text, add_special=add_special)
-
-    def detokenize(self, tokens: list[int]) -> str:
-        vocabulary = self._context.require_vocabulary()
-        vocabulary.check(tokens, "tokens")
-        return vocabulary.decode(tokens)
-
-    def piece(self, token: int) -> bytes:
-        return self._context.require_vocabulary().piece(token)
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return self._context.require_vocabulary()
 
     def submit(self, command: Work) -> Accepted:
         self._see_abort_through()

@@ -4,7 +4,7 @@ A reply that is in the way breaks off between two tokens, and later reads its pr
 again. The runtime can also pause a run, but what it then expects as input is not documented.
 """
 
-import re
+import math
 import time
 from functools import partial
 
@@ -23,7 +23,6 @@ from appliance.engines.images import decode
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import (
     ESCAPE,
-    IMAGE,
     Accepted,
     EngineOutput,
     Failed,
@@ -32,14 +31,12 @@ from appliance.engines.protocol import (
     Sampled,
     Started,
 )
-from appliance.engines.rkllm.escaping import defused
 from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import Pictures, VisionEncoder
-from appliance.engines.trimming import shortened
+from appliance.engines.tokenization import ESCAPED, reply_limit, shortened, split_at_images
 
-_IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
 # Its start and end tags, and a BOS token that the runtime may add.
 _TOKENS_AROUND_AN_IMAGE = 3
 _BYTES_PER_TOKEN = 4
@@ -66,14 +63,8 @@ class Generation(NpuJob):
             prompt, dropped = self._as_tokens(command.prompt)
             length = len(prompt)
             self.accepted = Accepted(command.job, length, dropped)
-        if not prompt:
-            raise InvalidRequestError(
-                "This model needs a prompt that is not empty.", param="prompt"
-            )
-        if length >= context.window:
-            raise prompt_too_long(str(length), context.window)
         # Left to itself, the runtime would drop the start of a full context and carry on.
-        limit = min(command.max_tokens, context.window - length)
+        limit = reply_limit(command, length, context.window)
         self._transcript = Transcript(context.vocabulary, limit)
         self._run = self._first_run = Run(prompt, length, sampling=command.sampling, limit=limit)
         self._run_began = 0.0
@@ -116,26 +107,25 @@ class Generation(NpuJob):
     def _as_tokens(self, prompt: str | list[int]) -> tuple[list[int], int]:
         """The prompt, and how many tokens it lost to fit."""
         vocabulary, window = self._context.require_vocabulary(), self._context.window
-        tokens = vocabulary.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
-        vocabulary.check(tokens, "prompt")
+        tokens = vocabulary.tokens_of(prompt)
         kept = shortened(tokens, self._command, window, len(vocabulary.start))
         return kept, len(tokens) - len(kept)
 
     def _as_text(self, prompt: str) -> tuple[str, int]:
         """The prompt for the runtime's own tokenizer, and its length."""
         context, images = self._context, self._command.images
-        cuts = [mark.start() for mark in _IMAGE_MARKS.finditer(prompt) if mark[0] == IMAGE]
-        if len(cuts) != len(images):
+        stretches = split_at_images(prompt)
+        if len(stretches) != len(images) + 1:
             raise InvalidRequestError(
                 "The model's chat template left out an image. Send images in user messages.",
                 param="messages",
             )
-        edges = zip([-1, *cuts], [*cuts, len(prompt)], strict=True)
-        stretches = [prompt[start + 1 : end] for start, end in edges]
         if context.vocabulary:
             length = sum(len(context.vocabulary.encode(s, add_special=False)) for s in stretches)
         else:  # A guess, good only for bounding the reply. The runtime refuses what cannot fit.
-            length = min(len(prompt.encode()) // _BYTES_PER_TOKEN, context.window * 7 // 8)
+            length = min(
+                math.ceil(len(prompt.encode()) / _BYTES_PER_TOKEN), context.window * 7 // 8
+            )
         if images:
             if isinstance(context.encoder, RocklingError):
                 raise context.encoder
@@ -143,7 +133,7 @@ class Generation(NpuJob):
             if length < context.window:
                 decoded = (decode(image, self._command.max_pixels) for image in images)
                 self._pixels = list(map(context.encoder.fit, decoded))
-        return "<image>".join(map(defused, stretches)), length
+        return "<image>".join(map(_escaped, stretches)), length
 
     def _run_with_images(self) -> None:
         context, encoder = self._context, self._context.encoder
@@ -216,3 +206,9 @@ class Generation(NpuJob):
         # Only a runtime that says it read less than the prompt has proved that it reused the rest.
         reused = counted - read if read and isinstance(self._run.prompt, list) else 0
         return Finished(job, reason, cached_tokens=max(0, reused))
+
+
+def _escaped(text: str) -> str:
+    """For the runtime's own tokenizer, which knows no escape: a zero-width space breaks a mark."""
+    text = ESCAPED.sub(lambda match: match[1] + "\u200b" * (match[1] != ESCAPE), text)
+    return text.replace("<image>", "<\u200bimage>").replace("\0", " ")

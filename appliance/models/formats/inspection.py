@@ -7,6 +7,7 @@ from typing import Any
 from appliance.core.errors import BadModelError
 from appliance.core.units import format_size
 from appliance.engines.model_info import Kind, ModelInfo
+from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
 from appliance.models.formats.fastllm import inspect_flm, inspect_safetensors
 from appliance.models.formats.gguf_header import (
     Header,
@@ -27,8 +28,6 @@ from appliance.models.quants import quant_name
 
 _AGAIN = "Copy or download it again."
 _UNKNOWN, _CONTROL = 2, 3
-# llama.cpp treats tokens of these shapes as control tokens even where the file does not.
-_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>|<(eos|EOT|turn\|)>")
 # For the prefix, the suffix and the middle: the keys that llama.cpp reads, or the tokens it knows.
 _INFILL_MARKERS = (
     (
@@ -128,7 +127,7 @@ def _gguf(path: Path) -> ModelInfo:
     kinds = data.items("tokenizer.ggml.token_type", int)
     bos, eos = (_token(data, tokens, name) for name in ("bos", "eos"))
     controls = {t for t, kind in zip(tokens, kinds, strict=False) if kind in (_UNKNOWN, _CONTROL)}
-    controls |= {bos, eos, *filter(_LOOKS_LIKE_CONTROL.fullmatch, tokens)}
+    controls |= {bos, eos, *filter(LOOKS_LIKE_CONTROL.fullmatch, tokens)}
     template = data.text("tokenizer.chat_template") or None
     tensors = frozenset().union(*(header.tensors for header in headers))
     form = prompt_format(data.architecture, template, controls)

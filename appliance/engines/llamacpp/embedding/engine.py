@@ -25,6 +25,7 @@ from appliance.engines.protocol import (
     Rerank,
     Work,
 )
+from appliance.engines.tokenization import TextEngine
 
 _CHARACTERS_PER_STEP = 100_000
 # This sequence is kept for the one input that is being read over several batches.
@@ -50,7 +51,7 @@ class EmbeddingJob:
         self.rank.work = work_left(unread, 0)
 
 
-class EmbeddingEngine:
+class EmbeddingEngine(TextEngine):
     def __init__(self, command: Load) -> None:
         self._model = EncoderModel(command)
         self._vocabulary = Vocabulary(self._model.weights.vocab)
@@ -70,13 +71,6 @@ class EmbeddingEngine:
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
         tokens = self._inputs.plain(text)
         return [*self._inputs.opening, *tokens, *self._inputs.closing] if add_special else tokens
-
-    def detokenize(self, tokens: list[int]) -> str:
-        self._vocabulary.check(tokens, "tokens")
-        return self._vocabulary.decode(tokens)
-
-    def piece(self, token: int) -> bytes:
-        return self._vocabulary.piece(token)
 
     def submit(self, command: Work) -> Accepted:
         assert not isinstance(command, Generate)

@@ -1,0 +1,105 @@
+"""From a prompt to its tokens: the part that is the same whichever tokenizer a model has."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+
+from appliance.core.errors import InvalidRequestError, prompt_too_long
+from appliance.core.events import Token
+from appliance.engines.protocol import ESCAPE, IMAGE, Generate
+
+ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
+# llama.cpp takes these for control tokens even where a file does not, as with DeepSeek's turns.
+LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_\w+>|<(eos|EOT|turn\|)>")
+_IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
+
+
+class BaseVocabulary(ABC):
+    def __init__(self, size: int, controls: Mapping[int, str]) -> None:
+        self.size = size
+        self.control_ids = frozenset(controls)
+        self.controls = {text: token for token, text in controls.items()}
+        texts = sorted(filter(None, self.controls), key=len, reverse=True)
+        self._control_marks = re.compile(
+            "|".join([f"{ESCAPE}.", *map(re.escape, texts)]), re.DOTALL
+        )
+
+    @abstractmethod
+    def encode(self, text: str, *, add_special: bool) -> list[int]: ...
+
+    @abstractmethod
+    def decode(self, tokens: list[int]) -> str: ...
+
+    @abstractmethod
+    def piece(self, token: int) -> bytes: ...
+
+    def describe(self, token: int) -> Token:
+        return Token(self.piece(token), token in self.control_ids)
+
+    def check(self, tokens: Iterable[int], field: str) -> None:
+        """An id outside the vocabulary would crash the runtime."""
+        for token in tokens:
+            if not 0 <= token < self.size:
+                raise InvalidRequestError(
+                    f"`{field}` holds token id {token}, but this model's ids run from 0 to "
+                    f"{self.size - 1}. Get ids from /tokenize.",
+                    param=field,
+                )
+
+    def tokens_of(self, prompt: str | list[int]) -> list[int]:
+        tokens = self.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
+        self.check(tokens, "prompt")
+        return tokens
+
+
+class TextEngine:
+    """The part of an `Engine` that its vocabulary answers."""
+
+    _vocabulary: BaseVocabulary
+
+    def tokenize(self, text: str, *, add_special: bool) -> list[int]:
+        return self._vocabulary.encode(text, add_special=add_special)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        self._vocabulary.check(tokens, "tokens")
+        return self._vocabulary.decode(tokens)
+
+    def piece(self, token: int) -> bytes:
+        return self._vocabulary.piece(token)
+
+
+def split(text: str, marks: re.Pattern[str]) -> Iterator[tuple[str, str]]:
+    """Each stretch of plain text, with the unescaped mark that follows it. The last has none."""
+    start = 0
+    for match in marks.finditer(text):
+        if not match[0].startswith(ESCAPE):
+            yield text[start : match.start()], match[0]
+            start = match.end()
+    yield text[start:], ""
+
+
+def split_at_images(text: str) -> list[str]:
+    return [stretch for stretch, _ in split(text, _IMAGE_MARKS)]
+
+
+def shortened(tokens: list[int], command: Generate, context: int, opening: int) -> list[int]:
+    """Cut the middle out of a prompt that cannot fit, if `command` allows that.
+
+    The reply gets up to half of what is not kept. The first `opening` tokens always are.
+    """
+    if command.keep is None or len(tokens) < context:
+        return tokens
+    keep = max(command.keep, opening)
+    if (free := context - keep) < 2:
+        raise prompt_too_long(str(len(tokens)), context)
+    end = free - max(1, min(command.max_tokens, free // 2))
+    return tokens[:keep] + tokens[-end:]
+
+
+def reply_limit(command: Generate, length: int, context: int) -> int:
+    """The most tokens that may follow a prompt of `length`, which is refused unless it fits."""
+    if not length:
+        raise InvalidRequestError("This model needs a prompt that is not empty.", param="prompt")
+    if length >= context:
+        raise prompt_too_long(str(length), context)
+    return min(command.max_tokens, context - length)
