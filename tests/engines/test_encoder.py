@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from appliance.core.errors import ContextLengthError, InvalidRequestError
-from appliance.engines.llamacpp.loader import load
+from appliance.engines.llamacpp import load
 from appliance.engines.protocol import Accepted, Embed, Failed, Load, Rerank
 from appliance.settings.model import Loading
 from tests.support import tiny_models

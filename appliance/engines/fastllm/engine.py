@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from appliance.core.errors import Failure, RocklingError
+from appliance.core.errors import Failure, RocklingError, storage_error
 from appliance.core.events import Token
 from appliance.core.request import Infill
 from appliance.engines.fastllm.model import FastllmModel
@@ -19,13 +20,13 @@ from appliance.engines.protocol import (
     Failed,
     Finished,
     Generate,
+    Load,
     Sampled,
     Started,
     Work,
 )
 from appliance.engines.tokenization import TextEngine, reply_limit, shortened
 from appliance.engines.vocabulary import Vocabulary
-from appliance.settings.model import Loading
 
 _POLL_SECONDS = 0.01
 # How late a token may be before fastllm is suspect, and how much later for each one to be read.
@@ -69,11 +70,12 @@ class _Job:
 class FastllmEngine(TextEngine):
     _vocabulary: Vocabulary
 
-    def __init__(self, model: FastllmModel, vocabulary: Vocabulary, options: Loading) -> None:
-        self._model = model
-        self._vocabulary = vocabulary
-        self._options = options
-        self._context = min(options.context, model.window)
+    def __init__(self, command: Load) -> None:
+        # fastllm's own tokenizer refuses some models, and splits other models' text wrongly.
+        self._vocabulary = Vocabulary(Path(command.path).with_name("tokenizer.json"))
+        self._model = FastllmModel(command, self._vocabulary.ends)
+        self._options = command.options
+        self._context = min(command.options.context, self._model.window)
         self._jobs: dict[int, _Job] = {}
         # When fastllm owes its next token.
         self._due = 0.0
@@ -213,3 +215,10 @@ class FastllmEngine(TextEngine):
         if alternatives is None:
             return self._vocabulary.describe(token)
         return scored(token, self._model.logits, alternatives, self._vocabulary)
+
+
+def load(command: Load) -> FastllmEngine:
+    try:
+        return FastllmEngine(command)
+    except OSError as error:
+        raise storage_error(error) from None

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from appliance.core.errors import BadModelError
 from appliance.core.units import MB
-from appliance.engines.fastllm import flm, saved
+from appliance.engines.fastllm import flm, native, saved
 from appliance.engines.fastllm.checkpoint import Checkpoint, Lora
 from appliance.engines.fastllm.native import ints
 from appliance.engines.fastllm.spec import token_budget
@@ -30,8 +30,8 @@ _GREEDY_BELOW = 1e-6
 
 
 class FastllmModel:
-    def __init__(self, library: ctypes.CDLL, command: Load, ends: frozenset[int]) -> None:
-        self._library = library
+    def __init__(self, command: Load, ends: frozenset[int]) -> None:
+        self._library = library = native.start(command.options)
         self._command = command
         self._path = Path(command.path)
         is_flm = self._path.suffix.lower() == ".flm"

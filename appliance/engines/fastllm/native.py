@@ -1,4 +1,4 @@
-"""fastllm's C functions. Run as a program, this checks that a library has them all."""
+"""Starting fastllm's library. Run as a program, this checks that one has all its C functions."""
 
 import ctypes
 import os
@@ -7,6 +7,11 @@ import threading
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int
 from pathlib import Path
 from typing import Any
+
+from appliance.board import soc
+from appliance.core.errors import UnavailableError
+from appliance.engines.fastllm import runtime
+from appliance.settings.model import Loading
 
 _Ints = POINTER(c_int)
 # The result, and then the arguments.
@@ -41,7 +46,22 @@ _COMPLAINT = b"FastLLM Error: "
 _LINE_BUFFERED = 1
 
 
-def bind(path: Path) -> ctypes.CDLL:
+def start(options: Loading) -> ctypes.CDLL:
+    _end_at_first_complaint()
+    threads = _take_cores(options.threads)
+    try:
+        library = _bind(runtime.path())
+    except (OSError, AttributeError) as error:
+        raise UnavailableError(
+            f"fastllm's library cannot be used ({error}). Run: rockling engine install fastllm"
+        ) from None
+    # Without a map, its NUMA device takes over, which pins itself to core 0.
+    _map_devices(library, options.device_map or ("cpu",))
+    library.set_cpu_threads(threads)
+    return library
+
+
+def _bind(path: Path) -> ctypes.CDLL:
     """Raises OSError if it cannot be loaded, and AttributeError if it lacks a function."""
     library = ctypes.CDLL(str(path))
     for name, (result, *arguments) in _SIGNATURES.items():
@@ -54,7 +74,28 @@ def ints(values: list[int]) -> ctypes.Array[c_int]:
     return (c_int * len(values))(*values)
 
 
-def end_at_first_complaint() -> None:
+def _take_cores(threads: int) -> int:
+    """fastllm's scheduler spins while its threads compute, so it needs a core of its own."""
+    cores = soc.big_cores(os.sched_getaffinity(0))
+    threads = threads or max(1, soc.physical_count(cores) - 1)
+    if threads < len(cores):
+        os.sched_setaffinity(0, cores)
+    return threads
+
+
+def _map_devices(library: ctypes.CDLL, device_map: tuple[str, ...]) -> None:
+    shares = {name: int(share or 1) for name, _, share in (it.partition("=") for it in device_map)}
+    for name in shares:
+        if not library.has_device(name.partition(":")[0].encode()):
+            raise UnavailableError(
+                f"This build of fastllm has no device {name}. Install one that has with --from "
+                "FILE, or go back to the CPU: rockling set MODEL device_map="
+            )
+    lengths, weights = ints([*map(len, shares)]), ints([*shares.values()])
+    library.set_device_map(len(shares), lengths, "".join(shares).encode(), weights)
+
+
+def _end_at_first_complaint() -> None:
     """Make fastllm's reason the worker's last words, which is what the daemon reports.
 
     At an error it prints the reason, asks for a key, and exits with status 0. Here the key never
@@ -78,7 +119,7 @@ def _listen(descriptor: int) -> None:
 
 if __name__ == "__main__":
     try:
-        bind(Path(sys.argv[1]))
+        _bind(Path(sys.argv[1]))
     except (OSError, AttributeError) as error:
         sys.exit(str(error))
     os._exit(0)  # Its destructors can hang.

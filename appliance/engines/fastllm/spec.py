@@ -63,7 +63,7 @@ def _notes(file: ModelFileInfo) -> list[str]:
 SPEC = EngineSpec(
     name="fastllm",
     formats=frozenset({"flm", "safetensors"}),
-    module=f"{__package__}.loader",
+    module=f"{__package__}.engine",
     unavailable_reason=runtime.unavailable_reason,
     rebuild_advice="Get fastllm for this processor: rockling engine install fastllm",
     fit=_fit,

@@ -1,1 +1,14 @@
 """GGUF models on the CPU, through llama.cpp's low-level bindings."""
+
+from appliance.engines.protocol import Engine, Load
+
+
+def load(command: Load) -> Engine:
+    # Each brings libraries that would only take up memory in the other's worker.
+    if command.purpose == "generate":
+        from appliance.engines.llamacpp.engine import LlamaCppEngine
+
+        return LlamaCppEngine(command)
+    from appliance.engines.llamacpp.embedding.engine import EmbeddingEngine
+
+    return EmbeddingEngine(command)

@@ -54,7 +54,7 @@ def _buffer_bytes(info: ModelInfo, options: Loading, purpose: Purpose) -> int:
 SPEC = EngineSpec(
     name="llamacpp",
     formats=frozenset({"gguf"}),
-    module=f"{__package__}.loader",
+    module=__package__,
     huge_pages=True,  # Every step sweeps the weights and the KV cache.
     unavailable_reason=_unavailable_reason,
     rebuild_advice=(

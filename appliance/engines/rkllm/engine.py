@@ -2,12 +2,13 @@
 
 import os
 import queue
+import resource
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cached_property
 
-from appliance.core.errors import Failure, RocklingError
+from appliance.core.errors import Failure, RocklingError, storage_error
 from appliance.engines.priority import JobRank, first_in_line, pass_time
 from appliance.engines.protocol import (
     Accepted,
@@ -16,6 +17,7 @@ from appliance.engines.protocol import (
     EngineOutput,
     Failed,
     Generate,
+    Load,
     Rerank,
     Work,
 )
@@ -25,6 +27,7 @@ from appliance.engines.rkllm.retrieval import Embedding, Reranking
 from appliance.engines.tokenization import TextEngine
 from appliance.engines.vocabulary import Vocabulary
 
+_DESCRIPTORS = 102_400  # Each buffer on the NPU takes one.
 _STEP_SECONDS = 0.05
 # How late the runtime may be, with a token or with obeying an abort, before it is suspect.
 _GRACE_SECONDS = 5
@@ -174,3 +177,20 @@ class RkllmEngine(TextEngine):
                 return
             self._abort()
             wait([self._running[1]], _STEP_SECONDS)
+
+
+def load(command: Load) -> RkllmEngine:
+    _prepare_process()
+    # The runtime pins the thread that calls it to the big cores, so all calls share one.
+    thread = ThreadPoolExecutor(1)
+    try:
+        return RkllmEngine(thread.submit(JobContext, command).result(), thread)
+    except OSError as error:
+        raise storage_error(error) from None
+
+
+def _prepare_process() -> None:
+    os.umask(0o077)  # Saved prompts are private.
+    os.environ.pop("RKLLM_LOG_LEVEL", None)  # It can make the runtime print prompts.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard)), hard))

@@ -1,36 +1,59 @@
-"""What the NPU's jobs share: a quick start on the main thread, then slow work beside it."""
+"""What the NPU's jobs share: the model, a quick start on the main thread, slow work beside it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from pathlib import Path
 
-from appliance.core.errors import RocklingError, UnsupportedError
+from appliance.board.soc import soc
+from appliance.core.errors import UnsupportedError
 from appliance.engines.priority import JobRank
-from appliance.engines.protocol import Accepted, EngineOutput
-from appliance.engines.rkllm.model import RkllmModel
+from appliance.engines.prompt_cache.cache import PromptCache
+from appliance.engines.protocol import Accepted, EngineOutput, Load
+from appliance.engines.rkllm import runtimes
+from appliance.engines.rkllm.log_capture import LogCapture
+from appliance.engines.rkllm.model import RkllmModel, Setup
 from appliance.engines.rkllm.npu_lock import NpuLock
 from appliance.engines.rkllm.prompt_cache import RuntimeCache
-from appliance.engines.rkllm.vision import VisionEncoder
+from appliance.engines.rkllm.vision import image_tags_of, load_encoder
 from appliance.engines.vocabulary import Vocabulary
+from appliance.settings.model import Sampling
 
 Emit = Callable[[EngineOutput], None]
 
 # The runtime refuses a prompt that comes this close to the end of its context.
 _RESERVED_TOKENS = 4
+_SMALL_SOCS = ("rk3562", "rv1126b")
+_SMALLEST_VOCABULARY = 32_000
 
 
-@dataclass(frozen=True)
 class JobContext:
-    npu: NpuLock
-    model: RkllmModel
-    runtime_cache: RuntimeCache
-    context_length: int
-    vocabulary: Vocabulary | None
-    # Or why images cannot be read.
-    encoder: VisionEncoder | RocklingError
+    """The loaded model, and what goes with it."""
 
-    @property
-    def window(self) -> int:
-        return self.context_length - _RESERVED_TOKENS
+    def __init__(self, command: Load) -> None:
+        runtime, context = runtimes.choose(command.options.rkllm_version), command.options.context
+        assert runtime.version
+        path, companions = Path(command.path), list(map(Path, command.companions))
+        tokenizer = next((it for it in companions if it.name == "tokenizer.json"), None)
+        self.vocabulary = Vocabulary(tokenizer) if tokenizer else None
+        self.window = context - _RESERVED_TOKENS
+        self.npu, small = NpuLock(), soc() in _SMALL_SOCS
+        setup = Setup(
+            path=command.path,
+            context=context,
+            sampling=command.sampling or Sampling(),
+            vocabulary_size=self.vocabulary.size if self.vocabulary else _SMALLEST_VOCABULARY,
+            show_control_tokens=self.vocabulary is not None,
+            image_tags=image_tags_of(path, self.vocabulary),
+            cpu_mask=0x0F if small else 0xF0,
+            # Domain 0 is where image encoders and other programs' models live.
+            first_domain=self.npu.claim_domains(path.stat().st_size, lowest=0 if small else 1),
+        )
+        log = LogCapture()
+        with self.npu.turn():
+            self.model = RkllmModel(runtime.path, runtime.version, setup, log)
+            self.encoder = load_encoder(companions)  # Or why images cannot be read.
+        log.take()
+        cache = PromptCache(0, path, (command.stamp, runtime.version, context))
+        self.runtime_cache = RuntimeCache(self.model, cache)
 
     def require_vocabulary(self) -> Vocabulary:
         if self.vocabulary is None:

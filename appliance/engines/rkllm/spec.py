@@ -94,7 +94,7 @@ def _fixes_sampling(version: str | None) -> bool:
 SPEC = EngineSpec(
     name="rkllm",
     formats=frozenset({"rkllm"}),
-    module=f"{__package__}.loader",
+    module=f"{__package__}.engine",
     unavailable_reason=runtimes.unavailable_reason,
     rebuild_advice="Get the runtime for this processor: rockling engine install rkllm",
     fit=_fit,

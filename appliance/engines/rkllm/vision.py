@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from appliance.core.errors import UnavailableError
+from appliance.board.soc import soc
+from appliance.core.errors import RocklingError, UnavailableError
+from appliance.engines.rkllm import runtimes
 from appliance.engines.rkllm.abi import Floats, open_library, struct
+from appliance.engines.vocabulary import Vocabulary
 
 Counts = struct("rknn_input_output_num", n_input=c_uint32, n_output=c_uint32)
 Tensor = struct(
@@ -51,6 +54,7 @@ Output = struct(
 _QUERY_COUNTS, _QUERY_INPUT, _QUERY_OUTPUT = range(3)
 _NCHW, _NHWC, _UINT8 = 0, 1, 3
 _GREY = (128, 128, 128)
+_ENCODER_CORES = {"rk3588": 0b111, "rk3576": 0b11}
 
 
 class ImageTags(NamedTuple):
@@ -133,3 +137,26 @@ class VisionEncoder:
                 f"The RKNN runtime could not run {self._name} (error {status}). Use an encoder "
                 "built for this board's chip, or free some memory; the log has the details."
             )
+
+
+def load_encoder(companions: list[Path]) -> VisionEncoder | RocklingError:
+    """Trouble with images is no reason to refuse text."""
+    path = next((it for it in companions if it.suffix.lower() == ".rknn"), None)
+    if path is None:
+        return UnavailableError("The model has no .rknn encoder. Import it with one.")
+    if runtimes.rknn_path() not in companions:
+        return UnavailableError("Images need the RKNN runtime. Run: rockling engine install rknn")
+    try:
+        return VisionEncoder(runtimes.rknn_path(), path, _ENCODER_CORES.get(soc() or "", 0))
+    except RocklingError as error:
+        return error
+
+
+def image_tags_of(path: Path, vocabulary: Vocabulary | None) -> ImageTags:
+    """By the tokens that the model has, and by its name, since families borrow vocabularies."""
+    named = [tags for family, tags in IMAGE_TAGS.items() if family in path.name.lower()]
+    others = [IMAGE_TAGS[family] for family in ("internvl", "minicpm", "qwen", "deepseek")]
+    for tags in named + others:
+        if vocabulary and all(vocabulary.find(tag) is not None for tag in tags if tag):
+            return tags
+    return named[0] if named else IMAGE_TAGS["qwen"]
