@@ -5,7 +5,6 @@ import pytest
 from llguidance import LLParserLimits
 
 from appliance.core.errors import InvalidRequestError
-from appliance.engines.llamacpp import grammar_compiler
 from appliance.engines.protocol import Failed, Finished, Grammar
 from appliance.settings.model import Sampling
 from tests.support.stepping import Bench, text
@@ -149,7 +148,9 @@ def test_a_bad_grammar_is_refused(bench, lark):
 
 
 def test_a_grammar_that_outgrows_its_limits_fails_alone(bench, monkeypatch):
-    monkeypatch.setattr(grammar_compiler, "_LIMITS", LLParserLimits(max_items_in_row=30))
+    monkeypatch.setattr(
+        "appliance.engines.llamacpp.grammar._LIMITS", LLParserLimits(max_items_in_row=30)
+    )
     held = bench.submit("Say", 99, grammar=Grammar('start: a\na: a a | "7" | "8"'))
     free, reports = bench.submit("Other", 99), []
     while bench.engine.busy:

@@ -30,7 +30,7 @@ from appliance.engines.protocol import (
 from appliance.engines.tokenization import TextEngine, reply_limit
 
 if TYPE_CHECKING:
-    from appliance.engines.llamacpp.grammar_compiler import GrammarCompiler
+    from appliance.engines.llamacpp.grammar import GrammarCompiler
 
 
 class LlamaCppEngine(TextEngine):
@@ -111,9 +111,8 @@ class LlamaCppEngine(TextEngine):
 
     @cached_property
     def _grammar_compiler(self) -> "GrammarCompiler":
-        from appliance.engines.llamacpp.grammar_compiler import (
-            GrammarCompiler,  # A plain chat goes without llguidance.
-        )
+        # A plain chat goes without llguidance.
+        from appliance.engines.llamacpp.grammar import GrammarCompiler
 
         return GrammarCompiler(self._vocabulary)
 

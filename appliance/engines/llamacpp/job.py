@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from appliance.core.events import Token
 from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.drafting import Drafter
-from appliance.engines.llamacpp.grammar import GrammarState
 from appliance.engines.llamacpp.kv_cache import Marks
 from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.engines.llamacpp.prompt import Prompt
@@ -16,6 +16,9 @@ from appliance.engines.logprobs import scored
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import Echoed, EngineOutput, Finished, Generate, Sampled
 
+if TYPE_CHECKING:
+    from appliance.engines.llamacpp.grammar import GrammarState
+
 
 class GenerationJob:
     def __init__(
@@ -23,7 +26,7 @@ class GenerationJob:
         command: Generate,
         prompt: Prompt,
         limit: int,
-        grammar: GrammarState | None,
+        grammar: "GrammarState | None",
         model: LlamaModel,
         vocabulary: Vocabulary,
     ) -> None:

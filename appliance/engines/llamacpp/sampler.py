@@ -6,16 +6,19 @@ import ctypes
 import math
 import weakref
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp.grammar import GrammarState
 from appliance.engines.llamacpp.model import LlamaModel
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Generate
 from appliance.settings.model import Sampling
+
+if TYPE_CHECKING:
+    from appliance.engines.llamacpp.grammar import GrammarState
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _MIROSTAT_CANDIDATES = 100
