@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from appliance.access.secret import new_secret, same
+from appliance.core.state_file import write_file
 
 _SHORTEST = 16
 
@@ -13,12 +14,7 @@ class AdminToken:
         self._token = read_token(path) if path.exists() and not path.is_symlink() else ""
         if len(self._token) < _SHORTEST:
             self._token = new_secret()
-            draft = path.with_suffix(".new")
-            draft.unlink(missing_ok=True)
-            with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                print(self._token, file=file, flush=True)
-                os.fsync(file.fileno())
-            draft.replace(path)
+            write_file(path, f"{self._token}\n".encode())
 
     def matches(self, given: str) -> bool:
         return same(given, self._token)

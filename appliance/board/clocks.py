@@ -13,6 +13,7 @@ from appliance.board import thermal
 from appliance.board.governors import FASTEST, Domain, domains
 from appliance.board.soc import soc
 from appliance.board.sysroot import read
+from appliance.core.state_file import read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -101,10 +102,9 @@ class Switch:
 
     def recover(self) -> None:
         """Undo what a daemon that was killed has left."""
-        with suppress(OSError, ValueError):
-            journal = msgspec.json.decode(self._journal.read_bytes(), type=_Journal)
-            if journal.boot == _boot():
-                self._originals = journal.governors
+        journal = read_json(self._journal, _Journal)
+        if journal and journal.boot == _boot():
+            self._originals = journal.governors
         self.close()
 
     def close(self) -> None:
@@ -132,7 +132,7 @@ class Switch:
         """The journal outlasts a restore, so a disk sees one write and not one for each request."""
         if journal != self._written:
             try:
-                self._journal.write_bytes(msgspec.json.encode(journal))
+                write_json(self._journal, journal)
             except OSError as error:
                 self._complain(f"The clocks stay down, because {self._journal}: {error.strerror}")
                 return False

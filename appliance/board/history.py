@@ -11,11 +11,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from appliance.board.readings import Readings, Sensors
+from appliance.core.state_file import read_json, write_json
 
 Span = Literal["hour", "day"]
 
@@ -50,9 +50,7 @@ class History:
             span: deque(maxlen=_SECONDS[span] // step) for span, step in STEPS.items()
         }
         self._first: float = math.inf
-        self._earlier: dict[Span, list[Sample]] = {}
-        with suppress(OSError, ValueError):  # A damaged history is no history.
-            self._earlier = msgspec.json.decode(file.read_bytes(), type=dict[Span, list[Sample]])
+        self._earlier = read_json(file, dict[Span, list[Sample]]) or {}
 
     async def sample(self) -> None:
         readings = await asyncio.to_thread(self._sensors.read)
@@ -76,7 +74,7 @@ class History:
             samples = {
                 span: self._dated(span)[-_SECONDS[span] // step :] for span, step in STEPS.items()
             }
-            self._file.write_bytes(msgspec.json.encode(samples))
+            write_json(self._file, samples)
 
     def _dated(self, span: Span) -> list[Sample]:
         """After a boot in the past, earlier runs lie in the future until the clock is set."""

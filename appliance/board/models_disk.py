@@ -11,6 +11,7 @@ from pathlib import Path
 
 from appliance.board.findings import Verdict
 from appliance.core.home import Home
+from appliance.core.state_file import write_file
 
 MARKER = ".rockling"
 
@@ -49,7 +50,7 @@ class ModelsDisk:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._marker.touch()
         if not self._is_noted():
-            self._note.write_bytes(bytes(self._folder))
+            write_file(self._note, bytes(self._folder))
 
     def _is_elsewhere(self) -> bool:
         folder = self._folder

@@ -1,6 +1,5 @@
 """Blocking work on the models folder. Callers run it in a thread."""
 
-import errno
 import os
 import shutil
 from collections.abc import Iterable
@@ -47,17 +46,6 @@ def survey(folder: Path, prefix: str = "") -> dict[str, Footprint]:
                 elif entry.is_file() and (parts := parts_of(folder / name))[0].name == name:
                     found[prefix + name] = footprint(parts)
     return found
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # Some file systems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
 
 
 def unused_path(parent: Path, stem: str, suffix: str = "") -> Path:

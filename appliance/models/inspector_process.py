@@ -14,6 +14,7 @@ from appliance.core.errors import (
     RocklingError,
     storage_error,
 )
+from appliance.core.state_file import sync
 from appliance.engines.model_info import VISION_SUFFIXES
 from appliance.models import disk
 from appliance.models.convert import pipeline
@@ -50,10 +51,10 @@ def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
     info = replace(info, vision_bytes=vision)
     kept = [*parts_of(weights), *companions]
     for path in kept:
-        disk.sync(path)
+        sync(path)
     for path in set(folder.iterdir()) - set(kept):
         path.unlink()
-    disk.sync(folder)
+    sync(folder)
     return Prepared(weights.name, [path.name for path in companions], info)
 
 

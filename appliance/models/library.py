@@ -18,6 +18,7 @@ from appliance.core.errors import (
     storage_error,
 )
 from appliance.core.home import Home
+from appliance.core.state_file import sync
 from appliance.engines.prompt_cache.folder import CacheFolder
 from appliance.engines.protocol import Remote
 from appliance.engines.registry import ENGINES, check_engine
@@ -237,7 +238,7 @@ class Library:
                 model = records.add_file(session, file)
                 model.settings = {**model.settings, **settings}
                 staged.rename(target)
-                disk.sync(self.folder)
+                sync(self.folder)
 
             try:
                 await self.change(write)

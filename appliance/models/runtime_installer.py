@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from appliance.core.home import Home
-from appliance.models import disk
+from appliance.core.state_file import sync
 from appliance.models.sources.client import make_client
 from appliance.models.sources.file_list import RemoteFile
 from appliance.models.sources.retry import INTERACTIVE
@@ -41,6 +41,6 @@ class RuntimeInstaller:
             target.parent.mkdir(parents=True, exist_ok=True)
             for file in sorted(staged.parent.iterdir(), key=staged.__eq__):  # The library last.
                 file.chmod(0o644)
-                disk.sync(file)
+                sync(file)
                 file.replace(target.with_name(file.name))
-            disk.sync(target.parent)
+            sync(target.parent)

@@ -10,14 +10,13 @@ from pathlib import Path
 from appliance import __version__
 from appliance.core.errors import RocklingError
 from appliance.core.request import Request
+from appliance.core.state_file import read_sealed, write_sealed
 from appliance.core.units import MB
 from appliance.engines.prompt_cache.folder import (
     CacheFolder,
     entries_in,
     erase,
     erase_strays,
-    read_sealed,
-    write_sealed,
 )
 from appliance.engines.protocol import CacheLimits, ClearCache
 from appliance.models.library import Library

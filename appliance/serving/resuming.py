@@ -8,10 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.core.errors import RocklingError
+from appliance.core.state_file import read_sealed, sync, write_sealed
 from appliance.engines.priority import JobRank, work_left
-from appliance.engines.prompt_cache.folder import read_sealed, write_sealed
 from appliance.engines.registry import spec_of
-from appliance.models.disk import sync
 from appliance.models.library import Library
 from appliance.workers.manager import WorkerManager
 

@@ -1,13 +1,13 @@
 """The copies of the database in `backups/`, and putting one in a damaged database's place."""
 
 import logging
-import os
 import sqlite3
 from contextlib import closing, suppress
 from datetime import date, datetime
 from pathlib import Path
 
 from appliance.core.home import BACKUPS, DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
+from appliance.core.state_file import write_file
 from appliance.store.damage import damage_in, identity_of, serial_of
 from appliance.store.safety_copy import Snapshot
 
@@ -51,16 +51,18 @@ class Backups:
         todays = self._todays()
         if _serial(todays) == 0:  # Without a serial, nothing proves that it is the older.
             todays.rename(todays.with_stem(f"{todays.stem}-before-upgrade"))
-        _write(todays, image)
+        self._folder.mkdir(exist_ok=True)
+        write_file(todays, image)
         for old in [it for it in self.newest_first("daily") if it != todays][_DAYS_KEPT - 1 :]:
             old.unlink()
         for file in self._database.parent.glob(f"{DAMAGED}/*/{DAMAGE_DAYS}"):
             days, today = file.read_bytes().split(), str(date.today()).encode()
             if today not in days and len(days) <= DAMAGE_DAYS_TOLD:
-                _write(file, b"\n".join([*days, today]))
+                write_file(file, b"\n".join([*days, today]))
 
     def write_before_upgrade(self, image: bytes, revision: str) -> None:
-        _write(self._folder / f"schema-{revision}.db", image)
+        self._folder.mkdir(exist_ok=True)
+        write_file(self._folder / f"schema-{revision}.db", image)
 
     def recover(self, damage: str, copy: Snapshot | None) -> None:
         """Set the database aside, and put the newest sound backup in its place."""
@@ -83,7 +85,7 @@ class Backups:
             with suppress(FileNotFoundError):
                 self._database.with_name(name).rename(folder / name)
         if backup:
-            _write(self._database, backup.read_bytes())
+            write_file(self._database, backup.read_bytes())
         log.error("%s What was left of it is in %s", story, folder)
 
     def report_loss(self) -> None:
@@ -94,8 +96,9 @@ class Backups:
 
     def _leave_note(self, story: str) -> Path:
         folder = self._database.with_name(DAMAGED) / f"{datetime.now():%Y-%m-%dT%H.%M.%S.%f}"
-        _write(folder / DAMAGE_NOTE, story.encode())
-        _write(folder / DAMAGE_DAYS, str(date.today()).encode())
+        folder.mkdir(parents=True, exist_ok=True)
+        write_file(folder / DAMAGE_NOTE, story.encode())
+        write_file(folder / DAMAGE_DAYS, str(date.today()).encode())
         return folder
 
     def _todays(self) -> Path:
@@ -128,17 +131,3 @@ def _progress(connection: sqlite3.Connection) -> tuple[int, int]:
     """The first release counted no transactions, but its revocations only ever add up too."""
     (revoked,) = connection.execute("SELECT count(*) FROM key WHERE revoked").fetchone()
     return serial_of(connection), revoked
-
-
-def _write(path: Path, content: bytes) -> None:
-    """All or nothing, also when the power goes, and for the daemon's user alone."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(".draft")
-    try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

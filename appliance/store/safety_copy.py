@@ -5,7 +5,6 @@ anyone back in. So the copy follows every transaction, in space that was set asi
 """
 
 import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, delete, insert, select
 from sqlmodel import SQLModel
 
+from appliance.core.state_file import write_in_place
 from appliance.settings.appliance import Config
 from appliance.store.tables import ConfigRow, KeyRow, LoginRow, PasswordRow
 
@@ -68,14 +68,7 @@ class SafetyCopy:
         body = msgspec.json.encode(snapshot)
         content = b"%b\n%b\n" % (_checksum(body), body)
         for path in self._files:
-            path.touch(0o600)
-            with path.open("r+b") as file:
-                with suppress(OSError):  # What was set aside earlier may well do.
-                    os.posix_fallocate(file.fileno(), 0, len(content) + _SPARE_BYTES)
-                # Blanks the rest of a longer one, which may hold a secret that has been removed.
-                file.write(content.ljust(len(path.read_bytes().rstrip(b"\0")), b"\0"))
-                file.flush()
-                os.fsync(file.fileno())
+            write_in_place(path, content, _SPARE_BYTES)
 
 
 def _read(path: Path) -> Snapshot | None:

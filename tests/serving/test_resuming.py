@@ -1,6 +1,6 @@
 """What was loaded comes back after a restart."""
 
-from appliance.engines.prompt_cache.folder import write_sealed
+from appliance.core.state_file import write_sealed
 from tests.serving.test_residency import room_for
 from tests.support.daemon import eventually
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+from appliance.core.state_file import sync, write_sealed
 from appliance.engines.prompt_cache.entry import WORTH_KEEPING, Entry, rank
 from appliance.engines.prompt_cache.folder import (
     RECENT,
@@ -20,7 +21,6 @@ from appliance.engines.prompt_cache.folder import (
     erase,
     erase_strays,
     recent_in,
-    write_sealed,
 )
 from appliance.engines.prompt_cache.index import Index
 from appliance.engines.prompt_cache.prefix import Prefix
@@ -183,11 +183,7 @@ class DiskCache:
         """Until this has run, a power cut may leave the entry damaged, and so a miss."""
         for path in (self._path(entry, ".state"), self._path(entry, ".head"), self._place):
             with suppress(OSError):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                sync(path)
 
     @property
     def _may_write(self) -> bool:

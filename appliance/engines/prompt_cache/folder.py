@@ -11,20 +11,17 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
-from xxhash import xxh3_64_digest, xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest
 
+from appliance.core.state_file import read_sealed, write_sealed
 from appliance.core.units import MB
 from appliance.engines.prompt_cache.entry import Entry, rank
-
-Content = TypeVar("Content")
 
 # In a model's subfolder: the tokens of its last prompts, to know a repeat after an unload.
 RECENT = "recent"
 
-_CHECKSUM_BYTES = 8
 _DAY_SECONDS = 86400
 # Bounds what a worker reads as it starts and holds in its index, however small the states are.
 _MOST_ENTRIES = 256
@@ -41,27 +38,6 @@ class Filed(Entry):
 class _Ledger(msgspec.Struct):
     day: int
     written: int
-
-
-def write_sealed(path: Path, content: object) -> None:
-    """Privately, with a checksum, and all or nothing."""
-    data, draft = msgspec.json.encode(content), path.with_suffix(".new")
-    sealed = xxh3_64_digest(data) + data
-    with suppress(OSError):
-        if path.read_bytes() == sealed:
-            return
-    draft.touch(0o600)
-    draft.write_bytes(sealed)
-    draft.replace(path)
-
-
-def read_sealed(path: Path, kind: type[Content]) -> Content | None:
-    with suppress(OSError, msgspec.DecodeError):
-        sealed = path.read_bytes()
-        checksum, data = sealed[:_CHECKSUM_BYTES], sealed[_CHECKSUM_BYTES:]
-        if checksum == xxh3_64_digest(data):
-            return msgspec.json.decode(data, type=kind)
-    return None
 
 
 def entries_in(place: Path) -> dict[Path, Filed]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from appliance.core.errors import storage_error
+from appliance.core.state_file import sync
 from appliance.core.units import MB
-from appliance.models.disk import sync
 from appliance.models.sources.file_list import RemoteFile, safe_name
 
 T = TypeVar("T")
