@@ -11,6 +11,7 @@ import msgspec
 from appliance.access.token import read_token
 from appliance.core.errors import Failure, InvalidRequestError, UnauthorizedError, UnavailableError
 from appliance.core.home import DEFAULT_HOST, DEFAULT_PORT, Home, local_url, variable
+from appliance.core.http_client import direct_client
 
 Shape = TypeVar("Shape")
 
@@ -41,13 +42,11 @@ class Client:
     def __init__(self, patience: float | None = None) -> None:
         self._home = Home.from_environment()
         self.url = daemon_url(self._home)
-        headers = {}
+        timeout = httpx.Timeout(patience, connect=5)
+        self._http = direct_client(httpx.Client, self.url, timeout=timeout)
         with suppress(OSError):  # The daemon says so, if a route needs the token.
             if token := read_token(self._home.token):
-                headers["Authorization"] = f"Bearer {token}"
-        timeout = httpx.Timeout(patience, connect=5)
-        # A proxy from the environment is for the internet, and must not see the token.
-        self._http = httpx.Client(headers=headers, timeout=timeout, trust_env=False)
+                self._http.headers["Authorization"] = f"Bearer {token}"
 
     @overload
     def admin(self, method: str, path: str, *, body: object = None) -> None: ...

@@ -21,7 +21,8 @@ def test_the_released_formats_are_read(tmp_path):
 
 @FORMATS
 def test_what_is_missing_cut_or_of_another_type_is_none(tmp_path, write, read):
-    assert read(file := tmp_path / "state", list[int]) is None
+    file = tmp_path / "state"
+    assert read(file, list[int]) is None
     write(file, [1, 2])
     assert read(file, list[int]) == [1, 2]
     assert read(file, str) is None

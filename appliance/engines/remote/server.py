@@ -1,8 +1,6 @@
 """HTTP with one server: its key, its silences, and its failures in Rockling's terms."""
 
 import asyncio
-import functools
-import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -10,8 +8,8 @@ from typing import TypeVar
 import httpx
 import msgspec
 
-from appliance import __version__
 from appliance.core.errors import RemoteError, RocklingError, UnreachableError
+from appliance.core.http_client import direct_client
 from appliance.core.units import MB, format_size
 from appliance.engines.remote.errors import refusal
 
@@ -29,13 +27,11 @@ class RemoteServer:
     def __init__(self, url: str, key: str) -> None:
         self.url = url
         self._key = key
-        # It follows no redirect and uses no proxy, so prompts and the key go to `url` alone.
-        self._http = httpx.AsyncClient(
-            headers={"User-Agent": f"rockling/{__version__}", "Accept-Encoding": "identity"},
-            verify=_trusted_authorities() if url.startswith("https:") else False,
+        self._http = direct_client(
+            httpx.AsyncClient,
+            url,
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=1),
-            trust_env=False,
         )
 
     async def aclose(self) -> None:
@@ -139,15 +135,3 @@ class RemoteServer:
 def _extend(deadline: asyncio.Timeout) -> None:
     if not deadline.expired():
         deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
-
-
-@functools.cache  # The daemon would read them all again at each look for a sleeping server.
-def _trusted_authorities() -> ssl.SSLContext:
-    try:
-        context = httpx.create_ssl_context()
-    except OSError as error:
-        raise RemoteError(
-            f"Cannot read the trusted certificates: {error.strerror}. Check SSL_CERT_FILE."
-        ) from None
-    context.load_default_certs()
-    return context

@@ -3,14 +3,14 @@
 import base64
 import os
 import re
-import ssl
 from collections.abc import AsyncGenerator
 
 import httpx
 import msgspec
 
-from appliance import __version__
 from appliance.core.errors import SourceError
+from appliance.core.http_client import internet_client
+from appliance.core.http_client import trusted_authorities as trusted_authorities
 from appliance.models.sources import urls
 
 _TOKEN = re.compile(r"[!-~]+")
@@ -89,29 +89,4 @@ async def _granted_token(reply: httpx.Response) -> str | None:
 
 def make_client() -> httpx.AsyncClient:
     """One client should serve a pull from resolving to its last file: it holds the secrets."""
-    try:
-        return httpx.AsyncClient(
-            auth=Keyring(),
-            verify=trusted_authorities(),
-            # Sizes, ranges and digests all count the bytes as stored.
-            headers={"User-Agent": f"rockling/{__version__}", "Accept-Encoding": "identity"},
-        )
-    except OSError as error:
-        raise SourceError(
-            f"Cannot read the trusted certificates: {error.strerror or error}. "
-            "Check SSL_CERT_FILE, REQUESTS_CA_BUNDLE and CURL_CA_BUNDLE."
-        ) from error
-    except (ImportError, ValueError, httpx.InvalidURL):
-        raise SourceError(
-            "The proxy cannot be used. Set HTTPS_PROXY, HTTP_PROXY and ALL_PROXY "
-            "to an http:// or https:// address, or unset them."
-        ) from None
-
-
-def trusted_authorities() -> ssl.SSLContext:
-    context = httpx.create_ssl_context()
-    context.load_default_certs()
-    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        if bundle := os.environ.get(variable):
-            context.load_verify_locations(bundle)
-    return context
+    return internet_client(auth=Keyring())
