@@ -6,17 +6,22 @@ browser holds in a cookie, so strangers who start thousands crowd nobody out.
 
 import asyncio
 import functools
-from base64 import urlsafe_b64encode
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import Any, TypeVar
-from urllib.parse import quote_plus, urlencode
+from urllib.parse import urlsplit
 
 import httpx
 import msgspec
+from authlib.common.errors import AuthlibBaseError
+from authlib.oauth2.client import DEFAULT_HEADERS, OAuth2Client
+from authlib.oauth2.rfc6749.parameters import prepare_token_request
+from authlib.oidc.core import CodeIDToken
+from joserfc import jwt
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet
+from joserfc.jws import JWSRegistry
 from msgspec import Struct
 
-from appliance.access.id_token import IdToken, invalid_token, verified_claims
 from appliance.access.secret import digest, same
 from appliance.core.errors import ForbiddenError, SourceError
 from appliance.models.sources.client import trusted_authorities
@@ -25,7 +30,10 @@ from appliance.settings.appliance import Config
 Shape = TypeVar("Shape")
 
 _DISCOVERY = "/.well-known/openid-configuration"
-_PATIENCE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
+# Never `none`, nor one whose key the client shares.
+_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+_CLOCK_SKEW_SECONDS = 120
 
 _authorities = functools.cache(trusted_authorities)
 
@@ -38,13 +46,16 @@ class _Provider(Struct):
     userinfo_endpoint: str | None = None
     scopes_supported: list[str] = []
 
+    def __post_init__(self) -> None:
+        urlsplit(self.authorization_endpoint)  # No request would show that it is malformed.
 
-class _Grant(Struct):
+
+class _TokenResponse(Struct):
     id_token: str
     access_token: str
 
 
-class _Person(Struct):
+class _UserInfo(Struct):
     sub: str
     preferred_username: str | None = None
     email: str | None = None
@@ -55,8 +66,14 @@ class _Person(Struct):
 class SignIn:
     def __init__(self, config: Config, secret: str, callback: str) -> None:
         self._config = config
-        self._client_id = config.oidc_client_id.strip()
-        self._callback = callback
+        # It only prepares the requests: authlib's own transport is another HTTP library.
+        self._client: OAuth2Client[Any, Any] = OAuth2Client(
+            session=None,
+            client_id=config.oidc_client_id.strip(),
+            client_secret=config.oidc_client_secret.strip(),
+            redirect_uri=callback,
+            code_challenge_method="S256",
+        )
         self._state, self._nonce, self._verifier = (
             digest(f"{purpose} {secret}") if secret else ""
             for purpose in ("state", "nonce", "verifier")
@@ -66,19 +83,14 @@ class SignIn:
         """Where to send the browser."""
         provider = await self._discover()
         groups = ["groups"] if "groups" in provider.scopes_supported else []
-        challenge = urlsafe_b64encode(sha256(self._verifier.encode()).digest()).rstrip(b"=")
-        query = {
-            "response_type": "code",
-            "client_id": self._client_id,
-            "redirect_uri": self._callback,
-            "scope": " ".join(["openid", "profile", "email", *groups]),
-            "state": self._state,
-            "nonce": self._nonce,
-            "code_challenge": challenge,
-            "code_challenge_method": "S256",
-        }
-        endpoint = provider.authorization_endpoint
-        return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
+        url, _ = self._client.create_authorization_url(
+            provider.authorization_endpoint,
+            self._state,
+            self._verifier,
+            nonce=self._nonce,
+            scope=["openid", "profile", "email", *groups],
+        )
+        return url
 
     async def finish(self, answer: Mapping[str, str]) -> str:
         """The user's name, if `answer` brings back one who may manage Rockling."""
@@ -91,12 +103,13 @@ class SignIn:
             raise ForbiddenError(f"The provider refused the sign-in ({reason}). Try again.")
         provider = await self._discover()
         grant = await self._redeem(provider, answer["code"])
-        person = await self._verify(provider, grant)
+        keys = await _fetch(provider.jwks_uri, dict[str, Any])
+        person = await asyncio.to_thread(self._verify, provider, keys, grant)
         name = person.preferred_username or person.email
         if not self._admits(person) and provider.userinfo_endpoint:
             # Some providers keep all but the subject out of the token.
             bearer = {"Authorization": f"Bearer {grant.access_token}"}
-            fuller = await _ask(provider.userinfo_endpoint, _Person, headers=bearer)
+            fuller = await _fetch(provider.userinfo_endpoint, _UserInfo, headers=bearer)
             person = fuller if fuller.sub == person.sub else person
         name = (name or person.preferred_username or person.email or person.sub)[:100]
         if not self._admits(person):
@@ -109,7 +122,7 @@ class SignIn:
     async def _discover(self) -> _Provider:
         typed = self._config.oidc_issuer.strip().removesuffix(_DISCOVERY)
         issuer = (typed if "://" in typed else f"https://{typed}").rstrip("/")
-        provider = await _ask(issuer + _DISCOVERY, _Provider)
+        provider = await _fetch(issuer + _DISCOVERY, _Provider)
         if provider.issuer.rstrip("/").lower() != issuer.lower():
             raise SourceError(
                 f"The provider calls itself {provider.issuer[:200]!r}. If that is right, put it "
@@ -117,33 +130,41 @@ class SignIn:
             )
         return provider
 
-    async def _redeem(self, provider: _Provider, code: str) -> _Grant:
-        form = {
-            "grant_type": "authorization_code",
-            "code": code,
-            "redirect_uri": self._callback,
-            "client_id": self._client_id,
-            "code_verifier": self._verifier,
-        }
-        secret = self._config.oidc_client_secret.strip()
-        auth = (quote_plus(self._client_id), quote_plus(secret)) if secret else None
-        return await _ask(provider.token_endpoint, _Grant, "POST", data=form, auth=auth)
-
-    async def _verify(self, provider: _Provider, grant: _Grant) -> _Person:
-        token = IdToken(
-            text=grant.id_token,
-            keys=await _ask(provider.jwks_uri, dict[str, Any]),
-            issuer=provider.issuer,
-            client_id=self._client_id,
-            nonce=self._nonce,
-            access_token=grant.access_token,
+    async def _redeem(self, provider: _Provider, code: str) -> _TokenResponse:
+        client = self._client
+        form = prepare_token_request(
+            "authorization_code",
+            code=code,
+            redirect_uri=client.redirect_uri,
+            code_verifier=self._verifier,
+            # Without a secret, the authentication adds it.
+            client_id=client.client_secret and client.client_id,
         )
-        try:
-            return msgspec.convert(await verified_claims(token), _Person)
-        except msgspec.ValidationError as error:
-            raise invalid_token(str(error)) from None
+        auth = client.client_auth(client.token_endpoint_auth_method)
+        url, headers, form = auth.prepare(
+            "POST", provider.token_endpoint, {**DEFAULT_HEADERS}, form
+        )
+        return await _fetch(url, _TokenResponse, "POST", headers=headers, content=form)
 
-    def _admits(self, person: _Person) -> bool:
+    def _verify(self, provider: _Provider, keys: Any, grant: _TokenResponse) -> _UserInfo:
+        client_id = self._client.client_id
+        registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
+        try:
+            token = jwt.decode(grant.id_token, KeySet.import_key_set(keys), registry=registry)
+            CodeIDToken(
+                token.claims,
+                token.header,
+                {"iss": {"values": [provider.issuer]}, "aud": {"values": [client_id]}},
+                {"nonce": self._nonce, "client_id": client_id, "access_token": grant.access_token},
+            ).validate(leeway=_CLOCK_SKEW_SECONDS)
+            return msgspec.convert(token.claims, _UserInfo)
+        except (JoseError, AuthlibBaseError, ValueError, LookupError, TypeError) as error:
+            raise ForbiddenError(
+                f"The provider's ID token is not valid ({str(error)[:120]}). Check the setting "
+                "oidc_client_id, the board's clock, and that the provider has a signing key."
+            ) from None
+
+    def _admits(self, person: _UserInfo) -> bool:
         groups = [person.groups] if isinstance(person.groups, str) else person.groups or []
         group = _group_name(self._config.oidc_group)
         # Many providers let a user claim any address, as an e-mail or as a user name.
@@ -165,15 +186,17 @@ def _folded(name: str) -> str:
     return "".join(each.lower() if each.lower().upper() == each else each for each in name)
 
 
-async def _ask(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:
+async def _fetch(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:
     try:
         authorities = await asyncio.to_thread(_authorities)
-        async with httpx.AsyncClient(verify=authorities, timeout=_PATIENCE_SECONDS) as client:
+        async with httpx.AsyncClient(verify=authorities, timeout=_TIMEOUT_SECONDS) as client:
             response = await client.request(method, url, **details)
         if response.is_success:
             return msgspec.json.decode(response.content, type=shape)
         problem = f"it answers {response.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL, OSError, OverflowError, ValueError) as error:
-        problem = str(error)[:120] or type(error).__name__
-    settings = "oidc_client_id and oidc_client_secret" if shape is _Grant else "oidc_issuer"
-    raise SourceError(f"Cannot use the provider at {url[:200]} ({problem}). Check {settings}.")
+        problem = str(error) or type(error).__name__
+    settings = "oidc_client_id and oidc_client_secret" if shape is _TokenResponse else "oidc_issuer"
+    raise SourceError(
+        f"Cannot use the provider at {url[:200]} ({problem[:120]}). Check {settings}."
+    )

@@ -9,15 +9,19 @@ from tests.support.credentials import browser
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, Provider, new_signing_key
 
 
+def offer_sign_in(daemon, provider):
+    daemon.configure(
+        oidc_issuer=provider.issuer,
+        oidc_client_id=CLIENT_ID,
+        oidc_client_secret=CLIENT_SECRET,
+        oidc_group="admins",
+    )
+
+
 @pytest.fixture
 def provider(home):
     with Provider() as provider:
-        home.configure(
-            oidc_issuer=provider.issuer,
-            oidc_client_id=CLIENT_ID,
-            oidc_client_secret=CLIENT_SECRET,
-            oidc_group="admins",
-        )
+        offer_sign_in(home, provider)
         yield provider
 
 
@@ -45,10 +49,19 @@ def test_a_member_of_the_group_is_in_until_the_group_changes(home, provider):
         assert client.get("/admin/api/logins").status_code == 401
 
 
-def test_a_sign_in_leaves_no_library_in_the_daemon(home, provider):
-    assert refusal(browser(home)) is None
-    mapped = Path(f"/proc/{home.process.pid}/maps").read_text()
-    assert "msgspec" in mapped and "cryptography" not in mapped
+def test_the_daemon_loads_no_library_for_it_until_someone_signs_in(daemon):
+    def has_loaded_them():
+        """Authlib cannot be imported without cryptography, whose native part shows."""
+        return "cryptography" in Path(f"/proc/{daemon.process.pid}/maps").read_text()
+
+    assert "is off" in refusal(browser(daemon), "/admin/api/oidc/start")
+    with Provider() as provider:
+        offer_sign_in(daemon, provider)
+        daemon.restart()
+        assert browser(daemon).get("/admin/login").is_success
+        assert not has_loaded_them()
+        assert refusal(browser(daemon)) is None
+        assert has_loaded_them()
 
 
 def test_an_answer_counts_only_in_the_browser_that_asked_and_only_once(home, provider):
@@ -132,6 +145,11 @@ def test_each_mistake_names_its_setting(home, provider):
         assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
     home.configure(oidc_issuer=provider.issuer, oidc_group=None)
     assert "oidc_group or oidc_users" in refusal(browser(home), "/admin/api/oidc/start")
+
+
+def test_a_malformed_address_in_the_providers_description_is_refused(home, provider):
+    provider.description["authorization_endpoint"] = "http://[127.0.0.1"
+    assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
 
 
 def test_the_secret_is_never_shown_and_survives_a_form_that_sends_all_back(home, provider):

@@ -37,6 +37,8 @@ class Provider:
         self._server.server_close()
 
     def reset(self):
+        names = ("authorization_endpoint", "token_endpoint", "userinfo_endpoint", "jwks_uri")
+        self.description = {"issuer": self.issuer} | {name: self.issuer + name for name in names}
         self.claims = {"sub": "u-1", "preferred_username": "ada", "groups": ["/Admins"]}
         self.userinfo = {"sub": "u-1"}
         self.signing = ("ES256", self.published_key)
@@ -46,13 +48,7 @@ class Provider:
         """The status, and the JSON or the address to go on to."""
         match path.removeprefix(urlsplit(self.issuer).path):
             case ".well-known/openid-configuration":
-                names = (
-                    "authorization_endpoint",
-                    "token_endpoint",
-                    "userinfo_endpoint",
-                    "jwks_uri",
-                )
-                return 200, {"issuer": self.issuer} | {name: self.issuer + name for name in names}
+                return 200, self.description
             case "authorization_endpoint":
                 self._grants[code := secrets.token_hex(8)] = fields
                 back = urlencode({"code": code, "state": fields["state"]})

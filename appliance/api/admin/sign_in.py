@@ -1,18 +1,23 @@
 """A browser's way to an OpenID Connect provider and back."""
 
+import asyncio
+import importlib
 import logging
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from litestar import get
 from litestar.response import Redirect
 
 from appliance.access.logins import LOGIN_SECONDS
-from appliance.access.oidc import SignIn
 from appliance.access.secret import new_secret
 from appliance.api import guards
 from appliance.api.admin.logins import cookie
 from appliance.api.http_request import LOGIN_COOKIE, HttpRequest
 from appliance.core.errors import ForbiddenError, RocklingError
+
+if TYPE_CHECKING:
+    from appliance.access.oidc import SignIn
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +31,17 @@ def refusal(call: HttpRequest) -> str | None:
     return call.cookies.get(_REFUSAL_COOKIE)
 
 
-def _sign_in(call: HttpRequest, secret: str) -> SignIn:
+async def _sign_in(call: HttpRequest, secret: str) -> "SignIn":
     config = call.services.config.current
     if not config.offers_oidc:
         raise ForbiddenError(
             "Single sign-on is off. It needs the settings oidc_issuer, oidc_client_id, and "
             "oidc_group or oidc_users."
         )
+    # Most homes never use it, and keep the memory that authlib and cryptography take.
+    await asyncio.to_thread(importlib.import_module, "appliance.access.oidc")
+    from appliance.access.oidc import SignIn
+
     return SignIn(config, secret, call.origin + _CALLBACK)
 
 
@@ -48,7 +57,8 @@ async def start_sign_in(request: HttpRequest) -> Redirect:
     """Send the browser to the OpenID Connect provider."""
     secret = new_secret()
     try:
-        address = await _sign_in(request, secret).start()
+        sign_in = await _sign_in(request, secret)
+        address = await sign_in.start()
     except RocklingError as error:
         return _back_to_login(request, error)
     attempt = cookie(request, _ATTEMPT_COOKIE, secret, _ATTEMPT_SECONDS, _CALLBACK)
@@ -59,7 +69,7 @@ async def start_sign_in(request: HttpRequest) -> Redirect:
 async def finish_sign_in(request: HttpRequest) -> Redirect:
     """Log in the browser that the provider sends back."""
     try:
-        sign_in = _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
+        sign_in = await _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
         user = await sign_in.finish(request.query_params)
         secret = await request.services.access.logins.begin(request.arrival, user)
     except RocklingError as error:
