@@ -1,23 +1,42 @@
-"""What the routes work with. The daemon builds these."""
+"""What every front end works with, and how it is put together."""
 
-from collections.abc import Callable
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from appliance.access.callers import Access
-from appliance.board.history import History
+from appliance.access.keys import SAVE_USE_SECONDS
+from appliance.access.token import AdminToken
+from appliance.board.clocks import Clocks
+from appliance.board.history import SAMPLE_SECONDS, History
+from appliance.board.memory import memory
 from appliance.board.readings import Sensors
+from appliance.board.soc import soc
+from appliance.chat.renderer.client import Renderer
 from appliance.core.home import Home
+from appliance.core.periodic import PeriodicTask, repeating, scheduled
 from appliance.core.recent_log import RecentLog
+from appliance.core.units import MB
+from appliance.engines.registry import runnable_formats
+from appliance.engines.tasks import GENERATE
+from appliance.mdns import Announcer
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
+from appliance.models.watcher import FolderWatcher
 from appliance.serving.inference import Inference
+from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
-from appliance.serving.queries import Retrieval
-from appliance.serving.speeds import Speeds
+from appliance.serving.run import Runner
+from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
+from appliance.status.snapshot import Status
 from appliance.store.config import Configuration
+from appliance.store.database import Database
 from appliance.workers.manager import WorkerManager
+
+_SYSTEM_MEMORY = 500 * MB
 
 
 @dataclass(frozen=True)
@@ -29,13 +48,112 @@ class Services:
     config: Configuration
     library: Library
     downloads: Downloads
-    residency: WorkerManager
-    caching: CacheManager
+    workers: WorkerManager
+    cache: CacheManager
+    renderer: Renderer
     inference: Inference
-    retrieval: Retrieval
-    activity: RequestTracker
-    speeds: Speeds
+    tracker: RequestTracker
+    status: Status
     log: RecentLog
-    sensors: Sensors
     history: History
     machine: Callable[[], Machine]
+
+
+@asynccontextmanager
+async def open_services(
+    home: Home, database: Database, listener: socket.socket, recent_log: RecentLog
+) -> AsyncIterator[Services]:
+    async with AsyncExitStack() as stack:
+        config = Configuration(database)
+        await config.load()
+
+        access = Access(database, config, AdminToken(home.token))
+        await access.load()
+        stack.push_async_callback(access.clock.save)
+        stack.push_async_callback(access.keys.save_use)
+
+        tracker = RequestTracker()
+        clocks = Clocks(
+            home.root / "governors.json",
+            wanted=lambda: config.current.raise_clocks,
+            busy=lambda: tracker.busy,
+        )
+        stack.push_async_callback(clocks.close)
+        tracker.on_work = clocks.work_begins
+
+        sensors = Sensors(home.models)
+        history = History(sensors, home.root / "history.json")
+        stack.callback(history.save)
+
+        def machine() -> Machine:
+            usable = memory().total - _SYSTEM_MEMORY
+            limit = config.current.memory_limit_mb * MB or usable
+            return Machine(soc(), min(usable, limit), runnable_formats())
+
+        library = Library(database, home)
+        workers = WorkerManager(library, config)
+        stack.push_async_callback(workers.close)
+        cache = CacheManager(home.cache, config, library, workers)
+        stack.push_async_callback(cache.save)
+        renderer = Renderer()
+        stack.push_async_callback(renderer.close)
+        inference = Inference(Runner(library, workers, config), library, renderer, cache)
+        preloader = Preloader(home.root / "loaded", library, workers, inference, cache, tracker)
+        await library.load()
+        stack.push_async_callback(preloader.close)
+        is_loading = preloader.start()
+        await cache.resume_clock()
+
+        speeds = Speeds(home.root / "speeds.json", lambda: library.models)
+        stack.push_async_callback(speeds.save)
+        tracker.on_undisturbed = speeds.add
+
+        downloads = Downloads(database, library, machine)
+        stack.push_async_callback(downloads.close)
+        await downloads.start()
+        if is_loading:
+            await renderer.wake()
+
+        async def keep_renderer() -> None:
+            files = (it.plan.file for it in workers.loaded())
+            await renderer.keep(any(it.task is GENERATE and not it.remote for it in files))
+
+        announcer = Announcer(listener, lambda: config.current)
+        stack.push_async_callback(announcer.close)
+        upkeep = repeating(
+            PeriodicTask(announcer.follow, 2),
+            PeriodicTask(database.catch_up, 5),
+            PeriodicTask(access.clock.tend, 2),
+            PeriodicTask(workers.tend, 1),
+            PeriodicTask(workers.probe_outages, 3),
+            PeriodicTask(preloader.tend, 1),
+            PeriodicTask(preloader.save, 2),
+            PeriodicTask(cache.tend, 2),
+            PeriodicTask(FolderWatcher(library).look, 2),
+            PeriodicTask(keep_renderer, 2),
+            PeriodicTask(access.keys.save_use, SAVE_USE_SECONDS),
+            PeriodicTask(speeds.save, SAVE_SECONDS),
+        )
+        await stack.enter_async_context(upkeep)
+        records = scheduled(
+            PeriodicTask(database.back_up, 3600), PeriodicTask(history.sample, SAMPLE_SECONDS)
+        )
+        await stack.enter_async_context(records)
+
+        yield Services(
+            home=home,
+            listening=listener.getsockname()[:2],
+            access=access,
+            config=config,
+            library=library,
+            downloads=downloads,
+            workers=workers,
+            cache=cache,
+            renderer=renderer,
+            inference=inference,
+            tracker=tracker,
+            status=Status(home, config, library, workers, tracker, cache, speeds, sensors),
+            log=recent_log,
+            history=history,
+            machine=machine,
+        )

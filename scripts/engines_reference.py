@@ -40,9 +40,9 @@ def page() -> str:
         _row("Runs on", lambda spec: spec.device.upper() if spec.device else "another server"),
         _row("Files", lambda spec: ", ".join(sorted(spec.formats)) if spec.device else "none"),
         _row("`engine install`", lambda spec: ", ".join(spec.installers) or "not needed"),
-        _row("Chat and completion", lambda spec: "generate" in spec.purposes),
-        _row("Embeddings", lambda spec: "embed" in spec.purposes),
-        _row("Reranking", lambda spec: "rerank" in spec.purposes),
+        _row("Chat and completion", lambda spec: "generate" in spec.tasks),
+        _row("Embeddings", lambda spec: "embed" in spec.tasks),
+        _row("Reranking", lambda spec: "rerank" in spec.tasks),
         _row("Images", lambda spec: spec.sees_images),
         *map(_ability_row, get_args(Ability)),
     ]

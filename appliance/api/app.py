@@ -8,18 +8,15 @@ from litestar.types import ASGIApp
 
 from appliance import __version__
 from appliance.api import dialects, guards, metrics
-from appliance.api.admin import activity as admin_activity
 from appliance.api.admin import backup as admin_backup
-from appliance.api.admin import board as admin_board
-from appliance.api.admin import cache as admin_cache
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import keys as admin_keys
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import markdown as admin_markdown
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import openapi as admin_openapi
-from appliance.api.admin import running as admin_running
 from appliance.api.admin import sign_in as admin_sign_in
+from appliance.api.admin import status as admin_status
 from appliance.api.admin import system as admin_system
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
@@ -39,11 +36,8 @@ def routes() -> list[Router]:
     for_owner = [
         *admin_models.ROUTES,
         *admin_downloads.ROUTES,
-        *admin_running.ROUTES,
-        *admin_activity.ROUTES,
-        *admin_cache.ROUTES,
+        *admin_status.ROUTES,
         *admin_system.ROUTES,
-        *admin_board.ROUTES,
         *admin_keys.ROUTES,
         *admin_backup.ROUTES,
         *admin_openapi.ROUTES,
@@ -66,9 +60,11 @@ class _App(Litestar):
 
 
 def create_app(services: Services) -> ASGIApp:
+    totals = metrics.RequestMetrics()
+    services.tracker.on_end = totals.count
     app = _App(
         routes(),
-        state=State({"services": services}),
+        state=State({"services": services, "metrics": totals}),
         request_class=HttpRequest,
         exception_handlers={
             Exception: dialects.respond_to_failure,

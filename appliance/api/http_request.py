@@ -122,7 +122,7 @@ class HttpRequest(Request[Any, Any, Any]):
         self.stats.via = self.arrival.headers.get("via", "")
         watcher = asyncio.create_task(self._watch_for_hang_up())
         try:
-            async with self.services.activity.track(self.stats):
+            async with self.services.tracker.track(self.stats):
                 yield
         finally:
             watcher.cancel()
@@ -130,7 +130,7 @@ class HttpRequest(Request[Any, Any, Any]):
     async def _watch_for_hang_up(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
-        self.services.activity.interrupt(self.stats.id, _hung_up())
+        self.services.tracker.interrupt(self.stats.id, _hung_up())
 
 
 async def _examine(work: Callable[..., Result], body: bytearray, *arguments: object) -> Result:

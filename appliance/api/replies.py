@@ -56,7 +56,7 @@ class _Stream:
     """
 
     def __init__(self, http: HttpRequest, request: Request, encoder: Encoder) -> None:
-        self._call = http
+        self._http = http
         self._request = request
         self._encoder = encoder
         self._begun = False
@@ -64,7 +64,7 @@ class _Stream:
         self._turn = asyncio.Lock()
 
     async def __call__(self, _scope: Scope, _receive: Receive, send: Send) -> None:
-        http, encoder = self._call, self._encoder
+        http, encoder = self._http, self._encoder
         heart = asyncio.create_task(self._beat(send))
         try:
             async with (
@@ -96,6 +96,6 @@ class _Stream:
                 self._begun = True
                 headers = [(b"content-type", self._encoder.stream_type.encode()), *_UNBUFFERED]
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
-                body = self._encoder.opening(self._call.stats.usage) + body
+                body = self._encoder.opening(self._http.stats.usage) + body
             self._due = time.monotonic() + _SECONDS_BETWEEN_BEATS
             await send({"type": "http.response.body", "body": body, "more_body": True})

@@ -60,16 +60,16 @@ class Server(uvicorn.Server):
         ending.cancel()
 
     async def _end_connections(self) -> None:
-        activity, seconds = self._services.activity, self._services.config.current.stop_seconds
-        if activity.records:
+        tracker, seconds = self._services.tracker, self._services.config.current.stop_seconds
+        if tracker.active:
             log.info("Stopping. Requests under way have %d s to finish", seconds)
         deadline = time.monotonic() + seconds
-        while activity.records and not self._hurried and time.monotonic() < deadline:  # noqa: ASYNC110
+        while tracker.active and not self._hurried and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
 
         error = UnavailableError("Rockling is shutting down. Try again shortly.", retry_after=5)
-        for request_id in activity.records:
-            activity.interrupt(request_id, error)
+        for request_id in tracker.active:
+            tracker.interrupt(request_id, error)
         await asyncio.sleep(_SECONDS_FOR_LAST_WORDS)
 
         # What remains has no end of its own: an open panel, an upload, a client that does not read.

@@ -7,6 +7,7 @@ from appliance.api.http_request import HttpRequest
 from appliance.core.errors import InvalidRequestError
 from appliance.core.request import TokenId
 from appliance.models.names import DEFAULT
+from appliance.serving.queries import Detokenizing, Tokenizing
 
 
 class TokenizeBody(Struct):
@@ -29,8 +30,8 @@ async def tokenize(request: HttpRequest) -> dict[str, object]:
     if text is None:
         raise InvalidRequestError("`content` is required.", param="content")
     async with request.tracked():
-        inference = request.services.inference
-        result = await inference.tokenize(body.model, text, body.add_special, request.stats)
+        work = Tokenizing(body.model, request.stats, text, add_special=body.add_special)
+        result = await request.services.inference.answer(work)
     pairs = zip(result.tokens, result.pieces, strict=True)
     described = ({"id": token, "piece": _text_or_bytes(piece)} for token, piece in pairs)
     tokens = list(described) if body.with_pieces else result.tokens
@@ -41,8 +42,8 @@ async def tokenize(request: HttpRequest) -> dict[str, object]:
 async def detokenize(request: HttpRequest) -> dict[str, str]:
     body = await request.decode(DetokenizeBody)
     async with request.tracked():
-        inference = request.services.inference
-        return {"content": await inference.detokenize(body.model, body.tokens, request.stats)}
+        work = Detokenizing(body.model, request.stats, body.tokens)
+        return {"content": await request.services.inference.answer(work)}
 
 
 def _text_or_bytes(piece: bytes) -> str | list[int]:

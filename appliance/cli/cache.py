@@ -2,10 +2,10 @@
 
 import click
 
-from appliance.api.admin.cache_view import CacheView
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.core.units import format_size
+from appliance.status.views import CacheView
 
 
 @click.group(invoke_without_command=True)

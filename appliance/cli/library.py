@@ -27,8 +27,8 @@ def _print_models(models: list[ModelSummary]) -> None:
         ([m.name, m.kind, m.quant, _size(m), m.engine, m.state, _other_names(m)] for m in models),
     )
     for model in models:
-        if model.problem:
-            say(f"\n{model.name}: {model.problem}")
+        if trouble := model.problem or model.fallback:
+            say(f"\n{model.name}: {trouble}")
 
 
 def _size(model: ModelSummary) -> str | None:
@@ -90,6 +90,8 @@ def ps(as_json: bool) -> None:
             for m in loaded
         ),
     )
+    for names in sorted({(*sorted([m.name, *m.shared_with]),) for m in loaded if m.shared_with}):
+        say(f"\nOne worker answers for {' and '.join(names)}, so its memory counts once.")
 
 
 def _unloads(model: LoadedView) -> str:
@@ -123,6 +125,15 @@ def use(name: str) -> None:
     say(f"{model.name} now answers to `default`.")
 
 
+@click.command()
+@click.argument("name")
+@click.argument("new")
+def cp(name: str, new: str) -> None:
+    """Make a second model on the same files, with settings of its own."""
+    copy = Client().admin("POST", "/copies", ModelDetails, body={"model": name, "name": new})
+    say(f"{copy.name} is ready. To change its settings: rockling set {copy.name} KEY=VALUE")
+
+
 @click.group()
 def alias() -> None:
     """Give models more names, for apps that insist on one."""
@@ -145,4 +156,4 @@ def remove_alias(alias_name: str) -> None:
     Client().admin("DELETE", f"/aliases/{segment(alias_name)}")
 
 
-COMMANDS = [list_models, show, ps, stop, rm, use, alias]
+COMMANDS = [list_models, show, ps, stop, rm, cp, use, alias]

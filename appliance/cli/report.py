@@ -6,14 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from appliance.api.admin.status_view import StatusView
 from appliance.board.findings import Finding
 from appliance.cli.client import Client, segment
 from appliance.cli.self_test import SelfTest
 from appliance.core.errors import UnsupportedError
 from appliance.core.home import Home
 from appliance.core.units import format_size
-from appliance.status.views import ModelDetails
+from appliance.status.views import ModelDetails, StatusView
 
 _ADDRESS = r"\w+://[^\s,]*[^\s,.]"
 # Any path but the kernel's, which say nothing about the owner.
@@ -44,7 +43,7 @@ class Report(Struct):
 
 def make_report(client: Client, name: str, examine: Callable[[], list[Finding]]) -> Report:
     model = client.admin("GET", f"/models/{segment(name)}", ModelDetails)
-    if model.kind in ("embedding", "reranking"):
+    if model.task not in ("generate", None):
         raise UnsupportedError(f"{model.name} writes no text. Name a chat model: `rockling list`")
     trial = SelfTest(client, model)
     outcomes = list(trial.run())

@@ -7,11 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from appliance.api.admin.status_view import StatusView
 from appliance.board.findings import Finding, Verdict
 from appliance.cli.client import Client, segment
 from appliance.core.errors import BadReplyError, RocklingError
-from appliance.status.views import ModelDetails, RequestView
+from appliance.status.views import ModelDetails, RequestView, StatusView
 
 _FILLER = "A rockling is a slender fish that hides under stones on northern shores. "
 # About 400 tokens: the NPU saves no prefix of under 256.

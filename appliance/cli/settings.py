@@ -1,13 +1,15 @@
 """`rockling set` and `rockling config`."""
 
 import json
+from collections.abc import Container
 from pathlib import Path
 
 import click
 
 from appliance.cli.client import Client, segment
-from appliance.cli.output import json_option, print_json, print_table, setting_text
+from appliance.cli.output import json_option, print_json, print_table, say, setting_text
 from appliance.core.errors import InvalidRequestError
+from appliance.models.names import normalise
 from appliance.settings import appliance, model
 from appliance.settings.declarations import Groups, declarations, setting_name
 from appliance.status.views import ModelDetails
@@ -29,7 +31,15 @@ def set_model(name: str, pairs: tuple[str, ...], as_json: bool) -> None:
     changes, path = _changes(pairs), f"/models/{segment(name)}"
     method, body = ("PATCH", {"settings": changes}) if changes else ("GET", None)
     details = Client().admin(method, path, ModelDetails, body=body)
-    _report(model.GROUPS, details.settings, changes, as_json)
+    if as_json:
+        print_json(details.settings)
+        return
+    if changes and normalise(name) != details.name:
+        say(f"{name.strip()} stands for {details.name}, so {details.name} has been changed.")
+    _report(model.GROUPS, details.settings, changes, details.shown_settings)
+    for setting in changes:
+        if setting in details.changed_settings and setting not in details.applicable_settings:
+            say(f"`{setting}` has no effect on {details.name}, for its kind and its files.")
 
 
 @click.command()
@@ -43,7 +53,10 @@ def config(pairs: tuple[str, ...], as_json: bool) -> None:
     changes = _changes(pairs)
     method, body = ("PATCH", {"settings": changes}) if changes else ("GET", None)
     values = Client().admin(method, "/config", dict[str, object], body=body)
-    _report(appliance.GROUPS, values, changes, as_json)
+    if as_json:
+        print_json(values)
+    else:
+        _report(appliance.GROUPS, values, changes, values)
 
 
 def _changes(pairs: tuple[str, ...]) -> dict[str, str]:
@@ -70,14 +83,13 @@ def _read(name: str) -> str:
 
 
 def _report(
-    groups: Groups, values: dict[str, object], changes: dict[str, str], as_json: bool
+    groups: Groups, values: dict[str, object], changes: dict[str, str], shown: Container[str]
 ) -> None:
-    if as_json:
-        print_json(values)
-    elif changes:
+    if changes:
         print_table([], [(name, setting_text(values[name])) for name in changes])
     else:
-        rows = [(n, setting_text(values.get(n)), d.help) for n, d in declarations(groups).items()]
+        known = (it for it in declarations(groups).values() if it.name in shown)
+        rows = [(it.name, setting_text(values[it.name]), it.help) for it in known]
         print_table(["setting", "value", "meaning"], rows)
 
 

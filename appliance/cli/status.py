@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from appliance.api.admin.status_view import StatusView
 from appliance.board.readings import Clock, Npu
 from appliance.board.storage import Space
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table
 from appliance.core.units import format_size
+from appliance.status.views import StatusView
 
 
 @click.command()

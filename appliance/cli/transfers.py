@@ -10,6 +10,7 @@ from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.progress import Follower, amounts
 from appliance.core.units import format_size
+from appliance.engines.tasks import GENERATE, task_of
 from appliance.models.catalogue import Listed
 from appliance.models.names import name_from
 from appliance.models.sources.checkpoint import flat_name
@@ -19,9 +20,6 @@ name_option = click.option("--name", help="What to call it.")
 quant_option = click.option("--quant", help="Such as f16, q8_0, q4_0 or q4_k_m.")
 path_argument = click.argument("path", type=lambda text: Path(text.strip()).expanduser())
 id_argument = click.argument("download_id", metavar="ID")
-
-# The kinds of model that write no text, and the route that each serves.
-_ROUTES = {"embedding": "/v1/embeddings", "reranking": "/v1/rerank"}
 
 
 @click.command()
@@ -109,8 +107,9 @@ def _announce(download: DownloadView, as_json: bool) -> None:
         return
     client = Client()
     model = client.admin("GET", f"/models/{segment(download.name)}", ModelDetails)
-    if route := _ROUTES.get(model.kind or ""):
-        say(f"{model.name} is ready. Give apps that name for {model.kind}, at {client.url}{route}")
+    if (task := task_of(model.kind)) and task is not GENERATE:
+        url = f"{client.url}{task.route}"
+        say(f"{model.name} is ready. Give apps that name for {task.noun}, at {url}")
     else:
         say(f"{model.name} is ready. Try: rockling run {model.name}")
 

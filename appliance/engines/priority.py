@@ -18,7 +18,7 @@ _HALF_LIFE_SECONDS = 5.0
 # many seconds at most.
 _TURN_SHARE, _LONGEST_TURN = 0.25, 10.0
 # Work is not interrupted for work that is less by no more than this factor.
-_ALIKE = 2
+ALIKE = 2
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -34,7 +34,10 @@ def work_left(unread: int, written: int) -> int:
 
 @dataclass(eq=False)
 class JobRank:
-    """A job's claim to the next turn. Its owner keeps `work` up to date."""
+    """A job's claim to the next turn. Its owner keeps `work` up to date.
+
+    One engine's jobs are all on one model, so it counts tokens. Between models, they are seconds.
+    """
 
     priority: Priority
     work: float
@@ -58,7 +61,7 @@ class JobRank:
         return min(self.size, self._aged)
 
     def gives_way_to(self, other: "JobRank") -> bool:
-        return self.score > _ALIKE * other.score
+        return self.score > ALIKE * other.score
 
     def had_turn(self) -> None:
         self._aged, self._seconds_owed = math.inf, 0

@@ -11,11 +11,12 @@ The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jo
 A remote model's server has the template, so there `RemoteGenerate` takes the place of `Generate`.
 Each of its jobs comes inside a `Forward`.
 
-    RemoteGenerate -> Started, Accepted, Said..., Finished
+    RemoteGenerate -> Started, Accepted, RemoteDelta..., Finished
 
 A job with many texts reports `Accepted` again as its count grows.
 An engine with a prompt cache also gets `CacheLimits`, `ClearCache` and `Quit`, unanswered.
-`Failed` can end any job at any point. After `Cancel`, the daemon ignores what is still in flight.
+`Failed` can end any job at any point, and answers any command that a worker does not take.
+After `Cancel`, the daemon ignores what is still in flight.
 The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
 """
 
@@ -37,7 +38,7 @@ ESCAPE = "\ufdd0"
 # Stands for the next of a prompt's images, with whatever tokens the model puts around one.
 IMAGE = "\ufdd1"
 
-Purpose = Literal["generate", "embed", "rerank"]
+TaskName = Literal["generate", "embed", "rerank"]
 # What only some engines can do. A request that needs one goes to an engine that has it.
 Ability = Literal["adapters", "batching", "echo", "grammar", "infill", "logit_bias", "logprobs"]
 
@@ -82,7 +83,7 @@ class Load(Struct, frozen=True, tag=True):
     cache_bytes: int
     # Files that came with the model: a vision projector or encoder, a tokenizer.
     companions: tuple[str, ...] = ()
-    purpose: Purpose = "generate"
+    task: TaskName = "generate"
     # The model's own values, for a runtime that fixes them as it loads.
     sampling: Sampling | None = None
     remote: Remote | None = None
@@ -173,19 +174,19 @@ class Cancel(Job, frozen=True):
 
 
 class Pause(Struct, frozen=True, tag=True):
-    """A paused worker takes orders and gives signs of life, but does not compute."""
+    """A paused worker takes commands and gives signs of life, but does not compute."""
 
     paused: bool
 
 
 class Workload(Struct, frozen=True, tag=True):
-    # All jobs, each with what is left of it in the measure of `turns.work_left`.
+    # All jobs, each with what is left of it in the measure of `priority.work_left`.
     jobs: dict[int, tuple[Priority, float]] = {}
     computing: bool = False
 
 
 class Loaded(Struct, frozen=True, tag=True):
-    remembers: bool = False
+    has_cache: bool = False
 
 
 class Accepted(Job, frozen=True):
@@ -274,8 +275,8 @@ class Engine(Protocol):
 
     def piece(self, token: int) -> bytes: ...
 
-    def submit(self, order: Work) -> Accepted:
-        """Only work of the kind that `Load.purpose` named is submitted."""
+    def submit(self, command: Work) -> Accepted:
+        """Only work of the task that `Load` named is submitted."""
 
     def cancel(self, job: int) -> None: ...
 
@@ -297,7 +298,7 @@ class SelfDriven(Protocol):
 class Interruptible(Protocol):
     """An engine that can break off a step."""
 
-    def watch(self, has_orders: Callable[[], bool]) -> None: ...
+    def watch(self, has_commands: Callable[[], bool]) -> None: ...
 
 
 @runtime_checkable

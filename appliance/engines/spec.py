@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from appliance.engines.libraries import Installer
 from appliance.engines.model_info import ModelInfo
-from appliance.engines.protocol import Ability, Load, Purpose, Remote
+from appliance.engines.protocol import Ability, Load, Remote, TaskName
 from appliance.settings.model import ModelSettings
 
 Device = Literal["cpu", "npu"]
@@ -37,7 +37,10 @@ class LoadEstimate(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class EngineSpec:
     name: str
+    tasks: frozenset[TaskName]
     formats: frozenset[str]
+    # The model's settings that it heeds. Of those for loading, it is given no others.
+    settings: frozenset[str]
     # Has the `load` function. Imported by a worker, never by the daemon.
     module: str
     # For an engine that does not work in steps: `module` is then the whole worker process.
@@ -49,15 +52,15 @@ class EngineSpec:
     # What to do if its library turns out to be built for another processor.
     rebuild_advice: str = "Install Rockling again on this machine."
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
-    fit: Callable[[Load, ModelFileInfo, int], LoadEstimate]
+    estimate: Callable[[Load, ModelFileInfo, int], LoadEstimate]
+    # Roughly a model's parameters times the prompt tokens that a board reads with it in a second.
+    weights_per_second: float
     # What its workers compete for. None if they compute on another machine.
     device: Device | None = "cpu"
     abilities: frozenset[Ability] = frozenset()
-    # Each of these also takes a model that is made for it.
-    purposes: frozenset[Purpose] = frozenset(get_args(Purpose))
     sees_images: bool = True
     # Whether the other machines that a model depends on can be reached.
-    answers: Callable[[Load], Awaitable[bool]] | None = None
+    is_reachable: Callable[[Load], Awaitable[bool]] | None = None
     # What the owner should know about how a file runs.
     notes: Callable[[ModelFileInfo], list[str]] = lambda _: []
     # Deletes what it has made from files that are about to be removed.

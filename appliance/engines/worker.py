@@ -5,8 +5,11 @@ import importlib
 import os
 import time
 
+from msgspec import Raw, Struct, ValidationError
+from msgspec.json import Decoder, decode
+
 from appliance.core.channel import Channel
-from appliance.core.errors import Failure, RocklingError
+from appliance.core.errors import Failure, RocklingError, UnsupportedError
 from appliance.engines.protocol import (
     CacheLimits,
     Cancel,
@@ -21,6 +24,7 @@ from appliance.engines.protocol import (
     Generate,
     HasPromptCache,
     Interruptible,
+    Job,
     Load,
     Loaded,
     Pause,
@@ -33,6 +37,7 @@ from appliance.engines.protocol import (
     Tokenized,
     Workload,
 )
+from appliance.engines.tasks import TASKS, Task
 
 # Each delivery wakes the daemon and a client, which take a core from the inference threads.
 # Twenty a second read as a steady stream.
@@ -45,19 +50,19 @@ _SECONDS_BEFORE_SETTLING = 1
 class Outbox:
     """Gathers tokens into time slices. A reply's first token and all other news leave at once."""
 
-    def __init__(self, channel: Channel[Command]) -> None:
+    def __init__(self, channel: Channel[Raw]) -> None:
         self._channel = channel
-        self._reports: list[EngineOutput | Workload] = []
+        self._outputs: list[EngineOutput | Workload] = []
         self._workload = Workload()
         self._awaiting_first_token: set[int] = set()
         self._due = 0.0
 
-    def add(self, report: EngineOutput) -> None:
-        self._reports.append(report)
-        if not isinstance(report, Sampled) or report.job in self._awaiting_first_token:
-            self.forget(report.job)
-        if isinstance(report, Started):
-            self._awaiting_first_token.add(report.job)
+    def add(self, output: EngineOutput) -> None:
+        self._outputs.append(output)
+        if not isinstance(output, Sampled) or output.job in self._awaiting_first_token:
+            self.forget(output.job)
+        if isinstance(output, Started):
+            self._awaiting_first_token.add(output.job)
 
     def forget(self, job: int) -> None:
         self._awaiting_first_token.discard(job)
@@ -68,9 +73,9 @@ class Outbox:
         if (now := time.monotonic()) >= self._due:
             if (workload := _workload(engine, paused=paused)) != self._workload:
                 self._workload = workload
-                self._reports.append(workload)
-            self._channel.send(self._reports)
-            self._reports = []
+                self._outputs.append(workload)
+            self._channel.send(self._outputs)
+            self._outputs = []
             self._due = now + SLICE_SECONDS
 
 
@@ -79,64 +84,84 @@ def _workload(engine: Engine, *, paused: bool) -> Workload:
     return Workload(jobs, engine.computing if isinstance(engine, SelfDriven) else not paused)
 
 
-def obey(engine: Engine, order: Command, outbox: Outbox) -> None:
-    assert not isinstance(order, Load | Pause)
-    if isinstance(order, CacheLimits | ClearCache | Quit):
-        assert isinstance(engine, HasPromptCache)
-        _tend_cache(engine, order)
-        return
+class _AnyCommand(Struct):
+    type: str = "nameless"
+    job: int = 0
+
+
+_COMMANDS: Decoder[Command] = Decoder(Command)
+
+
+def receive(channel: Channel[Raw]) -> Command | None:
+    """None for one that this version does not know, which has then been refused."""
+    message = channel.receive()
     try:
-        match order:
-            case Generate() | Embed() | Rerank():
-                outbox.add(engine.submit(order))
-            case Cancel(job):
+        return _COMMANDS.decode(message)
+    except ValidationError:
+        unknown = decode(message, type=_AnyCommand)
+        channel.send([refusal(unknown.job, unknown.type)])
+        return None
+
+
+def refusal(job: int, command: str) -> Failed:
+    error = UnsupportedError(
+        f"This model's worker does not take the command {command}. If Rockling has just been "
+        "upgraded, restart it."
+    )
+    return Failed(job, Failure.of(error))
+
+
+def obey(engine: Engine, task: Task, command: Command, outbox: Outbox) -> None:
+    job = command.job if isinstance(command, Job) else 0
+    try:
+        match command:
+            case Cancel():
                 engine.cancel(job)
                 outbox.forget(job)
-            case Tokenize(job, text, add_special):
+            case Generate() | Embed() | Rerank() if isinstance(command, task.jobs):
+                outbox.add(engine.submit(command))
+            case Tokenize(_, text, add_special) if Tokenize in task.jobs:
                 tokens = engine.tokenize(text, add_special=add_special)
                 outbox.add(Tokenized(job, tokens, [engine.piece(token) for token in tokens]))
-            case Detokenize(job, tokens):
+            case Detokenize(_, tokens) if Detokenize in task.jobs:
                 outbox.add(Detokenized(job, engine.detokenize(tokens)))
+            case CacheLimits() if isinstance(engine, HasPromptCache):
+                engine.allow(command)
+            case ClearCache() if isinstance(engine, HasPromptCache):
+                engine.forget()
+            case Quit() if isinstance(engine, HasPromptCache):
+                engine.close()
+                os._exit(0)  # Native destructors could hang.
+            case _:
+                outbox.add(refusal(job, type(command).__name__))
     except RocklingError as error:
-        outbox.add(Failed(order.job, Failure.of(error)))
+        outbox.add(Failed(job, Failure.of(error)))
 
 
-def _tend_cache(engine: HasPromptCache, order: CacheLimits | ClearCache | Quit) -> None:
-    match order:
-        case CacheLimits():
-            engine.allow(order)
-        case ClearCache():
-            engine.forget()
-        case Quit():
-            engine.close()
-            os._exit(0)  # Native destructors could hang.
-
-
-def _next_order(engine: Engine, channel: Channel[Command]) -> Command:
-    if not channel.has_message(within=_SECONDS_BEFORE_SETTLING) and isinstance(
-        engine, HasPromptCache
-    ):
+def _next_command(engine: Engine, channel: Channel[Raw]) -> Command | None:
+    is_idle = not channel.has_message(within=_SECONDS_BEFORE_SETTLING)
+    if is_idle and isinstance(engine, HasPromptCache):
         engine.settle()
-    return channel.receive()
+    return receive(channel)
 
 
-def serve(engine: Engine, channel: Channel[Command]) -> None:
+def serve(engine: Engine, task: Task, channel: Channel[Raw]) -> None:
     outbox, paused = Outbox(channel), False
     if isinstance(engine, Interruptible):
         engine.watch(channel.has_message)
     while True:
         while not engine.busy or channel.has_message():
-            if isinstance(order := _next_order(engine, channel), Pause):
-                paused = order.paused
-            else:
-                obey(engine, order, outbox)
+            if isinstance(command := _next_command(engine, channel), Pause):
+                paused = command.paused
+            elif command:
+                obey(engine, task, command, outbox)
                 outbox.deliver_if_due(engine, paused=paused)
-        for report in _rest(engine, channel) if paused else engine.step():
-            outbox.add(report)
+        for output in _rest(engine, channel) if paused else engine.step():
+            outbox.add(output)
         outbox.deliver_if_due(engine, paused=paused)
 
 
-def _rest(engine: Engine, channel: Channel[Command]) -> list[EngineOutput]:
+def _rest(engine: Engine, channel: Channel[Raw]) -> list[EngineOutput]:
     if isinstance(engine, SelfDriven):
         return engine.rest()
     channel.has_message(within=_PAUSED_SLICE_SECONDS)
@@ -145,18 +170,18 @@ def _rest(engine: Engine, channel: Channel[Command]) -> list[EngineOutput]:
 
 def main() -> None:
     gc.disable()  # A request may be waiting, and what loading makes stays for good.
-    channel: Channel[Command] = Channel(Command)
-    order = channel.receive()
-    assert isinstance(order, Load)
+    channel: Channel[Raw] = Channel(Raw)
+    if not isinstance(load := receive(channel), Load):
+        return
     try:
-        engine = importlib.import_module(order.engine_module).load(order)
+        engine = importlib.import_module(load.engine_module).load(load)
     except RocklingError as error:
         channel.send([Failed(0, Failure.of(error))])
     else:
         gc.freeze()
         gc.enable()
         channel.send([Loaded(isinstance(engine, HasPromptCache))])
-        serve(engine, channel)
+        serve(engine, TASKS[load.task], channel)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import msgspec
 from appliance.core.errors import ModelNotFoundError
 from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
 from appliance.engines.protocol import Remote
+from appliance.engines.tasks import EMBED, Task, task_of
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.sources.address import key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
@@ -59,6 +60,10 @@ class ModelFile:
         return cls(Path(), [], 0, stamp, False, info, None, None, 1.0, remote)
 
     @property
+    def task(self) -> Task | None:
+        return task_of(self.info.kind)
+
+    @property
     def source(self) -> str | None:
         return self.spelled_source and key_of(self.spelled_source)
 
@@ -84,7 +89,7 @@ class ModelFile:
 
 @dataclass(frozen=True)
 class Fallback:
-    """`engine=auto` had to pass over a better engine."""
+    """`engine=auto` passes over a better engine, which has rejected the model's file."""
 
     engine: str
     reason: str
@@ -138,12 +143,13 @@ class Model:
     def remote(self) -> Remote | None:
         return self.main_file.remote
 
+    @property
+    def task(self) -> Task | None:
+        return self.main_file.task
+
     def can_replace(self, other: "Model") -> bool:
-        ours, theirs = self.main_file.info, other.main_file.info
-        if {ours.kind, theirs.kind} <= {"chat", "completion"}:
-            return True
-        same_width = ours.kind != "embedding" or ours.dimensions == theirs.dimensions
-        return ours.kind == theirs.kind and same_width
+        same_width = self.main_file.info.dimensions == other.main_file.info.dimensions
+        return self.task is other.task and (same_width or self.task is not EMBED)
 
     def context(self, file: ModelFile) -> int:
         usual = (file.remote and file.remote.context) or DEFAULT_CONTEXT

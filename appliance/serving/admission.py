@@ -13,24 +13,24 @@ from appliance.core.request import Chat, Infill, NamedTool, Prompt, Request
 from appliance.core.units import MB, format_size
 from appliance.engines.priority import tokens_in
 from appliance.engines.protocol import Ability
-from appliance.models.library import Library
+from appliance.engines.tasks import GENERATE, Task
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.serving.tracker import RequestStats
 from appliance.settings.appliance import Config
 from appliance.workers.plans import Needs
 
-_ONLY = {"embedding": "only makes embeddings", "reranking": "only reranks"}
 
-
-def usable_model(library: Library, name: str, stats: RequestStats) -> Model:
-    model = library.resolve(parse_reference(name).model)
-    stats.model = model.name
-    if stats.priority == "normal":  # Or the key has spoken.
-        stats.priority = model.settings.residency.priority
+def check_task(model: Model, task: Task | None, name: str) -> None:
+    """`name` is what the caller wrote, perhaps with an adapter."""
     if model.problem:
         raise BadModelError(model.problem, param="model")
-    return model
+    if task and (model.task is not task or (task is not GENERATE and "+" in name)):
+        only = f" It only {model.task.verb}." if model.task and model.task is not task else ""
+        raise UnsupportedError(
+            f"{name[:128]!r} is not a model for {task.noun}.{only} Choose one that is; "
+            "`rockling catalogue` lists some.",
+            param="model",
+        )
 
 
 def check_count(what: str, count: int, config: Config, setting: str) -> None:
@@ -43,8 +43,6 @@ def check_count(what: str, count: int, config: Config, setting: str) -> None:
 
 
 def admit(request: Request, model: Model, config: Config) -> None:
-    if only := _ONLY.get(model.main_file.info.kind or ""):
-        raise UnsupportedError(f"{model.name} {only}. Choose a chat model.", param="model")
     check_count("n", request.n, config, "max_choices")
     if len(request.prompts) > 1:
         check_count("prompt", request.choices, config, "max_waiting")

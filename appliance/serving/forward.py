@@ -1,7 +1,5 @@
 """One request on a remote model's worker. The server has the template, so it gets the messages."""
 
-from contextlib import AsyncExitStack
-
 from msgspec.structs import asdict, replace
 
 from appliance.chat.families import GENERIC
@@ -15,19 +13,17 @@ from appliance.serving.loop_detection import addressed
 from appliance.serving.prompting import with_system_prompt
 from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
-from appliance.workers.handle import WorkerHandle
+from appliance.workers.lease import Lease
 
 
-async def forward(
-    request: Request, model: Model, stats: RequestStats, stack: AsyncExitStack, worker: WorkerHandle
-) -> Reply:
+async def forward(request: Request, lease: Lease, stats: RequestStats) -> Reply:
     """Returns with the first words, so that until then another model can still take over."""
-    jobs = stack.enter_context(worker.jobs(request.choices))
+    model, jobs = lease.model, lease.jobs(request.choices)
     settings, reply_format = model.settings.replying, ReplyFormat(json=request.schema is not None)
     decoders = []
     for index, job in enumerate(jobs.ids):
         single = _single(request, model, *divmod(index, request.n))
-        await jobs.send(addressed(RemoteGenerate(job, single), worker.plan, stats))
+        await jobs.send(addressed(RemoteGenerate(job, single), lease.plan, stats.via))
         decoders.append(Decoder(index, settings, reply_format, skip_special_tokens=True))
     reply = Reply(request, decoders, jobs, stats)
     await reply.accepted()

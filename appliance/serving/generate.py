@@ -1,6 +1,4 @@
-"""One request on one worker: its prompts become jobs, and the jobs' reports a reply."""
-
-from contextlib import AsyncExitStack
+"""Writing text: a request's prompts become a worker's jobs, and the jobs' outputs a reply."""
 
 from msgspec.structs import replace
 
@@ -10,69 +8,75 @@ from appliance.core.errors import BadModelError
 from appliance.core.events import Event, Finish, Text, ToolCallEvent
 from appliance.core.request import Chat, Request
 from appliance.engines.protocol import Adapter, Generate
+from appliance.engines.tasks import GENERATE
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.serving.prompting import Prompter, Ready
-from appliance.serving.reply import Reply, unusable_reply
+from appliance.serving.admission import admit, check_task, likely_unread, needs_of
+from appliance.serving.forward import forward
+from appliance.serving.prompt_cache import CacheManager
+from appliance.serving.prompting import PreparedPrompt, Prompter
+from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
+from appliance.serving.work import MalformedReplyError, Work
+from appliance.settings.appliance import Config
 from appliance.settings.model import Sampling
-from appliance.workers.handle import WorkerHandle
+from appliance.workers.lease import Lease
 
-TRIES = 3
 # Any colder, and a second try would repeat the first.
 _RETRY_TEMPERATURE = 0.6
 
 
-class Generation:
+class Generation(Work[Reply]):
+    task = GENERATE
+
     def __init__(
-        self,
-        request: Request,
-        model: Model,
-        stats: RequestStats,
-        renderer: Renderer,
-        max_pixels: int,
+        self, request: Request, stats: RequestStats, renderer: Renderer, cache: CacheManager | None
     ) -> None:
+        """`cache` gets to know the request's system prompt."""
+        super().__init__(request.model, stats)
+        self.keep_alive, self.seats = request.keep_alive, request.choices
+        self.needs, self.unread = needs_of(request), sum(map(likely_unread, request.prompts))
         self._request = request
-        self._model = model
-        self._record = stats
         self._renderer = renderer
-        self._max_pixels = max_pixels
-        self._adapter = _adapter(model, request.model)
+        self._cache = cache
+        self._max_pixels = 0
+        self._adapter: Adapter | None = None
+
+    async def admit(self, model: Model, config: Config) -> None:
+        admit(self._request, model, config)
+        if not model.remote:
+            self._max_pixels = config.max_image_megapixels * 10**6
+            self._adapter = _adapter(model, self.model)
+            if isinstance(self._request.prompts[0], Chat):
+                await self._renderer.wake()
+
+    async def start(self, lease: Lease, attempt: int) -> Reply:
+        request, model = self._request, lease.model
+        if model.remote:
+            return await forward(request, lease, self.stats)
+        prompter = Prompter(self._renderer, request, lease, self.stats)
+        prompts = [await prompter.prepare(prompt) for prompt in request.prompts]
+        choices = [prompt for prompt in prompts for _ in range(request.n)]
         settings = model.settings.replying
-        self._settings = replace(settings, stop=(*settings.stop, *request.stop))
-
-    async def start(self, stack: AsyncExitStack, worker: WorkerHandle) -> Reply | str:
-        """The reply, or what was wrong with the last try on an engine without grammars."""
-        prompter = Prompter(self._renderer, self._request, self._model, worker, self._record)
-        prompts = [await prompter.prepare(prompt) for prompt in self._request.prompts]
-        choices = [prompt for prompt in prompts for _ in range(self._request.n)]
-        fault = ""
-        for attempt in range(TRIES):
-            reply = await self._submit(stack, worker, choices, attempt)
-            if not (fault := await self._fault(choices, reply)):
-                return reply
-        if "grammar" in worker.plan.abilities:  # No other engine would do better.
-            raise unusable_reply(fault)
-        return fault
-
-    async def _submit(
-        self, stack: AsyncExitStack, worker: WorkerHandle, choices: list[Ready], attempt: int
-    ) -> Reply:
-        request = self._request
-        jobs = stack.enter_context(worker.jobs(len(choices)))
-        decoders = []
-        for index, (job, ready) in enumerate(zip(jobs.ids, choices, strict=True)):
-            await jobs.send(self._order(job, ready, self._sampling(index % request.n, attempt)))
-            skip = request.skip_special_tokens
-            decoders.append(
-                Decoder(index, self._settings, ready.reply_format, skip_special_tokens=skip)
-            )
-        reply = Reply(request, decoders, jobs, self._record)
+        settings = replace(settings, stop=(*settings.stop, *request.stop))
+        jobs, decoders, skip = lease.jobs(len(choices)), [], request.skip_special_tokens
+        for index, (job, prompt) in enumerate(zip(jobs.ids, choices, strict=True)):
+            sampling = self._sampling(model, index % request.n, attempt)
+            await jobs.send(self._job(job, model, prompt, sampling))
+            decoders.append(Decoder(index, settings, prompt.reply_format, skip_special_tokens=skip))
+        reply = Reply(request, decoders, jobs, self.stats)
         await reply.accepted()
+        if fault := await self._fault(choices, reply):
+            raise MalformedReplyError(fault)
         return reply
 
-    def _sampling(self, repeat: int, attempt: int) -> Sampling:
-        sampling = replace(self._model.settings.sampling, **self._request.sampling)
+    def finish(self, model: Model) -> None:
+        if self._cache and not model.remote:
+            name = self.stats.notices.get("failover", self.model)
+            self._cache.note(replace(self._request, model=name), model, self.stats)
+
+    def _sampling(self, model: Model, repeat: int, attempt: int) -> Sampling:
+        sampling = replace(model.settings.sampling, **self._request.sampling)
         if attempt:
             sampling = replace(sampling, temperature=max(sampling.temperature, _RETRY_TEMPERATURE))
         if sampling.seed == -1:
@@ -80,16 +84,16 @@ class Generation:
         # One seed would make all choices, and all tries, the same.
         return replace(sampling, seed=(sampling.seed + repeat + attempt * self._request.n) % 2**32)
 
-    def _order(self, job: int, ready: Ready, sampling: Sampling) -> Generate:
-        request, settings = self._request, self._settings
+    def _job(self, job: int, model: Model, prompt: PreparedPrompt, sampling: Sampling) -> Generate:
+        request, settings = self._request, model.settings.replying
         trims = settings.overflow == "trim" and not isinstance(request.prompts[0], Chat)
         return Generate(
             job=job,
-            prompt=ready.prompt,
-            preamble=ready.preamble,
-            images=ready.images,
+            prompt=prompt.prompt,
+            preamble=prompt.preamble,
+            images=prompt.images,
             max_pixels=self._max_pixels,
-            grammar=ready.grammar,
+            grammar=prompt.grammar,
             keep=request.n_keep if trims else None,
             sampling=sampling,
             max_tokens=settings.max_tokens if request.max_tokens is None else request.max_tokens,
@@ -98,29 +102,44 @@ class Generation:
             echo=request.echo,
             logprobs=request.logprobs,
             adapter=self._adapter,
-            priority=self._record.priority,
+            priority=self.stats.priority,
         )
 
-    async def _fault(self, choices: list[Ready], reply: Reply) -> str:
+    async def _fault(self, choices: list[PreparedPrompt], reply: Reply) -> str | None:
         """A reply that no grammar holds is kept back for as long as trying again can help."""
         first = choices[0]
         if first.to_check:
             events = await reply.preview()
-            return reply.fault or await self._misfit(choices, events)
+            return reply.fault or await self._check_form(choices, events)
         if first.reply_format.family and not first.grammar:
             await reply.first_words()
-        return reply.fault or ""
+        return reply.fault
 
-    async def _misfit(self, choices: list[Ready], events: list[Event]) -> str:
-        for index, ready in enumerate(choices):
+    async def _check_form(self, choices: list[PreparedPrompt], events: list[Event]) -> str | None:
+        for index, prompt in enumerate(choices):
             own = [event for event in events if event.choice == index]
-            if not ready.to_check or Finish(index, "length") in own:
+            if not prompt.to_check or Finish(index, "length") in own:
                 continue
             text = "".join(event.text for event in own if isinstance(event, Text))
             calls = [event.call for event in own if isinstance(event, ToolCallEvent)]
-            if fault := await self._renderer.check(ready.to_check, text, calls):
+            if fault := await self._renderer.check(prompt.to_check, text, calls):
                 return fault
-        return ""
+        return None
+
+
+class TokenCount(Work[int]):
+    """Of a chat without images, on a model that runs here."""
+
+    def __init__(self, request: Request, chat: Chat, stats: RequestStats, renderer: Renderer):
+        super().__init__(request.model, stats)
+        self._request, self._chat, self._renderer = request, chat, renderer
+
+    async def admit(self, model: Model, config: Config) -> None:
+        check_task(model, GENERATE, self.model)
+        admit(self._request, model, config)
+
+    async def start(self, lease: Lease, attempt: int) -> int:
+        return await Prompter(self._renderer, self._request, lease, self.stats).count(self._chat)
 
 
 def _adapter(model: Model, name: str) -> Adapter | None:

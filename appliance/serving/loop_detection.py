@@ -6,7 +6,6 @@ import secrets
 
 from appliance.core.errors import LoopError
 from appliance.engines.protocol import Forward, Forwardable, Job
-from appliance.serving.tracker import RequestStats
 from appliance.workers.plans import Plan
 
 # New at each start, so that a cloned SD card is another appliance.
@@ -15,17 +14,17 @@ _MARK = re.compile(r"\brockling-[0-9a-f]{16}\b")
 _MOST_HOPS = 8
 
 
-def addressed(order: Job, plan: Plan, stats: RequestStats) -> Job:
-    """`order` as the plan's worker takes it."""
+def addressed(job: Job, plan: Plan, via: str) -> Job:
+    """`job` as the plan's worker takes it."""
     if not plan.load.remote:
-        return order
+        return job
     # One for each model, since a request may well come back for another that runs here.
     mark = f"rockling-{hashlib.blake2s(plan.model.encode(), key=_SELF).hexdigest()[:16]}"
-    earlier = _MARK.findall(stats.via)
+    earlier = _MARK.findall(via)
     if mark in earlier or len(earlier) >= _MOST_HOPS:
         raise LoopError(
             f"The request goes round in a loop: {plan.model} forwards to {plan.load.remote.url}, "
             "which leads back to it. Connect it to the server that has the model itself."
         )
-    assert isinstance(order, Forwardable)
-    return Forward(order.job, order, ", ".join(f"1.1 {hop}" for hop in (*earlier, mark)))
+    assert isinstance(job, Forwardable)
+    return Forward(job.job, job, ", ".join(f"1.1 {hop}" for hop in (*earlier, mark)))

@@ -1,6 +1,5 @@
 """A request's prompts, made ready for the worker that has been chosen."""
 
-from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,13 +10,12 @@ from appliance.chat.reply_format import ReplyFormat
 from appliance.chat.trimming import droppable_turns, without_oldest_turns
 from appliance.core.request import Chat, Infill, Message, Prompt, Request
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
-from appliance.models.model import Model
 from appliance.models.prompt_formats import PromptFormat, prompt_format
 from appliance.serving.admission import check_length, longest_text
 from appliance.serving.system_prompts import preamble_length
 from appliance.serving.tracker import RequestStats
-from appliance.workers.handle import WorkerHandle
-from appliance.workers.lease import ask
+from appliance.serving.work import ask
+from appliance.workers.lease import Lease
 
 # Trimming leaves this share of the context for the reply, unless the request wants less.
 _REPLY_SHARE = 1 / 8
@@ -25,7 +23,7 @@ _REPLY_SHARE = 1 / 8
 _TOKENS_PER_IMAGE = 1024
 
 
-class Ready(NamedTuple):
+class PreparedPrompt(NamedTuple):
     prompt: str | list[int] | Infill
     images: list[bytes]
     grammar: Grammar | None
@@ -47,50 +45,45 @@ def with_system_prompt(messages: list[Message], system: str) -> list[Message]:
 
 
 class Prompter:
-    def __init__(
-        self,
-        renderer: Renderer,
-        request: Request,
-        model: Model,
-        worker: WorkerHandle,
-        stats: RequestStats,
-    ) -> None:
+    def __init__(self, renderer: Renderer, request: Request, lease: Lease, stats: RequestStats):
         self._renderer = renderer
         self._request = request
-        self._model = model
-        self._settings = model.settings.replying
-        self._worker = worker
-        self._record = stats
+        self._lease = lease
+        self._model = lease.model
+        self._settings = lease.model.settings.replying
+        self._stats = stats
 
-    async def prepare(self, prompt: Prompt) -> Ready:
+    async def prepare(self, prompt: Prompt) -> PreparedPrompt:
         if isinstance(prompt, Chat):
             return await self._from_chat(await self._fitted(self._completed(prompt)))
         raw = literal(prompt) if isinstance(prompt, str) else prompt
         if self._request.schema is None:
-            return Ready(raw, [], None, ReplyFormat(), None)
-        order = self._order(None)
-        form = await self._renderer.render(order)
-        return Ready(raw, [], form.grammar, form.reply_format, None if order.constrain else order)
+            return PreparedPrompt(raw, [], None, ReplyFormat(), None)
+        job = self._render_job(None)
+        form = await self._renderer.render(job)
+        return PreparedPrompt(
+            raw, [], form.grammar, form.reply_format, None if job.constrain else job
+        )
 
     async def count(self, chat: Chat) -> int:
         """Its tokens as it stands, but for those of its images."""
-        text = (await self._renderer.render(self._order(self._completed(chat)))).text
+        text = (await self._renderer.render(self._render_job(self._completed(chat)))).text
         check_length(self._model, text)
         return await self._count_text(text)
 
-    async def _from_chat(self, chat: Chat) -> Ready:
+    async def _from_chat(self, chat: Chat) -> PreparedPrompt:
         check_length(self._model, chat)  # What trimming has left may still be megabytes.
-        order = self._order(chat)
-        prompted = await self._renderer.render(order)
-        check_length(self._model, prompted.text)
+        job = self._render_job(chat)
+        rendered = await self._renderer.render(job)
+        check_length(self._model, rendered.text)
         has_form = self._request.schema is not None or chat.requires_call
         images = [image.data for image in chat.images]
-        if sorted(prompted.images) == [*range(len(images))]:  # Or the engine refuses the prompt.
-            images = [images[number] for number in prompted.images]
-        to_check = order if has_form and not order.constrain else None
-        preamble = preamble_length(chat, prompted.text)
-        return Ready(
-            prompted.text, images, prompted.grammar, prompted.reply_format, to_check, preamble
+        if sorted(rendered.images) == [*range(len(images))]:  # Or the engine refuses the prompt.
+            images = [images[number] for number in rendered.images]
+        to_check = job if has_form and not job.constrain else None
+        preamble = preamble_length(chat, rendered.text)
+        return PreparedPrompt(
+            rendered.text, images, rendered.grammar, rendered.reply_format, to_check, preamble
         )
 
     def _completed(self, chat: Chat) -> Chat:
@@ -99,8 +92,8 @@ class Prompter:
         think = self._settings.think if chat.think is None else chat.think
         return replace(chat, messages=messages, think=think)
 
-    def _order(self, chat: Chat | None) -> Render:
-        plan, info = self._worker.plan, self._worker.plan.file.info
+    def _render_job(self, chat: Chat | None) -> Render:
+        plan, info = self._lease.plan, self._lease.plan.file.info
         if chat and chat.images:  # The renderer needs only their places.
             blank = (
                 replace(m, images=[replace(i, data=b"") for i in m.images]) for m in chat.messages
@@ -126,7 +119,7 @@ class Prompter:
         """Under `overflow=trim`, `chat` without as few of its oldest turns as will do."""
         if self._settings.overflow == "refuse":
             return chat
-        self._record.notices.pop("trimmed", None)  # An earlier worker may have had less room.
+        self._stats.notices.pop("trimmed", None)  # An earlier worker may have had less room.
         fewest, most = 0, droppable_turns(chat)
         if not most or await self._fits(chat):
             return chat
@@ -136,19 +129,19 @@ class Prompter:
                 most = middle
             else:
                 fewest = middle
-        self._record.notices["trimmed"] = f"{most} turns"
+        self._stats.notices["trimmed"] = f"{most} turns"
         return without_oldest_turns(chat, most)
 
     async def _fits(self, chat: Chat) -> bool:
-        context, longest = self._worker.plan.load.options.context, longest_text(self._model)
+        context, longest = self._lease.plan.load.options.context, longest_text(self._model)
         if sum(len(message.content) for message in chat.messages) > longest:
             return False
         for_reply = min(self._request.max_tokens or context, int(context * _REPLY_SHARE))
         room = context - for_reply - _TOKENS_PER_IMAGE * len(chat.images)
-        text = (await self._renderer.render(self._order(chat))).text
+        text = (await self._renderer.render(self._render_job(chat))).text
         # A token is at least a byte, which spares short chats the count.
         return len(text.encode()) < room or await self._count_text(text) <= room
 
     async def _count_text(self, text: str) -> int:
-        order = partial(Tokenize, text=text, add_special=True)
-        return len((await ask(self._worker, order, Tokenized, self._record)).tokens)
+        job = Tokenize(0, text, add_special=True)
+        return len((await ask(self._lease, job, Tokenized, self._stats)).tokens)

@@ -1,74 +1,101 @@
-"""Embedding and reranking."""
+"""Requests that have one answer: embedding, reranking, tokenising, and merely loading a model."""
 
-from collections.abc import Callable
-from functools import partial
-
-from appliance.core.errors import InvalidRequestError, UnsupportedError
+from appliance.core.errors import InvalidRequestError, prompt_too_long
 from appliance.core.request import EmbedRequest, RerankRequest
 from appliance.engines.priority import tokens_in
-from appliance.engines.protocol import Embed, Embedded, Job, Ranked, Rerank
-from appliance.models.library import Library
+from appliance.engines.protocol import (
+    Detokenize,
+    Detokenized,
+    Embed,
+    Embedded,
+    Ranked,
+    Rerank,
+    Tokenize,
+    Tokenized,
+)
+from appliance.engines.tasks import EMBED, RERANK
 from appliance.models.model import Model
-from appliance.serving.admission import check_count, usable_model
-from appliance.serving.run import first_answer
+from appliance.serving.admission import check_count, check_length, longest_text
+from appliance.serving.prompting import literal
 from appliance.serving.tracker import RequestStats
-from appliance.store.config import Configuration
-from appliance.workers.lease import Answer, Errand, ask
-from appliance.workers.manager import WorkerManager
+from appliance.serving.work import Work, ask
+from appliance.settings.appliance import Config
+from appliance.workers.lease import Lease
 
 
-class Retrieval:
-    def __init__(self, library: Library, residency: WorkerManager, config: Configuration) -> None:
-        self._library = library
-        self._residency = residency
-        self._config = config
+class Embedding(Work[list[bytes]]):
+    """Gives vectors of unit length, as little-endian float32."""
 
-    async def embed(self, request: EmbedRequest, stats: RequestStats) -> list[bytes]:
-        """Vectors of unit length, as little-endian float32."""
-        self._check_kind(request.model, "embedding", stats)
-        self._check(request.texts, "input")
-        order = partial(
-            Embed,
-            texts=request.texts,
-            truncate=request.truncate,
-            dimensions=request.dimensions,
-            priority=stats.priority,
-        )
-        return (await self._ask(request, request.texts, order, Embedded, stats)).vectors
+    task = EMBED
 
-    async def rerank(self, request: RerankRequest, stats: RequestStats) -> list[float]:
-        self._check_kind(request.model, "reranking", stats)
-        self._check(request.documents, "documents")
-        order = partial(
-            Rerank, query=request.query, documents=request.documents, priority=stats.priority
-        )
-        return (await self._ask(request, request.documents, order, Ranked, stats)).scores
+    def __init__(self, request: EmbedRequest, stats: RequestStats) -> None:
+        super().__init__(request.model, stats)
+        self.keep_alive, self.unread = request.keep_alive, tokens_in(request.texts)
+        self._request = request
 
-    async def _ask(
-        self,
-        request: EmbedRequest | RerankRequest,
-        texts: list[str],
-        order: Callable[[int], Job],
-        answer: type[Answer],
-        stats: RequestStats,
-    ) -> Answer:
-        residency, unread = self._residency, tokens_in(texts)
+    async def admit(self, model: Model, config: Config) -> None:
+        _check_texts(self._request.texts, "input", config)
 
-        async def attempt(model: Model) -> Answer:
-            async with Errand(residency, model, stats, request.keep_alive, unread) as errand:
-                return await errand.run(lambda worker: ask(worker, order, answer, stats))
+    async def start(self, lease: Lease, attempt: int) -> list[bytes]:
+        request = self._request
+        job = Embed(0, request.texts, request.truncate, request.dimensions, self.stats.priority)
+        return (await ask(lease, job, Embedded, self.stats)).vectors
 
-        return await first_answer(self._library, residency.outages, request.model, stats, attempt)
 
-    def _check_kind(self, name: str, kind: str, stats: RequestStats) -> None:
-        model = usable_model(self._library, name, stats)
-        if model.main_file.info.kind != kind or "+" in name:
-            raise UnsupportedError(
-                f"{name[:128]!r} is not a model for {kind}. `rockling catalogue` lists some.",
-                param="model",
-            )
+class Reranking(Work[list[float]]):
+    task = RERANK
 
-    def _check(self, texts: list[str], field: str) -> None:
-        if not texts:
-            raise InvalidRequestError(f"`{field}` is empty. Send at least one text.", param=field)
-        check_count(field, len(texts), self._config.current, "max_inputs")
+    def __init__(self, request: RerankRequest, stats: RequestStats) -> None:
+        super().__init__(request.model, stats)
+        self.keep_alive, self.unread = request.keep_alive, tokens_in(request.documents)
+        self._request = request
+
+    async def admit(self, model: Model, config: Config) -> None:
+        _check_texts(self._request.documents, "documents", config)
+
+    async def start(self, lease: Lease, attempt: int) -> list[float]:
+        job = Rerank(0, self._request.query, self._request.documents, self.stats.priority)
+        return (await ask(lease, job, Ranked, self.stats)).scores
+
+
+class Tokenizing(Work[Tokenized]):
+    def __init__(self, model: str, stats: RequestStats, text: str, *, add_special: bool) -> None:
+        super().__init__(model, stats)
+        self._text, self._add_special = text, add_special
+
+    async def admit(self, model: Model, config: Config) -> None:
+        check_length(model, self._text)
+
+    async def start(self, lease: Lease, attempt: int) -> Tokenized:
+        text = self._text if lease.model.remote else literal(self._text)
+        return await ask(lease, Tokenize(0, text, self._add_special), Tokenized, self.stats)
+
+
+class Detokenizing(Work[str]):
+    def __init__(self, model: str, stats: RequestStats, tokens: list[int]) -> None:
+        super().__init__(model, stats)
+        self._tokens = tokens
+
+    async def admit(self, model: Model, config: Config) -> None:
+        if len(self._tokens) > longest_text(model):
+            raise prompt_too_long(str(len(self._tokens)), model.context(model.main_file))
+
+    async def start(self, lease: Lease, attempt: int) -> str:
+        return (await ask(lease, Detokenize(0, self._tokens), Detokenized, self.stats)).text
+
+
+class Preload(Work[None]):
+    """Ends as soon as the model is ready."""
+
+    def __init__(self, model: str, stats: RequestStats, keep_alive: float | None = None) -> None:
+        super().__init__(model, stats)
+        self.keep_alive = keep_alive
+
+    async def start(self, lease: Lease, attempt: int) -> None:
+        return None
+
+
+def _check_texts(texts: list[str], field: str, config: Config) -> None:
+    if not texts:
+        raise InvalidRequestError(f"`{field}` is empty. Send at least one text.", param=field)
+    check_count(field, len(texts), config, "max_inputs")

@@ -1,4 +1,4 @@
-"""A worker's reports on one request, turned into its events and its usage."""
+"""A worker's outputs on one request, turned into its events and its usage."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -34,7 +34,7 @@ class Reply:
         self._request = request
         self._decoders = dict(enumerate(decoders))  # Of the choices that have not finished.
         self._jobs = jobs
-        self._record = stats
+        self._stats = stats
         self._unaccepted = len(decoders)
         self._events: list[Event] = []
         # Why a tool call is lost, as a clause.
@@ -69,15 +69,15 @@ class Reply:
                 yield events
 
     async def _receive(self) -> None:
-        for report in await self._jobs.receive():
-            choice = report.job - self._jobs.ids[0]
+        for output in await self._jobs.receive():
+            choice = output.job - self._jobs.ids[0]
             if choice in self._decoders:  # Or a stop string has ended it, and the worker ran on.
-                self._events += self._handle(choice, report)
+                self._events += self._handle(choice, output)
 
-    def _handle(self, choice: int, report: EngineOutput) -> Iterator[Event]:
-        request, stats = self._request, self._record
+    def _handle(self, choice: int, output: EngineOutput) -> Iterator[Event]:
+        request, stats = self._request, self._stats
         counts_prompt = choice % request.n == 0  # A prompt counts once, however many choices.
-        match report:
+        match output:
             case Accepted(_, prompt_tokens, dropped_tokens):
                 if dropped_tokens:
                     stats.notices["trimmed"] = f"{dropped_tokens} tokens"
@@ -93,11 +93,11 @@ class Reply:
                 self._count_token()
                 yield from self._decode(self._decoders[choice], token)
                 if self._decoders[choice].stopped:
-                    self._jobs.cancel(report.job)
+                    self._jobs.cancel(output.job)
                     yield from self._finish(choice, "stop")
             case RemoteDelta():
                 stats.first_token = stats.first_token or stats.age
-                yield from self._decoders[choice].adopt(report)
+                yield from self._decoders[choice].adopt(output)
             case Finished(reason=reason, usage=Usage() as usage):
                 stats.usage.prompt_tokens += usage.prompt_tokens if counts_prompt else 0
                 stats.usage.cached_tokens += usage.cached_tokens if counts_prompt else 0
@@ -115,19 +115,19 @@ class Reply:
     def _decode(self, decoder: Decoder, token: Token) -> list[Event]:
         was_thinking, events = decoder.thinking, decoder.feed(token)
         if (was_thinking and decoder.thinking) or any(isinstance(e, Reasoning) for e in events):
-            self._record.usage.reasoning_tokens += 1
+            self._stats.usage.reasoning_tokens += 1
         return events
 
     def _count_token(self) -> None:
-        self._record.first_token = self._record.first_token or self._record.age
-        self._record.usage.completion_tokens += 1
+        self._stats.first_token = self._stats.first_token or self._stats.age
+        self._stats.usage.completion_tokens += 1
 
     def _finish(self, choice: int, reason: FinishReason) -> list[Event]:
         decoder = self._decoders.pop(choice)
         events = decoder.finish(reason)
         self.fault = self.fault or decoder.fault
         assert isinstance(events[-1], Finish)
-        self._record.outcome = events[-1].reason
+        self._stats.outcome = events[-1].reason
         return events
 
 

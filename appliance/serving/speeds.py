@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from appliance.core.state_file import read_json, write_file
 from appliance.models.model import Model
 from appliance.serving.tracker import RequestStats
 
@@ -37,11 +38,9 @@ class Speeds:
     def __init__(self, file: Path, installed: Callable[[], Mapping[str, Model]]) -> None:
         self._file = file
         self._installed = installed
-        self._models: dict[str, dict[str, _Samples]] = {}
+        # What is damaged will be measured again.
+        self._models = read_json(file, dict[str, dict[str, _Samples]]) or {}
         self._changed = False
-        with suppress(OSError, ValueError):  # What is damaged will be measured again.
-            saved = file.read_bytes()
-            self._models = msgspec.json.decode(saved, type=dict[str, dict[str, _Samples]])
 
     def add(self, stats: RequestStats) -> None:
         """`stats` had the machine to itself."""
@@ -69,12 +68,8 @@ class Speeds:
         if self._changed:
             installed, self._changed = self._installed(), False
             self._models = {name: it for name, it in self._models.items() if name in installed}
-            await asyncio.to_thread(self._write, msgspec.json.encode(self._models))
-
-    def _write(self, content: bytes) -> None:
-        with suppress(OSError):
-            (draft := self._file.with_suffix(".new")).write_bytes(content)
-            draft.replace(self._file)
+            with suppress(OSError):
+                await asyncio.to_thread(write_file, self._file, msgspec.json.encode(self._models))
 
 
 def _typical(samples: list[float]) -> float | None:

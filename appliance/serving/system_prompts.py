@@ -47,15 +47,15 @@ class SystemPrompt(Struct, eq=False):
 
 class SystemPrompts:
     def __init__(self, known: list[SystemPrompt]) -> None:
-        self._texts = {preamble: _text(preamble.chat) for preamble in known}
+        self._texts = {noted: _text(noted.chat) for noted in known}
 
     @property
     def known(self) -> list[SystemPrompt]:
         """The most wanted first."""
-        return sorted(self._texts, key=lambda preamble: -preamble.demand.rank)
+        return sorted(self._texts, key=lambda noted: -noted.demand.rank)
 
-    def forget(self, preamble: SystemPrompt) -> None:
-        self._texts.pop(preamble, None)
+    def forget(self, noted: SystemPrompt) -> None:
+        self._texts.pop(noted, None)
 
     def note(self, request: Request, stats: RequestStats, computed_on: str, now: float) -> None:
         """Count a request that has been answered, and explain a slow start if it can."""
@@ -72,18 +72,18 @@ class SystemPrompts:
             > _MOST_BESIDE
         ):
             return
-        preamble = SystemPrompt(request.model, bare, request.schema, Demand(1, now), computed_on)
+        noted = SystemPrompt(request.model, bare, request.schema, Demand(1, now), computed_on)
         if earlier := self._most_alike(request.model, text):
             before = self._texts.pop(earlier)
             same = len(text) if text == before else _common_characters(text, before)
-            preamble.demand, preamble.steady = earlier.demand.again(now), same >= _SHORTEST
+            noted.demand, noted.steady = earlier.demand.again(now), same >= _SHORTEST
             stats.cache_hint = _hint(chat, text, same, stats)
         elif len(self._texts) >= _MOST_KNOWN:
             self.forget(self.known[-1])
-        self._texts[preamble] = text
+        self._texts[noted] = text
 
     def _most_alike(self, model: str, text: str) -> SystemPrompt | None:
-        candidates = [preamble for preamble in self._texts if preamble.model == model]
+        candidates = [noted for noted in self._texts if noted.model == model]
         if same := next((it for it in candidates if self._texts[it] == text), None):
             return same
         sentences = _sentences(text)

@@ -1,6 +1,7 @@
 """Requests under way and just ended: their timings, and stopping one. No prompt text comes here."""
 
 import asyncio
+import math
 import re
 import time
 from collections import deque
@@ -11,11 +12,9 @@ from typing import NamedTuple
 
 from appliance.core.errors import RequestCancelledError, RocklingError
 from appliance.core.events import Usage
-from appliance.serving.totals import Totals
+from appliance.models.model import Model
 from appliance.settings.model import Priority
 
-# Models come and go while the daemon runs for months. Those beyond this many share one total.
-_MOST_MODELS_COUNTED = 64
 _RECENT_REQUESTS = 200
 # With fewer tokens than these, a speed would measure little but overheads.
 _ENOUGH_READ, _ENOUGH_WRITTEN = 32, 8
@@ -50,6 +49,16 @@ class RequestStats:
     cache_hint: str | None = None
     # False for a request that only waits, such as one that follows a download.
     computes: bool = True
+
+    def begin_on(self, model: Model, *, stands_in: bool) -> None:
+        """Forgets what an earlier model has done for it."""
+        self.model, self.notices = model.name, {"failover": model.name} if stands_in else {}
+        self.usage, self.started, self.first_token = Usage(), None, None
+        if self.priority == "normal":  # Or the key has spoken.
+            self.priority = model.settings.residency.priority
+
+    def runs_on(self, engine: str, file_stamp: str, choices: int) -> None:
+        self.engine, self.file_stamp, self.choices = engine, file_stamp, choices
 
     @property
     def age(self) -> float:
@@ -87,10 +96,10 @@ class Ended(NamedTuple):
 
 class RequestTracker:
     def __init__(self) -> None:
-        self.records: dict[str, RequestStats] = {}
-        self.totals: dict[str, Totals] = {}
+        self.active: dict[str, RequestStats] = {}
         self.recent: deque[Ended] = deque(maxlen=_RECENT_REQUESTS)
         self.on_work: Callable[[], None] = lambda: None
+        self.on_end: Callable[[Ended], None] = lambda _: None
         # Hears of each reply that had the machine to itself, and so shows its model's speed.
         self.on_undisturbed: Callable[[RequestStats], None] = lambda _: None
         self._last_work_ended = 0.0
@@ -99,12 +108,19 @@ class RequestTracker:
 
     @property
     def busy(self) -> bool:
-        return any(stats.computes for stats in self.records.values())
+        return any(stats.computes for stats in self.active.values())
+
+    @property
+    def idle_seconds(self) -> float:
+        if self.busy:
+            return 0
+        last = self.recent[-1].stats if self.recent else None
+        return time.monotonic() - last.arrived - last.age if last else math.inf
 
     @asynccontextmanager
     async def track(self, stats: RequestStats) -> AsyncIterator[None]:
         """Run the block so that `interrupt` can raise an error in it, wherever it is waiting."""
-        self.records[stats.id] = stats
+        self.active[stats.id] = stats
         if stats.computes:
             self.on_work()
         outcome = RocklingError.code
@@ -119,16 +135,15 @@ class RequestTracker:
             outcome = RequestCancelledError.code
             raise
         finally:
-            del self.records[stats.id]
-            self._count(stats, outcome)
+            del self.active[stats.id]
             self._remember(stats, None if outcome == "ok" else outcome)
 
     def running_and_waiting(self) -> tuple[int, int]:
-        running = sum(stats.started is not None for stats in self.records.values())
-        return running, len(self.records) - running
+        running = sum(stats.started is not None for stats in self.active.values())
+        return running, len(self.active) - running
 
     def interrupt(self, request_id: str, error: RocklingError) -> bool:
-        if request_id not in self.records:
+        if request_id not in self.active:
             return False
         if request_id not in self._interruptions:
             self._interruptions[request_id] = error
@@ -151,6 +166,7 @@ class RequestTracker:
     def _remember(self, stats: RequestStats, error: str | None) -> None:
         stats.ended = stats.age
         self.recent.append(Ended(stats, time.time(), error))
+        self.on_end(self.recent[-1])
         if stats.started is None:
             return
         running, _ = self.running_and_waiting()
@@ -158,15 +174,3 @@ class RequestTracker:
         self._last_work_ended = stats.arrived + stats.ended
         if alone and stats.choices == 1 and not error:
             self.on_undisturbed(stats)
-
-    def _count(self, stats: RequestStats, outcome: str) -> None:
-        """`record.model` is a name from the library, never one that a caller made up."""
-        model = stats.model or ""
-        if model not in self.totals and len(self.totals) >= _MOST_MODELS_COUNTED:
-            model = ""
-        totals = self.totals.setdefault(model, Totals())
-        totals.outcomes[outcome] += 1
-        totals.add_usage(stats.usage)
-        totals.wait.add(stats.started)
-        totals.first_token.add(stats.first_token)
-        totals.duration.add(stats.age)

@@ -221,3 +221,7 @@ class ModelSettings(Struct, frozen=True):
 
 
 GROUPS = (Loading, Sampling, Replying, Residency)
+
+
+def names_in(*groups: type[Struct]) -> frozenset[str]:
+    return frozenset(name for group in groups for name in group.__struct_fields__)

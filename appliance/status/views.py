@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from appliance.board.readings import Readings
 from appliance.core.errors import Failure
 from appliance.engines.spec import EngineSpec
 from appliance.settings.model import Priority
@@ -44,6 +45,7 @@ class ModelSummary(Struct):
     aliases: list[str]
     active: bool
     kind: str | None
+    task: str | None
     architecture: str | None
     parameters: int | None
     quant: str | None
@@ -52,6 +54,8 @@ class ModelSummary(Struct):
     engine: str | None
     state: str
     problem: str | None
+    # Why it does not run on the best engine that it has a file for.
+    fallback: str | None
     added: float
     speeds: list[SpeedView]
     remote: RemoteView | None
@@ -65,8 +69,16 @@ class ModelDetails(ModelSummary):
     adapters: list[AdapterView]
     settings: dict[str, object]
     changed_settings: list[str]
+    # Those that mean something for its task and engines.
+    applicable_settings: list[str]
     # What the owner should know about how it runs.
     notes: list[str]
+
+    @property
+    def shown_settings(self) -> list[str]:
+        """With any that the owner has changed in vain, so that those can be set back."""
+        shown = {*self.applicable_settings, *self.changed_settings}
+        return [name for name in self.settings if name in shown]
 
 
 class LoadedView(Struct):
@@ -80,6 +92,8 @@ class LoadedView(Struct):
     pinned: bool
     # None if it stays.
     unloads_in: float | None
+    # The other models that its worker answers for, in the same `memory`.
+    shared_with: list[str]
 
 
 class RequestView(Struct):
@@ -122,3 +136,57 @@ class EngineView(Struct):
     def of(cls, spec: EngineSpec) -> "EngineView":
         obstacle = spec.unavailable_reason()
         return cls(spec.name, sorted(spec.formats), obstacle is None, obstacle, spec.libraries())
+
+
+class RecentView(Struct):
+    id: str
+    time: float
+    app: str
+    address: str
+    route: str
+    model: str | None
+    engine: str | None
+    priority: Priority
+    # Seconds after `time`.
+    wait: float | None
+    first_token: float | None
+    seconds: float
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    cached_share: float | None
+    # Tokens a second.
+    reading_speed: float | None
+    writing_speed: float | None
+    # Why the reply ended, or the error's code.
+    outcome: str
+    failed: bool
+    cache_hint: str | None
+
+
+class ModelCacheView(Struct):
+    name: str
+    entries: int
+    tokens: int
+    size: int
+
+
+class CacheView(Struct):
+    enabled: bool
+    folder: str
+    # In bytes.
+    size: int
+    quota: int
+    written_today: int
+    daily_budget: int
+    models: list[ModelCacheView]
+
+
+class RequestCounts(Struct):
+    running: int
+    waiting: int
+
+
+class StatusView(Readings):
+    version: str
+    requests: RequestCounts

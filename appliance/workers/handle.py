@@ -1,15 +1,15 @@
-"""The daemon's side of one worker process: it starts it, routes its reports and watches it."""
+"""The daemon's side of one worker process: it starts it, routes its outputs and watches it."""
 
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from appliance.core.children import Child, ChildGoneError, running_child
 from appliance.core.errors import RocklingError, UnreachableError, WorkerDiedError
 from appliance.engines.priority import JobRank
 from appliance.engines.protocol import (
+    Accepted,
     CacheLimits,
     Cancel,
     ClearCache,
@@ -34,58 +34,63 @@ _CRASH_ADVICE = (
     "use another build."
 )
 
-News = list[EngineOutput | Loaded | Workload]
+Messages = list[EngineOutput | Loaded | Workload]
 
 
 class Jobs:
-    """One request's jobs in a worker, and their reports in order."""
+    """One request's jobs in a worker, and their outputs in order."""
 
-    def __init__(self, ids: list[int], child: Child[News], cancel: Callable[[int], None]) -> None:
+    def __init__(
+        self, ids: list[int], child: Child[Messages], cancel: Callable[[int], None]
+    ) -> None:
         self.ids = ids
-        self._child = child
+        self.accepted = False
         self.cancel = cancel
-        self._reports: list[EngineOutput] = []
+        self._child = child
+        self._outputs: list[EngineOutput] = []
         self._death: RocklingError | None = None
-        self._news = asyncio.Event()
+        self._arrived = asyncio.Event()
 
     async def send(self, job: Job) -> None:
-        """One at a time, or a busy worker's orders would pile up here, each with its images."""
+        """One at a time, or a busy worker's commands would pile up here, each with its images."""
         await self._child.drain()
         self._child.send(job)
 
-    def put(self, report: EngineOutput) -> None:
-        self._reports.append(report)
-        self._news.set()
+    def put(self, output: EngineOutput) -> None:
+        self.accepted |= isinstance(output, Accepted)
+        self._outputs.append(output)
+        self._arrived.set()
 
     def end(self, death: RocklingError) -> None:
         self._death = death
-        self._news.set()
+        self._arrived.set()
 
     async def receive(self) -> list[EngineOutput]:
         """All that has arrived, so that a slow reader catches up in one go."""
-        while not self._reports:
+        while not self._outputs:
             if self._death:
                 raise self._death
-            self._news.clear()
-            await self._news.wait()
-        reports, self._reports = self._reports, []
-        for report in reports:
-            if isinstance(report, Failed):
-                raise report.failure.error()
-        return reports
+            self._arrived.clear()
+            await self._arrived.wait()
+        outputs, self._outputs = self._outputs, []
+        for output in outputs:
+            if isinstance(output, Failed):
+                raise output.failure.error()
+        return outputs
 
 
 class WorkerHandle:
-    def __init__(self, plan: Plan, traffic: Preemption) -> None:
+    def __init__(self, plan: Plan, preemption: Preemption) -> None:
         self.plan = plan
         self.launched = asyncio.Event()  # Set also if that has failed.
-        self._traffic = traffic
-        self._lane = Lane(spec_of(plan.engine).device, self._set_paused)
-        self._child: Child[News] | None = None
+        self.gone = asyncio.Event()
+        self.lane = Lane(spec_of(plan.engine).device, self._set_paused, plan.seconds_per_token)
+        self._preemption = preemption
+        self._child: Child[Messages] | None = None
         self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
         self._ids = itertools.count(1)
         self._loading = True
-        self._remembers = False
+        self._has_cache = False
         self._quitting = False
         self._last_heard = time.monotonic()
         self._death: RocklingError | None = None
@@ -100,24 +105,28 @@ class WorkerHandle:
 
     def silence(self) -> float:
         """For how long it has owed an answer, or held the NPU, without a sign of life."""
-        turn = spec_of(self.plan.engine).device_state(self.pid) if self.pid else None
-        if turn == "waiting":
+        device_state = spec_of(self.plan.engine).device_state(self.pid) if self.pid else None
+        if device_state == "waiting":
             self._last_heard = time.monotonic()
-        return time.monotonic() - self._last_heard if self._loading or self._routes or turn else 0
+        return (
+            time.monotonic() - self._last_heard
+            if self._loading or self._routes or device_state
+            else 0
+        )
 
     async def run(self, on_loaded: Callable[[], None], wanted_by: JobRank | None) -> RocklingError:
         """Returns why the process ended, once it is gone."""
         spec = spec_of(self.plan.engine)
         module = spec.module if spec.own_worker else _MODULE
-        process = running_child(module, News, self.plan.model, huge_pages=spec.huge_pages)
+        process = running_child(module, Messages, self.plan.model, huge_pages=spec.huge_pages)
         try:
             async with process as child:
                 self._child = child
                 child.send(self.plan.load)
                 self.launched.set()
-                if wanted_by and self._lane.device == "npu":  # Loading needs the NPU to itself.
-                    load = Workload({0: (wanted_by.priority, wanted_by.work)})
-                    self._traffic.hear(self._lane, load)
+                if wanted_by and self.lane.device == "npu":  # Loading needs the NPU to itself.
+                    tokens = wanted_by.work / self.plan.seconds_per_token
+                    self._claim(Workload({0: (wanted_by.priority, tokens)}))
                 while self._death is None or self._quitting:
                     self._route(await child.receive(), on_loaded)
         except ChildGoneError as gone:
@@ -146,7 +155,7 @@ class WorkerHandle:
 
     def stop(self, reason: RocklingError) -> None:
         """Like `kill`, but it may save its prompt cache first."""
-        if not self._remembers:
+        if not self._has_cache:
             self.kill(reason)
         elif self._death is None:
             self._end_jobs(reason)
@@ -154,17 +163,15 @@ class WorkerHandle:
             self.tell_cache(Quit())
             asyncio.get_running_loop().call_later(_SECONDS_TO_QUIT, self.kill, reason)
 
-    def tell_cache(self, order: CacheLimits | ClearCache | Quit) -> None:
-        if self._child and self._remembers:
-            self._child.send(order)
+    def tell_cache(self, command: CacheLimits | ClearCache | Quit) -> None:
+        if self._child and self._has_cache:
+            self._child.send(command)
 
     def drop_claims(self) -> None:
         """Until it next reports a workload, no other worker pauses for this one."""
-        self._traffic.hear(self._lane, Workload())
+        self._preemption.hear(self.lane, Workload())
 
-    @contextmanager
-    def jobs(self, count: int) -> Iterator[Jobs]:
-        """Whatever is still running when the block ends is cancelled."""
+    def open_jobs(self, count: int) -> Jobs:
         if self._death:
             raise self._death
         assert self._child
@@ -172,11 +179,11 @@ class WorkerHandle:
             self._last_heard = time.monotonic()
         jobs = Jobs([next(self._ids) for _ in range(count)], self._child, self._cancel)
         self._routes |= dict.fromkeys(jobs.ids, jobs)
-        try:
-            yield jobs
-        finally:
-            for job in jobs.ids:
-                self._cancel(job)
+        return jobs
+
+    def _claim(self, workload: Workload) -> None:
+        if not self._death:  # It may have been stopped even before its process had started.
+            self._preemption.hear(self.lane, workload)
 
     def _set_paused(self, paused: bool) -> None:
         assert self._child
@@ -192,22 +199,21 @@ class WorkerHandle:
         if self._routes.pop(job, None) and self._child:
             self._child.send(Cancel(job))
 
-    def _route(self, reports: News, on_loaded: Callable[[], None]) -> None:
+    def _route(self, outputs: Messages, on_loaded: Callable[[], None]) -> None:
         self._last_heard = time.monotonic()
-        for report in reports:
-            if isinstance(report, Workload):
-                if not self._death:
-                    self._traffic.hear(self._lane, report)
-            elif isinstance(report, Loaded):
-                self._loading, self._remembers = False, report.remembers
+        for output in outputs:
+            if isinstance(output, Workload):
+                self._claim(output)
+            elif isinstance(output, Loaded):
+                self._loading, self._has_cache = False, output.has_cache
                 self.drop_claims()
                 on_loaded()
-            elif self._loading and isinstance(report, Failed):
-                error = report.failure.error()
+            elif self._loading and isinstance(output, Failed):
+                error = output.failure.error()
                 if advice := self.plan.file.load_advice:
                     error = type(error)(f"{error.message} {advice}", param=error.param)
                 raise error
-            elif jobs := self._routes.get(report.job):
-                jobs.put(report)
-                if isinstance(report, LastOutput):
-                    del self._routes[report.job]
+            elif jobs := self._routes.get(output.job):
+                jobs.put(output)
+                if isinstance(output, LastOutput):
+                    del self._routes[output.job]

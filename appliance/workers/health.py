@@ -1,58 +1,78 @@
-"""Keeping a model that fails again and again from taking the board with it."""
+"""What has gone wrong with each plan, and when it is worth another try."""
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from appliance.core.errors import RocklingError, UnavailableError
+from appliance.core.errors import RocklingError, UnavailableError, UnreachableError
 from appliance.workers.plans import Plan
+
+log = logging.getLogger(__name__)
 
 _FREE_TRIES = 3
 _FIRST_PAUSE_SECONDS = 5
-_LONGEST_PAUSE_SECONDS = 300
+_LONGEST_REST_SECONDS = 300
+# A try that nobody has asked for may unload the engine that works, so these become rarer.
+_LONGEST_RETRY_SECONDS = 1800
 
 
-class _Streak(NamedTuple):
-    plan: Plan
+class Trouble(NamedTuple):
+    error: RocklingError
+    since: float
+    # Workers that have died or not loaded, with no reply in between.
     failures: int
-    reason: str
-    retry_at: float
+
+    @property
+    def is_outage(self) -> bool:
+        return isinstance(self.error, UnreachableError)
+
+    @property
+    def is_crash_loop(self) -> bool:
+        return self.failures >= _FREE_TRIES
 
 
-class Backoff:
-    """A finished reply ends a streak of failures, and so does a change of file or settings."""
+class Health:
+    """A finished reply ends a plan's trouble. A changed file or setting makes a new plan."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
+        self.troubles: dict[Plan, Trouble] = {}
         self._clock = clock
-        self._streaks: dict[tuple[str, str], _Streak] = {}
 
-    def failed(self, plan: Plan, error: RocklingError) -> None:
-        failures = streak.failures + 1 if (streak := self._streak(plan)) else 1
-        doublings = min(failures - _FREE_TRIES, 16)
-        pause = min(_FIRST_PAUSE_SECONDS * 2**doublings, _LONGEST_PAUSE_SECONDS)
-        retry_at = self._clock() + (pause if doublings >= 0 else 0)
-        self._streaks[plan.model, plan.engine] = _Streak(plan, failures, error.message, retry_at)
+    def note(self, plan: Plan, error: RocklingError, *, worker_failed: bool = False) -> None:
+        earlier = self.troubles.get(plan)
+        failures = (earlier.failures if earlier else 0) + worker_failed
+        # A new error, since the one that is raised holds on to its request through its traceback.
+        trouble = self.troubles[plan] = Trouble(type(error)(error.message), self._clock(), failures)
+        if trouble.is_outage and not (earlier and earlier.is_outage):
+            log.warning("%s is out of reach", plan.model)  # A server's words could quote a prompt.
 
-    def succeeded(self, plan: Plan) -> None:
-        self._streaks.pop((plan.model, plan.engine), None)
+    def recovered(self, plan: Plan) -> None:
+        if (trouble := self.troubles.pop(plan, None)) and trouble.is_outage:
+            log.info("%s takes requests again", plan.model)
+
+    def keep_only(self, plans: Collection[Plan]) -> None:
+        self.troubles = {plan: it for plan, it in self.troubles.items() if plan in plans}
 
     def refusal(self, plan: Plan) -> UnavailableError | None:
-        streak = self._streak(plan)
-        if streak is None or streak.retry_at <= self._clock():
+        """Keeps a model that fails again and again from taking the board with it."""
+        trouble = self.troubles.get(plan)
+        if not (trouble and trouble.is_crash_loop):
             return None
-        seconds = math.ceil(streak.retry_at - self._clock())
+        seconds = self._seconds_left(trouble, _FREE_TRIES, _LONGEST_REST_SECONDS)
+        if seconds <= 0:
+            return None
         return UnavailableError(
-            f"{plan.model} has failed {streak.failures} times in a row, and rests for {seconds} s. "
-            f"{streak.reason}",
+            f"{plan.model} has failed {trouble.failures} times in a row, and rests for "
+            f"{seconds} s. {trouble.error.message}",
             retry_after=seconds,
         )
 
-    def trouble(self, plan: Plan) -> str | None:
-        streak = self._streak(plan)
-        if streak is None or streak.failures < _FREE_TRIES:
-            return None
-        return f"It has failed {streak.failures} times in a row. {streak.reason}"
+    def is_due(self, plan: Plan) -> bool:
+        """Whether to try it although no request asks for it."""
+        trouble = self.troubles.get(plan)
+        return not trouble or self._seconds_left(trouble, 1, _LONGEST_RETRY_SECONDS) <= 0
 
-    def _streak(self, plan: Plan) -> _Streak | None:
-        streak = self._streaks.get((plan.model, plan.engine))
-        return streak if streak and streak.plan == plan else None
+    def _seconds_left(self, trouble: Trouble, doubles_after: int, longest: int) -> int:
+        pause = min(_FIRST_PAUSE_SECONDS << max(0, trouble.failures - doubles_after), longest)
+        return math.ceil(trouble.since + pause - self._clock())

@@ -1,168 +1,246 @@
-"""Getting a worker for a model: choosing its engine, and following the owner's changes."""
+"""The workers' owner. Nothing outside this package starts, stops or looks at one but through it."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
-from appliance.board.memory import memory
-from appliance.core.errors import BusyError, ConflictError, RocklingError, UnsupportedError
+from appliance.core.errors import BadModelError, ConflictError, RocklingError, UnreachableError
 from appliance.core.units import parse_duration
-from appliance.engines.priority import JobRank, work_left
-from appliance.engines.rkllm.failures import ContextLimitError
+from appliance.engines.protocol import CacheLimits, ClearCache
+from appliance.engines.registry import spec_of
 from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
-from appliance.serving.outages import Outages
-from appliance.serving.pins import Pins
-from appliance.workers.handle import WorkerHandle
-from appliance.workers.plans import Needs, Plan, circumstances, plans_for
+from appliance.store.config import Configuration
+from appliance.workers.lease import Lease
+from appliance.workers.plans import Plan, Planner, Plans
 from appliance.workers.pool import Pool
-from appliance.workers.scheduler import Ticket
+from appliance.workers.scheduler import PlanChangedError, Ticket, Use
+
+__all__ = ["Failures", "LoadedModel", "PlanChangedError", "Ticket", "WorkerManager", "reasons"]
 
 log = logging.getLogger(__name__)
 
+# By the name of an engine, or of a model.
+Failures = dict[str, RocklingError]
+
+
+class LoadedModel(NamedTuple):
+    """A model on one of its workers."""
+
+    name: str
+    plan: Plan
+    use: Use
+    state: str
+    pid: int | None
+    requests: int
+    pinned: bool
+    seconds_left: float
+    # The other models that this worker answers for.
+    shared_with: list[str]
+
 
 class WorkerManager:
-    def __init__(self, library: Library, pool: Pool) -> None:
-        self.pool = pool
+    def __init__(self, library: Library, config: Configuration) -> None:
         self._library = library
-        self._total_memory = memory().total
-        self.outages = Outages(pool.scheduler.backoff, self._plans_by_name)
-        self._pins = Pins(pool.scheduler, lambda name: self.lease(library.resolve(name)))
+        self._config = config
+        self._planner = Planner(library)
+        self._pool = Pool(config)
+        self._scheduler = self._pool.scheduler
+        self._health = self._scheduler.health
+        library.on_change = self._follow_library
+
+    def choices(self, model: Model, *, afresh: bool = False) -> Plans:
+        """In the order to try them. No request waits for an engine in trouble while the next has
+        the model loaded; `Preloader` tries it again, `afresh`.
+        """
+        plans = self._planner.plans(model)
+        for engine, plan in plans.items():
+            if isinstance(plan, Plan):
+                worker, is_troubled = (
+                    self._scheduler.workers.get(plan),
+                    plan in self._health.troubles,
+                )
+                if worker and not worker.retiring and (worker.state == "ready" or not is_troubled):
+                    return {engine: plan} | plans
+                if afresh or not is_troubled:
+                    break
+        return plans
 
     def plans(self, model: Model) -> list[Plan]:
         with suppress(RocklingError):
-            plans = plans_for(model, self._total_memory).values()
-            return [plan for plan in plans if isinstance(plan, Plan)]
+            return [plan for plan in self.choices(model).values() if isinstance(plan, Plan)]
         return []
 
-    def problem(self, model: Model) -> str | None:
-        if outage := self.outages.of(model.name):
-            return outage.message
+    async def acquire(self, model: Model, ticket: Ticket) -> Lease:
+        """A worker for the ticket's plan, which stays until the lease is released."""
+        if ticket.plan not in self._scheduler.workers:
+            self._follow_library()  # A runtime may have been installed, of which it hears nothing.
+            if ticket.plan not in self._planner.usable(self._library.resolve(model.name)):
+                raise PlanChangedError(f"{model.name} has been changed.")
+        answer = self._pool.answer_to(ticket)
         try:
-            plans = plans_for(model, self._total_memory)
-        except RocklingError as error:
-            return error.message
-        backoff = self.pool.scheduler.backoff
-        troubles = [
-            backoff.trouble(plan) if isinstance(plan, Plan) else plan.message
-            for plan in plans.values()
-        ]
-        return troubles[0] if all(troubles) else self._pins.failures.get(model.name)
+            self._scheduler.submit(ticket, self._config.current.max_waiting)
+            if isinstance(handle := await answer, RocklingError):
+                raise handle
+        except BaseException:
+            self._scheduler.release(ticket)
+            raise
+        return Lease(model, ticket.plan, handle, partial(self._release, ticket))
 
-    def fallback(self, model: Model) -> str | None:
-        """Why `model` does not run on the best engine that it has a file for."""
-        if model.fallback and model.fallback.circumstances == self._circumstances(model):
-            return model.fallback.reason
-        with suppress(RocklingError):
-            passed_over: dict[str, RocklingError] = {}
-            for engine, plan in plans_for(model, self._total_memory).items():
-                if isinstance(plan, Plan):
-                    return _why(engine, passed_over) if passed_over else None
-                passed_over[engine] = plan
-        return None
-
-    @asynccontextmanager
-    async def lease(
-        self,
-        model: Model,
-        keep_alive: float | None = None,
-        seats: int = 1,
-        needs: Needs = frozenset(),
-        rank: JobRank | None = None,
-    ) -> AsyncIterator[WorkerHandle]:
-        """A worker on the first engine that can load `model`."""
-        plans = plans_for(model, self._total_memory, needs)
-        rank = rank or JobRank(model.settings.residency.priority, work_left(0, 0))
-        failures: dict[str, RocklingError] = {}
-        async with AsyncExitStack() as stack:
-            for engine, plan in plans.items():
-                try:
-                    if isinstance(plan, RocklingError):
-                        raise plan
-                    worker = await self._enter(stack, Ticket(plan, keep_alive, rank, seats))
-                except BusyError:
-                    raise
-                except RocklingError as error:
-                    failures[engine] = error
-                    continue
-                await self._remember(model.name, engine, failures)
-                yield worker
-                return
-        self._library.resolve(model.name)  # It may have been removed while the request waited.
-        raise _all_failed(model, failures)
-
-    async def unload(self, model: Model) -> None:
+    async def stop(self, model: Model) -> None:
         if model.settings.residency.pinned:
             raise ConflictError(
                 f"{model.name} is pinned. Unpin it first: rockling set {model.name} pinned=false"
             )
-        await self.pool.unload(model.name)
+        await self.unload(model.name)
 
-    def follow_library(self) -> None:
-        """Retire workers whose model has changed or gone, and load what is pinned."""
-        scheduler, models = self.pool.scheduler, self._library.models
-        scheduler.pinned = {n for n, model in models.items() if model.settings.residency.pinned}
-        scheduler.keep_alive = {
-            name: parse_duration(model.settings.residency.keep_alive)
-            for name, model in models.items()
-        }
-        for name, resident in list(scheduler.residents.items()):
-            if name not in models or resident.plan not in self.plans(models[name]):
-                scheduler.retire(name)
-        self.outages.follow_library()
-        self._pins.load_missing()
+    async def unload(self, name: str) -> None:
+        """Returns when the memory is free, or at once if replies or copies still need it."""
+        self._scheduler.unload(name)
+        for worker, handle in list(self._pool.handles.items()):
+            if worker.state == "stopping" and name in worker.uses:
+                await handle.gone.wait()
+
+    @property
+    def waiting(self) -> int:
+        return self._scheduler.waiting
+
+    def loaded(self, name: str | None = None) -> list[LoadedModel]:
+        return [
+            LoadedModel(
+                name=model,
+                plan=worker.plan,
+                use=use,
+                state="stopping" if worker.retiring else worker.state,
+                pid=handle.pid,
+                requests=sum(ticket.plan.model == model for ticket in worker.tickets),
+                pinned=self._scheduler.is_pinned(worker, model),
+                seconds_left=self._scheduler.seconds_left(worker, model),
+                shared_with=[other for other in worker.uses if other != model],
+            )
+            for worker, handle in self._pool.handles.items()
+            for model, use in worker.uses.items()
+            if name in (None, model)
+        ]
+
+    def has_room_for(self, plan: Plan, *, replacing: bool = False) -> bool:
+        """Without unloading a model, or else only the plan's own from another engine."""
+        others = [
+            worker.plan.memory
+            for worker in self._scheduler.workers.values()
+            if worker.plan != plan and not (replacing and worker.uses.keys() == {plan.model})
+        ]
+        return sum(others) + plan.memory <= self._pool.budget()
+
+    def due_plan(self, model: Model) -> Plan | None:
+        """The model's best plan, if it has no worker and is worth a try that nobody asked for."""
+        best = next(iter(self._planner.usable(model)), None)
+        is_loaded = any(it.plan == best and not it.use.auxiliary for it in self.loaded(model.name))
+        return best if best and not is_loaded and self._health.is_due(best) else None
+
+    def outage(self, model: Model) -> RocklingError | None:
+        """Set while the server or a node that `model` runs on is out of reach."""
+        if not self._health.troubles or not (plans := self.plans(model)):
+            return None
+        trouble = self._health.troubles.get(plans[0])
+        return UnreachableError(trouble.error.message) if trouble and trouble.is_outage else None
+
+    def problem(self, model: Model) -> str | None:
+        """Why no engine can be expected to run `model`."""
+        try:
+            plans = self.choices(model).values()
+        except RocklingError as error:
+            return error.message
+        is_missed = model.settings.residency.pinned and not self.loaded(model.name)
+        problems = [self._problem(plan, even_passing=is_missed) for plan in plans]
+        return problems[0] if all(problems) else None
+
+    def fallback(self, model: Model) -> str | None:
+        """Why `model` does not run on the best engine that it has a file for."""
+        if model.fallback and model.fallback.circumstances == self._planner.circumstances(model):
+            return model.fallback.reason
+        if not (usable := self.plans(model)):
+            return None
+        passed_over = {}
+        for engine, plan in self._planner.plans(model).items():
+            if plan == usable[0]:
+                break
+            passed_over[engine] = (
+                self._health.troubles[plan].error if isinstance(plan, Plan) else plan
+            )
+        return _falls_back(usable[0].engine, passed_over) if passed_over else None
+
+    async def fell_back(self, model: Model, engine: str, failures: Failures) -> None:
+        """Only a file that its engine rejects is stored. Any other failure may pass."""
+        log.warning("%s: %s", model.name, reason := _falls_back(engine, failures))
+        if all(isinstance(error, BadModelError) for error in failures.values()):
+            fallback = Fallback(engine, reason, self._planner.circumstances(model))
+            with suppress(RocklingError):  # A full disk is no reason to withhold the answer.
+                await self._library.remember_fallback(model, fallback)
+
+    def limit_caches(self, limits: CacheLimits) -> None:
+        if limits != self._pool.cache_limits:
+            self._pool.cache_limits = limits
+            for handle in self._pool.handles.values():
+                handle.tell_cache(limits)
+
+    def clear_caches(self) -> None:
+        for handle in self._pool.handles.values():
+            handle.tell_cache(ClearCache())
+
+    async def launched(self) -> None:
+        """Until the models that are being loaded can go on without the event loop."""
+        await asyncio.gather(*(handle.launched.wait() for handle in self._pool.handles.values()))
 
     async def tend(self) -> None:
-        self._pins.load_missing()
-        self.pool.tend()
+        self._pool.tend()
+
+    async def probe_outages(self) -> None:
+        """In the background, so that no request has to wait to find out."""
+
+        async def probe(plan: Plan) -> None:
+            is_reachable = spec_of(plan.engine).is_reachable
+            if not is_reachable or await is_reachable(plan.load):
+                self._health.recovered(plan)
+
+        troubles = self._health.troubles.items()
+        await asyncio.gather(*(probe(plan) for plan, trouble in troubles if trouble.is_outage))
 
     async def close(self) -> None:
         self._library.on_change = lambda: None
-        await self._pins.close()
-        await self.outages.close()
-        await self.pool.close()
+        await self._pool.close()
 
-    async def _enter(self, stack: AsyncExitStack, ticket: Ticket) -> WorkerHandle:
-        """Only the NPU's runtime can read a file's context limit, and it tells by refusing."""
-        try:
-            return await stack.enter_async_context(self.pool.lease(ticket))
-        except ContextLimitError as error:
-            plan, limit = ticket.plan, int(error.param or 0)
-        log.info("%s takes %d tokens at most, and gets that context from now on", plan.model, limit)
-        await self._library.remember_context_limit(plan.file, limit)
-        model = self._library.resolve(plan.model)
-        ticket.plan = next((new for new in self.plans(model) if new.engine == plan.engine), plan)
-        return await stack.enter_async_context(self.pool.lease(ticket))
+    def _follow_library(self) -> None:
+        scheduler, models = self._scheduler, self._library.models
+        settings = {name: model.settings.residency for name, model in models.items()}
+        scheduler.pinned = {name for name, it in settings.items() if it.pinned}
+        scheduler.keep_alive = {
+            name: parse_duration(it.keep_alive) for name, it in settings.items()
+        }
+        scheduler.follow({name: self._planner.usable(model) for name, model in models.items()})
 
-    async def _remember(self, name: str, engine: str, failures: dict[str, RocklingError]) -> None:
-        """Or each request would unload the engine that works, to try the other again."""
-        # An engine that only lacked something that this request needs has not failed.
-        failures = {k: e for k, e in failures.items() if not isinstance(e, UnsupportedError)}
-        if not failures or not (model := self._library.models.get(name)):
-            return
-        fallback = Fallback(engine, _why(engine, failures), self._circumstances(model))
-        log.warning("%s: %s", name, fallback.reason)
-        with suppress(RocklingError):  # A full disk is no reason to withhold the answer.
-            await self._library.remember_fallback(model, fallback)
+    def _release(self, ticket: Ticket, error: BaseException | None, ran_jobs: bool) -> None:
+        if isinstance(error, UnreachableError):
+            self._health.note(ticket.plan, error)
+        elif ran_jobs and not error:
+            self._health.recovered(ticket.plan)
+        self._scheduler.release(ticket)
 
-    def _plans_by_name(self, name: str) -> list[Plan]:
-        return self.plans(self._library.models[name]) if name in self._library.models else []
-
-    def _circumstances(self, model: Model) -> str:
-        return circumstances(model, self._total_memory)
+    def _problem(self, plan: Plan | RocklingError, *, even_passing: bool) -> str | None:
+        if isinstance(plan, RocklingError):
+            return plan.message
+        if not (trouble := self._health.troubles.get(plan)):
+            return None
+        if trouble.is_crash_loop and not trouble.is_outage:
+            return f"It has failed {trouble.failures} times in a row. {trouble.error.message}"
+        return trouble.error.message if trouble.is_outage or even_passing else None
 
 
-def _why(engine: str, failures: dict[str, RocklingError]) -> str:
-    return f"It falls back to {engine}. {_reasons(failures)}"
+def reasons(failures: Failures) -> str:
+    return " ".join(f"[{name}] {error.message}" for name, error in failures.items())
 
 
-def _reasons(failures: dict[str, RocklingError]) -> str:
-    return " ".join(f"[{engine}] {error.message}" for engine, error in failures.items())
-
-
-def _all_failed(model: Model, failures: dict[str, RocklingError]) -> RocklingError:
-    *others, last = failures.values()
-    if not others:
-        return last
-    message = f"No engine could run {model.name}. {_reasons(failures)}"
-    return type(last)(message, retry_after=last.retry_after)
+def _falls_back(engine: str, failures: Failures) -> str:
+    return f"It falls back to {engine}. {reasons(failures)}"

@@ -6,13 +6,15 @@ It hears what work each has left and decides, as an engine does between its own 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from appliance.engines.priority import JobRank, first_in_line
+from appliance.engines.priority import JobRank, first_in_line, work_left
 from appliance.engines.protocol import Workload
 from appliance.engines.spec import Device
 
 # The devices whose work disturbs each other's. The NPU's runtime keeps the big cores busy too,
 # but a reply that it breaks off is costly to resume, so it does that only for the NPU's sake.
 _GIVES_WAY_TO: dict[Device, set[Device]] = {"cpu": {"cpu", "npu"}, "npu": {"npu"}}
+# Somebody is likely to wait for work of so few tokens, however slow the model is at them.
+_COMMAND_TOKENS = 256
 
 
 @dataclass(eq=False)
@@ -21,6 +23,8 @@ class Lane:
 
     device: Device | None
     set_paused: Callable[[bool], None]
+    seconds_per_token: float = 1
+    # With their work in seconds.
     ranks: dict[int, JobRank] = field(default_factory=dict)
     paused: bool = False
     # A pause takes effect late, and so does its end if another worker has the NPU.
@@ -39,9 +43,9 @@ class Preemption:
             return
         self._count_time()
         known, lane.ranks, lane.computing = lane.ranks, {}, workload.computing
-        for job, (priority, work) in workload.jobs.items():
-            rank = lane.ranks[job] = known.get(job) or JobRank(priority, work)
-            rank.work = work
+        for job, (priority, tokens) in workload.jobs.items():
+            rank = lane.ranks[job] = known.get(job) or JobRank(priority, 0)
+            rank.work = tokens * lane.seconds_per_token
         self._decide({*self._leaders, lane})
 
     def review(self) -> None:
@@ -67,7 +71,16 @@ class Preemption:
             if lane.device and lane.ranks:
                 rivals = _GIVES_WAY_TO[lane.device]
                 leader = first_in_line(it for other, it in firsts.items() if other.device in rivals)
-                self._leaders[lane], paused = leader, firsts[lane].gives_way_to(leader)
+                self._leaders[lane], paused = leader, _pauses(lane, firsts[lane], leader)
             if paused != lane.paused:
                 lane.paused = paused
                 lane.set_paused(paused)
+
+
+def _pauses(lane: Lane, first: JobRank, leader: JobRank) -> bool:
+    """A voice command does not stop for a small model's stream of small jobs."""
+    is_command = first.work <= _COMMAND_TOKENS * lane.seconds_per_token
+    is_smaller_model = leader.work < work_left(0, 0) * lane.seconds_per_token
+    if is_command and is_smaller_model and leader.weight >= first.weight:
+        return False
+    return first.gives_way_to(leader)

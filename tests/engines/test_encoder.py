@@ -18,9 +18,9 @@ WINDOW = 128
 TEXTS = ["hello world", "", "the kitchen lamp is on", "   ", "é 🙂 \0", "lamp " * 20]
 
 
-def start(path, purpose, **options):
+def start(path, task, **options):
     options = Loading(**{"context": WINDOW, "threads": 1} | options)
-    return load(Load("", str(path), "", options, 0, purpose=purpose))
+    return load(Load("", str(path), "", options, 0, task=task))
 
 
 def finish(engine):

@@ -81,7 +81,7 @@ def add(engine, board, tmp_path_factory):
     spec, variant = spec_of(engine[0]), engine[1]
     folder, label = tmp_path_factory.mktemp("models"), variant or spec.name
     declared = {"adapter": "adapters" in spec.abilities, "vision": spec.sees_images}
-    declared |= {purpose: purpose in spec.purposes for purpose in ("embed", "rerank")}
+    declared |= {task: task in spec.tasks for task in ("embed", "rerank")}
 
     def add(kind):
         if not declared.get(kind, True):

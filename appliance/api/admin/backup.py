@@ -44,7 +44,7 @@ async def restore_backup(request: HttpRequest) -> Restored:
             services.access.keys,
             services.library,
             services.downloads,
-            services.inference.renderer,
+            services.renderer,
         )
     except InvalidRequestError as error:
         message = f"Nothing was restored. {error.message}"

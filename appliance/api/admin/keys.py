@@ -63,13 +63,13 @@ async def change_key(request: HttpRequest, name: str) -> KeyView:
 @delete("/keys/{name:str}")
 async def revoke_key(request: HttpRequest, name: str) -> None:
     """Revoke a key, given as its name or as itself, and stop its requests."""
-    keys, activity = request.services.access.keys, request.services.activity
+    keys, tracker = request.services.access.keys, request.services.tracker
     key = keys.resolve_leaked(name)
     if not key.revoked:  # Or its name may be another key's by now.
         await keys.change(key, revoked=True)
-        for stats in activity.records.values():
+        for stats in tracker.active.values():
             if stats.key == key.name:
-                activity.interrupt(stats.id, revoked())
+                tracker.interrupt(stats.id, revoked())
     request.services.access.confirm_saved()
 
 

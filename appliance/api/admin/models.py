@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from litestar import delete, get, patch, post, put
 from msgspec import Struct
 
@@ -11,21 +10,15 @@ from appliance.chat.parser.rewriting import check_pattern
 from appliance.core.errors import ConflictError, InvalidRequestError
 from appliance.engines.protocol import Remote
 from appliance.engines.remote.discovery import discover
+from appliance.models.downloads.copies import copy_model
 from appliance.models.library import Library
-from appliance.models.model import Model
 from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
-from appliance.services import Services
-from appliance.settings.declarations import apply_changes, with_defaults
+from appliance.settings.declarations import apply_changes
 from appliance.settings.model import GROUPS
 from appliance.status.views import (
-    AdapterView,
-    FileView,
     ModelDetails,
     ModelSummary,
-    RemoteView,
-    SpeedView,
 )
-from appliance.workers.plans import notes
 
 
 class ModelChoice(Struct):
@@ -40,80 +33,25 @@ class RemoteBody(Struct):
     key: str = ""
 
 
+class CopyBody(Struct):
+    model: str
+    name: str
+
+
 class SettingsChange(Struct):
     settings: dict[str, Any]
-
-
-def _summary(services: Services, model: Model, active: Model | None) -> ModelSummary:
-    info, problem = model.main_file.info, services.residency.problem(model)
-    resident = services.residency.pool.scheduler.residents.get(model.name)
-    plans = [resident.plan] if resident else services.residency.plans(model)
-    remote = model.remote
-    if model.main_file.missing:
-        state = "missing"
-    else:
-        state = "failing" if problem else "loaded" if resident else "ready"
-    return ModelSummary(
-        name=model.name,
-        aliases=model.aliases,
-        active=model is active,
-        kind=info.kind,
-        architecture=info.architecture,
-        parameters=info.parameters,
-        quant=info.quant,
-        size=sum(file.size for file in model.files),
-        engine=plans[0].engine if plans else None,
-        state=state,
-        problem=problem,
-        added=model.added,
-        speeds=[SpeedView(*speed) for speed in services.speeds.of(model)],
-        remote=RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
-    )
-
-
-def _details(services: Services, name: str) -> ModelDetails:
-    model = services.library.resolve(name)
-    plans, fallback = services.residency.plans(model), services.residency.fallback(model)
-    file = plans[0].file if plans else model.main_file
-    return ModelDetails(
-        **msgspec.structs.asdict(_summary(services, model, services.library.active)),
-        context=model.context(file),
-        context_limit=file.info.context_limit,
-        memory=plans[0].memory if plans else None,
-        files=[
-            FileView(
-                str(file.path),
-                file.info.format,
-                file.size,
-                file.source,
-                file.problem,
-                [companion.name for companion in file.companions],
-            )
-            for file in model.files
-            if not file.remote
-        ],
-        adapters=[
-            AdapterView(label, file.scale, file.size, file.problem)
-            for label, file in model.adapters.items()
-        ],
-        settings=with_defaults(GROUPS, model.changed_settings),
-        changed_settings=sorted(model.changed_settings),
-        notes=[*filter(None, [fallback]), *notes(model)],
-    )
 
 
 @get("/models")
 async def list_models(request: HttpRequest) -> list[ModelSummary]:
     """List the installed models, the active one first."""
-    library = request.services.library
-    active = library.active
-    return [_summary(request.services, model, active) for model in library.listed()]
+    return request.services.status.models()
 
 
 @get("/models/{name:path}")
 async def show_model(request: HttpRequest, name: str) -> ModelDetails:
     """Show a model's files, adapters and settings."""
-    return _details(request.services, name[1:])
+    return request.services.status.model(name[1:])
 
 
 def _name_for(remote: Remote, library: Library) -> str:
@@ -138,7 +76,15 @@ async def connect(request: HttpRequest) -> ModelDetails:
     remote = await discover(body.url, body.model, body.key)
     name = name or _name_for(remote, request.services.library)
     await request.services.library.connect(name, remote, {})
-    return _details(request.services, name)
+    return request.services.status.model(name)
+
+
+@post("/copies", status_code=200, body=CopyBody)
+async def copy(request: HttpRequest) -> ModelDetails:
+    """Make a second model on the same files, with settings of its own."""
+    body = await request.decode(CopyBody)
+    await copy_model(request.services.library, body.model, body.name)
+    return request.services.status.model(body.name)
 
 
 @patch("/models/{name:path}", body=SettingsChange)
@@ -150,9 +96,9 @@ async def change_settings(request: HttpRequest, name: str) -> ModelDetails:
     if pattern := checked.get("cut"):
         check_pattern(str(pattern))
     if template := checked.get("template"):
-        await services.inference.renderer.try_out(str(template))
+        await services.renderer.try_out(str(template))
     await services.library.change_settings(model, changes)
-    return _details(services, model.name)
+    return services.status.model(model.name)
 
 
 @delete("/models/{name:path}")
@@ -166,7 +112,7 @@ async def remove_model(request: HttpRequest, name: str) -> None:
             f"To delete the model: rockling rm {model.name}"
         )
     await request.services.library.remove(model)
-    await request.services.residency.pool.unload(model.name)
+    await request.services.workers.unload(model.name)
 
 
 @put("/active", body=ModelChoice)
@@ -174,7 +120,7 @@ async def activate(request: HttpRequest) -> ModelDetails:
     """Choose the model that answers to `default`."""
     model = request.services.library.resolve((await request.decode(ModelChoice)).model)
     await request.services.library.activate(model)
-    return _details(request.services, model.name)
+    return request.services.status.model(model.name)
 
 
 @put("/aliases/{alias:path}", body=ModelChoice)
@@ -182,7 +128,7 @@ async def add_alias(request: HttpRequest, alias: str) -> ModelDetails:
     """Give a model another name."""
     model = request.services.library.resolve((await request.decode(ModelChoice)).model)
     await request.services.library.add_alias(alias[1:], model)
-    return _details(request.services, model.name)
+    return request.services.status.model(model.name)
 
 
 @delete("/aliases/{alias:path}")
@@ -199,6 +145,6 @@ async def remove_adapter(request: HttpRequest, name: str) -> None:
 
 
 ROUTES = [
-    *(list_models, show_model, connect, change_settings, remove_model),
+    *(list_models, show_model, connect, copy, change_settings, remove_model),
     *(activate, add_alias, remove_alias, remove_adapter),
 ]

@@ -20,7 +20,7 @@ async def change_config(request: HttpRequest) -> dict[str, object]:
     """Change the appliance's settings, all or none. A null restores the default."""
     await request.services.config.change((await request.decode(SettingsChange)).settings)
     await request.services.access.logins.end_lapsed()
-    await request.services.caching.tend()
+    await request.services.cache.tend()
     request.services.access.confirm_saved()
     return request.services.config.shown()
 

@@ -13,6 +13,7 @@ from appliance.api.ollama.generation import keep_loaded
 from appliance.api.ollama.wire import ModelBody, nanoseconds
 from appliance.api.options import keep_alive_seconds
 from appliance.core.request import EmbedRequest
+from appliance.serving.queries import Embedding
 
 
 class VectorBody(ModelBody, kw_only=True):
@@ -44,7 +45,7 @@ async def _vectors(
         keep_alive=keep_alive,
     )
     async with http.tracked():
-        vectors = await http.services.retrieval.embed(request, http.stats)
+        vectors = await http.services.inference.answer(Embedding(request, http.stats))
     return await asyncio.to_thread(lambda: [numbers(vector) for vector in vectors])
 
 

@@ -23,6 +23,7 @@ from appliance.api.replies import reply_to
 from appliance.core.errors import InvalidRequestError
 from appliance.core.request import Image, Prompt, Request
 from appliance.models.names import parse_reference
+from appliance.serving.queries import Preload
 
 Count = Annotated[int, Meta(le=2**63 - 1)]
 
@@ -95,7 +96,7 @@ async def keep_loaded(http: HttpRequest, name: str, seconds: float | None) -> No
     model = http.services.library.resolve(parse_reference(name).model)
     http.stats.model = model.name
     if seconds != 0:
-        async with http.tracked(), http.services.residency.lease(model, seconds):
-            pass
+        async with http.tracked():
+            await http.services.inference.answer(Preload(model.name, http.stats, seconds))
     elif not model.settings.residency.pinned:
-        await http.services.residency.unload(model)
+        await http.services.workers.unload(model.name)

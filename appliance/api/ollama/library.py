@@ -57,18 +57,11 @@ async def pull(request: HttpRequest) -> ASGIApp:
 async def copy(request: HttpRequest) -> str:
     _require_owner(
         request,
-        "Only the owner may copy models. For a second name, run `rockling alias add` on the "
-        "appliance.",
+        "Only the owner may copy models. Run `rockling cp` on the appliance, or for a second name "
+        "`rockling alias add`.",
     )
-    body, library = await request.decode(CopyBody), request.services.library
-    reference = parse_reference(body.source)
-    model = library.resolve(reference.model)
-    if reference.adapter is not None:
-        raise InvalidRequestError(
-            f"`source` names an adapter. Copy {model.name}, and its adapters come with it.",
-            param="source",
-        )
-    await copy_model(library, model, body.destination)
+    body = await request.decode(CopyBody)
+    await copy_model(request.services.library, body.source, body.destination)
     return ""
 
 
@@ -89,7 +82,7 @@ async def remove(request: HttpRequest) -> str:
         )
     else:
         await library.remove(model)
-        await request.services.residency.pool.unload(model.name)
+        await request.services.workers.unload(model.name)
     return ""
 
 

@@ -10,6 +10,8 @@ from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
 from appliance.api.ollama.wire import ModelBody, moment
 from appliance.chat.abilities import can_think
+from appliance.engines.registry import spec_of
+from appliance.engines.tasks import GENERATE
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.settings.model import Sampling
@@ -60,8 +62,8 @@ def _template(model: Model) -> str:
 
 def _capabilities(model: Model) -> list[str]:
     kind, template = model.main_file.info.kind, _template(model)
-    if kind in ("embedding", "reranking"):
-        return ["embedding"] if kind == "embedding" else []
+    if model.task is not GENERATE:
+        return [model.task.capability] if model.task and model.task.capability else []
     abilities = {
         "completion": True,
         "tools": kind == "chat" or bool(template),
@@ -140,22 +142,20 @@ async def show(request: HttpRequest) -> Json:
 
 @get("/api/ps")
 async def running(request: HttpRequest) -> Json:
-    scheduler, models = request.services.residency.pool.scheduler, []
-    for name, resident in scheduler.residents.items():
-        if resident.state == "stopping" or not (model := request.services.library.models.get(name)):
-            continue
-        plan, left = resident.plan, min(scheduler.seconds_left(resident), _FOREVER)
-        models.append(
-            {
-                **_identity(name, model),
-                "size": plan.memory,
+    services, models = request.services, {}
+    for it in sorted(services.status.loaded(), key=lambda it: it.state != "ready"):
+        model = services.library.models.get(it.name)
+        if model and it.state != "stopping" and it.name not in models:
+            left = _FOREVER if it.unloads_in is None else min(it.unloads_in, _FOREVER)
+            models[it.name] = {
+                **_identity(it.name, model),
+                "size": it.memory,
                 # Ollama knows of no accelerator but a GPU.
-                "size_vram": plan.memory if plan.file.info.format == "rkllm" else 0,
-                "context_length": plan.load.options.context,
+                "size_vram": it.memory if spec_of(it.engine).device == "npu" else 0,
+                "context_length": it.context,
                 "expires_at": moment(time.time() + left),
             }
-        )
-    return {"models": models}
+    return {"models": list(models.values())}
 
 
 ROUTES = [greeting, version, tags, show, running]

@@ -14,6 +14,7 @@ from appliance.api.json_helpers import Json, numbers
 from appliance.api.options import keep_alive_seconds
 from appliance.core.errors import UnsupportedError
 from appliance.core.request import EmbedRequest, RerankRequest
+from appliance.serving.queries import Embedding, Reranking
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 
@@ -54,7 +55,7 @@ async def embeddings(request: HttpRequest) -> Response[bytes]:
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
     async with request.tracked():
-        vectors = await request.services.retrieval.embed(core, request.stats)
+        vectors = await request.services.inference.answer(Embedding(core, request.stats))
     # Millions of numbers take a while to write out.
     data = await asyncio.to_thread(
         lambda: [_entry(*numbered, body.encoding_format) for numbered in enumerate(vectors)]
@@ -70,7 +71,7 @@ async def rerank(request: HttpRequest) -> Json:
     keep_alive = keep_alive_seconds(body.keep_alive)
     core = RerankRequest(model=body.model, query=body.query, documents=texts, keep_alive=keep_alive)
     async with request.tracked():
-        scores = await request.services.retrieval.rerank(core, request.stats)
+        scores = await request.services.inference.answer(Reranking(core, request.stats))
     results = [
         {"index": index, "relevance_score": score}
         | ({"document": Document(texts[index])} if body.return_documents else {})

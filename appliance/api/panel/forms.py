@@ -9,6 +9,7 @@ from msgspec import inspect
 
 from appliance.settings import appliance, model
 from appliance.settings.declarations import Declaration, declarations
+from appliance.status.views import ModelDetails
 
 Control = Literal["switch", "menu", "number", "line", "lines", "secret"]
 
@@ -61,19 +62,12 @@ def appliance_sections(values: Mapping[str, object]) -> list[Section]:
     return [section for section in sections.values() if section.fields]
 
 
-def model_sections(values: Mapping[str, object]) -> list[Section]:
-    return [
-        Section(
-            group.__name__,
-            group.__doc__ or "",
-            [
-                _field(_MODEL[name], values[name])
-                for name in group.__struct_fields__
-                if name not in _WITH_BUTTONS
-            ],
-        )
-        for group in model.GROUPS
-    ]
+def model_sections(details: ModelDetails) -> list[Section]:
+    sections = {it: Section(it.__name__, it.__doc__ or "", []) for it in model.GROUPS}
+    for name in details.shown_settings:
+        if name not in _WITH_BUTTONS:
+            sections[_MODEL[name].group].fields.append(_field(_MODEL[name], details.settings[name]))
+    return [section for section in sections.values() if section.fields]
 
 
 def label(name: str) -> str:

@@ -8,11 +8,15 @@ from appliance.engines.fastllm.install import install
 from appliance.engines.fastllm.shape import CHECKED_TYPES, pages
 from appliance.engines.protocol import Load
 from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
-from appliance.settings.model import Loading
+from appliance.settings.model import Loading, Replying, names_in
 
 # With each row's or group's range.
 _BYTES_PER_WEIGHT = {"float16": 2, "int8": 1.05, "int4": 0.9}
 _LIBRARY_BYTES = 40 * MB
+_SETTINGS = {
+    *("context", "threads", "batch_size", "parallel", "precision", "low_memory", "device_map"),
+    *("temperature", "top_k", "top_p", "repeat_penalty"),
+}
 
 
 def token_budget(options: Loading) -> int:
@@ -20,21 +24,13 @@ def token_budget(options: Loading) -> int:
     return options.context * min(options.parallel, 2)
 
 
-def _fit(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
-    info, given = file.info, load.options
-    options = Loading(
-        context=given.context,
-        threads=given.threads,
-        batch_size=given.batch_size,
-        parallel=given.parallel if info.batches else 1,
-        low_memory=given.low_memory,
-        device_map=given.device_map,
-    )
-    if info.format == "flm":
-        weights = float(file.size)
+def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
+    info = file.info
+    options = load.options if info.batches else replace(load.options, parallel=1)
+    if info.format == "flm":  # Its precision was fixed when it was written.
+        options, weights = replace(options, precision=Loading().precision), float(file.size)
     else:
-        options = replace(options, precision=given.precision)
-        weights = (info.parameters or 0) * _BYTES_PER_WEIGHT[given.precision]
+        weights = (info.parameters or 0) * _BYTES_PER_WEIGHT[options.precision]
         # The embeddings are never quantised, and the output layer may be a copy of them.
         weights += 8 * info.vocabulary * (info.dimensions or 0)
     kv_bytes = 2 if pages(info.architecture) else 4
@@ -62,13 +58,15 @@ def _notes(file: ModelFileInfo) -> list[str]:
 
 SPEC = EngineSpec(
     name="fastllm",
+    tasks=frozenset({"generate"}),
     formats=frozenset({"flm", "safetensors"}),
+    settings=names_in(Replying) | _SETTINGS,
     module=f"{__package__}.engine",
     unavailable_reason=runtime.unavailable_reason,
     rebuild_advice="Get fastllm for this processor: rockling engine install fastllm",
-    fit=_fit,
+    estimate=_estimate,
+    weights_per_second=2.5e10,
     abilities=frozenset({"adapters", "batching", "logprobs"}),
-    purposes=frozenset({"generate"}),
     sees_images=False,
     notes=_notes,
     installers={"fastllm": install},

@@ -5,7 +5,7 @@ from appliance.engines.protocol import Engine, Load
 
 def load(command: Load) -> Engine:
     # Each brings libraries that would only take up memory in the other's worker.
-    if command.purpose == "generate":
+    if command.task == "generate":
         from appliance.engines.llamacpp.engine import LlamaCppEngine
 
         return LlamaCppEngine(command)

@@ -1,29 +1,35 @@
 """What the daemon knows of this engine."""
 
+import math
+
 from msgspec.structs import replace
 
 from appliance.engines.protocol import Load
 from appliance.engines.remote.discovery import is_up
 from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
+from appliance.settings.model import Replying, Sampling, names_in
 
 
-def _fit(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
+def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
     return LoadEstimate(replace(load, remote=file.remote), 0)
 
 
-async def _answers(load: Load) -> bool:
+async def _is_reachable(load: Load) -> bool:
     assert load.remote
     return await is_up(load.remote)
 
 
 SPEC = EngineSpec(
     name="remote",
+    tasks=frozenset({"generate", "embed", "rerank"}),
     formats=frozenset({"remote"}),
+    settings=names_in(Sampling, Replying) - {"template", "overflow"} | {"context", "parallel"},
     module=f"{__package__}.worker",
     own_worker=True,
     unavailable_reason=lambda: None,
-    fit=_fit,
+    estimate=_estimate,
+    weights_per_second=math.inf,
     device=None,
-    answers=_answers,
+    is_reachable=_is_reachable,
     abilities=frozenset({"batching", "echo", "grammar", "logit_bias", "logprobs"}),
 )

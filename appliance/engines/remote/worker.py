@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from appliance.core.channel import Channel
@@ -18,6 +19,7 @@ from appliance.engines.protocol import (
     EngineOutput,
     Failed,
     Forward,
+    Job,
     Load,
     Loaded,
     Ranked,
@@ -31,44 +33,50 @@ from appliance.engines.remote import retrieval, tokens
 from appliance.engines.remote.bodies import route_and_body
 from appliance.engines.remote.server import RemoteServer
 from appliance.engines.remote.stream import ReplyStream
+from appliance.engines.tasks import TASKS, Task
+from appliance.engines.worker import receive, refusal
 
 # About half a million tokens. A reply that is not streamed to its caller is held in memory.
 _LARGEST_REPLY = 128 * MB
 
 
 class Forwarder:
-    def __init__(self, remote: Remote, channel: Channel[Command]) -> None:
+    def __init__(self, remote: Remote, task: Task, channel: Channel[Raw]) -> None:
         self._server = RemoteServer(remote.url, remote.key)
         self._model = remote.model
+        self._task = task
         self._channel = channel
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._running: dict[int, asyncio.Task[None]] = {}
 
     async def serve(self) -> None:
-        orders: asyncio.Queue[Command] = asyncio.Queue()
+        commands: asyncio.Queue[Command | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
-        loop.add_reader(self._channel, lambda: orders.put_nowait(self._channel.receive()))
+        loop.add_reader(self._channel, lambda: commands.put_nowait(receive(self._channel)))
         async with asyncio.TaskGroup() as group:
             while True:
-                match await orders.get():
-                    case Forward(job) as order:
-                        self._tasks[job] = group.create_task(self._run(order))
-                    case Cancel(job) if job in self._tasks:
-                        self._tasks.pop(job).cancel()
+                match await commands.get():
+                    case Forward(job, work) as command if isinstance(work, self._task.jobs):
+                        self._running[job] = group.create_task(self._run(command))
+                    case Cancel(job):
+                        if running := self._running.pop(job, None):
+                            running.cancel()
+                    case Job(job) as command:
+                        self._report([refusal(job, type(command).__name__)])
 
-    async def _run(self, order: Forward) -> None:
+    async def _run(self, command: Forward) -> None:
         try:
-            self._report(await self._forward(order))
+            self._report(await self._forward(command))
         except RocklingError as error:
             # The server's fields are not the caller's.
-            self._report([Failed(order.job, replace(Failure.of(error), param=None))])
+            self._report([Failed(command.job, replace(Failure.of(error), param=None))])
         finally:
-            self._tasks.pop(order.job, None)
+            self._running.pop(command.job, None)
 
-    async def _forward(self, order: Forward) -> Iterable[EngineOutput]:
-        server, model, via = self._server, self._model, order.via
+    async def _forward(self, command: Forward) -> Iterable[EngineOutput]:
+        server, model, via = self._server, self._model, command.via
         # No server says when it begins to read, so all the time from now on counts as that.
-        self._report([Started(order.job, 0)])
-        match order.work:
+        self._report([Started(command.job, 0)])
+        match command.work:
             case RemoteGenerate(job, request):
                 route, body = route_and_body(replace(request, model=model))
                 relay, url = ReplyStream(job, server), f"{server.url}/{route}"
@@ -102,11 +110,11 @@ class Forwarder:
 
 
 def main() -> None:
-    channel: Channel[Command] = Channel(Command)
-    order = channel.receive()
-    assert isinstance(order, Load) and order.remote
+    channel: Channel[Raw] = Channel(Raw)
+    if not isinstance(load := receive(channel), Load) or not load.remote:
+        return
     try:
-        forwarder = Forwarder(order.remote, channel)
+        forwarder = Forwarder(load.remote, TASKS[load.task], channel)
     except RocklingError as error:
         channel.send([Failed(0, Failure.of(error))])
     else:

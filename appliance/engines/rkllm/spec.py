@@ -12,15 +12,19 @@ from appliance.engines.protocol import Load
 from appliance.engines.rkllm import RERANK_WINDOW, npu_lock, runtimes
 from appliance.engines.rkllm.install import install_rkllm, install_rknn
 from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
-from appliance.settings.model import Loading
+from appliance.settings.model import Replying, names_in
 
 # Without config.json. Qwen3-4B has a byte of KV cache a token for every 33,000 in its file.
 _FILE_BYTES_PER_KV_BYTE = 30_000
 _BUFFERS_SHARE_OF_WEIGHTS = 0.1
+_SETTINGS = {
+    *("context", "rkllm_version", "temperature", "top_k", "top_p", "repeat_penalty"),
+    *("frequency_penalty", "presence_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
+}
 _RECURRENT = re.compile(r"rwkv|lfm2|qwen3[._-]5(?![0-9]*b)", re.IGNORECASE)
 
 
-def _fit(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
+def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
     context = load.options.context
     on_device = _device_bytes(file, context)
     return LoadEstimate(_completed(load, file), on_device + _host_bytes(file, context), on_device)
@@ -36,7 +40,7 @@ def _completed(load: Load, file: ModelFileInfo) -> Load:
     return replace(
         load,
         stamp=f"{load.stamp}+{runtime.stamp}",
-        options=replace(Loading(load.options.context, parallel=1), rkllm_version=version),
+        options=replace(load.options, parallel=1, rkllm_version=version),
         companions=tuple(sorted(map(str, companions))),
         sampling=file.settings.sampling if _fixes_sampling(version) else None,
     )
@@ -93,11 +97,14 @@ def _fixes_sampling(version: str | None) -> bool:
 
 SPEC = EngineSpec(
     name="rkllm",
+    tasks=frozenset({"generate", "embed", "rerank"}),
     formats=frozenset({"rkllm"}),
+    settings=names_in(Replying) | _SETTINGS,
     module=f"{__package__}.engine",
     unavailable_reason=runtimes.unavailable_reason,
     rebuild_advice="Get the runtime for this processor: rockling engine install rkllm",
-    fit=_fit,
+    estimate=_estimate,
+    weights_per_second=3e11,
     device="npu",
     abilities=frozenset({"adapters"}),
     notes=_notes,

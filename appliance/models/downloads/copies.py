@@ -5,19 +5,26 @@ import secrets
 
 import msgspec
 
-from appliance.core.errors import BadModelError, RocklingError, storage_error
+from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError, storage_error
 from appliance.models import disk
 from appliance.models.downloads.staging import Staging
 from appliance.models.formats.sniffing import parts_of
 from appliance.models.library import Library
-from appliance.models.model import Model, ModelFile
-from appliance.models.names import check_name
+from appliance.models.model import ModelFile
+from appliance.models.names import check_name, parse_reference
 from appliance.models.records import name_taken
 from appliance.store.tables import FileRow
 
 
-async def copy_model(library: Library, model: Model, destination: str) -> None:
+async def copy_model(library: Library, source: str, destination: str) -> None:
     """The copy starts with the same settings and adapters, and then has a life of its own."""
+    reference = parse_reference(source)
+    model = library.resolve(reference.model)
+    if reference.adapter is not None:
+        raise InvalidRequestError(
+            f"That names an adapter. Copy {model.name}, and its adapters come with it.",
+            param="source",
+        )
     name = check_name(destination)
     if name == model.name:
         return

@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
 class EncoderModel:
     def __init__(self, command: Load) -> None:
-        options, ranks = command.options, command.purpose == "rerank"
+        options, ranks = command.options, command.task == "rerank"
         threads = native.start(options.threads, options.numa)
         self.weights = Weights(command.path, options)
         handle = self.weights.handle

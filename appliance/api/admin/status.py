@@ -1,0 +1,101 @@
+"""What the appliance is doing and has done, and stopping some of it."""
+
+import time
+
+from litestar import delete, get, put
+
+from appliance.api.http_request import HttpRequest
+from appliance.board.findings import Finding
+from appliance.board.history import Sample
+from appliance.core.errors import InvalidRequestError, NotFoundError, RequestCancelledError
+from appliance.core.recent_log import LogLine
+from appliance.serving.queries import Preload
+from appliance.status.views import CacheView, LoadedView, RecentView, RequestView, StatusView
+
+
+@get("/status")
+async def show_status(request: HttpRequest) -> StatusView:
+    """Read the board's sensors."""
+    return await request.services.status.board()
+
+
+@get("/history")
+async def show_history(request: HttpRequest, span: str = "hour") -> list[Sample]:
+    """List the readings of the last hour or day."""
+    match span.strip().lower():
+        case "hour" | "":
+            return request.services.history.last("hour", time.time())
+        case "day":
+            return request.services.history.last("day", time.time())
+    raise InvalidRequestError("`span` is either hour or day.", param="span")
+
+
+@get("/doctor")
+async def list_findings(request: HttpRequest) -> list[Finding]:
+    """Run the health checks."""
+    return await request.services.status.findings()
+
+
+@get("/loaded")
+async def list_loaded(request: HttpRequest) -> list[LoadedView]:
+    """List the loaded models."""
+    return request.services.status.loaded()
+
+
+@put("/loaded/{name:path}", status_code=204)
+async def load(request: HttpRequest, name: str) -> None:
+    """Load a model, and wait until it is ready."""
+    model = request.services.library.resolve(name[1:])
+    async with request.tracked():
+        await request.services.inference.answer(Preload(model.name, request.stats))
+
+
+@delete("/loaded/{name:path}")
+async def unload(request: HttpRequest, name: str) -> None:
+    """Unload a model, once its replies have finished."""
+    await request.services.workers.stop(request.services.library.resolve(name[1:]))
+
+
+@get("/requests")
+async def list_requests(request: HttpRequest) -> list[RequestView]:
+    """List the running and waiting requests."""
+    return request.services.status.requests()
+
+
+@delete("/requests/{request_id:str}")
+async def cancel_request(request: HttpRequest, request_id: str) -> None:
+    """Stop a request."""
+    bare_id = request_id.strip().lower()[-24:]  # A dialect puts its prefix before the id.
+    stopped = RequestCancelledError("The owner stopped it.")
+    if not request.services.tracker.interrupt(bare_id, stopped):
+        raise NotFoundError(f"No request {request_id[:60]!r} is under way; it may have finished.")
+
+
+@get("/activity")
+async def list_activity(request: HttpRequest) -> list[RecentView]:
+    """The last requests that have ended, newest first, without their text."""
+    return request.services.status.recent()
+
+
+@get("/log")
+async def list_log(request: HttpRequest, after: int = 0) -> list[LogLine]:
+    """The log's last lines, oldest first. `after` is the number of the last one seen."""
+    return request.services.log.after(after)
+
+
+@get("/cache")
+async def show_cache(request: HttpRequest) -> CacheView:
+    """What the prompt cache holds on disk, and how much it may."""
+    return await request.services.status.cache()
+
+
+@delete("/cache")
+async def clear_cache(request: HttpRequest) -> None:
+    """Forget every prompt, in memory and on disk."""
+    await request.services.cache.clear()
+
+
+ROUTES = [
+    *(show_status, show_history, list_findings, list_loaded, load, unload),
+    *(list_requests, cancel_request, list_activity, list_log, show_cache, clear_cache),
+]

@@ -1,0 +1,71 @@
+"""What a model can be asked to do. Each list allows, so a new kind of model does nothing yet."""
+
+from dataclasses import dataclass
+
+from appliance.engines.model_info import Kind
+from appliance.engines.protocol import (
+    Detokenize,
+    Embed,
+    Generate,
+    Job,
+    RemoteGenerate,
+    Rerank,
+    TaskName,
+    Tokenize,
+)
+from appliance.settings.model import Loading, Replying, Sampling, names_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    name: TaskName
+    # The kinds of model that do it, and the jobs that their workers take.
+    kinds: tuple[Kind, ...]
+    jobs: tuple[type[Job], ...]
+    # Those that mean something for it. `Residency` applies to every model.
+    settings: frozenset[str]
+    route: str
+    # What Ollama's listings call it, if anything.
+    capability: str | None
+    # Complete "it only ..." and "a model for ...".
+    verb: str
+    noun: str
+
+
+_ENCODER_SETTINGS = names_in(Loading) - {"drafting"}
+
+GENERATE = Task(
+    name="generate",
+    kinds=("chat", "completion"),
+    jobs=(Generate, RemoteGenerate, Tokenize, Detokenize),
+    settings=names_in(Loading, Sampling, Replying),
+    route="/v1/chat/completions",
+    capability="completion",
+    verb="writes text",
+    noun="chat",
+)
+EMBED = Task(
+    name="embed",
+    kinds=("embedding",),
+    jobs=(Embed, Tokenize, Detokenize),
+    settings=_ENCODER_SETTINGS,
+    route="/v1/embeddings",
+    capability="embedding",
+    verb="makes embeddings",
+    noun="embedding",
+)
+RERANK = Task(
+    name="rerank",
+    kinds=("reranking",),
+    jobs=(Rerank, Tokenize, Detokenize),
+    settings=_ENCODER_SETTINGS,
+    route="/v1/rerank",
+    capability=None,
+    verb="reranks",
+    noun="reranking",
+)
+TASKS = {task.name: task for task in (GENERATE, EMBED, RERANK)}
+
+
+def task_of(kind: str | None) -> Task | None:
+    return next((task for task in TASKS.values() if kind in task.kinds), None)

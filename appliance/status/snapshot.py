@@ -1,0 +1,195 @@
+"""The appliance's state of the moment, in the views that routes, pages and metrics show."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from msgspec.structs import asdict
+
+from appliance import __version__
+from appliance.board.findings import Finding
+from appliance.board.readings import Sensors
+from appliance.core.home import Home
+from appliance.engines.prompt_cache.folder import entries_in
+from appliance.models.library import Library
+from appliance.models.model import Model
+from appliance.serving.prompt_cache import CacheManager
+from appliance.serving.speeds import Speeds
+from appliance.serving.tracker import Ended, RequestTracker
+from appliance.settings.declarations import with_defaults
+from appliance.settings.model import GROUPS
+from appliance.status import views
+from appliance.status.doctor import examine
+from appliance.store.config import Configuration
+from appliance.workers.manager import WorkerManager
+from appliance.workers.plans import applicable_settings, notes
+
+
+@dataclass(frozen=True)
+class Status:
+    _home: Home
+    _config: Configuration
+    _library: Library
+    _workers: WorkerManager
+    _tracker: RequestTracker
+    _cache: CacheManager
+    _speeds: Speeds
+    _sensors: Sensors
+
+    async def board(self) -> views.StatusView:
+        readings = await asyncio.to_thread(self._sensors.read)
+        requests = views.RequestCounts(*self._tracker.running_and_waiting())
+        return views.StatusView(**asdict(readings), version=__version__, requests=requests)
+
+    async def findings(self) -> list[Finding]:
+        findings = await asyncio.to_thread(examine, self._home, self._config.current)
+        for model in self._library.listed():
+            if reason := self._workers.fallback(model):
+                message = f"{model.name} does not run on its best engine. {reason}"
+                remedy = (
+                    "Rockling tries that engine again once the cause may have gone. To stay on "
+                    f"this one: rockling set {model.name} engine={self._summary(model).engine}"
+                )
+                findings.append(Finding("engine", "warning", message, remedy))
+        return findings
+
+    def models(self) -> list[views.ModelSummary]:
+        return [self._summary(model) for model in self._library.listed()]
+
+    def model(self, name: str) -> views.ModelDetails:
+        model = self._library.resolve(name)
+        summary, plans = self._summary(model), self._workers.plans(model)
+        file, applicable = plans[0].file if plans else model.main_file, applicable_settings(model)
+        settings = with_defaults(GROUPS, model.changed_settings)
+        return views.ModelDetails(
+            **asdict(summary),
+            context=model.context(file),
+            context_limit=file.info.context_limit,
+            memory=plans[0].memory if plans else None,
+            files=[
+                views.FileView(
+                    path=str(file.path),
+                    format=file.info.format,
+                    size=file.size,
+                    source=file.source,
+                    problem=file.problem,
+                    companions=[companion.name for companion in file.companions],
+                )
+                for file in model.files
+                if not file.remote
+            ],
+            adapters=[
+                views.AdapterView(label, file.scale, file.size, file.problem)
+                for label, file in model.adapters.items()
+            ],
+            settings=settings,
+            changed_settings=sorted(model.changed_settings),
+            applicable_settings=[name for name in settings if name in applicable],
+            notes=[*filter(None, [summary.fallback]), *notes(model)],
+        )
+
+    def loaded(self) -> list[views.LoadedView]:
+        return [
+            views.LoadedView(
+                name=it.name,
+                engine=it.plan.engine,
+                state=it.state,
+                pid=it.pid,
+                memory=it.plan.memory,
+                context=it.plan.load.options.context,
+                requests=it.requests,
+                pinned=it.pinned,
+                unloads_in=None if it.seconds_left == math.inf else max(0, it.seconds_left),
+                shared_with=it.shared_with,
+            )
+            for it in self._workers.loaded()
+        ]
+
+    def requests(self) -> list[views.RequestView]:
+        return [
+            views.RequestView(
+                id=stats.id,
+                app=stats.app,
+                model=stats.model,
+                engine=stats.engine,
+                priority=stats.priority,
+                state="writing" if stats.first_token else "reading" if stats.started else "waiting",
+                seconds=stats.age,
+                prompt_tokens=stats.usage.prompt_tokens,
+                completion_tokens=stats.usage.completion_tokens,
+            )
+            for stats in self._tracker.active.values()
+        ]
+
+    def recent(self) -> list[views.RecentView]:
+        return [_recent(ended) for ended in reversed(self._tracker.recent)]
+
+    async def cache(self) -> views.CacheView:
+        return await asyncio.to_thread(self._read_cache, self._library.listed())
+
+    def _summary(self, model: Model) -> views.ModelSummary:
+        info, remote, problem = model.main_file.info, model.remote, self._workers.problem(model)
+        loaded = sorted(self._workers.loaded(model.name), key=lambda it: it.state != "ready")
+        plans = [it.plan for it in loaded if not it.use.auxiliary] or self._workers.plans(model)
+        state = "failing" if problem else "loaded" if loaded else "ready"
+        return views.ModelSummary(
+            name=model.name,
+            aliases=model.aliases,
+            active=model is self._library.active,
+            kind=info.kind,
+            task=model.task.name if model.task else None,
+            architecture=info.architecture,
+            parameters=info.parameters,
+            quant=info.quant,
+            size=sum(file.size for file in model.files),
+            engine=plans[0].engine if plans else None,
+            state="missing" if model.main_file.missing else state,
+            problem=problem,
+            fallback=self._workers.fallback(model),
+            added=model.added,
+            speeds=[views.SpeedView(*speed) for speed in self._speeds.of(model)],
+            remote=views.RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
+        )
+
+    def _read_cache(self, models: list[Model]) -> views.CacheView:
+        folder, limits, shares = self._cache.folder, self._cache.limits, []
+        for model in models:
+            places = (folder.place_of(file.path) for file in model.files)
+            if entries := [entry for place in places for entry in entries_in(place).values()]:
+                tokens, size = sum(len(it.prefix) for it in entries), sum(it.size for it in entries)
+                shares.append(views.ModelCacheView(model.name, len(entries), tokens, size))
+        return views.CacheView(
+            enabled=limits.enabled,
+            folder=limits.folder,
+            size=sum(share.size for share in shares),
+            quota=limits.quota,
+            written_today=folder.written_today(),
+            daily_budget=limits.daily,
+            models=shares,
+        )
+
+
+def _recent(ended: Ended) -> views.RecentView:
+    stats, usage = ended.stats, ended.stats.usage
+    return views.RecentView(
+        id=stats.id,
+        time=ended.time - stats.age,
+        app=stats.app,
+        address=stats.address,
+        route=stats.route,
+        model=stats.model,
+        engine=stats.engine,
+        priority=stats.priority,
+        wait=stats.started,
+        first_token=stats.first_token,
+        seconds=stats.age,
+        prompt_tokens=usage.prompt_tokens,
+        cached_tokens=usage.cached_tokens,
+        completion_tokens=usage.completion_tokens,
+        cached_share=usage.cached_tokens / usage.prompt_tokens if usage.prompt_tokens else None,
+        reading_speed=stats.reading_speed if stats.first_token or not ended.error else None,
+        writing_speed=stats.writing_speed,
+        outcome=ended.error or stats.outcome or "ok",
+        failed=ended.error is not None,
+        cache_hint=stats.cache_hint,
+    )
