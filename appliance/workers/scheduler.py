@@ -263,9 +263,9 @@ class Scheduler:
         model = ticket.plan.model
         if not (ticket.auxiliary or worker.retiring):  # A model has one main worker.
             for other in self.workers.values():
-                if other is not worker and other.state == "ready":
-                    if (use := other.uses.get(model)) and not use.auxiliary:
-                        self._drop_use(other, model)
+                use = other.uses.get(model)
+                if other is not worker and other.state == "ready" and use and not use.auxiliary:
+                    self._drop_use(other, model)
         self._effects.grant(ticket, worker)
 
     def _refuse(self, ticket: Ticket, error: RocklingError) -> None:

@@ -10,13 +10,12 @@ from appliance.engines.priority import JobRank
 from appliance.engines.protocol import Load
 from appliance.settings.model import Loading
 from appliance.workers.plans import Plan
-from appliance.workers.scheduler import Scheduler, Ticket
+from appliance.workers.scheduler import PlanChangedError, Scheduler, Ticket
 
 
-def plan(model, memory=40, version=0):
-    return Plan(
-        model, "engine", Load("", model, str(version), Loading(parallel=2), 0), memory, None
-    )
+def plan(model, memory=40, version=0, file=None):
+    load = Load("", file or model, str(version), Loading(parallel=2), 0)
+    return Plan(model, "engine", load, memory, None)
 
 
 class World:
@@ -31,27 +30,30 @@ class World:
     def budget(self):
         return self.room
 
-    def start(self, resident):
-        assert all(other.plan.model != resident.plan.model for other in self.processes)
-        self.processes.append(resident)
+    def longest_job(self, _worker):
+        return 0
+
+    def start(self, worker):
+        assert all(other.plan != worker.plan for other in self.processes)
+        self.processes.append(worker)
         assert sum(other.plan.memory for other in self.processes) <= self.room
 
-    def stop(self, resident):
-        assert resident not in self.told_to_stop
-        assert all(self.granted.get(ticket) is not resident for ticket in self.open)
-        self.told_to_stop.append(resident)
+    def stop(self, worker):
+        assert worker not in self.told_to_stop
+        assert all(self.granted.get(ticket) is not worker for ticket in self.open)
+        self.told_to_stop.append(worker)
 
-    def grant(self, ticket, resident):
+    def grant(self, ticket, worker):
         assert ticket in self.open and ticket not in self.granted | self.refused
-        assert resident.plan == ticket.plan and resident not in self.told_to_stop
-        self.granted[ticket] = resident
+        assert worker.plan == ticket.plan and worker not in self.told_to_stop
+        self.granted[ticket] = worker
 
     def refuse(self, ticket, error):
         assert ticket in self.open and ticket not in self.granted | self.refused
         self.refused[ticket] = error
 
-    def ask(self, wanted, keep_alive=math.inf, max_waiting=128, work=100, priority="normal"):
-        self.open.append(ticket := Ticket(wanted, keep_alive, JobRank(priority, work)))
+    def ask(self, wanted, keep_alive=math.inf, max_waiting=128, work=100, priority="normal", **how):
+        self.open.append(ticket := Ticket(wanted, keep_alive, JobRank(priority, work), **how))
         self.scheduler.submit(ticket, max_waiting)
         return ticket
 
@@ -60,12 +62,12 @@ class World:
         self.open.remove(ticket)
         self.scheduler.release(ticket)
 
-    def end(self, resident):
-        self.processes.remove(resident)
-        self.scheduler.exited(resident, WorkerDiedError("It crashed."))
+    def end(self, worker):
+        self.processes.remove(worker)
+        self.scheduler.exited(worker, WorkerDiedError("It crashed."))
 
     def let_processes_act(self):
-        while busy := [resident for resident in self.processes if resident.state != "ready"]:
+        while busy := [worker for worker in self.processes if worker.state != "ready"]:
             (self.end if busy[0] in self.told_to_stop else self.scheduler.loaded)(busy[0])
 
     def use(self, wanted, **options):
@@ -77,7 +79,7 @@ class World:
 
     @property
     def loaded(self):
-        return sorted(resident.plan.model for resident in self.processes)
+        return sorted(worker.plan.model for worker in self.processes)
 
 
 @pytest.fixture
@@ -126,6 +128,50 @@ def test_short_requests_pass_a_document_that_waits_for_memory_but_not_for_ever(w
     assert passed > 20 and document in world.granted and latecomer not in world.granted
 
 
+def test_short_work_passes_what_waits_for_memory_only_while_older_long_work_runs(world):
+    document = world.ask(plan("a", 60), work=8000)
+    world.let_processes_act()
+    query, command = world.ask(plan("b", 60), work=1), world.ask(plan("a", 60))
+    second_document = world.ask(plan("a", 60), work=8000)
+    background = world.ask(plan("a", 60), priority="low")
+    assert list(world.granted) == [document, command]
+    world.release(document)
+    latecomer = world.ask(plan("a", 60), work=10)
+    world.release(command)
+    world.let_processes_act()
+    assert query in world.granted
+    assert not {second_document, background, latecomer} & world.granted.keys()
+
+
+def test_copies_share_a_worker_for_as_long_as_one_of_them_wants_it(world):
+    world.use(plan("a", 60), keep_alive=10)
+    world.use(plan("copy", 60, file="a"), keep_alive=100)
+    [worker] = world.processes
+    world.now += 11
+    world.scheduler.settle()
+    assert (list(worker.uses), worker.state) == (["copy"], "ready")
+    world.use(plan("a", 60))
+    world.scheduler.unload("copy")
+    assert (list(worker.uses), worker.state) == (["a"], "ready")
+    world.scheduler.unload("a")
+    assert world.told_to_stop == [worker]
+
+
+def test_a_pin_holds_the_main_worker_and_not_an_auxiliary_one(world):
+    world.scheduler.pinned = {"a"}
+    world.use(plan("a"))
+    world.use(plan("a", file="cpu"), auxiliary=True)
+    world.use(plan("b"))
+    assert [worker.plan.load.path for worker in world.processes] == ["a", "b"]
+
+
+def test_a_ticket_whose_plan_has_changed_is_sent_back(world):
+    world.ask(plan("a", 60))
+    outdated = world.ask(plan("b", 60))
+    world.scheduler.follow({"a": [plan("a", 60)], "b": [plan("b", 60, version=1)]})
+    assert isinstance(world.refused[outdated], PlanChangedError)
+
+
 def test_a_model_that_cannot_fit_beside_a_pinned_one_is_refused(world):
     world.scheduler.pinned = {"a"}
     world.use(plan("a", 60), keep_alive=0)
@@ -171,26 +217,37 @@ def test_a_crash_loop_rests_longer_each_time_until_the_plan_changes(world):
 @pytest.mark.parametrize("seed", range(200))
 def test_whatever_happens_every_request_ends_within_the_budget_and_no_worker_leaks(world, seed):
     choose, scheduler = random.Random(seed), world.scheduler
-    sizes = {"a": 10, "b": 30, "c": 45, "d": 70, "e": 120}
+    sizes = {"a": 10, "b": 30, "c": 45, "d": 70, "e": 120, "copy": 30}
     for _ in range(200):
         model, event = choose.choice(list(sizes)), choose.random()
         if event < 0.3:
-            wanted = plan(model, sizes[model], version=choose.random() < 0.1)
+            wanted = plan(
+                model, sizes[model], choose.random() < 0.1, "b" if model == "copy" else None
+            )
             work, priority = (
                 choose.choice([64, 500, 8000]),
                 choose.choice(["low", "normal", "high"]),
             )
-            world.ask(wanted, choose.choice([0, 5, math.inf]), 12, work, priority)
+            world.ask(
+                wanted,
+                choose.choice([0, 5, math.inf]),
+                12,
+                work,
+                priority,
+                auxiliary=choose.random() < 0.2,
+            )
         elif event < 0.55 and world.open:
             world.release(choose.choice(world.open))
         elif event < 0.85 and world.processes:
-            resident = choose.choice(world.processes)
-            if resident in world.told_to_stop or choose.random() < 0.15:
-                world.end(resident)
-            elif resident.state == "loading":
-                scheduler.loaded(resident)
+            worker = choose.choice(world.processes)
+            if worker in world.told_to_stop or choose.random() < 0.15:
+                world.end(worker)
+            elif worker.state == "loading":
+                scheduler.loaded(worker)
+        elif event < 0.86:
+            scheduler.follow({name: [plan(name)] for name in sizes})
         elif event < 0.88:
-            scheduler.retire(model)
+            scheduler.unload(model)
         elif event < 0.91:
             scheduler.pinned ^= {model}
         elif event < 0.94:
@@ -206,6 +263,6 @@ def test_whatever_happens_every_request_ends_within_the_budget_and_no_worker_lea
         assert answered, "requests are waiting for nothing"
         world.release(answered[0])
     for model in sizes:
-        scheduler.retire(model)
+        scheduler.unload(model)
     world.let_processes_act()
-    assert (world.processes, scheduler.residents, scheduler.waiting) == ([], {}, 0)
+    assert (world.processes, scheduler.workers, scheduler.waiting) == ([], {}, 0)

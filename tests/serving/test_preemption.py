@@ -13,17 +13,17 @@ VOICE, DOCUMENT = ("normal", 100), ("normal", 8000)
 class World:
     def __init__(self):
         self.now, self.orders = 0.0, []
-        self.traffic = Preemption(lambda: self.now)
+        self.preemption = Preemption(lambda: self.now)
 
-    def lane(self, device="cpu"):
-        return Lane(device, self.orders.append)
+    def lane(self, device="cpu", seconds_per_token=1):
+        return Lane(device, self.orders.append, seconds_per_token)
 
     def report(self, lane, *jobs, first=0, computing=True):
-        self.traffic.hear(lane, Workload(dict(enumerate(jobs, first)), computing))
+        self.preemption.hear(lane, Workload(dict(enumerate(jobs, first)), computing))
 
     def wait(self, seconds):
         self.now += seconds
-        self.traffic.review()
+        self.preemption.review()
 
 
 @pytest.fixture
@@ -66,6 +66,21 @@ def test_alike_work_runs_side_by_side_and_short_work_ends_its_workers_pause(worl
     world.report(second, VOICE)
     world.report(first, DOCUMENT, ("normal", 190))
     assert world.orders == [True, False]
+
+
+def test_work_is_compared_in_seconds(world):
+    large, small = world.lane(seconds_per_token=0.08), world.lane(seconds_per_token=0.0003)
+    world.report(large, ("normal", 1000))
+    world.report(small, DOCUMENT)
+    assert (large.paused, small.paused) == (True, False)
+
+
+@pytest.mark.parametrize(("priority", "paused"), [("normal", False), ("high", True)])
+def test_a_command_does_not_pause_for_a_small_models_jobs_of_its_priority(world, priority, paused):
+    large, small = world.lane(seconds_per_token=0.08), world.lane(seconds_per_token=0.0003)
+    world.report(large, VOICE)
+    world.report(small, (priority, 200))
+    assert large.paused == paused
 
 
 def test_a_prompt_that_holds_the_npu_despite_its_pause_does_not_age(world):
