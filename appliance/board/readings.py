@@ -56,6 +56,8 @@ class Sensors:
         self._models = models
         self._cpu = CpuMeter()
         self._one_reader = threading.Lock()
+        self._asking_disk = threading.Lock()
+        self._disk: Space | None = None
 
     def read(self) -> Readings:
         """Blocks: a sensor or a disk can take its time."""
@@ -69,8 +71,17 @@ class Sensors:
             clocks={d.name: Clock(d.hertz, d.top_hertz, d.governor) for d in domains()},
             memory=Space(*memory()),
             swap=Space(*swapping) if swapping else None,
-            disk=space(self._models),
+            disk=self._disk_space(),
             temperatures={zone.name: zone.celsius for zone in thermal.zones()},
             throttled=thermal.throttled(),
             fan=thermal.fan(),
         )
+
+    def _disk_space(self) -> Space | None:
+        """A disk that does not answer holds one thread. Other readers get its last figure."""
+        if self._asking_disk.acquire(blocking=False):
+            try:
+                self._disk = space(self._models)
+            finally:
+                self._asking_disk.release()
+        return self._disk

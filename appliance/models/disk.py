@@ -1,17 +1,46 @@
-"""Blocking work on the models folder. Callers run it in a thread."""
+"""Blocking work on the models folder, and the threads that the daemon has for it."""
 
+import asyncio
+import errno
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from appliance.core.errors import storage_error
 from appliance.models.formats.sniffing import parts_of
+
+T = TypeVar("T")
 
 _DEPTH = 4
 _UNFINISHED = (".part", ".partial", ".crdownload", ".filepart", ".tmp", ".incomplete")
+# Not the loop's own pool, which chats need, and which a disk that does not answer would fill.
+_THREADS = ThreadPoolExecutor(32, "models-disk")
+
+
+async def run(work: Callable[..., T], *arguments: object) -> T:
+    """The daemon's only way to the models' disk."""
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+    except OSError as error:
+        raise storage_error(error) from error
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """A cancel waits for `work` to end, so that it is not left half done, or writing on."""
+    task, cancel = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancel = error
+    if cancel and not task.exception():
+        raise cancel
+    return task.result()
 
 
 class Footprint(NamedTuple):
@@ -51,6 +80,26 @@ def survey(folder: Path, prefix: str = "") -> dict[str, Footprint]:
 def unused_path(parent: Path, stem: str, suffix: str = "") -> Path:
     names = (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
     return next(parent / name for name in names if not os.path.lexists(parent / name))
+
+
+def move_in(staged: Path, parent: Path, name: str) -> Path:
+    """Rename a folder to `name`, with a number if that is taken."""
+    with suppress(OSError):  # An empty one is left when the owner deletes a model's file.
+        (parent / name).rmdir()
+    while True:
+        target = unused_path(parent, name)
+        try:
+            return staged.rename(target)
+        except OSError as error:  # Another install may have got there first.
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST) or not target.exists():
+                raise
+
+
+def write_at(path: Path, offset: int, content: bytes | bytearray) -> None:
+    """Never creates the file: one that vanished must not come back without its start."""
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(content)
 
 
 def link_or_copy(files: Iterable[Path], folder: Path) -> None:

@@ -1,9 +1,11 @@
 """The installed models: one resolver for every route, and every change that the owner can make."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from sqlmodel import Session, col, delete, update
 
@@ -15,7 +17,6 @@ from appliance.core.errors import (
     NotFoundError,
     RocklingError,
     UnavailableError,
-    storage_error,
 )
 from appliance.core.home import Home
 from appliance.core.state_file import sync
@@ -50,25 +51,25 @@ class Library:
     def __init__(self, database: Database, home: Home) -> None:
         self.folder = home.models
         self.models: dict[str, Model] = {}
-        # Held while the folder and the database disagree.
-        self.folder_lock = asyncio.Lock()
         self.changes = 0
         self.on_change: Callable[[], None] = lambda: None
         self._database = database
         self._cache = CacheFolder(home.cache)
         self._disk = ModelsDisk(home)
         self._disk_problem: str | None = None
+        self._file_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._moves_begun = self._moves_ended = 0
 
     async def load(self) -> None:
         await self.change()
         if not await self.check_disk():
-            with suppress(OSError):  # On a full disk, the owner needs the daemon to make room.
-                await asyncio.to_thread(self.folder.mkdir, parents=True, exist_ok=True)
+            with suppress(RocklingError):  # On a full disk, the daemon is needed to make room.
+                await disk.run(partial(self.folder.mkdir, parents=True, exist_ok=True))
 
     async def check_disk(self, *, writing: bool = False) -> str | None:
         """What to tell the owner, if the models' disk is away."""
         recorded = [file.path for file in self.all_files()]
-        problem = await asyncio.to_thread(self._disk.check, recorded, writing=writing)
+        problem = await disk.run(partial(self._disk.check, recorded, writing=writing))
         if problem != self._disk_problem:
             self._disk_problem = problem
             with suppress(RocklingError):  # The next change brings the news to the models.
@@ -228,50 +229,69 @@ class Library:
 
     async def install(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
         """Move a finished folder in and record `file`, whose paths start there. All or nothing."""
-        async with self.folder_lock:
-            earlier = self.all_files()
-            target = await asyncio.to_thread(self._vacant_folder, name_from(file.model))
-            file.path = f"{target.name}/{file.path}"
-            file.companions = [f"{target.name}/{name}" for name in file.companions]
+        async with self._moving_files(file.model):
+            model = self.models.get(file.model)
+            earlier = [*model.files, *model.adapters.values()] if model else []
+            await disk.uninterrupted(self._move_in(staged, file, settings))
+            with suppress(RocklingError):
+                await disk.run(self._erase, self._orphans_among(earlier))
 
-            def write(session: Session) -> None:
-                model = records.add_file(session, file)
-                model.settings = {**model.settings, **settings}
-                staged.rename(target)
-                sync(self.folder)
+    async def _move_in(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
+        target = await disk.run(disk.move_in, staged, self.folder, name_from(file.model))
+        file.path = f"{target.name}/{file.path}"
+        file.companions = [f"{target.name}/{name}" for name in file.companions]
 
-            try:
-                await self.change(write)
-            except (RocklingError, OSError):
-                with suppress(OSError):
-                    await asyncio.to_thread(target.rename, staged)
-                raise
-            with suppress(OSError):
-                await asyncio.to_thread(self._erase, self._orphans_among(earlier))
+        def write(session: Session) -> None:
+            model = records.add_file(session, file)
+            model.settings = {**model.settings, **settings}
+
+        try:
+            await disk.run(sync, self.folder)
+            await self.change(write)
+        except RocklingError:
+            with suppress(RocklingError):
+                await disk.run(target.rename, staged)
+            raise
 
     async def remove(self, model: Model) -> None:
         statement = delete(ModelRow).where(col(ModelRow.name) == model.name)
-        await self._delete([*model.files, *model.adapters.values()], lambda s: s.exec(statement))
+        files = [*model.files, *model.adapters.values()]
+        await self._delete(model, files, lambda session: session.exec(statement))
 
     async def remove_adapter(self, model: Model, name: str) -> None:
         adapter = model.adapter(normalise(name))
         statement = delete(FileRow).where(col(FileRow.path) == self.relative(adapter.path))
-        await self._delete([adapter], lambda session: session.exec(statement))
+        await self._delete(model, [adapter], lambda session: session.exec(statement))
 
     def relative(self, path: Path) -> str:
         return str(path).removeprefix(f"{self.folder}/")
 
-    async def _delete(self, files: list[ModelFile], forget: Callable[[Session], object]) -> None:
+    async def _delete(
+        self, model: Model, files: list[ModelFile], forget: Callable[[Session], object]
+    ) -> None:
         # Files go first: on a full disk, that is what makes room to record it.
         paths = [path for file in files for path in file.all_paths]
         if paths:  # Or they would return with their disk, as strangers.
             await self.require_disk()
-        async with self.folder_lock:
-            try:
-                await asyncio.to_thread(self._erase, paths)
-            except OSError as error:
-                raise storage_error(error) from None
+        async with self._moving_files(model.name):
+            if paths:
+                await disk.run(self._erase, paths)
             await self.change(forget)
+
+    @asynccontextmanager
+    async def _moving_files(self, name: str) -> AsyncIterator[None]:
+        """While the folder and the database disagree. Only this model's changes wait for it."""
+        async with self._file_locks.setdefault(name_from(name), asyncio.Lock()):
+            self._moves_begun += 1
+            try:
+                yield
+            finally:
+                self._moves_ended += 1
+
+    @property
+    def folder_version(self) -> int | None:
+        """Changes with each install and removal, and is None during one."""
+        return self._moves_ended if self._moves_ended == self._moves_begun else None
 
     def _erase(self, paths: Collection[Path]) -> None:
         for engine in ENGINES:
@@ -287,8 +307,3 @@ class Library:
         """Damaged files that Rockling itself brought in, and has now replaced."""
         brought_in = {path for file in earlier if file.source for path in file.all_paths}
         return brought_in - {path for file in self.all_files() for path in file.all_paths}
-
-    def _vacant_folder(self, name: str) -> Path:
-        with suppress(OSError):  # An empty one is left when the owner deletes a model's file.
-            (self.folder / name).rmdir()
-        return disk.unused_path(self.folder, name)

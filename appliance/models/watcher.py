@@ -1,6 +1,5 @@
 """Keeping the library true to the models folder, where the owner may add and remove files."""
 
-import asyncio
 import logging
 from pathlib import Path
 
@@ -25,27 +24,30 @@ class FolderWatcher:
         self._library = library
         self._last_survey: dict[str, disk.Footprint] = {}
         self._not_models: dict[str, disk.Footprint] = {}
-        # The library's count of changes when it last agreed with the folder.
-        self._in_step_at: int | None = None
+        # The library's `changes` and `folder_version` when it last agreed with the folder.
+        self._in_step_at: tuple[int, int] | None = None
 
     async def look(self) -> None:
+        """Holds no lock. What an install or a removal overtakes is left to the next look."""
         library = self._library
-        async with library.folder_lock:
-            survey = await asyncio.to_thread(disk.survey, library.folder)
-            await library.check_disk()
-            if self._in_step_at == library.changes and survey == self._last_survey:
-                return
-            steady = dict(survey.items() & self._last_survey.items())
-            self._last_survey, self._in_step_at = survey, None
-            try:
-                await self._catch_up(survey, steady)
-            except RocklingError as error:
-                log.warning("Cannot record a change in the models folder: %s", error.message)
-            else:
-                self._in_step_at = library.changes if steady == survey else None
+        version = library.folder_version
+        survey = await disk.run(disk.survey, library.folder)
+        await library.check_disk()
+        if version is None or version != library.folder_version:
+            return
+        if self._in_step_at == (library.changes, version) and survey == self._last_survey:
+            return
+        steady = dict(survey.items() & self._last_survey.items())
+        self._last_survey, self._in_step_at = survey, None
+        try:
+            await self._catch_up(survey, steady, version)
+        except RocklingError as error:
+            log.warning("Cannot record a change in the models folder: %s", error.message)
+        else:
+            self._in_step_at = (library.changes, version) if steady == survey else None
 
     async def _catch_up(
-        self, survey: dict[str, disk.Footprint], steady: dict[str, disk.Footprint]
+        self, survey: dict[str, disk.Footprint], steady: dict[str, disk.Footprint], version: int
     ) -> None:
         """Only files that are `steady`, having stopped growing, are opened."""
         library = self._library
@@ -73,7 +75,7 @@ class FolderWatcher:
             for path, info in found.items():
                 _record(session, path, steady[path], info)
 
-        if flipped or found:
+        if (flipped or found) and version == library.folder_version:
             await library.change(write)
 
 

@@ -11,6 +11,7 @@ from appliance.board.findings import Finding
 from appliance.board.readings import Sensors
 from appliance.core.home import Home
 from appliance.engines.prompt_cache.folder import entries_in
+from appliance.models import disk
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.serving.prompt_cache import CacheManager
@@ -42,7 +43,7 @@ class Status:
         return views.StatusView(**asdict(readings), version=__version__, requests=requests)
 
     async def findings(self) -> list[Finding]:
-        findings = await asyncio.to_thread(examine, self._home, self._config.current)
+        findings = await disk.run(examine, self._home, self._config.current)
         for model in self._library.listed():
             if reason := self._workers.fallback(model):
                 message = f"{model.name} does not run on its best engine. {reason}"

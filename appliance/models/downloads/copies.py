@@ -1,11 +1,10 @@
 """A second model made of the first one's files. With hard links, it takes no disk."""
 
-import asyncio
 import secrets
 
 import msgspec
 
-from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError, storage_error
+from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
 from appliance.models import disk
 from appliance.models.downloads.staging import Staging
 from appliance.models.formats.sniffing import parts_of
@@ -53,9 +52,9 @@ async def _share(
     staging, staging_id = Staging(library.folder), secrets.token_hex(4)
     folder = staging.folder(staging_id)
     try:
-        await asyncio.to_thread(folder.mkdir, parents=True)
-        await asyncio.to_thread(disk.link_or_copy, file.all_paths, folder)
-        mark = await asyncio.to_thread(disk.footprint, parts_of(folder / file.path.name))
+        await disk.run(lambda: folder.mkdir(parents=True))
+        await disk.run(disk.link_or_copy, file.all_paths, folder)
+        mark = await disk.run(disk.footprint, parts_of(folder / file.path.name))
         # It has no source, so that the address of the original goes on meaning the original.
         row = FileRow(
             path=file.path.name,
@@ -69,7 +68,5 @@ async def _share(
             scale=file.scale,
         )
         await library.install(folder, row, settings)
-    except OSError as error:
-        raise storage_error(error) from None
     finally:
-        await asyncio.to_thread(staging.clear, staging_id)
+        await disk.run(staging.clear, staging_id)

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 
 import httpx
 import msgspec
 
-from appliance.core.errors import BadModelError, InvalidRequestError, storage_error
+from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.engines.model_info import ModelInfo
 from appliance.models import disk, inspector
 from appliance.models.downloads.download import Download, State
@@ -68,12 +69,7 @@ class Installer:
         self._check_name(download, download.offer)
         self._filling = {other for other in self._filling if other.under_way} - {download}
         promised = sum((other.total or 0) - other.meter.completed for other in self._filling)
-        try:
-            await asyncio.to_thread(
-                self._staging.open, download.id, download.offer, max(0, promised)
-            )
-        except OSError as error:
-            raise storage_error(error) from None
+        await disk.run(self._staging.open, download.id, download.offer, max(0, promised))
         self._filling.add(download)
 
     async def prepare(self, download: Download) -> FileRow:
@@ -84,12 +80,15 @@ class Installer:
             download.note, download.converted = progress.stage, progress.fraction
 
         await self._record(download, "converting")
-        async with self._converter:
-            as_it_is = bool(order.precision or order.adapter)
-            task = inspector.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
+        as_it_is = bool(order.precision or order.adapter)
+        task = inspector.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
+        is_checkpoint = any(file.name.endswith(".safetensors") for file in offer.files)
+        converts = offer.quant or (is_checkpoint and not as_it_is)
+        # Conversions take turns, for their memory. A file that is only inspected waits for nobody.
+        async with self._converter if converts else nullcontext():
             prepared = await inspector.prepare(task, on_progress)
         self._check_purpose(download, prepared.info)
-        mark = await asyncio.to_thread(disk.footprint, parts_of(folder / prepared.weights))
+        mark = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
         return FileRow(
             path=prepared.weights,
             model=download.name,
@@ -113,11 +112,9 @@ class Installer:
         download.offer = FileList(
             [], "Sharing the files of an installed model.", None, twin.load_advice
         )
-        await asyncio.to_thread(self._staging.clear, download.id)
+        await disk.run(self._staging.clear, download.id)
         await self.make_room(download)
-        await asyncio.to_thread(
-            disk.link_or_copy, twin.all_paths, self._staging.folder(download.id)
-        )
+        await disk.run(disk.link_or_copy, twin.all_paths, self._staging.folder(download.id))
 
     async def _fetch(self, download: Download) -> None:
         assert download.order.source

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from appliance.core.errors import (
     UnavailableError,
     storage_error,
 )
+from appliance.models import disk
 from appliance.models.downloads.download import Download, DownloadSpec, State
 from appliance.models.downloads.installer import Installer
 from appliance.models.downloads.requests import DownloadRequest, is_installed, wish_to_pull
@@ -53,12 +54,12 @@ class Downloads:
         for download in self.all.values():
             if download.under_way and download.is_import:
                 await self._fail(download, ConflictError("Rockling stopped. Import it again."))
-            held = await asyncio.to_thread(self._staging.held, download.id)
+            held = await disk.run(self._staging.held, download.id)
             download.meter.skip_to((download.total or 0) if download.state == "done" else held)
             if download.under_way:
                 self._launch(download)
         resumable = {d.id for d in self.all.values() if d.unfinished}
-        await asyncio.to_thread(self._staging.clear_all_but, resumable)
+        await disk.run(self._staging.clear_all_but, resumable)
 
     async def close(self) -> None:
         """Their rows stay as they are, so the next start carries on."""
@@ -117,7 +118,7 @@ class Downloads:
         await self._halt(download)
         if download.state == "done":
             raise _cannot("cancel", download)
-        await asyncio.to_thread(self._staging.clear, download.id)
+        await disk.run(self._staging.clear, download.id)
         download.failure = None
         await self._record(download, "cancelled")
 
@@ -156,9 +157,9 @@ class Downloads:
                     await self._installer.pull(download)
                     await self._finish(download)
         except RocklingError as error:
-            await _to_the_end(self._fail(download, error))
+            await disk.uninterrupted(self._fail(download, error))
         except OSError as error:
-            await _to_the_end(self._fail(download, storage_error(error)))
+            await disk.uninterrupted(self._fail(download, storage_error(error)))
         except Exception:
             log.exception("Download %s met a bug", download.id)
             await self._fail(download, RocklingError("Rockling met a bug; its log has details."))
@@ -175,12 +176,12 @@ class Downloads:
             except ConflictError:  # Unless it lost a race to an import of the very same file.
                 if not is_installed(self._library, download.name, download.order):
                     raise
-                await asyncio.to_thread(self._staging.clear, download.id)
+                await disk.run(self._staging.clear, download.id)
             if not download.order.adapter:
                 await self._apply_restored(download)
             await self._record(download, "done")
 
-        await _to_the_end(install())
+        await disk.uninterrupted(install())  # A pause or a cancel then finds it done.
 
     async def _apply_restored(self, arrived: Download) -> None:
         """Once, and by whichever way a model of that name has come."""
@@ -201,8 +202,8 @@ class Downloads:
         if download.order.restored:
             failure = replace(failure, message=f"{error.message} {_restore_advice(download)}")
         if download.is_import or isinstance(error, BadModelError | ModelNotFoundError):
-            await asyncio.to_thread(self._staging.clear, download.id)
-        if not away and not await asyncio.to_thread(self._staging.held, download.id):
+            await disk.run(self._staging.clear, download.id)
+        if not away and not await disk.run(self._staging.held, download.id):
             download.offer = download.offer if download.is_import else None
         download.failure = failure
         await self._record(download, "failed")
@@ -226,17 +227,6 @@ class Downloads:
             log.warning("Cannot record download %s as %s: %s", download.id, state, error.message)
         if not download.under_way:
             log.info("download id=%s model=%s state=%s", download.id, download.name, state)
-
-
-async def _to_the_end(work: Awaitable[None]) -> None:
-    """Finish `work` even if a pause or a cancel comes meanwhile, which then finds it ended."""
-    task = asyncio.ensure_future(work)
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError:
-            continue
-    task.result()
 
 
 def _restore_advice(download: Download) -> str:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from appliance.core.errors import InvalidRequestError
+from appliance.models import disk
 from appliance.models.sources.file_list import FileList
 
 _WRITE_SIZE = 2**20
@@ -19,19 +20,18 @@ class Upload:
     async def save(self, offer: FileList, folder: Path, progress: Callable[[int], None]) -> None:
         buffer, saved = bytearray(), 0
         for file in offer.files:
-            remaining = file.size or 0
-            with await asyncio.to_thread((folder / file.name).open, "wb") as target:
-                while size := min(remaining, _WRITE_SIZE):
-                    while len(buffer) < size:
-                        if not (chunk := await self._next_chunk()):
-                            raise InvalidRequestError(
-                                f"{file.name} was cut short. Import it again."
-                            )
-                        buffer += chunk
-                    await asyncio.to_thread(target.write, buffer[:size])
-                    del buffer[:size]
-                    remaining, saved = remaining - size, saved + size
-                    progress(saved)
+            path, total = folder / file.name, file.size or 0
+            await disk.run(path.write_bytes, b"")
+            for offset in range(0, total, _WRITE_SIZE):
+                size = min(total - offset, _WRITE_SIZE)
+                while len(buffer) < size:
+                    if not (chunk := await self._next_chunk()):
+                        raise InvalidRequestError(f"{file.name} was cut short. Import it again.")
+                    buffer += chunk
+                await disk.run(disk.write_at, path, offset, buffer[:size])
+                del buffer[:size]
+                saved += size
+                progress(saved)
         if buffer or await self._next_chunk():
             raise InvalidRequestError(
                 "A file grew while it was copied. Import it once it is whole."

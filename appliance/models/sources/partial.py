@@ -1,15 +1,14 @@
 """A download's unfinished file on disk, with the running digest of what it holds."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from appliance.core.errors import storage_error
 from appliance.core.state_file import sync
 from appliance.core.units import MB
+from appliance.models import disk
 from appliance.models.sources.file_list import RemoteFile, safe_name
 
 T = TypeVar("T")
@@ -96,10 +95,7 @@ class PartialFile:
         self.version = version
 
     def _append(self, chunk: bytes) -> None:
-        # Never creates the file: one that vanished must not come back without its start.
-        with self._path.open("r+b") as stream:
-            stream.seek(self.size)
-            stream.write(chunk)
+        disk.write_at(self._path, self.size, chunk)
         self._count(chunk)
         if self.size % _SYNC_EVERY < len(chunk):
             sync(self._path)
@@ -117,13 +113,4 @@ class PartialFile:
 
 
 async def _on_disk(step: Callable[[], T]) -> T:
-    """Run a short step in a thread. A cancel waits for it, so nothing writes afterwards."""
-    running = asyncio.get_running_loop().run_in_executor(None, step)
-    try:
-        return await asyncio.shield(running)
-    except OSError as error:
-        raise storage_error(error) from error
-    finally:
-        while not running.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([running])
+    return await disk.uninterrupted(disk.run(step))
