@@ -7,16 +7,25 @@ import signal
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
+from appliance.core.errors import Failure, RocklingError
+
 Incoming = TypeVar("Incoming")
 
 LENGTH = struct.Struct("<I")
 _PR_SET_PDEATHSIG = 1
+
+
+class Refused(msgspec.Struct, frozen=True, tag=True):
+    """A child's answer to a question that raised an error."""
+
+    failure: Failure
 
 
 def frame(message: object) -> bytes:
@@ -59,6 +68,14 @@ class Channel(Generic[Incoming]):
             self._socket.sendall(frame(message))
         except ConnectionError:
             os._exit(0)
+
+    def serve(self, answer: Callable[[Incoming], object]) -> NoReturn:
+        """The other end of `Child.ask`."""
+        while True:
+            try:
+                self.send(answer(self.receive()))
+            except RocklingError as error:
+                self.send(Refused(Failure.of(error)))
 
     def _read(self, size: int) -> bytes:
         data = b""

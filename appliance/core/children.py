@@ -7,6 +7,7 @@ import platform
 import re
 import signal
 import socket
+import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -14,14 +15,18 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from appliance.core.channel import LENGTH, frame
+from appliance.core.channel import LENGTH, Refused, frame
 from appliance.core.errors import UnavailableError, UnreachableError
+from appliance.core.units import format_duration
 
 log = logging.getLogger(__name__)
 
 Incoming = TypeVar("Incoming")
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_PYTHON = (sys.executable, "-P", "-m")
+# Even a kill has to wait while a process is in a call to a disk that does not answer.
+_SECONDS_TO_DIE = 5
 
 
 class ChildGoneError(Exception):
@@ -31,6 +36,11 @@ class ChildGoneError(Exception):
         super().__init__(how)
         # Its library was built for another processor, so no setting and no memory will help.
         self.illegal_instruction = status == -signal.SIGILL
+
+
+class ChildTimeoutError(ChildGoneError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"gave no answer for {format_duration(seconds)} and was stopped", None)
 
 
 class Child(Generic[Incoming]):
@@ -46,7 +56,26 @@ class Child(Generic[Incoming]):
         self._reader, self._writer = streams
         self._decoder: msgspec.json.Decoder[Incoming] = msgspec.json.Decoder(incoming)
         self._last_line = ""
+        # Set by `answer`. A worker's end is awaited however long, since its memory is needed.
+        self._seconds_to_die: float | None = None
         self._logging = asyncio.create_task(self._log_output(label))
+
+    async def ask(self, question: object, seconds: float) -> Incoming:
+        self.send(question)
+        return await self.answer(seconds)
+
+    async def answer(self, seconds: float) -> Incoming:
+        """Its next message. A refusal is raised, and a child that stays silent is killed."""
+        self._seconds_to_die = _SECONDS_TO_DIE
+        try:
+            async with asyncio.timeout(seconds):
+                message = await self.receive()
+        except TimeoutError:
+            self.kill()
+            raise ChildTimeoutError(seconds) from None
+        if isinstance(message, Refused):
+            raise message.failure.error()
+        return message
 
     def send(self, message: object) -> None:
         if not self._writer.is_closing():
@@ -61,6 +90,7 @@ class Child(Generic[Incoming]):
                 await self._writer.drain()
 
     async def receive(self) -> Incoming:
+        """Without a time limit, for a caller that has a watchdog of its own."""
         try:
             (size,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
             return self._decoder.decode(await self._reader.readexactly(size))
@@ -79,7 +109,8 @@ class Child(Generic[Incoming]):
     async def close(self) -> None:
         self.kill()
         self._writer.close()
-        await self._process.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), self._seconds_to_die)
 
     def _describe_end(self) -> str:
         status = self._process.returncode or 0
@@ -125,7 +156,7 @@ async def start_child(
         streams = await asyncio.open_connection(sock=ours)
         try:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", module, str(theirs.fileno())),
+                *(*_PYTHON, module, str(theirs.fileno())),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
@@ -152,3 +183,16 @@ async def running_child(
         yield child
     finally:
         await child.close()
+
+
+def run_module(module: str, argument: object, seconds: float) -> str | None:
+    """Blocks until `module` has run in a child. If it failed, returns why."""
+    command = (*_PYTHON, module, str(argument))
+    try:
+        ended = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        return f"it {ChildTimeoutError(seconds)}"
+    complaint = ended.stderr.decode(errors="replace").strip().splitlines()[-12:]
+    return ("\n".join(complaint) or "it crashed") if ended.returncode else None

@@ -7,42 +7,36 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from appliance.core.channel import Channel
-from appliance.core.errors import (
-    BadModelError,
-    Failure,
-    InvalidRequestError,
-    RocklingError,
-    storage_error,
-)
+from appliance.core.errors import BadModelError, InvalidRequestError, storage_error
 from appliance.core.state_file import sync
-from appliance.engines.model_info import VISION_SUFFIXES
+from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
 from appliance.models import disk
 from appliance.models.convert import pipeline
 from appliance.models.convert.shards import stored_tensors
 from appliance.models.formats.inspection import inspect
 from appliance.models.formats.sniffing import MODEL_SUFFIXES, WEIGHT_FORMATS, parts_of, sniff
-from appliance.models.inspector import Inspect, Prepare, Prepared, Progress, Refused
+from appliance.models.inspector import Inspect, Prepare, Prepared, Progress
 
 _UNQUANTISED = ("f32", "f16", "bf16")
 
 
-def prepare(order: Prepare, progress: pipeline.Progress) -> Prepared:
-    folder = Path(order.folder)
+def prepare(job: Prepare, progress: pipeline.Progress) -> Prepared:
+    folder = Path(job.folder)
     for leftover in folder.glob(".*/"):  # From a conversion that was killed.
         shutil.rmtree(leftover)
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     is_checkpoint = any(path.suffix == ".safetensors" for path in files)
-    if is_checkpoint and order.keep_checkpoint:
+    if is_checkpoint and job.keep_checkpoint:
         weights, companions = _as_it_is(folder, files)
     elif is_checkpoint:
-        quant = order.quant or pipeline.default_quant(folder)
-        weights, companions = folder / f"{order.stem}.{quant}.gguf", []
+        quant = job.quant or pipeline.default_quant(folder)
+        weights, companions = folder / f"{job.stem}.{quant}.gguf", []
         pipeline.convert(folder, weights, quant, progress)
     else:
         weights = _weights_among(files)
         companions = [path for path in files if path not in parts_of(weights)]
-        if order.quant:
-            weights = _as_quant(weights, order.quant, order.stem, progress)
+        if job.quant:
+            weights = _as_quant(weights, job.quant, job.stem, progress)
 
     info = inspect(weights)
     if info.problem:
@@ -101,17 +95,16 @@ def _as_quant(weights: Path, quant: str, stem: str, progress: pipeline.Progress)
 def main() -> None:
     channel: Channel[Inspect | Prepare] = Channel(Inspect | Prepare)
     os.nice(10)  # Whoever is waiting for an answer comes first.
-    while True:
-        order = channel.receive()
-        if isinstance(order, Inspect):
-            channel.send(inspect(Path(order.path)))
-            continue
+
+    def answer(job: Inspect | Prepare) -> ModelInfo | Prepared:
+        if isinstance(job, Inspect):
+            return inspect(Path(job.path))
         try:
-            channel.send(prepare(order, lambda stage, done: channel.send(Progress(stage, done))))
+            return prepare(job, lambda stage, done: channel.send(Progress(stage, done)))
         except OSError as error:
-            channel.send(Refused(Failure.of(storage_error(error))))
-        except RocklingError as error:
-            channel.send(Refused(Failure.of(error)))
+            raise storage_error(error) from None
+
+    channel.serve(answer)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ import re
 import secrets
 import shutil
 import sqlite3
-import subprocess
-import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
@@ -20,6 +18,7 @@ from sqlalchemy import Engine, StaticPool, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
 
+from appliance.core.children import run_module
 from appliance.core.errors import ConflictError, DiskFullError, RocklingError
 from appliance.core.home import BACKUPS
 from appliance.core.units import MB
@@ -33,6 +32,8 @@ Result = TypeVar("Result")
 
 # The newest migration. Revisions are numbered, so a later one is told without loading Alembic.
 REVISION = "0001"
+# Less than systemd allows for the start, so that the reason reaches the log.
+_MIGRATION_SECONDS = 240
 
 
 class _DamagedError(RocklingError):
@@ -216,11 +217,9 @@ class Database:
             if found:
                 self._backups.write_before_upgrade(connection.serialize(), found)
         # In a child, so that the daemon does not carry Alembic in memory for months.
-        command = [sys.executable, "-P", "-m", f"{__package__}.migrate", str(self._path)]
-        migration = subprocess.run(command, capture_output=True, text=True)
-        if migration.returncode:
+        if reason := run_module(f"{__package__}.migrate", self._path, _MIGRATION_SECONDS):
             raise RocklingError(
-                f"Cannot upgrade {self._path}, which is unchanged: {migration.stderr.strip()}. "
+                f"Cannot upgrade {self._path}, which is unchanged: {reason}. "
                 "Check that its disk has room and can be written."
             )
 

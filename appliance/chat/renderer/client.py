@@ -2,27 +2,36 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
-from appliance.chat.renderer.protocol import REMEDY, Check, Refused, Render
+from appliance.chat.renderer.protocol import REMEDY, Check, Render
 from appliance.chat.reply_format import RenderedPrompt
-from appliance.core.children import Child, ChildGoneError, start_child
-from appliance.core.errors import BadModelError, InvalidRequestError, UnavailableError
+from appliance.core.channel import Refused
+from appliance.core.children import Child, ChildGoneError, ChildTimeoutError, start_child
+from appliance.core.errors import (
+    BadModelError,
+    InvalidRequestError,
+    RocklingError,
+    UnavailableError,
+)
 from appliance.core.request import Chat, Message, ToolCall
 
 _Answer = RenderedPrompt | Refused | str | None
 
 _SECONDS = 5
-_IDLE_SECONDS = 1800
+_START_SECONDS = 60
+_IDLE_SECONDS = 60
 _TRIAL_TEXT = "Is the kettle on?"
 
 
 class Renderer:
-    """Keeps one renderer process while there are chats to render."""
+    """Keeps one renderer process while a chat model is loaded, and for a minute after other use."""
 
     def __init__(self) -> None:
         self._child: Child[_Answer] | None = None
         self._ready = False
         self._turn = asyncio.Lock()
+        self._exchange: asyncio.Task[_Answer] | None = None
         self._last_used = 0.0
 
     async def wake(self) -> None:
@@ -31,14 +40,14 @@ class Renderer:
             async with self._turn:
                 await self._process()
 
-    async def render(self, order: Render) -> RenderedPrompt:
-        answer = await self._answer(order)
+    async def render(self, job: Render) -> RenderedPrompt:
+        answer = await self._answer(job)
         assert isinstance(answer, RenderedPrompt)
         return answer
 
-    async def check(self, order: Render, text: str, calls: list[ToolCall]) -> str | None:
-        """Why a finished reply is not what `order` asked for, as a clause, or None."""
-        answer = await self._answer(Check(order, text, calls))
+    async def check(self, job: Render, text: str, calls: list[ToolCall]) -> str | None:
+        """Why a finished reply is not what `job` asked for, as a clause, or None."""
+        answer = await self._answer(Check(job, text, calls))
         assert answer is None or isinstance(answer, str)
         return answer
 
@@ -53,59 +62,78 @@ class Renderer:
                 param="template",
             )
 
-    async def close_if_idle(self) -> None:
-        if time.monotonic() - self._last_used > _IDLE_SECONDS:
-            await self.close()
+    async def keep(self, wanted: bool) -> None:
+        """Call this often, with whether a local chat model is loaded."""
+        is_idle = time.monotonic() - self._last_used > _IDLE_SECONDS
+        if is_idle and not wanted and not self._turn.locked():
+            await self._end_process()
 
     async def close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            await child.close()
+        if self._exchange:
+            self._exchange.cancel()
+            await asyncio.wait([self._exchange])
+        await self._end_process()
 
-    async def _answer(self, order: Render | Check) -> _Answer:
-        async with self._turn:
-            try:
-                answer = await self._ask(order)
-            except ChildGoneError:  # It may have been killed while idle.
-                try:
-                    answer = await self._ask(order)
-                except ChildGoneError as gone:
-                    raise UnavailableError(
-                        f"The process that runs the chat template {gone}. {REMEDY}"
-                    ) from None
-        if isinstance(answer, Refused):
-            raise answer.failure.error()
-        return answer
+    async def _answer(self, job: Render | Check) -> _Answer:
+        """The exchange outlasts a caller that hangs up, so its answer reaches nobody else."""
+        await self._turn.acquire()
+        self._exchange = asyncio.create_task(self._ask_with_retry(job))
+        self._exchange.add_done_callback(self._end_turn)
+        return await asyncio.shield(self._exchange)
+
+    def _end_turn(self, exchange: asyncio.Task[_Answer]) -> None:
+        self._exchange = None
+        self._turn.release()
+        if not exchange.cancelled():
+            exchange.exception()  # Or asyncio would log an error that no caller has waited for.
+
+    async def _ask_with_retry(self, job: Render | Check) -> _Answer:
+        with suppress(ChildGoneError):  # It may have been killed while idle.
+            return await self._ask(job)
+        try:
+            return await self._ask(job)
+        except ChildGoneError as gone:
+            raise UnavailableError(
+                f"The process that runs the chat template {gone}. {REMEDY}"
+            ) from None
+
+    async def _ask(self, job: Render | Check) -> _Answer:
+        child = await self._process()
+        try:
+            if not self._ready:
+                await child.answer(_START_SECONDS)
+                self._ready = True
+            return await child.ask(job, _SECONDS)
+        except ChildGoneError as gone:
+            await self._end_process()
+            if isinstance(gone, ChildTimeoutError):
+                raise _too_slow(job if self._ready else None) from None
+            raise
 
     async def _process(self) -> Child[_Answer]:
         self._last_used = time.monotonic()
         if self._child is None:
             self._ready = False
-            self._child = await start_child("appliance.chat.renderer.process", _Answer, "templates")
+            self._child = await start_child(f"{__package__}.process", _Answer, "templates")
         return self._child
 
-    async def _ask(self, order: Render | Check) -> _Answer:
-        try:
-            child = await self._process()
-            if not self._ready:
-                await child.receive()
-                self._ready = True
-            child.send(order)
-            async with asyncio.timeout(_SECONDS):
-                return await child.receive()
-        except BaseException as error:
-            await self.close()  # Its late answer must not reach the next request.
-            if isinstance(error, TimeoutError) and _has_schemas(order):
-                raise InvalidRequestError(
-                    f"The request's tools or schema were still being worked on after {_SECONDS} s. "
-                    "Send fewer or simpler ones."
-                ) from None
-            if isinstance(error, TimeoutError):
-                raise BadModelError(
-                    f"The model's chat template was still running after {_SECONDS} s. {REMEDY}"
-                ) from None
-            raise
+    async def _end_process(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            await child.close()
 
 
-def _has_schemas(order: Render | Check) -> bool:
-    return isinstance(order, Check) or bool(order.schema or (order.prompt and order.prompt.tools))
+def _too_slow(job: Render | Check | None) -> RocklingError:
+    if job is None:
+        return UnavailableError(
+            f"The process that runs chat templates did not start in {_START_SECONDS} s. "
+            "Check the board's disk and free memory with `rockling doctor`, and try again."
+        )
+    if isinstance(job, Check) or job.schema or (job.prompt and job.prompt.tools):
+        return InvalidRequestError(
+            f"The request's tools or schema were still being worked on after {_SECONDS} s. "
+            "Send fewer or simpler ones."
+        )
+    return BadModelError(
+        f"The model's chat template was still running after {_SECONDS} s. {REMEDY}"
+    )

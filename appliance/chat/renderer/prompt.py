@@ -27,26 +27,26 @@ _CHATML = (
 _MOST_CALLS = 8
 
 
-def prompt(order: Render) -> RenderedPrompt:
-    chat, schema = order.prompt, order.schema
+def prompt(job: Render) -> RenderedPrompt:
+    chat, schema = job.prompt, job.schema
     if chat is None:
-        grammar = reply_grammar(schema, None, None, ()) if order.constrain else None
+        grammar = reply_grammar(schema, None, None, ()) if job.constrain else None
         return RenderedPrompt("", grammar, ReplyFormat(json=schema is not None))
 
-    template, calling = order.template or _CHATML, allowed_calls(order)
-    text, images = with_images_unnumbered(_conversation(template, chat, order, calling))
+    template, calling = job.template or _CHATML, allowed_calls(job)
+    text, images = with_images_unnumbered(_conversation(template, chat, job, calling))
     marks, thinking = thought_marks(template), False
     if marks:
-        held = order.constrain and (schema is not None or calling is not None)
+        held = job.constrain and (schema is not None or calling is not None)
         text, thinking = _with_thoughts_settled(text, template, marks, bool(chat.think), held)
     grammar = None
-    if order.constrain:
+    if job.constrain:
         thoughts_end = marks.closing if marks and thinking else None
-        grammar = reply_grammar(schema, calling, thoughts_end, order.control_tokens)
+        grammar = reply_grammar(schema, calling, thoughts_end, job.control_tokens)
 
-    ends = order.ends if order.template else (_CHATML_END,)
+    ends = job.ends if job.template else (_CHATML_END,)
     reply_format = ReplyFormat(
-        marks or THINK_TAGS, thinking, json=schema is not None, ends=ends, padded=order.padded
+        marks or THINK_TAGS, thinking, json=schema is not None, ends=ends, padded=job.padded
     )
     # A model that has seen calls may write one even when it must not, but JSON is only JSON.
     knows_tools = chat.tools or any(message.tool_calls for message in chat.messages)
@@ -59,11 +59,11 @@ def prompt(order: Render) -> RenderedPrompt:
     return RenderedPrompt(text, grammar, reply_format, images)
 
 
-def allowed_calls(order: Render) -> Calling | None:
-    chat = order.prompt
+def allowed_calls(job: Render) -> Calling | None:
+    chat = job.prompt
     if chat is None or chat.tool_choice == "none":
         return None
-    family, choice = family_of(order.template or _CHATML), chat.tool_choice
+    family, choice = family_of(job.template or _CHATML), chat.tool_choice
     if isinstance(choice, NamedTool):
         named = [tool for tool in chat.tools if tool.name == choice.name]
         return Calling(family, named[:1], required=True, most=1)
@@ -75,15 +75,15 @@ def allowed_calls(order: Render) -> Calling | None:
     return None
 
 
-def _conversation(template: str, chat: Chat, order: Render, calling: Calling | None) -> str:
-    escaper = Escaper(order.control_tokens)
+def _conversation(template: str, chat: Chat, job: Render, calling: Calling | None) -> str:
+    escaper = Escaper(job.control_tokens)
     messages = [escaper.message(message) for message in chat.messages]
-    if request := _request_in_words(order.schema, calling, held=order.constrain):
+    if request := _request_in_words(job.schema, calling, held=job.constrain):
         messages = history.with_request(messages, escaper.value(request))
     tools = [escaper.tool(_complete(tool)) for tool in chat.tools] if calling else []
     fixed = escaper.value(chat.template_arguments) | {
-        "bos_token": order.bos,
-        "eos_token": order.eos,
+        "bos_token": job.bos,
+        "eos_token": job.eos,
     }
     fixed |= dict.fromkeys(("enable_thinking", "thinking"), bool(chat.think))
 
@@ -91,7 +91,7 @@ def _conversation(template: str, chat: Chat, order: Render, calling: Calling | N
     for layout in layouts(template, with_tools=bool(tools)):
         variables = fixed | layout.variables(messages, tools)
         try:
-            text = with_escapes_restored(sandbox.run(template, variables, order.longest))
+            text = with_escapes_restored(sandbox.run(template, variables, job.longest))
         except RocklingError as error:
             failures.append(error)
         else:

@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from appliance.chat.schemas import Schema
-from appliance.core.errors import Failure
 from appliance.core.request import Chat, ToolCall
 
 REMEDY = "Give it another with: rockling set MODEL template=@FILE"
@@ -28,10 +27,6 @@ class Render(Struct, frozen=True, tag=True):
 
 
 class Check(Struct, frozen=True, tag=True):
-    order: Render
+    render: Render
     text: str
     calls: list[ToolCall]
-
-
-class Refused(Struct, frozen=True, tag=True):
-    failure: Failure

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from appliance.board.memory import memory
+from appliance.core.children import run_module
 from appliance.core.errors import (
     InvalidRequestError,
     SourceError,
@@ -32,6 +33,7 @@ COMMIT = "d3aea32f809b8b89b152643a202068c35acffbf9"
 _CPU_LIBRARY = "ftllm/libfastllm_tools-cpu.so"
 # The wheel's library needs it, and looks for it in its own folder.
 _NUMA = "libnuma.so.1"
+_PROBE_SECONDS = 120
 _MEMORY_PER_COMPILER = 2000 * MB
 _OTHERWISE = "Or bring the library from elsewhere, and use --from FILE."
 
@@ -120,10 +122,8 @@ def _build(folder: Path, context: InstallContext) -> Path:
 
 def _try_out(library: Path) -> None:
     """In a process of its own, since a build for another processor crashes as it loads."""
-    probe = [sys.executable, "-P", "-m", f"{__package__}.native", str(library)]
-    result = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if result.returncode:
-        reason = _last_lines(result.stderr).replace(f"{library}: ", "") or "it crashed"
+    if reason := run_module(f"{__package__}.native", library, _PROBE_SECONDS):
+        reason = reason.replace(f"{library}: ", "")
         raise InvalidRequestError(
             f"The library cannot be used here: {reason}. Name a libfastllm_tools.so that was "
             "built for this machine, with --from FILE."
