@@ -4,7 +4,7 @@ import asyncio
 import errno
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -57,6 +57,15 @@ def footprint(parts: Iterable[Path | os.DirEntry[str]]) -> Footprint:
             status = part.stat()
             size, modified = size + status.st_size, max(modified, status.st_mtime_ns)
     return Footprint(size, f"{size}-{modified}")
+
+
+def inodes(groups: Mapping[Path, list[Path]]) -> dict[Path, object]:
+    """Equal for two groups of files if they are links to the same ones, under the same names."""
+    found: dict[Path, object] = {}
+    for key, paths in groups.items():
+        with suppress(OSError):
+            found[key] = {(it.name, (status := it.stat()).st_dev, status.st_ino) for it in paths}
+    return found
 
 
 def survey(folder: Path, prefix: str = "") -> dict[str, Footprint]:

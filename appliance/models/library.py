@@ -1,7 +1,8 @@
 """The installed models: one resolver for every route, and every change that the owner can make."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -57,6 +58,7 @@ class Library:
         self._cache = CacheFolder(home.cache)
         self._disk = ModelsDisk(home)
         self._disk_problem: str | None = None
+        self._inodes: dict[Path, object] = {}
         self._file_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._moves_begun = self._moves_ended = 0
 
@@ -74,7 +76,26 @@ class Library:
             self._disk_problem = problem
             with suppress(RocklingError):  # The next change brings the news to the models.
                 await self.change()
+        await self._find_links()
         return problem
+
+    async def _find_links(self) -> None:
+        stamps = Counter(file.stamp for file in self.all_files())
+        alike = {file.path: file.all_paths for file in self.all_files() if stamps[file.stamp] > 1}
+        inodes = await disk.run(disk.inodes, alike) if alike else {}
+        if inodes != self._inodes:
+            self._inodes = inodes
+            self.on_change()
+
+    def older_links(self, file: ModelFile) -> Iterator[tuple[Model, ModelFile]]:
+        """The same files under older models' names, as hard links give them. Oldest first."""
+        if inodes := self._inodes.get(file.path):
+            for model in sorted(self.models.values(), key=lambda model: model.added):
+                for other in model.files:
+                    if other.path == file.path:
+                        return
+                    if (self._inodes.get(other.path), other.stamp) == (inodes, file.stamp):
+                        yield model, other
 
     async def require_disk(self) -> None:
         """Before any write, which would otherwise land under the bare mount point."""
@@ -235,6 +256,7 @@ class Library:
             await disk.uninterrupted(self._move_in(staged, file, settings))
             with suppress(RocklingError):
                 await disk.run(self._erase, self._orphans_among(earlier))
+            await self._find_links()
 
     async def _move_in(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
         target = await disk.run(disk.move_in, staged, self.folder, name_from(file.model))
