@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec.structs import replace
+
 from appliance.board.memory import memory
 from appliance.board.sysroot import read
 from appliance.core.errors import BadModelError, RocklingError, UnavailableError, UnsupportedError
@@ -104,7 +106,7 @@ class Planner:
         # A setting that does not apply neither reloads a model nor parts it from its copies.
         applicable = names_in(Loading) & spec.settings & task.settings
         values = {name: getattr(model.settings.loading, name) for name in applicable}
-        options = Loading(**values | {"context": model.context(file)})
+        options = replace(Loading(**values), context=model.context(file))
         companions = tuple(map(str, file.companions))
         load = Load(spec.module, str(file.path), file.stamp, options, 0, companions, task.name)
         load, size, on_device = spec.estimate(load, _file_info(model, file), self._total_memory)

@@ -1,7 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 import pytest
 
+from appliance.core.units import MB
+from tests.serving.test_priorities import npu_taken
 from tests.support.daemon import error_of, eventually
-from tests.support.npu import Board, stand_in
+from tests.support.npu import Board, stand_in, write_rkllm, write_tokenizer
 
 OTHER_SOC = "E rkllm: target_platform does not match"
 
@@ -82,3 +87,54 @@ def test_a_switch_waits_for_the_reply_under_way(board, endless_file):
         assert all("error" not in next(stream) for _ in range(5))
     eventually(lambda: not board.loaded())
     assert on_npu(board)
+
+
+def second_choice(board):
+    """Why "m" is on the CPU, in the same words from the list and from the doctor."""
+    reason = board.listed()["m"]["fallback"]
+    warned = [it["message"] for it in board.get("/doctor") if it["check"] == "engine"]
+    assert [reason in message for message in warned] == ([True] if reason else [])
+    return reason
+
+
+def back_on_the_npu(board):
+    only_there = [("rkllm", "ready")]
+    eventually(lambda: [(it["engine"], it["state"]) for it in board.get("/loaded")] == only_there)
+    return on_npu(board) and not second_choice(board)
+
+
+@pytest.mark.parametrize("room_for_both", [True, False])
+def test_one_killed_load_does_not_keep_a_model_off_the_npu(board, tiny_file, room_for_both):
+    on_cpu = board.text(board.add("m", tiny_file))
+    board.run("stop", "m")
+    board.add_npu("m")
+    if not room_for_both:
+        board.configure(memory_limit_mb=int(board.get("/models/m")["memory"] * 1.5 / 1e6))
+    with ThreadPoolExecutor() as pool, npu_taken(board):
+        answer = pool.submit(board.text, "m", keep_alive="2h")
+        psutil.Process(eventually(lambda: board.loaded().get("m", {}).get("pid"))).kill()
+        assert answer.result() == on_cpu
+        assert "was killed" in second_choice(board)
+        assert board.text("m") == on_cpu
+    assert back_on_the_npu(board)
+    assert 7000 < board.loaded()["m"]["unloads_in"] <= 7200
+
+
+def test_nor_does_a_dip_in_free_memory(board, tiny_file, tmp_path):
+    def free(size):
+        kilobytes = (size + 200 * MB) // 1024
+        draft = tmp_path / "meminfo"
+        draft.write_text(f"MemTotal: 8000000 kB\nMemAvailable: {kilobytes} kB\n")
+        draft.replace(tmp_path / "root/proc/meminfo")
+
+    on_cpu = board.text(board.add("m", tiny_file))
+    board.run("stop", "m")
+    cpu_needs = board.get("/models/m")["memory"]
+    large = write_rkllm(tmp_path / "large/m.rkllm", size=80 * MB)
+    board.add_files("m", [large, *write_tokenizer(large.parent)])
+    free(cpu_needs + MB)
+    assert board.text("m") == on_cpu
+    assert "can be had" in second_choice(board) and "[rkllm] m needs" in board.run("list")
+    free(4000 * MB)
+    assert back_on_the_npu(board)
+    assert board.log.count("Loading m on rkllm") == 1

@@ -1,9 +1,12 @@
 """What goes first on a real daemon, across CPU workers and on the NPU."""
 
 import fcntl
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
+import httpx
 import pytest
 
 from appliance.engines.rkllm.transcript import Transcript
@@ -13,6 +16,7 @@ from tests.support.npu import Board, write_tokenizer
 from tests.support.tiny_models import write_embedder
 
 SYSTEM = "You run the house. " * 200
+SLOW_START = [sys.executable, Path(__file__).parents[1] / "support/slow_start.py"]
 SLOW = {"pace_us": 10_000}
 
 
@@ -29,7 +33,7 @@ def running_board(tmp_path_factory, endless_file):
 @pytest.fixture
 def board(running_board):
     yield running_board
-    running_board.configure(stall_seconds=None)
+    running_board.configure(stall_seconds=None, memory_limit_mb=None)
     eventually(lambda: not running_board.get("/requests"))
 
 
@@ -120,6 +124,41 @@ def test_an_embedding_batch_pauses_for_a_reply_with_no_set_up(board, pool, tmp_p
         eventually(lambda: rests(board, "embedder", reply))
     assert ended_in_order(board, [reply.response, batch.result()])
     assert len(batch.result().json()["data"]) == 600
+
+
+def test_a_chat_does_not_wait_for_a_document_because_an_embedding_does(board, pool, tmp_path):
+    board.unload_all()
+    board.add("waiter", write_embedder(tmp_path / "e.gguf"))
+    board.configure(memory_limit_mb=int(board.get("/models/npu")["memory"] * 1.3 / 1e6))
+    loads = board.log.count("Loading npu")
+    with board.endless("npu", "A document. " * 300) as document:
+        next(document)
+        body = {"model": "waiter", "input": "lamp"}
+        embedding = pool.submit(board.http.post, "/v1/embeddings", json=body)
+        eventually(lambda: under_way(board, "waiter"))
+        chat = board.chat("npu", "say:Lights on;")
+        assert chat.json()["choices"][0]["message"]["content"] == "Lights on"
+        assert not embedding.done()
+    assert ended_in_order(board, [chat, document.response, embedding.result()])
+    assert board.log.count("Loading npu") == loads + 1
+
+
+def test_an_npu_worker_that_is_stopped_as_it_starts_holds_up_nobody(tmp_path, endless_file):
+    gate = tmp_path / "gate"
+    with Board(tmp_path, "1.3.0", command=[*SLOW_START, gate]) as board:
+        board.text(board.add("cpu", endless_file, context=200_000, priority="low"))
+        board.add_npu("npu")
+        gate.touch()
+        with pytest.raises(httpx.ReadTimeout):
+            board.http.post("/v1/completions", json={"model": "npu", "prompt": "Hi"}, timeout=1)
+        eventually(lambda: not board.get("/requests"))
+        with pytest.raises(httpx.ReadTimeout):
+            board.admin.delete("/loaded/npu", timeout=1)
+        assert board.loaded()["npu"] | {"state": "stopping", "pid": None} == board.loaded()["npu"]
+        gate.unlink()
+        eventually(lambda: "npu" not in board.loaded())
+        board.http.timeout = 60
+        assert board.complete("cpu", max_tokens=3000, ignore_eos=True).is_success
 
 
 def test_a_keys_priority_comes_before_the_models(board):

@@ -42,12 +42,12 @@ def stand_in(version, compiler="cc"):
     return library
 
 
-def write_rkllm(path, complaint="", **habits):
+def write_rkllm(path, complaint="", size=1_100_000, **habits):
     """With a `complaint`, loading prints it and fails."""
     line = "".join(f" {name}={int(value)}" for name, value in habits.items())
     path.parent.mkdir(parents=True, exist_ok=True)
     content = MAGIC + f"{line}\n{complaint}".encode()
-    path.write_bytes(content.ljust(1_100_000, b"\0") + b"rkllm-toolkit version: 1.2.1")
+    path.write_bytes(content.ljust(size, b"\0") + b"rkllm-toolkit version: 1.2.1")
     return path
 
 

@@ -83,7 +83,10 @@ async def connect(request: HttpRequest) -> ModelDetails:
 async def copy(request: HttpRequest) -> ModelDetails:
     """Make a second model on the same files, with settings of its own."""
     body = await request.decode(CopyBody)
-    await copy_model(request.services.library, body.model, body.name)
+    library = request.services.library
+    if (model := library.find(body.model)) and model.name == normalise(body.name):
+        raise ConflictError(f"That is {model.name} itself. Choose another name.", param="name")
+    await copy_model(library, body.model, body.name)
     return request.services.status.model(body.name)
 
 

@@ -63,7 +63,9 @@ def appliance_sections(values: Mapping[str, object]) -> list[Section]:
 
 
 def model_sections(details: ModelDetails) -> list[Section]:
-    sections = {it: Section(it.__name__, it.__doc__ or "", []) for it in model.GROUPS}
+    sections: dict[type, Section] = {
+        it: Section(it.__name__, it.__doc__ or "", []) for it in model.GROUPS
+    }
     for name in details.shown_settings:
         if name not in _WITH_BUTTONS:
             sections[_MODEL[name].group].fields.append(_field(_MODEL[name], details.settings[name]))
