@@ -49,7 +49,7 @@ class Projector:
 
     def lay_out(self, data: bytes, max_pixels: int) -> list[int | Tile]:
         """An image file as the model reads it: its tiles, and the tokens around them."""
-        from appliance.engines.llamacpp import images  # A plain chat goes without Pillow.
+        from appliance.engines import images  # A plain chat goes without Pillow.
 
         chunks = mtmd.mtmd_input_chunks_init()
         try:
