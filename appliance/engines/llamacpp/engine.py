@@ -40,7 +40,7 @@ class LlamaCppEngine(TextEngine):
         self._load = command
         self._context = command.options.context
         self._model = LlamaModel(command.path, command.options)
-        self._vocabulary = Vocabulary(self._model.vocab)
+        self._vocabulary = self._model.vocabulary
         self._cache = PromptCache(command.cache_bytes, Path(command.path), identity(command))
         self._kv_cache = KvCache(self._model, command.options.parallel, self._cache)
         self._scheduler = BatchScheduler(self._kv_cache, self._context)
@@ -67,7 +67,7 @@ class LlamaCppEngine(TextEngine):
         if command.adapter:
             self._model.load_adapter(command.adapter)
         grammar = self._grammar_compiler.compile(command.grammar) if command.grammar else None
-        job = GenerationJob(command, given, limit, grammar, self._model, self._vocabulary)
+        job = GenerationJob(command, given, limit, grammar, self._model)
         partings = prompt.partings(command, given.tokens, self._vocabulary)
         job.marks = self._kv_cache.expect(command.adapter, job.reusable, partings)
         self._scheduler.add(job)

@@ -11,7 +11,6 @@ from appliance.engines.llamacpp.kv_cache import Marks
 from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler
-from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.logprobs import scored
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import Echoed, EngineOutput, Finished, Generate, Sampled
@@ -28,7 +27,6 @@ class GenerationJob:
         limit: int,
         grammar: "GrammarState | None",
         model: LlamaModel,
-        vocabulary: Vocabulary,
     ) -> None:
         self.command = command
         self.tokens = list(prompt.tokens)  # The prompt and the reply so far.
@@ -44,9 +42,9 @@ class GenerationJob:
         self._limit = limit
         self._grammar = grammar
         self._model = model
-        self._vocabulary = vocabulary
+        self._vocabulary = model.vocabulary
         text = list(filter(image_tokens.is_text, self.tokens))
-        self._sampler = Sampler(command, text, limit, vocabulary)
+        self._sampler = Sampler(command, text, limit, model.vocabulary)
         self._echoed: list[Token] = []
         self._drafter = Drafter()
         self._last_written = 0  # The token that was last sampled, and those forced after it.

@@ -68,9 +68,8 @@ class Sequence:
 class KvCache:
     def __init__(self, model: LlamaModel, count: int, cache: PromptCache) -> None:
         self._context = model.context
-        memory = llama.llama_get_memory(model.context)
-        assert memory
-        self._memory = memory
+        self._memory = llama.llama_get_memory(model.context)
+        assert self._memory
         self._cache = cache
         self._all = [Sequence(index) for index in range(count)]
         self._window: int = llama.llama_model_n_swa(model.handle)

@@ -11,10 +11,11 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.core.errors import BadModelError, RocklingError
+from appliance.core.errors import BadModelError
 from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.rpc import client
 from appliance.engines.llamacpp.threads import ThreadPool
+from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.protocol import Adapter
 from appliance.settings.model import Loading
 
@@ -44,10 +45,7 @@ class LlamaModel:
         self.handle = load_weights(path, options)
         self.context = create_context(self.handle, context_params(options, threads))
         self.threads = ThreadPool(self.context, threads)
-        vocab = llama.llama_model_get_vocab(self.handle)
-        assert vocab
-        self.vocab = vocab
-        self._vocabulary_size = llama.llama_vocab_n_tokens(vocab)
+        self.vocabulary = Vocabulary(self.handle)
         self.batch_size: int = llama.llama_n_batch(self.context)
         self._batch = llama.llama_batch_init(self.batch_size, 0, 1)
         self._loras: dict[tuple[str, str], llama.llama_adapter_lora_p] = {}
@@ -70,16 +68,13 @@ class LlamaModel:
         with self.threads.computing(), abortable:
             status = llama.llama_decode(self.context, batch)
         if status not in (0, _ABORTED):
-            raise RocklingError(
-                f"llama.cpp could not compute this request: {native.take_error()}. "
-                "Try again; if it persists, lower the model's `batch_size` or `context`."
-            )
+            raise native.compute_error()
         return not status
 
     def logits(self, row: int) -> NDArray[np.float32]:
         """A view that lasts until the next batch."""
         pointer = llama.llama_get_logits_ith(self.context, row)
-        return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
+        return np.ctypeslib.as_array(pointer, (self.vocabulary.size,))
 
     def load_adapter(self, adapter: Adapter) -> llama.llama_adapter_lora_p:
         key = adapter.path, adapter.stamp

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import llama_cpp as llama
 
 from appliance.board import soc
+from appliance.core.errors import RocklingError
 from appliance.engines.llamacpp import backends
 
 _WARNING, _ERROR = 3, 4
@@ -37,6 +38,13 @@ def take_error() -> str:
     reason = _errors[0][:300] if _errors else "no reason given"
     _errors.clear()
     return reason
+
+
+def compute_error() -> RocklingError:
+    return RocklingError(
+        f"llama.cpp could not compute this request: {take_error()}. "
+        "Try again; if it persists, lower the model's `batch_size` or `context`."
+    )
 
 
 @contextmanager

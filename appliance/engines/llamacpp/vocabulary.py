@@ -17,8 +17,8 @@ _SPACE = " \t\n\r\v\f"
 
 
 class Vocabulary(BaseVocabulary):
-    def __init__(self, vocab: llama.llama_vocab_p) -> None:
-        self._vocab = vocab
+    def __init__(self, model: llama.llama_model_p) -> None:
+        self._vocab = vocab = llama.llama_model_get_vocab(model)
         self.bos: int = llama.llama_vocab_bos(vocab)
         self._adds_bos = llama.llama_vocab_get_add_bos(vocab)
         self._buffer = ctypes.create_string_buffer(256)

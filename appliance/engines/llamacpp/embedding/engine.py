@@ -54,7 +54,7 @@ class EmbeddingJob:
 class EmbeddingEngine(TextEngine):
     def __init__(self, command: Load) -> None:
         self._model = EncoderModel(command)
-        self._vocabulary = Vocabulary(self._model.weights.vocab)
+        self._vocabulary = Vocabulary(self._model.weights.handle)
         self._inputs = Inputs(self._model.weights, self._vocabulary, self._model.window)
         self._jobs: list[EmbeddingJob] = []
         self._long_job: EmbeddingJob | None = None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import llama_cpp as llama
 import numpy as np
 
-from appliance.core.errors import BadModelError, RocklingError
+from appliance.core.errors import BadModelError
 from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.embedding.inputs import Input
 from appliance.engines.llamacpp.embedding.weights import Floats, TokenTypes, Weights
@@ -84,10 +84,7 @@ class EncoderModel:
             with self._threads.computing():
                 status = self._compute(self._context, self._batch)
             if status:
-                raise RocklingError(
-                    f"llama.cpp could not compute this request: {native.take_error()}. "
-                    "Try again; if it persists, lower the model's `batch_size` or `context`."
-                )
+                raise native.compute_error()
             return [self._output(sequence) for sequence in ended]
         finally:
             for sequence in ended:

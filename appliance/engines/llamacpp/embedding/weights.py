@@ -21,11 +21,9 @@ class Weights:
     def __init__(self, path: str, options: Loading) -> None:
         self.path = path
         self.handle = load_weights(path, options)
-        vocab = llama.llama_model_get_vocab(self.handle)
-        assert vocab
-        self.vocab = vocab
+        self.vocab = llama.llama_model_get_vocab(self.handle)
         self.architecture = self.metadata("general.architecture")
-        self.wordpiece = llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_WPM
+        self.wordpiece = llama.llama_vocab_type(self.vocab) == llama.LLAMA_VOCAB_TYPE_WPM
 
     def metadata(self, key: str) -> str:
         size = llama.llama_model_meta_val_str(self.handle, key.encode(), b"", 0)
