@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from appliance.core.errors import InvalidRequestError, prompt_too_long
 from appliance.core.events import Token
+from appliance.core.request import Infill
 from appliance.engines.protocol import ESCAPE, IMAGE, Generate
 
 ESCAPED = re.compile(f"{ESCAPE}(.)", re.DOTALL)
@@ -15,6 +16,9 @@ _IMAGE_MARKS = re.compile(f"{ESCAPE}.|{IMAGE}", re.DOTALL)
 
 
 class BaseVocabulary(ABC):
+    # What the tokenizer puts before a text.
+    start: list[int]
+
     def __init__(self, size: int, controls: Mapping[int, str]) -> None:
         self.size = size
         self.control_ids = frozenset(controls)
@@ -46,10 +50,13 @@ class BaseVocabulary(ABC):
                     param=field,
                 )
 
-    def tokens_of(self, prompt: str | list[int]) -> list[int]:
-        tokens = self.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
-        self.check(tokens, "prompt")
-        return tokens
+    def start_length(self, tokens: list[int]) -> int:
+        """How many of a prompt's first tokens have to stay when it is truncated."""
+        return len(self.start)
+
+    def _with_start(self, tokens: list[int]) -> list[int]:
+        """Many templates print the BOS token themselves, and a second one harms the model."""
+        return tokens if tokens[: len(self.start)] == self.start else self.start + tokens
 
 
 class TextEngine:
@@ -78,22 +85,36 @@ def split(text: str, marks: re.Pattern[str]) -> Iterator[tuple[str, str]]:
     yield text[start:], ""
 
 
-def split_at_images(text: str) -> list[str]:
-    return [stretch for stretch, _ in split(text, _IMAGE_MARKS)]
+def split_at_images(prompt: str, images: int) -> list[str]:
+    """The text before the first image, and that after each."""
+    texts = [stretch for stretch, _ in split(prompt, _IMAGE_MARKS)]
+    if len(texts) != images + 1:
+        raise InvalidRequestError(
+            f"The prompt has places for {len(texts) - 1} images, but the request has {images}. "
+            "Put the images in a user's message.",
+            param="messages",
+        )
+    return texts
 
 
-def shortened(tokens: list[int], command: Generate, context: int, opening: int) -> list[int]:
-    """Cut the middle out of a prompt that cannot fit, if `command` allows that.
+def prompt_tokens(
+    command: Generate, vocabulary: BaseVocabulary, context: int
+) -> tuple[list[int], int]:
+    """The prompt's tokens, and how many were cut from its middle if `command` allows that.
 
-    The reply gets up to half of what is not kept. The first `opening` tokens always are.
+    The reply then gets up to half of what is not kept.
     """
+    prompt = command.prompt
+    assert not isinstance(prompt, Infill)
+    tokens = vocabulary.encode(prompt, add_special=True) if isinstance(prompt, str) else prompt
+    vocabulary.check(tokens, "prompt")
     if command.keep is None or len(tokens) < context:
-        return tokens
-    keep = max(command.keep, opening)
+        return list(tokens), 0
+    keep = max(command.keep, vocabulary.start_length(tokens))
     if (free := context - keep) < 2:
         raise prompt_too_long(str(len(tokens)), context)
     end = free - max(1, min(command.max_tokens, free // 2))
-    return tokens[:keep] + tokens[-end:]
+    return tokens[:keep] + tokens[-end:], len(tokens) - keep - end
 
 
 def reply_limit(command: Generate, length: int, context: int) -> int:

@@ -69,7 +69,6 @@ class Vocabulary(BaseVocabulary):
         super().__init__(size, special)
         self.ends = frozenset(self._read_ends(path.parent))
         framed, bare = self.encode_plain("a", framed=True), self.encode_plain("a")
-        # What the tokenizer puts before a text.
         self.start = framed[: framed.index(bare[0])] if bare else []
         # Some put a space before a whole text, and none after a control token.
         self._spaces_only_the_start = any(
@@ -89,9 +88,7 @@ class Vocabulary(BaseVocabulary):
             tokens = self._encode_in_stretches(text)
         else:
             tokens = self._tokenizer.encode(text, add_special_tokens=False).ids
-        # Many templates print the BOS token themselves, and a second one harms the model.
-        start = self.start if add_special else []
-        return tokens if tokens[: len(start)] == start else start + tokens
+        return self._with_start(tokens) if add_special else tokens
 
     def encode_plain(self, text: str, *, framed: bool = False, most: int = 2**31) -> list[int]:
         """Control tokens count as text. Those that frame a text survive its being cut."""

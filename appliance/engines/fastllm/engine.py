@@ -7,7 +7,6 @@ from pathlib import Path
 
 from appliance.core.errors import Failure, RocklingError, storage_error
 from appliance.core.events import Token
-from appliance.core.request import Infill
 from appliance.engines.fastllm.model import FastllmModel
 from appliance.engines.fastllm.shape import pages
 from appliance.engines.fastllm.spec import token_budget
@@ -25,7 +24,7 @@ from appliance.engines.protocol import (
     Started,
     Work,
 )
-from appliance.engines.tokenization import TextEngine, reply_limit, shortened
+from appliance.engines.tokenization import TextEngine, prompt_tokens, reply_limit
 from appliance.engines.vocabulary import Vocabulary
 
 _POLL_SECONDS = 0.01
@@ -102,13 +101,12 @@ class FastllmEngine(TextEngine):
         return sorted(waiting, key=lambda job: job.rank.score)
 
     def submit(self, command: Work) -> Accepted:
-        assert isinstance(command, Generate) and not isinstance(command.prompt, Infill)
-        whole = self._vocabulary.tokens_of(command.prompt)
-        tokens = shortened(whole, command, self._context, len(self._vocabulary.start))
+        assert isinstance(command, Generate)
+        tokens, dropped = prompt_tokens(command, self._vocabulary, self._context)
         limit = reply_limit(command, len(tokens), self._context)
         rank = JobRank(command.priority, work_left(len(tokens), 0))
-        self._jobs[command.job] = _Job(command, list(tokens), limit, rank)
-        return Accepted(command.job, len(tokens), len(whole) - len(tokens))
+        self._jobs[command.job] = _Job(command, tokens, limit, rank)
+        return Accepted(command.job, len(tokens), dropped)
 
     def cancel(self, job: int) -> None:
         if (ended := self._jobs.pop(job, None)) and ended.handle is not None:

@@ -10,7 +10,7 @@ from appliance.engines.llamacpp.vision import Projector, Tile
 from appliance.engines.llamacpp.vocabulary import Vocabulary
 from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.protocol import Generate
-from appliance.engines.tokenization import shortened, split_at_images
+from appliance.engines.tokenization import prompt_tokens, split_at_images
 
 
 @dataclass
@@ -24,11 +24,10 @@ class Prompt:
 def of_text(command: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
     if isinstance(command.prompt, Infill):
         return Prompt(vocabulary.encode_infill(command.prompt.prefix, command.prompt.suffix))
-    tokens = vocabulary.tokens_of(command.prompt)
+    tokens, dropped = prompt_tokens(command, vocabulary, context)
     if not tokens and vocabulary.bos >= 0:
         return Prompt([vocabulary.bos])
-    kept = shortened(tokens, command, context, opening=int(tokens[:1] == [vocabulary.bos]))
-    return Prompt(kept, dropped=len(tokens) - len(kept))
+    return Prompt(tokens, dropped=dropped)
 
 
 def with_images(
@@ -36,12 +35,7 @@ def with_images(
 ) -> Prompt:
     if not isinstance(command.prompt, str) or command.echo:
         raise InvalidRequestError("Images go with text, and cannot be echoed. Send them in a chat.")
-    opening, *texts = split_at_images(command.prompt)
-    if len(texts) != len(command.images):
-        raise InvalidRequestError(
-            f"The prompt has places for {len(texts)} images, but the request has "
-            f"{len(command.images)}. Put the images in a user's message."
-        )
+    opening, *texts = split_at_images(command.prompt, len(command.images))
     prompt = Prompt(vocabulary.encode(opening, add_special=True))
     for image, text in zip(command.images, texts, strict=True):
         if len(prompt.tokens) >= context:  # Each further image would cost time and memory.

@@ -20,7 +20,7 @@ class Vocabulary(BaseVocabulary):
     def __init__(self, model: llama.llama_model_p) -> None:
         self._vocab = vocab = llama.llama_model_get_vocab(model)
         self.bos: int = llama.llama_vocab_bos(vocab)
-        self._adds_bos = llama.llama_vocab_get_add_bos(vocab)
+        self.start = [self.bos] if llama.llama_vocab_get_add_bos(vocab) else []
         self._buffer = ctypes.create_string_buffer(256)
         size = llama.llama_vocab_n_tokens(vocab)
         attributes = [llama.llama_vocab_get_attr(vocab, token) for token in range(size)]
@@ -48,10 +48,10 @@ class Vocabulary(BaseVocabulary):
             tokens += self._encode_escaped(plain)
             if control:
                 tokens.append(self.controls[control])
-        # Many templates print the BOS token themselves, and a second one harms the model.
-        if add_special and self._adds_bos and tokens[:1] != [self.bos]:
-            tokens.insert(0, self.bos)
-        return tokens
+        return self._with_start(tokens) if add_special else tokens
+
+    def start_length(self, tokens: list[int]) -> int:
+        return int(tokens[:1] == [self.bos])  # A template may print one that the file does not add.
 
     def encode_plain(self, text: str) -> list[int]:
         data = text.encode()
@@ -79,7 +79,7 @@ class Vocabulary(BaseVocabulary):
                 param="suffix",
             )
         tokens = [before, *self.encode_plain(prefix), after, *self.encode_plain(suffix), middle]
-        return [self.bos, *tokens] if self._adds_bos else tokens
+        return self.start + tokens
 
     def decode(self, tokens: list[int]) -> str:
         # Not llama_detokenize, which also tidies the spaces around punctuation.

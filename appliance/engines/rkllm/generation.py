@@ -14,11 +14,9 @@ from appliance.core.errors import (
     BadModelError,
     BadReplyError,
     Failure,
-    InvalidRequestError,
     RocklingError,
     prompt_too_long,
 )
-from appliance.core.request import Infill
 from appliance.engines.images import decode
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import (
@@ -35,7 +33,7 @@ from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import Pictures, VisionEncoder
-from appliance.engines.tokenization import ESCAPED, reply_limit, shortened, split_at_images
+from appliance.engines.tokenization import ESCAPED, prompt_tokens, reply_limit, split_at_images
 
 # Its start and end tags, and a BOS token that the runtime may add.
 _TOKENS_AROUND_AN_IMAGE = 3
@@ -46,7 +44,6 @@ _FEW_TOKENS = 4
 
 class Generation(NpuJob):
     def __init__(self, command: Generate, context: JobContext) -> None:
-        assert not isinstance(command.prompt, Infill)
         self._command = command
         self._context = context
         self._pixels: list[np.ndarray] = []
@@ -60,7 +57,7 @@ class Generation(NpuJob):
             prompt, length = self._as_text(command.prompt)
             self.accepted = Accepted(command.job, length if context.vocabulary else 0)
         else:
-            prompt, dropped = self._as_tokens(command.prompt)
+            prompt, dropped = prompt_tokens(command, context.require_vocabulary(), context.window)
             length = len(prompt)
             self.accepted = Accepted(command.job, length, dropped)
         # Left to itself, the runtime would drop the start of a full context and carry on.
@@ -104,22 +101,10 @@ class Generation(NpuJob):
             self._check_outcome()
             emit(self._last_output())
 
-    def _as_tokens(self, prompt: str | list[int]) -> tuple[list[int], int]:
-        """The prompt, and how many tokens it lost to fit."""
-        vocabulary, window = self._context.require_vocabulary(), self._context.window
-        tokens = vocabulary.tokens_of(prompt)
-        kept = shortened(tokens, self._command, window, len(vocabulary.start))
-        return kept, len(tokens) - len(kept)
-
     def _as_text(self, prompt: str) -> tuple[str, int]:
         """The prompt for the runtime's own tokenizer, and its length."""
         context, images = self._context, self._command.images
-        stretches = split_at_images(prompt)
-        if len(stretches) != len(images) + 1:
-            raise InvalidRequestError(
-                "The model's chat template left out an image. Send images in user messages.",
-                param="messages",
-            )
+        stretches = split_at_images(prompt, len(images))
         if context.vocabulary:
             length = sum(len(context.vocabulary.encode(s, add_special=False)) for s in stretches)
         else:  # A guess, good only for bounding the reply. The runtime refuses what cannot fit.
