@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
+from ctypes import c_char_p, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ _FOLDER = Path(llama_cpp.__file__).parent / "lib"
 # For the calls that the bindings lack. ggml's are reached through it too, since a wheel holds
 # each library under several names, and opening another name would load a second copy.
 library = ctypes.CDLL(str(_FOLDER / "libllama.so"))
-library.ggml_backend_reg_by_name.restype = ctypes.c_void_p
-library.ggml_backend_reg_get_proc_address.restype = ctypes.c_void_p
+
+
+def bind(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, library))
 
 
 def load() -> None:
@@ -27,8 +30,8 @@ def load() -> None:
 
 def function(backend: str, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     """One of a back end's own, which libllama does not link against."""
-    entry = ctypes.c_void_p(library.ggml_backend_reg_by_name(backend.encode()))
-    address = entry and library.ggml_backend_reg_get_proc_address(entry, name.encode())
-    if not address:
+    entry = bind("ggml_backend_reg_by_name", c_void_p, c_char_p)(backend.encode())
+    find = bind("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+    if not (address := entry and find(entry, name.encode())):
         raise UnavailableError(f"llama.cpp lacks its {backend} back end. Install Rockling again.")
     return ctypes.CFUNCTYPE(result, *arguments)(address)

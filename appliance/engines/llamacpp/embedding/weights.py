@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 
 import gguf
 import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.engines.llamacpp import backends
+from appliance.engines.llamacpp.backends import bind
 from appliance.engines.llamacpp.model import load_weights
 from appliance.settings.model import Loading
 
@@ -70,34 +71,25 @@ class _Table:
 
 
 class _OpenParams(ctypes.Structure):
-    _fields_ = (("no_alloc", ctypes.c_bool), ("context", ctypes.c_void_p))
+    _fields_ = (("no_alloc", ctypes.c_bool), ("context", c_void_p))
 
 
 def _map_tables(path: str, width: int, *names: str) -> list[_Table]:
     """All or none. Through ggml, since the gguf package takes seconds over a vocabulary."""
-    ggml = backends.library
-    ggml.gguf_init_from_file.restype = ctypes.c_void_p
-    ggml.gguf_find_tensor.restype = ctypes.c_int64
-    for sizer in (
-        ggml.gguf_get_data_offset,
-        ggml.gguf_get_tensor_offset,
-        ggml.gguf_get_tensor_size,
-    ):
-        sizer.restype = ctypes.c_size_t
-    file = ctypes.c_void_p(ggml.gguf_init_from_file(os.fsencode(path), _OpenParams(no_alloc=True)))
-    if not file:
+    open_file = bind("gguf_init_from_file", c_void_p, c_char_p, _OpenParams)
+    if not (file := open_file(os.fsencode(path), _OpenParams(no_alloc=True))):
         return []
+
+    def table(index: int) -> _Table:
+        data = bind("gguf_get_data_offset", c_size_t, c_void_p)(file)
+        offset = bind("gguf_get_tensor_offset", c_size_t, c_void_p, c_int64)(file, index)
+        size = bind("gguf_get_tensor_size", c_size_t, c_void_p, c_int64)(file, index)
+        kind = bind("gguf_get_tensor_type", c_int, c_void_p, c_int64)(file, index)
+        return _Table(path, data + offset, size, kind, width)
+
     try:
-        found = [ggml.gguf_find_tensor(file, name.encode()) for name in names]
-        return [
-            _Table(
-                path,
-                ggml.gguf_get_data_offset(file) + ggml.gguf_get_tensor_offset(file, index),
-                ggml.gguf_get_tensor_size(file, index),
-                ggml.gguf_get_tensor_type(file, index),
-                width,
-            )
-            for index in map(ctypes.c_int64, found if min(found) >= 0 else [])
-        ]
+        find = bind("gguf_find_tensor", c_int64, c_void_p, c_char_p)
+        found = [find(file, name.encode()) for name in names]
+        return list(map(table, found)) if min(found) >= 0 else []
     finally:
-        ggml.gguf_free(file)
+        bind("gguf_free", None, c_void_p)(file)

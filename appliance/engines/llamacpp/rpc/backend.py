@@ -3,9 +3,9 @@
 import ctypes
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
-from typing import Any
 
 from appliance.engines.llamacpp import backends
+from appliance.engines.llamacpp.backends import bind
 
 _CPU = 0
 
@@ -14,15 +14,11 @@ _AbortHandler = ctypes.CFUNCTYPE(None, c_char_p)
 _handlers: list[object] = []
 
 
-def _ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    return ctypes.CFUNCTYPE(result, *arguments)((name, backends.library))
-
-
 def serve(endpoint: str, threads: int) -> None:
     """Lend this machine's CPU to one client after another. Returns only if that fails."""
     arguments = c_char_p, c_char_p, c_size_t, c_size_t, c_void_p
     start = backends.function("RPC", "ggml_backend_rpc_start_server", None, *arguments)
-    cpu = _ggml("ggml_backend_dev_by_type", c_void_p, c_int)(_CPU)
+    cpu = bind("ggml_backend_dev_by_type", c_void_p, c_int)(_CPU)
     start(endpoint.encode(), None, threads, 1, (c_void_p * 1)(cpu))
 
 
@@ -31,12 +27,12 @@ def attach(endpoint: str) -> int | None:
     add = backends.function("RPC", "ggml_backend_rpc_add_server", c_void_p, c_char_p)
     if not (server := add(endpoint.encode())):
         return None
-    device: int = _ggml("ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)(server, 0)
+    device: int = bind("ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)(server, 0)
     # Never freed, and so the library keeps one connection instead of making one for each question.
-    backend = _ggml("ggml_backend_dev_init", c_void_p, c_void_p, c_char_p)(device, None)
+    backend = bind("ggml_backend_dev_init", c_void_p, c_void_p, c_char_p)(device, None)
     return device if backend else None
 
 
 def on_abort(handler: Callable[[bytes], None]) -> None:
     _handlers.append(_AbortHandler(handler))
-    _ggml("ggml_set_abort_callback", c_void_p, _AbortHandler)(_handlers[-1])
+    bind("ggml_set_abort_callback", c_void_p, _AbortHandler)(_handlers[-1])
