@@ -6,20 +6,15 @@ import struct
 from msgspec import Struct
 
 from appliance.core.units import MB
-from appliance.engines.remote.chunks import bounded
+from appliance.engines.remote.chunks import WireUsage, bounded
 from appliance.engines.remote.server import RemoteServer
 
 # The most inputs that a request may have, with long vectors written out in digits.
 _LARGEST_ANSWER = 256 * MB
 
 
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-    total_tokens: int | None = None
-
-
 class _Answer(Struct, kw_only=True):
-    usage: _Usage | None = None
+    usage: WireUsage | None = None
 
     @property
     def tokens(self) -> int:

@@ -26,6 +26,7 @@ _LONGEST_REFUSAL = 100_000
 class RemoteServer:
     def __init__(self, url: str, key: str) -> None:
         self.url = url
+        self.root = url.removesuffix("/v1")  # Where the routes that are not OpenAI's start.
         self._key = key
         self._http = direct_client(
             httpx.AsyncClient,

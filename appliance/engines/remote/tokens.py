@@ -6,7 +6,7 @@ from appliance.core.units import MB
 from appliance.engines.protocol import Detokenize, Detokenized, Tokenize, Tokenized
 from appliance.engines.remote.server import RemoteServer
 
-_LARGEST_ANSWER = 64 * MB
+_MAX_BYTES = 64 * MB
 
 
 class _Described(Struct):
@@ -25,20 +25,10 @@ class _Text(Struct):
 
 
 async def tokenize(server: RemoteServer, model: str, command: Tokenize, via: str) -> Tokenized:
-    text = command.text
-    body = {
-        "model": model,
-        "content": text,
-        "add_special": command.add_special,
-        "with_pieces": True,
-    }
-    for_vllm = {
-        "prompt": text,
-        "add_special_tokens": command.add_special,
-        "return_token_strs": True,
-    }
-    url = f"{server.url.removesuffix('/v1')}/tokenize"
-    answer = await server.ask(url, body | for_vllm, _Tokens, via, _LARGEST_ANSWER)
+    text, special = command.text, command.add_special
+    body = {"model": model, "content": text, "add_special": special, "with_pieces": True}
+    for_vllm = {"prompt": text, "add_special_tokens": special, "return_token_strs": True}
+    answer = await server.ask(f"{server.root}/tokenize", body | for_vllm, _Tokens, via, _MAX_BYTES)
     spellings = iter(answer.token_strs or [])
     tokens = [
         _Described(token, next(spellings, "")) if isinstance(token, int) else token
@@ -54,9 +44,6 @@ async def tokenize(server: RemoteServer, model: str, command: Tokenize, via: str
 async def detokenize(
     server: RemoteServer, model: str, command: Detokenize, via: str
 ) -> Detokenized:
-    url, body = (
-        f"{server.url.removesuffix('/v1')}/detokenize",
-        {"model": model, "tokens": command.tokens},
-    )
-    answer = await server.ask(url, body, _Text, via, _LARGEST_ANSWER)
+    body = {"model": model, "tokens": command.tokens}
+    answer = await server.ask(f"{server.root}/detokenize", body, _Text, via, _MAX_BYTES)
     return Detokenized(command.job, answer.content or answer.prompt)
