@@ -24,6 +24,12 @@ class Installer(Protocol):
         """Fetch the library, or take the owner's `copy`, and return where it now is."""
 
 
+def stamp_of(path: Path) -> str:
+    """Tells a replaced library from the one before it."""
+    status = path.stat()
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
 def foreign(path: Path) -> str | None:
     """Why `path` is no library for this machine's processor, if it is not."""
     with path.open("rb") as file:

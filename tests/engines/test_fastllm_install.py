@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from appliance.core.errors import RocklingError
-from appliance.engines.fastllm import install, runtime
+from appliance.engines.fastllm import install
 from appliance.models.runtime_installer import RuntimeInstaller
 from tests.support import fastllm
 from tests.support.daemon import error_of
@@ -56,7 +56,7 @@ def test_a_wheel_with_another_digest_is_discarded(tmp_path, monkeypatch):
 
 def test_what_is_not_the_library_is_refused_and_the_installed_one_stays(tmp_path):
     install.install(None, fastllm.library(), DEPOT)
-    installed = runtime.stamp()
+    installed = install.library_stamp()
     for name in ("page.so", "cut.whl"):
         (tmp_path / name).write_text("<html>")
     for copy, message in (
@@ -66,7 +66,7 @@ def test_what_is_not_the_library_is_refused_and_the_installed_one_stays(tmp_path
     ):
         with pytest.raises(RocklingError, match=message):
             install.install(None, copy, DEPOT)
-    assert runtime.stamp() == installed
+    assert install.library_stamp() == installed
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")

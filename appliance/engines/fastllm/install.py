@@ -20,9 +20,9 @@ from appliance.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from appliance.core.home import Home
 from appliance.core.units import MB
-from appliance.engines.fastllm import runtime
-from appliance.engines.libraries import InstallContext, foreign
+from appliance.engines.libraries import InstallContext, foreign, stamp_of
 
 VERSION = "1.9.0"
 WHEEL_SHA256 = "2892bdf3eced49b5731abc1bac76244e029021212c0ce7bc60bce6b94cdb7245"
@@ -38,10 +38,27 @@ _MEMORY_PER_COMPILER = 2000 * MB
 _OTHERWISE = "Or bring the library from elsewhere, and use --from FILE."
 
 
+def library_path() -> Path:
+    return Home.from_environment().runtimes / "fastllm" / "libfastllm_tools.so"
+
+
+def library_stamp() -> str:
+    """Empty if none is installed."""
+    try:
+        return stamp_of(library_path())
+    except OSError:
+        return ""
+
+
+def unavailable_reason() -> str | None:
+    missing = "its library is not installed; run `rockling engine install fastllm`"
+    return None if library_stamp() else missing
+
+
 def install(version: str | None, copy: Path | None, context: InstallContext) -> Path:
     if version:
         raise UnsupportedError("fastllm has no choice of version. Use --from FILE for another.")
-    with context.placing(runtime.path()) as staged:
+    with context.placing(library_path()) as staged:
         # Not in /tmp, which a board may keep in its memory.
         with TemporaryDirectory(dir=staged.parent) as scratch:
             if copy:
@@ -54,7 +71,7 @@ def install(version: str | None, copy: Path | None, context: InstallContext) -> 
             else:
                 _take(_build(Path(scratch), context), staged)
         _try_out(staged)
-    return runtime.path()
+    return library_path()
 
 
 def download_wheel(folder: Path) -> Path:

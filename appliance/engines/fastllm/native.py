@@ -10,7 +10,7 @@ from typing import Any
 
 from appliance.board import soc
 from appliance.core.errors import UnavailableError
-from appliance.engines.fastllm import runtime
+from appliance.engines.fastllm.install import library_path
 from appliance.settings.model import Loading
 
 _Ints = POINTER(c_int)
@@ -50,7 +50,7 @@ def start(options: Loading) -> ctypes.CDLL:
     _end_at_first_complaint()
     threads = _take_cores(options.threads)
     try:
-        library = _bind(runtime.path())
+        library = _bind(library_path())
     except (OSError, AttributeError) as error:
         raise UnavailableError(
             f"fastllm's library cannot be used ({error}). Run: rockling engine install fastllm"

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from appliance.core.units import MB
-from appliance.engines.fastllm import runtime, saved
-from appliance.engines.fastllm.install import install
+from appliance.engines.fastllm import saved
+from appliance.engines.fastllm.install import install, library_stamp, unavailable_reason
 from appliance.engines.fastllm.shape import CHECKED_TYPES, pages
 from appliance.engines.protocol import Load
 from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
@@ -36,7 +36,7 @@ def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstima
     kv_bytes = 2 if pages(info.architecture) else 4
     state = kv_bytes * info.kv_per_token * token_budget(options)
     buffers = 4 * options.batch_size * (info.activations_per_token + options.context)
-    load = replace(load, stamp=f"{load.stamp}+{runtime.stamp()}", options=options)
+    load = replace(load, stamp=f"{load.stamp}+{library_stamp()}", options=options)
     return LoadEstimate(load, _LIBRARY_BYTES + int(weights) + state + buffers)
 
 
@@ -62,7 +62,7 @@ SPEC = EngineSpec(
     formats=frozenset({"flm", "safetensors"}),
     settings=names_in(Replying) | _SETTINGS,
     module=f"{__package__}.engine",
-    unavailable_reason=runtime.unavailable_reason,
+    unavailable_reason=unavailable_reason,
     rebuild_advice="Get fastllm for this processor: rockling engine install fastllm",
     estimate=_estimate,
     weights_per_second=2.5e10,
@@ -70,6 +70,6 @@ SPEC = EngineSpec(
     sees_images=False,
     notes=_notes,
     installers={"fastllm": install},
-    libraries=lambda: ["fastllm"] if runtime.stamp() else [],
+    libraries=lambda: ["fastllm"] if library_stamp() else [],
     forget=saved.forget,
 )

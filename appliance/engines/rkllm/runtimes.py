@@ -11,7 +11,7 @@ from appliance.board.npu import driver
 from appliance.board.soc import runs_rkllm, soc
 from appliance.core.errors import UnavailableError
 from appliance.core.home import Home, variable
-from appliance.engines.libraries import foreign
+from appliance.engines.libraries import foreign, stamp_of
 from appliance.settings.model import RkllmVersion
 
 VERSIONS: tuple[str, ...] = get_args(RkllmVersion)
@@ -83,8 +83,7 @@ def unavailable_reason() -> str | None:
 def examine(path: Path) -> Runtime:
     """One file name covers incompatible ABIs, and only a banner in the bytes tells them apart."""
     try:
-        status = path.stat()
-        return _examine(path, f"{status.st_size}-{status.st_mtime_ns}")
+        return _examine(path, stamp_of(path))
     except OSError as error:
         return Runtime(path, None, f"{path} cannot be read ({error.strerror}); check the path")
 
