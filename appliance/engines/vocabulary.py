@@ -23,38 +23,38 @@ _LETTER_TO_BYTE = dict(enumerate(_UNPRINTABLE, 256))
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=2**22)]
 
 
-class _Named(msgspec.Struct):
+class _TokenText(msgspec.Struct):
     content: str
     special: bool = False
 
 
-class _Added(_Named):
+class _AddedToken(_TokenText):
     id: _Id = 0
 
 
-class _Model(msgspec.Struct):
+class _TokenizerModel(msgspec.Struct):
     vocab: dict[str, _Id] | list[object] = {}  # A list in Unigram models.
 
 
-class _Outline(msgspec.Struct):
-    model: _Model
-    added_tokens: list[_Added] = []
+class _TokenizerFile(msgspec.Struct):
+    model: _TokenizerModel
+    added_tokens: list[_AddedToken] = []
     decoder: object = None
 
 
-class _Ends(msgspec.Struct):
-    eos_token: str | _Named | None = None
+class _EosConfig(msgspec.Struct):
+    eos_token: str | _TokenText | None = None
     eos_token_id: int | list[int] | None = None
 
 
-class Vocabulary(BaseVocabulary):
+class HfVocabulary(BaseVocabulary):
     def __init__(self, path: Path) -> None:
         try:
             source = path.read_text("utf-8-sig")
-            outline = msgspec.json.decode(source, type=_Outline)
+            parsed = msgspec.json.decode(source, type=_TokenizerFile)
             settings = Tokenizer.from_str(source)
             settings.padding = settings.truncation = None
-            unflagged = (token.content for token in outline.added_tokens if not token.special)
+            unflagged = (token.content for token in parsed.added_tokens if not token.special)
             settings.add_special_tokens([t for t in unflagged if LOOKS_LIKE_CONTROL.fullmatch(t)])
             self._tokenizer = settings.compile()
         except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -62,7 +62,7 @@ class Vocabulary(BaseVocabulary):
                 f"{path.name} cannot be read ({str(error)[:200]}). Pull the model again, or "
                 "import it with `--tokenizer DIR` naming a good copy."
             ) from None
-        self._byte_level = "ByteLevel" in str(outline.decoder)
+        self._byte_level = "ByteLevel" in str(parsed.decoder)
         self._added = self._tokenizer.added_tokens
         size = max(self._tokenizer.get_vocab_size(), max(self._added, default=0) + 1)
         special = {token: it.content for token, it in self._added.items() if it.special}
@@ -132,8 +132,8 @@ class Vocabulary(BaseVocabulary):
         """A runtime may know only one of a model's end tokens."""
         for name in ("tokenizer_config.json", "generation_config.json", "config.json"):
             with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
-                ends = msgspec.json.decode((folder / name).read_text("utf-8-sig"), type=_Ends)
+                ends = msgspec.json.decode((folder / name).read_text("utf-8-sig"), type=_EosConfig)
                 named, ids = ends.eos_token, ends.eos_token_id
-                spelling = named.content if isinstance(named, _Named) else named
+                spelling = named.content if isinstance(named, _TokenText) else named
                 found = [*(ids if isinstance(ids, list) else [ids]), self.find(spelling or "")]
                 yield from (token for token in found if token is not None)

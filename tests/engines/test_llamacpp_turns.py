@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from appliance.engines import priority as ranking
 from appliance.engines.llamacpp import batch_size
-from appliance.engines.llamacpp.batch_size import STEP_SECONDS, STRIDE_SECONDS, BatchSizer
+from appliance.engines.llamacpp.batch_size import LONG_STEP_SECONDS, STEP_SECONDS, BatchSizer
 from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf
 
@@ -83,7 +83,7 @@ def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
     tmp_path, monkeypatch, capfd, architecture, nodes
 ):
     monkeypatch.setattr(batch_size, "_NEARLY_DONE_SECONDS", -math.inf)
-    monkeypatch.setattr(batch_size, "_WARY_SECONDS", math.inf)
+    monkeypatch.setattr(batch_size, "_COOLDOWN_SECONDS", math.inf)
     path, prompt = write_gguf(tmp_path / "tiny.gguf", architecture)[0], text(1, 200)
     plain, bench, asked = Bench(path), Bench(path), itertools.count()
     expected = plain.tokens[plain.run(prompt)]
@@ -99,10 +99,10 @@ def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
 
 
 @given(st.floats(0.1, 1e6), st.integers(16, 4096), st.booleans())
-def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most, stride):
-    pace, seconds = BatchSizer(most), STRIDE_SECONDS if stride else STEP_SECONDS
+def test_a_step_is_as_large_as_its_time_allows(tokens_per_second, most, long_step):
+    pace, seconds = BatchSizer(most), LONG_STEP_SECONDS if long_step else STEP_SECONDS
     pace.learn(64, 64 / tokens_per_second)
-    tokens = pace.tokens(stride=stride)
+    tokens = pace.tokens(long_step=long_step)
     assert 16 <= tokens <= most
     assert tokens <= 64 or tokens / tokens_per_second <= seconds * 1.001
     assert tokens == most or tokens + 64 > tokens_per_second * seconds * 0.999

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from appliance.engines.protocol import ESCAPE
 from appliance.engines.rkllm.transcript import Transcript
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 from appliance.models.formats.inspection import inspect
 from tests.support import hub
 from tests.support.npu import write_rkllm, write_tokenizer
@@ -20,7 +20,7 @@ def real_file():
 
 @pytest.fixture(scope="module")
 def real(real_file):
-    return Vocabulary(real_file), Tokenizer.from_file(str(real_file)).compile()
+    return HfVocabulary(real_file), Tokenizer.from_file(str(real_file)).compile()
 
 
 @given(st.text(st.characters(min_codepoint=32, max_codepoint=0x3000, codec="utf-8")))
@@ -38,7 +38,7 @@ def test_a_real_tokenizer_is_followed_with_and_without_escapes(real, text):
 @given(st.lists(st.tuples(st.binary(max_size=4), st.integers(-1, 10**6), st.booleans())))
 def test_any_callbacks_stay_within_the_limit(real, callbacks):
     transcript = Transcript(real[0], 5)
-    tokens = [transcript.hear(*callback) for callback in callbacks if not transcript.ending]
+    tokens = [transcript.feed(*callback) for callback in callbacks if not transcript.ending]
     assert len(list(filter(None, tokens))) <= 5
 
 
@@ -46,7 +46,7 @@ def test_a_long_table_is_no_runaway():
     transcript = Transcript(None, 10**6)
     for row in range(200):
         for piece in [b"|", b" 0 "] * 20 + [b"%d\n" % row]:
-            transcript.hear(piece, 0, True)
+            transcript.feed(piece, 0, True)
     assert transcript.ending is None
 
 
@@ -78,7 +78,7 @@ def sentencepiece(tmp_path, **changes):
     vocab = {word: token for token, word in enumerate(words)}
     file["model"] |= {"vocab": vocab, "merges": ["\u2581 a"], "byte_fallback": True}
     path.write_text(json.dumps(file | changes))
-    return Vocabulary(path)
+    return HfVocabulary(path)
 
 
 @pytest.mark.parametrize("scheme", ["first", "always", "never"])
@@ -100,7 +100,7 @@ def test_a_sentencepiece_tokenizer_gives_bytes_and_one_bos(tmp_path):
 def test_turn_marks_count_as_controls_although_not_flagged_so(tmp_path):
     path = write_tokenizer(tmp_path)[0]
     path.write_text(path.read_text().replace('"special": true', '"special": false'))
-    vocabulary = Vocabulary(path)
+    vocabulary = HfVocabulary(path)
     assert vocabulary.encode("<|im_end|>", add_special=False) == [260]
     assert vocabulary.encode(f"{ESCAPE}<|im_end|>", add_special=False) == list(b"<|im_end|>")
 

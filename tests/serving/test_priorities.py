@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from appliance.engines.rkllm.transcript import Transcript
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 from tests.support.daemon import error_of, eventually
 from tests.support.npu import Board, write_tokenizer
 from tests.support.tiny_models import write_embedder
@@ -241,9 +241,9 @@ def test_a_reply_that_had_much_to_read_again_does_not_yield_again_at_once(board)
 
 @pytest.mark.parametrize("ids", [(0xE2, 0x82, 0xAC), (0, 0, 0xAC)])
 def test_a_split_character_is_read_again_whole_whatever_ids_the_runtime_gave(tmp_path, ids):
-    transcript = Transcript(Vocabulary(write_tokenizer(tmp_path)[0]), 10)
-    transcript.hear(b"a", ord("a"), True)
+    transcript = Transcript(HfVocabulary(write_tokenizer(tmp_path)[0]), 10)
+    transcript.feed(b"a", ord("a"), True)
     for byte, token, whole in zip("€".encode(), ids, (False, False, True), strict=True):
         assert transcript.ids == [ord("a")]
-        transcript.hear(bytes([byte]), token, whole)
+        transcript.feed(bytes([byte]), token, whole)
     assert bytes(transcript.ids).decode() == "a€"

@@ -25,30 +25,30 @@ from appliance.engines.protocol import (
     Work,
 )
 from appliance.engines.tokenization import TextEngine, prompt_tokens, reply_limit
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 
 _POLL_SECONDS = 0.01
 # How late a token may be before fastllm is suspect, and how much later for each one to be read.
 _GRACE_SECONDS = 10
 _SLOWEST_READING_SECONDS = 0.5
-# A reply that steps aside has to be read again, so it does so seldom, and for far less work.
-_MOST_INTERRUPTIONS = 2
-_OVERTAKING_RATIO = 4
+# A preempted reply has to be read again, so that happens seldom, and only for far less work.
+_MAX_PREEMPTIONS = 2
+_PREEMPTION_RATIO = 4
 
 
 @dataclass(eq=False)
-class _Job:
+class FastllmJob:
     command: Generate
     # The prompt and the reply so far.
     tokens: list[int]
     limit: int
     rank: JobRank
-    written: int = 0
+    generated: int = 0
     started: bool = False
     # Set while fastllm has the job.
     handle: int | None = None
-    reading: bool = False
-    interruptions: int = 0
+    prefilling: bool = False
+    preemptions: int = 0
 
     @property
     def adapter(self) -> Adapter | None:
@@ -57,25 +57,25 @@ class _Job:
 
     @property
     def most_tokens(self) -> int:
-        return len(self.tokens) + self.limit - self.written
+        return len(self.tokens) + self.limit - self.generated
 
     @property
-    def can_step_aside(self) -> bool:
+    def preemptible(self) -> bool:
         """An abort takes effect only once the prompt has been read."""
-        under_way = not self.reading and self.written < self.limit
-        return under_way and self.interruptions < _MOST_INTERRUPTIONS
+        under_way = not self.prefilling and self.generated < self.limit
+        return under_way and self.preemptions < _MAX_PREEMPTIONS
 
 
 class FastllmEngine(TextEngine):
-    _vocabulary: Vocabulary
+    _vocabulary: HfVocabulary
 
     def __init__(self, command: Load) -> None:
         # fastllm's own tokenizer refuses some models, and splits other models' text wrongly.
-        self._vocabulary = Vocabulary(Path(command.path).with_name("tokenizer.json"))
+        self._vocabulary = HfVocabulary(Path(command.path).with_name("tokenizer.json"))
         self._model = FastllmModel(command, self._vocabulary.ends)
         self._options = command.options
         self._context = min(command.options.context, self._model.window)
-        self._jobs: dict[int, _Job] = {}
+        self._jobs: dict[int, FastllmJob] = {}
         # When fastllm owes its next token.
         self._due = 0.0
 
@@ -92,11 +92,11 @@ class FastllmEngine(TextEngine):
         return {number: job.rank for number, job in self._jobs.items()}
 
     @property
-    def _running(self) -> list[_Job]:
+    def _running(self) -> list[FastllmJob]:
         return [job for job in self._jobs.values() if job.handle is not None]
 
     @property
-    def _waiting(self) -> list[_Job]:
+    def _waiting(self) -> list[FastllmJob]:
         waiting = (job for job in self._jobs.values() if job.handle is None)
         return sorted(waiting, key=lambda job: job.rank.score)
 
@@ -105,7 +105,7 @@ class FastllmEngine(TextEngine):
         tokens, dropped = prompt_tokens(command, self._vocabulary, self._context)
         limit = reply_limit(command, len(tokens), self._context)
         rank = JobRank(command.priority, work_left(len(tokens), 0))
-        self._jobs[command.job] = _Job(command, tokens, limit, rank)
+        self._jobs[command.job] = FastllmJob(command, tokens, limit, rank)
         return Accepted(command.job, len(tokens), dropped)
 
     def cancel(self, job: int) -> None:
@@ -122,8 +122,8 @@ class FastllmEngine(TextEngine):
 
     def rest(self) -> list[EngineOutput]:
         for job in self._running:
-            if job.can_step_aside:
-                self._interrupt(job)
+            if job.preemptible:
+                self._preempt(job)
         return self._collect()
 
     def _admit(self) -> Iterator[EngineOutput]:
@@ -141,20 +141,20 @@ class FastllmEngine(TextEngine):
             else:
                 return
 
-    def _make_room(self, job: _Job) -> bool:
+    def _make_room(self, job: FastllmJob) -> bool:
         staying = sorted(self._running, key=lambda other: other.rank.score)
         leaving = []
         while not self._can_join(job, staying):
             other = staying.pop()
-            overtaken = _OVERTAKING_RATIO * job.rank.size < other.rank.size
-            if not (overtaken and other.can_step_aside):
+            overtaken = _PREEMPTION_RATIO * job.rank.size < other.rank.size
+            if not (overtaken and other.preemptible):
                 return False
             leaving.append(other)
         for other in leaving:
-            self._interrupt(other)
+            self._preempt(other)
         return True
 
-    def _can_join(self, job: _Job, others: list[_Job]) -> bool:
+    def _can_join(self, job: FastllmJob, others: list[FastllmJob]) -> bool:
         together = [job, *others]
         # The older scheduler leaves out the logits of a batch.
         scored_alone = not pages(self._model.shape.model_type)
@@ -165,20 +165,20 @@ class FastllmEngine(TextEngine):
             and not (scored_alone and any(each.command.logprobs is not None for each in together))
         )
 
-    def _launch(self, job: _Job) -> None:
+    def _launch(self, job: FastllmJob) -> None:
         if job.adapter != self._model.adapter:
             self._model.adapt(job.adapter)
-        job.handle = self._model.launch(job.command, job.tokens, job.limit - job.written)
-        job.reading = True
+        job.handle = self._model.launch(job.command, job.tokens, job.limit - job.generated)
+        job.prefilling = True
         job.rank.had_turn()
         self._due = max(self._due, time.monotonic() + _GRACE_SECONDS)
         self._due += _SLOWEST_READING_SECONDS * len(job.tokens)
 
-    def _interrupt(self, job: _Job) -> None:
+    def _preempt(self, job: FastllmJob) -> None:
         assert job.handle is not None
         self._model.abort(job.handle)
-        job.handle, job.interruptions = None, job.interruptions + 1
-        job.rank.work = work_left(len(job.tokens), job.written)
+        job.handle, job.preemptions = None, job.preemptions + 1
+        job.rank.work = work_left(len(job.tokens), job.generated)
 
     def _collect(self) -> list[EngineOutput]:
         while not (outputs := [output for job in self._running for output in self._poll(job)]):
@@ -186,11 +186,11 @@ class FastllmEngine(TextEngine):
             # Returning would tell the daemon that all is well. Silence leaves it to judge.
             if not self._running or time.monotonic() < self._due:
                 return []
-        unread = sum(len(job.tokens) for job in self._running if job.reading)
+        unread = sum(len(job.tokens) for job in self._running if job.prefilling)
         self._due = time.monotonic() + _GRACE_SECONDS + _SLOWEST_READING_SECONDS * unread
         return outputs
 
-    def _poll(self, job: _Job) -> Iterator[EngineOutput]:
+    def _poll(self, job: FastllmJob) -> Iterator[EngineOutput]:
         model, number, handle = self._model, job.command.job, job.handle
         assert handle is not None
         # A fast model must not keep the worker from its commands.
@@ -202,11 +202,11 @@ class FastllmEngine(TextEngine):
             token = model.fetch(handle, with_logits=job.command.logprobs is not None)
             if token is None:  # Only the count tells the end token from the limit.
                 del self._jobs[number]
-                yield Finished(number, "length" if job.written == job.limit else "stop")
+                yield Finished(number, "length" if job.generated == job.limit else "stop")
                 return
             job.tokens.append(token)
-            job.written, job.reading = job.written + 1, False
-            job.rank.work = work_left(0, job.written)
+            job.generated, job.prefilling = job.generated + 1, False
+            job.rank.work = work_left(0, job.generated)
             yield Sampled(number, self._describe(token, job.command.logprobs))
 
     def _describe(self, token: int, alternatives: int | None) -> Token:

@@ -26,7 +26,7 @@ _LONGEST_TEXT = 2**24
 
 
 @dataclass(frozen=True)
-class Contents:
+class FlmContents:
     shape: Shape
     parameters: int
     # The format that most of its matrices have.
@@ -39,10 +39,10 @@ class _MalformedError(Exception):
     pass
 
 
-def read(path: Path) -> Contents:
+def read(path: Path) -> FlmContents:
     try:
         with path.open("rb") as file:
-            return _Reader(file).contents(path.name)
+            return _FlmReader(file).contents(path.name)
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"
     except EOFError:
@@ -52,12 +52,12 @@ def read(path: Path) -> Contents:
     raise BadModelError(f"{path.name} {problem}. Copy or download it again.")
 
 
-class _Reader:
+class _FlmReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = os.fstat(file.fileno()).st_size
 
-    def contents(self, name: str) -> Contents:
+    def contents(self, name: str) -> FlmContents:
         self._number(1, 2)  # The version.
         config = self._table()
         adapters = config.get("peft_size", "0")
@@ -74,7 +74,7 @@ class _Reader:
         if not tables or any(len(dims) == 2 and dims[0] != shape.vocab_size for dims in tables):
             raise _MalformedError
         formats = Counter(precision for _, dims, precision in weights if len(dims) > 1)
-        return Contents(
+        return FlmContents(
             shape,
             sum(math.prod(dims) for _, dims, _ in weights),
             max(formats, key=formats.__getitem__, default="float32"),

@@ -42,12 +42,12 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "fetch_response_logits_llm_model": (c_int, c_int, c_int, POINTER(c_float)),
     "abort_response_llm_model": (None, c_int, c_int),
 }
-_COMPLAINT = b"FastLLM Error: "
+_ERROR_PREFIX = b"FastLLM Error: "
 _LINE_BUFFERED = 1
 
 
 def start(options: Loading) -> ctypes.CDLL:
-    _end_at_first_complaint()
+    _exit_at_first_error()
     threads = _take_cores(options.threads)
     try:
         library = _bind(library_path())
@@ -95,7 +95,7 @@ def _map_devices(library: ctypes.CDLL, device_map: tuple[str, ...]) -> None:
     library.set_device_map(len(shares), lengths, "".join(shares).encode(), weights)
 
 
-def _end_at_first_complaint() -> None:
+def _exit_at_first_error() -> None:
     """Make fastllm's reason the worker's last words, which is what the daemon reports.
 
     At an error it prints the reason, asks for a key, and exits with status 0. Here the key never
@@ -112,7 +112,7 @@ def _end_at_first_complaint() -> None:
 
 def _listen(descriptor: int) -> None:
     for line in os.fdopen(descriptor, "rb"):  # All else is progress.
-        if (start := line.find(_COMPLAINT)) >= 0:
+        if (start := line.find(_ERROR_PREFIX)) >= 0:
             os.write(2, line[start:])
             os._exit(1)
 

@@ -14,7 +14,7 @@ _WORTH_WAITING_FOR = 32
 # A job starts beside others only with this much room to spare, or it would soon be swapped out.
 _HEADROOM = 64
 # A job takes the place of one that is this much more work.
-_FAR_MORE = 4
+_PREEMPTION_RATIO = 4
 
 
 class BatchScheduler:
@@ -30,11 +30,11 @@ class BatchScheduler:
 
     @property
     def spare_cells(self) -> int:
-        unread = sum(len(job.tokens) - job.done for job in self.running)
+        unread = sum(len(job.tokens) - job.computed for job in self.running)
         return self._cells - self._kv_cache.cells_used - unread
 
     def add(self, job: GenerationJob) -> None:
-        job.reach(self._kv_cache.reusable(job.command.adapter, job.reusable))
+        job.set_computed(self._kv_cache.reusable(job.command.adapter, job.reusable))
         self._waiting.append(job)
 
     def remove(self, job: GenerationJob) -> None:
@@ -48,8 +48,8 @@ class BatchScheduler:
         while _cells_needed(self.running) > self._cells:
             self._swap_out(max(self.running, key=_size))
         blocked: GenerationJob | None = None
-        for job in sorted(self._waiting, key=_place):
-            if (blocked and not self._may_pass(job, blocked)) or self._is_being_read_for(job):
+        for job in sorted(self._waiting, key=_queue_order):
+            if (blocked and not self._may_pass(job, blocked)) or self._awaits_shared_prefix(job):
                 continue
             if self._make_room_for(job):
                 yield from self._start(job)
@@ -58,12 +58,12 @@ class BatchScheduler:
         if self.spare_cells < 0:
             self._kv_cache.evict_idle()
 
-    def next_turn(self) -> list[GenerationJob]:
+    def schedule(self) -> list[GenerationJob]:
         """The leading job, and then those that may share its batch."""
-        leader, *others = sorted(self.running, key=_place)
+        leader, *others = sorted(self.running, key=_queue_order)
         return [leader, *(job for job in others if _may_join(job, leader))]
 
-    def end_turn(self, served: Collection[GenerationJob], seconds: float) -> None:
+    def end_step(self, served: Collection[GenerationJob], seconds: float) -> None:
         ranks = [job.rank for job in served]
         if self._waiting and min(self.jobs, key=_arrival) not in self.running:
             # Its own age gets it nowhere unless those that have the room get on.
@@ -76,22 +76,22 @@ class BatchScheduler:
         Age counts only once that room is near, or short work would wait for a whole document.
         """
         ahead = min(_size(blocked), max(map(_size, self.running), default=0))
-        return _FAR_MORE * _size(job) <= max(blocked.rank.score, ahead)
+        return _PREEMPTION_RATIO * _size(job) <= max(blocked.rank.score, ahead)
 
-    def _is_being_read_for(self, job: GenerationJob) -> bool:
+    def _awaits_shared_prefix(self, job: GenerationJob) -> bool:
         return any(
             common_length(job.reusable, other.tokens)
-            >= max(other.done, job.done) + _WORTH_WAITING_FOR
+            >= max(other.computed, job.computed) + _WORTH_WAITING_FOR
             for other in self.running
-            if not other.replying
+            if not other.decoding
             and other.command.adapter == job.command.adapter
-            and _size(other) < _FAR_MORE * _size(job)
+            and _size(other) < _PREEMPTION_RATIO * _size(job)
         )
 
     def _make_room_for(self, job: GenerationJob) -> bool:
-        staying = sorted(self.running, key=lambda other: (other.gives_way, other.rank.score))
+        staying = sorted(self.running, key=lambda other: (other.preemptible, other.rank.score))
         while staying and not self._fits(job, staying):
-            if not _steps_back_for(staying.pop(), job):
+            if not _may_be_preempted(staying.pop(), job):
                 return False
         for other in [other for other in self.running if other not in staying]:
             self._swap_out(other)
@@ -99,11 +99,11 @@ class BatchScheduler:
 
     def _make_room_to_restore(self, job: GenerationJob) -> None:
         """A saved state comes back whole, however little of it the job can use."""
-        yielding = [other for other in self.running if _steps_back_for(other, job)]
-        if yielding and job.done >= WORTH_KEEPING:
+        yielding = [other for other in self.running if _may_be_preempted(other, job)]
+        if yielding and job.computed >= WORTH_KEEPING:
             room = self._cells - self._kv_cache.saved_length(job.command.adapter, job.reusable)
-            for other in sorted(yielding, key=_place, reverse=True):
-                if sum(it.done for it in self.running) > room:
+            for other in sorted(yielding, key=_queue_order, reverse=True):
+                if sum(it.computed for it in self.running) > room:
                     self._swap_out(other)
 
     def _fits(self, job: GenerationJob, others: list[GenerationJob]) -> bool:
@@ -118,9 +118,9 @@ class BatchScheduler:
         if not job.started:
             job.started = True
             yield Started(job.command.job, min(len(sequence.tokens), job.prompt_length))
-        elif len(sequence.tokens) < job.done - _WORTH_WAITING_FOR:
-            job.gives_way = False
-        job.reach(len(sequence.tokens))
+        elif len(sequence.tokens) < job.computed - _WORTH_WAITING_FOR:
+            job.preemptible = False
+        job.set_computed(len(sequence.tokens))
 
     def _swap_out(self, job: GenerationJob) -> None:
         """It will resume from the prompt cache."""
@@ -136,7 +136,7 @@ def _size(job: GenerationJob) -> float:
     return job.rank.size
 
 
-def _place(job: GenerationJob) -> tuple[float, float]:
+def _queue_order(job: GenerationJob) -> tuple[float, float]:
     return sort_key(job.rank)
 
 
@@ -144,14 +144,14 @@ def _arrival(job: GenerationJob) -> float:
     return job.rank.arrival
 
 
-def _steps_back_for(other: GenerationJob, job: GenerationJob) -> bool:
-    return other.gives_way and other.rank.score >= _FAR_MORE * _size(job)
+def _may_be_preempted(other: GenerationJob, job: GenerationJob) -> bool:
+    return other.preemptible and other.rank.score >= _PREEMPTION_RATIO * _size(job)
 
 
 def _may_join(job: GenerationJob, leader: GenerationJob) -> bool:
     """A batch has one adapter. A reply adds little to it, so only a lower priority holds one up."""
     if job.command.adapter != leader.command.adapter:
         return False
-    if job.replying and job.rank.weight <= leader.rank.weight:
+    if job.decoding and job.rank.weight <= leader.rank.weight:
         return True
     return not job.rank.gives_way_to(leader.rank)

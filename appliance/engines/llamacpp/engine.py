@@ -14,7 +14,7 @@ from appliance.engines.llamacpp.job import GenerationJob
 from appliance.engines.llamacpp.kv_cache import KvCache, identity
 from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.engines.llamacpp.vision import Projector
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.priority import JobRank
 from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.protocol import (
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class LlamaCppEngine(TextEngine):
-    _vocabulary: Vocabulary
+    _vocabulary: LlamaVocabulary
 
     def __init__(self, command: Load) -> None:
         self._load = command
@@ -68,8 +68,8 @@ class LlamaCppEngine(TextEngine):
             self._model.load_adapter(command.adapter)
         grammar = self._grammar_compiler.compile(command.grammar) if command.grammar else None
         job = GenerationJob(command, given, limit, grammar, self._model)
-        partings = prompt.partings(command, given.tokens, self._vocabulary)
-        job.marks = self._kv_cache.expect(command.adapter, job.reusable, partings)
+        branch_points = prompt.branch_points(command, given.tokens, self._vocabulary)
+        job.marks = self._kv_cache.expect(command.adapter, job.reusable, branch_points)
         self._scheduler.add(job)
         return Accepted(command.job, length, given.dropped)
 
@@ -82,14 +82,14 @@ class LlamaCppEngine(TextEngine):
         outputs: list[EngineOutput] = list(self._scheduler.admit())
         if outputs:  # The daemon times a prompt from when it hears of its start.
             return outputs
-        jobs, began = self._scheduler.next_turn(), time.monotonic()
+        jobs, began = self._scheduler.schedule(), time.monotonic()
         self._model.use_adapter(jobs[0].command.adapter)
-        outputs += self._read_an_image(jobs)
+        outputs += self._prefill_image(jobs)
         running = [job for job in jobs if job in self._scheduler.running]
-        stride = self._may_stride(running)
-        if batch := self._next_batch(running, self._batch_sizer.tokens(stride=stride)):
-            outputs += self._run(batch, stride=stride)
-        self._scheduler.end_turn({jobs[0], *batch}, time.monotonic() - began)
+        long_step = self._may_take_long_step(running)
+        if batch := self._next_batch(running, self._batch_sizer.tokens(long_step=long_step)):
+            outputs += self._run(batch, long_step=long_step)
+        self._scheduler.end_step({jobs[0], *batch}, time.monotonic() - began)
         return outputs
 
     def watch(self, has_commands: Callable[[], bool]) -> None:
@@ -126,29 +126,29 @@ class LlamaCppEngine(TextEngine):
             "This model cannot see images. Use a vision model that has its mmproj file."
         )
 
-    def _read_an_image(self, jobs: list[GenerationJob]) -> Iterator[Failed]:
+    def _prefill_image(self, jobs: list[GenerationJob]) -> Iterator[Failed]:
         for job in jobs:
-            if tile := job.tiles.get(job.done):
+            if tile := job.tiles.get(job.computed):
                 sequence = self._scheduler.running[job]
                 try:
                     self._projector.show(tile, sequence)
-                    job.reach(len(sequence.tokens))
+                    job.set_computed(len(sequence.tokens))
                 except RocklingError as error:
-                    yield self._abandon(job, error)
+                    yield self._fail(job, error)
                 return
 
-    def _may_stride(self, jobs: list[GenerationJob]) -> bool:
-        """It would hold up replies, and breaking it off would spoil a recurrent state."""
-        replying = any(job.replying for job in jobs)
-        return self._batch_sizer.may_stride and self._kv_cache.can_rewind and not replying
+    def _may_take_long_step(self, jobs: list[GenerationJob]) -> bool:
+        """It would hold up replies, and aborting it would spoil a recurrent state."""
+        decoding = any(job.decoding for job in jobs)
+        return self._batch_sizer.may_take_long_step and self._kv_cache.can_rewind and not decoding
 
     def _next_batch(self, jobs: list[GenerationJob], room: int) -> dict[GenerationJob, Chunk]:
         batch = {}
-        for job in sorted(jobs, key=lambda job: not job.replying):  # Replies before prompts.
+        for job in sorted(jobs, key=lambda job: not job.decoding):  # Replies before prompts.
             sequence = self._scheduler.running[job]
             if not (tokens := sequence.until_checkpoint(job.unread()[:room])):
                 continue
-            reaches_end = job.done + len(tokens) == len(job.tokens)
+            reaches_end = job.computed + len(tokens) == len(job.tokens)
             last = len(tokens) - 1
             # Beside other jobs a token is cheap already, and a draft would only hold them up.
             if self._drafts and reaches_end and len(jobs) == 1:
@@ -159,15 +159,17 @@ class LlamaCppEngine(TextEngine):
             room -= len(tokens)
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 
-    def _run(self, batch: dict[GenerationJob, Chunk], *, stride: bool) -> Iterator[EngineOutput]:
+    def _run(self, batch: dict[GenerationJob, Chunk], *, long_step: bool) -> Iterator[EngineOutput]:
         chunks, began = list(batch.values()), time.monotonic()
         size = sum(len(chunk.tokens) for chunk in chunks)
         try:
-            if not self._model.decode(chunks, self._batch_sizer.stride(size) if stride else None):
-                self._batch_sizer.broke_off()
+            if not self._model.decode(
+                chunks, self._batch_sizer.long_step(size) if long_step else None
+            ):
+                self._batch_sizer.note_abort()
                 return
         except RocklingError as error:
-            yield from [self._abandon(job, error) for job in batch]
+            yield from [self._fail(job, error) for job in batch]
             return
         self._batch_sizer.learn(size, time.monotonic() - began)
         first_row = 0
@@ -183,13 +185,13 @@ class LlamaCppEngine(TextEngine):
             outputs.append(Failed(job.command.job, Failure.of(error)))
         sequence = self._scheduler.running[job]
         sequence.extend(chunk.tokens)
-        self._kv_cache.rewind(sequence, job.done)
+        self._kv_cache.rewind(sequence, job.computed)
         self._kv_cache.checkpoint(sequence)
         if outputs and isinstance(outputs[-1], Finished | Failed):
             self._scheduler.remove(job)
         return outputs
 
-    def _abandon(self, job: GenerationJob, error: RocklingError) -> Failed:
+    def _fail(self, job: GenerationJob, error: RocklingError) -> Failed:
         self._kv_cache.discard(self._scheduler.running[job])
         self._scheduler.remove(job)
         return Failed(job.command.job, Failure.of(error))

@@ -5,7 +5,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from appliance.core.errors import InvalidRequestError
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.protocol import Grammar
 from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
 
@@ -13,7 +13,7 @@ from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
-class _Spelling:
+class _TokenizerAdapter:
     """A vocabulary in the shape that llguidance reads.
 
     Its own adapter for llama.cpp takes user-defined tokens such as <tool_call> for control tokens,
@@ -22,7 +22,7 @@ class _Spelling:
 
     bos_token_id = None
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: LlamaVocabulary) -> None:
         if not vocabulary.ends:
             raise InvalidRequestError(
                 "This model has no end token, so it cannot be held to a schema or a tool. "
@@ -52,27 +52,31 @@ class GrammarState:
     """How far one reply has come in its grammar."""
 
     def __init__(
-        self, matcher: LLMatcher, trigger: bytes, tokenizer: LLTokenizer, vocabulary: Vocabulary
+        self,
+        matcher: LLMatcher,
+        trigger: bytes,
+        tokenizer: LLTokenizer,
+        vocabulary: LlamaVocabulary,
     ) -> None:
         _check(matcher)
         self._matcher = matcher
         self._tokenizer = tokenizer
         self._vocabulary = vocabulary
-        self._awaited = trigger  # Empty once the grammar has begun.
+        self._trigger = trigger  # Empty once the grammar has begun.
         self._recent = b""
 
     @property
     def may_end(self) -> bool:
-        return bool(self._awaited) or self._matcher.is_accepting()
+        return bool(self._trigger) or self._matcher.is_accepting()
 
     @property
     def complete(self) -> bool:
         """Nothing may follow."""
-        return not self._awaited and self._matcher.is_stopped()
+        return not self._trigger and self._matcher.is_stopped()
 
     def allowed(self) -> NDArray[np.bool_]:
         size = self._vocabulary.size
-        if self._awaited:
+        if self._trigger:
             return np.ones(size, np.bool_)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         _check(self._matcher)
@@ -80,36 +84,36 @@ class GrammarState:
 
     def forced(self) -> list[int]:
         """The tokens that have to come next, which `allowed` would offer one by one."""
-        return [] if self._awaited else self._matcher.compute_ff_tokens()
+        return [] if self._trigger else self._matcher.compute_ff_tokens()
 
     def fits(self, token: int) -> bool:
         """False for a token that ends the trigger and goes on in a way that the grammar forbids."""
-        if not self._awaited or not (overshoot := self._overshoot(token)):
+        if not self._trigger or not (overshoot := self._overshoot(token)):
             return True
         return self._matcher.validate_tokens(overshoot) == len(overshoot)
 
     def advance(self, token: int) -> None:
-        tokens = self._overshoot(token) if self._awaited else [token]
+        tokens = self._overshoot(token) if self._trigger else [token]
         if tokens is None:
-            self._recent = (self._recent + self._vocabulary.piece(token))[-len(self._awaited) :]
+            self._recent = (self._recent + self._vocabulary.piece(token))[-len(self._trigger) :]
             return
-        self._awaited = b""
+        self._trigger = b""
         self._matcher.consume_tokens(tokens)
         _check(self._matcher)
 
     def _overshoot(self, token: int) -> list[int] | None:
         """What `token` writes beyond the trigger, or None if it does not end the trigger."""
-        _, found, rest = (self._recent + self._vocabulary.piece(token)).partition(self._awaited)
+        _, found, rest = (self._recent + self._vocabulary.piece(token)).partition(self._trigger)
         return self._tokenizer.tokenize_bytes(rest) if found else None
 
 
 class GrammarCompiler:
     """Compiles grammars for one vocabulary. Making it takes up to a second."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: LlamaVocabulary) -> None:
         self._vocabulary = vocabulary
-        spelling = TokenizerWrapper(_Spelling(vocabulary))
-        self._tokenizer = LLTokenizer(spelling, eos_token=sorted(vocabulary.ends))
+        adapter = TokenizerWrapper(_TokenizerAdapter(vocabulary))
+        self._tokenizer = LLTokenizer(adapter, eos_token=sorted(vocabulary.ends))
 
     def compile(self, grammar: Grammar) -> GrammarState:
         source = LLMatcher.grammar_from_lark(grammar.lark)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from appliance.core.events import Token
 from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.drafting import Drafter
-from appliance.engines.llamacpp.kv_cache import Marks
+from appliance.engines.llamacpp.kv_cache import CacheMarks
 from appliance.engines.llamacpp.model import Chunk, LlamaModel
 from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler
@@ -32,13 +32,13 @@ class GenerationJob:
         self.tokens = list(prompt.tokens)  # The prompt and the reply so far.
         self.prompt_length = len(prompt.tokens)
         self.tiles = prompt.tiles
-        self.marks = Marks()
-        self.written = 0
+        self.marks = CacheMarks()
+        self.generated = 0
         self.started = False
         self.rank = JobRank(command.priority, 0)
-        # Cleared once stepping back has cost it work, which could otherwise go on for ever.
-        self.gives_way = True
-        self.done = 0  # Tokens read, as far as is known while it waits.
+        # Cleared once being preempted has cost it work, which could otherwise go on for ever.
+        self.preemptible = True
+        self.computed = 0  # Tokens read, as far as is known while it waits.
         self._limit = limit
         self._grammar = grammar
         self._model = model
@@ -47,14 +47,14 @@ class GenerationJob:
         self._sampler = Sampler(command, text, limit, model.vocabulary)
         self._echoed: list[Token] = []
         self._drafter = Drafter()
-        self._last_written = 0  # The token that was last sampled, and those forced after it.
+        self._last_generated = 0  # The token that was last sampled, and those forced after it.
         self._ending = None if limit else Finished(command.job, "length")
         # What the grammar begins with is read with the prompt, and reported after it.
-        self._opening = [] if command.echo else list(self._write_forced())
+        self._forced_start = [] if command.echo else list(self._append_forced())
 
     @property
     def scores_prompt(self) -> bool:
-        return self.command.echo and self.command.logprobs is not None and not self.written
+        return self.command.echo and self.command.logprobs is not None and not self.generated
 
     @property
     def reusable(self) -> list[int]:
@@ -62,54 +62,54 @@ class GenerationJob:
         return [] if self.scores_prompt else self.tokens[:-1]
 
     @property
-    def replying(self) -> bool:
+    def decoding(self) -> bool:
         """False also for a reply that has to read its text again, after it was swapped out."""
-        return len(self.tokens) - self.done <= self._last_written
+        return len(self.tokens) - self.computed <= self._last_generated
 
-    def reach(self, done: int) -> None:
-        self.done = done
-        self.rank.work = work_left(len(self.tokens) - done, self.written)
+    def set_computed(self, computed: int) -> None:
+        self.computed = computed
+        self.rank.work = work_left(len(self.tokens) - computed, self.generated)
 
     def unread(self) -> list[int]:
         """The text that the next step may take."""
         for start in self.tiles:
-            if start >= self.done:
-                return self.tokens[self.done : start]
-        sampling, tokens = self.command.sampling, self.tokens[self.done :]
+            if start >= self.computed:
+                return self.tokens[self.computed : start]
+        sampling, tokens = self.command.sampling, self.tokens[self.computed :]
         # Rounding depends on the batch. Asked again, a prompt is cached up to its last token, so
         # a reply that is meant to be repeatable reads that token alone the first time too.
         repeatable = sampling.seed != -1 or not sampling.temperature
-        return tokens[:-1] if repeatable and not self._last_written and tokens[1:] else tokens
+        return tokens[:-1] if repeatable and not self._last_generated and tokens[1:] else tokens
 
     def draft(self, room: int) -> list[int]:
         """What may come next."""
-        room = max(0, min(room, self._limit - self.written - 1))
-        return self._drafter.draft(self.tokens)[:room] if self.replying else []
+        room = max(0, min(room, self._limit - self.generated - 1))
+        return self._drafter.draft(self.tokens)[:room] if self.decoding else []
 
     def advance(self, chunk: Chunk, first_row: int) -> Iterator[EngineOutput]:
-        """Go on from the logits of `chunk`. Afterwards, `done` leaves out a draft's wrong part."""
-        start, known = self.done, len(self.tokens)
-        self.reach(min(start + len(chunk.tokens), known))
+        """Go on from the logits of `chunk`. Then `computed` leaves out a draft's wrong part."""
+        start, known = self.computed, len(self.tokens)
+        self.set_computed(min(start + len(chunk.tokens), known))
         if self.scores_prompt:
             self._score_prompt(chunk, first_row)
-        if self.done < known:
+        if self.computed < known:
             return
-        if self.command.echo and not self.written:
+        if self.command.echo and not self.generated:
             yield Echoed(self.command.job, self._vocabulary.decode(self.tokens), self._echoed)
-        yield from self._opening
-        self._opening = []
+        yield from self._forced_start
+        self._forced_start = []
         draft = chunk.tokens[known - start :]
-        while not self._ending and self.done == len(self.tokens):
-            yield from self._write(first_row + self.done - start - 1)
+        while not self._ending and self.computed == len(self.tokens):
+            yield from self._sample(first_row + self.computed - start - 1)
             pairs = zip(self.tokens[known:], draft, strict=False)
-            self.reach(known + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+            self.set_computed(known + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
         if draft:
-            self._drafter.learn(len(draft), self.done - known)
+            self._drafter.learn(len(draft), self.computed - known)
         if self._ending:
             yield self._ending
 
-    def _write(self, row: int) -> Iterator[Sampled]:
-        grammar, before = self._grammar, self.written
+    def _sample(self, row: int) -> Iterator[Sampled]:
+        grammar, before = self._grammar, self.generated
         if grammar:
             token = self._sampler.sample_within(grammar, self._model.logits(row))
         else:
@@ -119,13 +119,13 @@ class GenerationJob:
             self._ending = Finished(self.command.job, "stop")
             return
         yield self._append(token, self._describe(token, row, self.command.logprobs))
-        yield from self._write_forced()
-        self._last_written = self.written - before
+        yield from self._append_forced()
+        self._last_generated = self.generated - before
 
-    def _write_forced(self) -> Iterator[Sampled]:
+    def _append_forced(self) -> Iterator[Sampled]:
         # A token's log-probability takes a step of its own, even if there is no choice.
         if self._grammar and not self._ending and self.command.logprobs is None:
-            for token in self._grammar.forced()[: self._limit - self.written]:
+            for token in self._grammar.forced()[: self._limit - self.generated]:
                 self._sampler.accept(token)
                 yield self._append(token, self._vocabulary.describe(token))
 
@@ -134,10 +134,10 @@ class GenerationJob:
         if grammar:
             grammar.advance(token)
         self.tokens.append(token)
-        self.written += 1
+        self.generated += 1
         if grammar and grammar.complete:
             self._ending = Finished(job, "stop", by_grammar=True)
-        elif self.written == self._limit:
+        elif self.generated == self._limit:
             self._ending = Finished(job, "length")
         return Sampled(job, described)
 

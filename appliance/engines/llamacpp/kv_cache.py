@@ -38,7 +38,7 @@ def identity(command: Load) -> object:
     return command.stamp, llama.__version__, layout, companions
 
 
-class Marks(NamedTuple):
+class CacheMarks(NamedTuple):
     """Places in a prompt that matter to the cache."""
 
     # Up to here, an earlier prompt was the same.
@@ -51,7 +51,7 @@ class Sequence:
     id: int
     tokens: list[int] = field(default_factory=list)
     adapter: Adapter | None = None
-    marks: Marks = field(default_factory=Marks)
+    marks: CacheMarks = field(default_factory=CacheMarks)
     in_use: bool = False
     # Of the next token. After an image, it may be less than the number of tokens.
     position: int = 0
@@ -89,18 +89,20 @@ class KvCache:
         """An upper bound, since copies of a prefix share their cells."""
         return sum(len(sequence.tokens) for sequence in self._all)
 
-    def expect(self, adapter: Adapter | None, wanted: list[int], partings: Iterable[int]) -> Marks:
-        """Count a new prompt. `partings` is read only for a model that needs checkpoints."""
+    def expect(
+        self, adapter: Adapter | None, wanted: list[int], branch_points: Iterable[int]
+    ) -> CacheMarks:
+        """Count a new prompt. `branch_points` is read only for a model that needs checkpoints."""
         prompt = Prefix.of(adapter, wanted)
         repeated = self._cache.note(prompt)
         if self._rewinds_once_saved(len(wanted)) or not self._cache.enabled:
-            return Marks(repeated)
-        places = {place for place in partings if place >= _WORTH_SAVING}
+            return CacheMarks(repeated)
+        places = {place for place in branch_points if place >= _WORTH_SAVING}
         nearest = max(self._cache.best(prompt)[0], 0, *(it for it in places if it <= repeated))
         # Where the template gives no sign, prompts show for themselves where they part.
         if repeated >= nearest + 2 * _WORTH_SAVING:
             places.add(repeated)
-        return Marks(repeated, tuple(places))
+        return CacheMarks(repeated, tuple(places))
 
     def reusable(self, adapter: Adapter | None, wanted: list[int]) -> int:
         return self._best(Prefix.of(adapter, wanted))[0]
@@ -113,9 +115,9 @@ class KvCache:
     def rewind(self, sequence: Sequence, length: int) -> None:
         """Take back the end of what the last step added."""
         if length < len(sequence.tokens):
-            self._cut(sequence, length)
+            self._truncate(sequence, length)
 
-    def acquire(self, adapter: Adapter | None, wanted: list[int], marks: Marks) -> Sequence:
+    def acquire(self, adapter: Adapter | None, wanted: list[int], marks: CacheMarks) -> Sequence:
         """A sequence that already holds as much of the start of `wanted` as can be had."""
         prompt = Prefix.of(adapter, wanted)
         shared, source = self._longest_live(prompt)
@@ -126,14 +128,14 @@ class KvCache:
         sequence = source if continues else next(s for s in self._all if not s.in_use)
         sequence.in_use = True
         self.evict_idle()
-        self._shelve(sequence, keeping=shared if continues else 0)
+        self._evict(sequence, keeping=shared if continues else 0)
         if saved:
             self._restore(sequence, *saved)
-            self._cut(sequence, saved[0].usable_for(prompt))
+            self._truncate(sequence, saved[0].usable_for(prompt))
         elif shared and not continues:
             llama.llama_memory_seq_cp(self._memory, source.id, sequence.id, -1, -1)
             sequence.extend(source.tokens)
-            self._cut(sequence, shared)
+            self._truncate(sequence, shared)
         sequence.adapter, sequence.marks = adapter, marks
         self.checkpoint(sequence)
         return sequence
@@ -145,17 +147,17 @@ class KvCache:
     def release(self, sequence: Sequence) -> None:
         sequence.in_use = False
         if not self._cache.enabled:
-            self._cut(sequence, 0)
+            self._truncate(sequence, 0)
 
     def discard(self, sequence: Sequence) -> None:
         """Release a sequence whose state cannot be trusted."""
-        self._cut(sequence, 0)
+        self._truncate(sequence, 0)
         self.release(sequence)
 
     def evict_idle(self) -> None:
         for sequence in self._all:
             if sequence.tokens and not sequence.in_use:
-                self._shelve(sequence, keeping=0)
+                self._evict(sequence, keeping=0)
 
     def save_all(self) -> None:
         """Bring the cache up to date. Sequences stay where they are, if they can."""
@@ -167,7 +169,7 @@ class KvCache:
     def forget(self) -> None:
         for sequence in self._all:
             if not sequence.in_use:
-                self._cut(sequence, 0)
+                self._truncate(sequence, 0)
 
     def _best(self, prompt: Prefix) -> tuple[int, Entry | None]:
         return self._cache.best(prompt, self._longest_live(prompt)[0])
@@ -185,13 +187,13 @@ class KvCache:
     def _rewinds_once_saved(self, length: int) -> bool:
         return not self._recurrent and not 0 < self._window < length
 
-    def _shelve(self, sequence: Sequence, keeping: int) -> None:
+    def _evict(self, sequence: Sequence, keeping: int) -> None:
         """Cut a sequence short, and leave what it loses in the cache."""
         if len(sequence.tokens) - keeping >= _WORTH_SAVING:
             self._save(sequence)
         if keeping < MOSTLY * sequence.marks.repeated:
             self._save_repeated_start(sequence)
-        self._cut(sequence, keeping)
+        self._truncate(sequence, keeping)
 
     def _save_repeated_start(self, sequence: Sequence) -> None:
         """Instructions that come again deserve a place that the document after them does not."""
@@ -201,7 +203,7 @@ class KvCache:
             and self._rewinds_once_saved(length)
             and not self._cache.keeps(Prefix.of(sequence.adapter, sequence.tokens[:repeated]))
         ):
-            self._cut(sequence, repeated)
+            self._truncate(sequence, repeated)
             self._save(sequence)
 
     def _save(self, sequence: Sequence) -> None:
@@ -223,14 +225,14 @@ class KvCache:
         if llama.llama_state_seq_set_data(self._context, _native(state), len(state), sequence.id):
             sequence.extend(prefix.tokens)
 
-    def _cut(self, sequence: Sequence, length: int) -> None:
+    def _truncate(self, sequence: Sequence, length: int) -> None:
         length = min(length, len(sequence.tokens))
         position = image_tokens.positions(sequence.tokens[:length])
         if llama.llama_memory_seq_rm(self._memory, sequence.id, position, -1):
             sequence.position = position
             del sequence.tokens[length:]
         elif length:
-            self._cut(sequence, 0)
+            self._truncate(sequence, 0)
 
 
 def _native(state: State) -> "ctypes.Array[ctypes.c_uint8]":

@@ -15,7 +15,7 @@ from appliance.core.errors import BadModelError
 from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.rpc import client
 from appliance.engines.llamacpp.threads import ThreadPool
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.protocol import Adapter
 from appliance.settings.model import Loading
 
@@ -45,7 +45,7 @@ class LlamaModel:
         self.handle = load_weights(path, options)
         self.context = create_context(self.handle, context_params(options, threads))
         self.threads = ThreadPool(self.context, threads)
-        self.vocabulary = Vocabulary(self.handle)
+        self.vocabulary = LlamaVocabulary(self.handle)
         self.batch_size: int = llama.llama_n_batch(self.context)
         self._batch = llama.llama_batch_init(self.batch_size, 0, 1)
         self._loras: dict[tuple[str, str], llama.llama_adapter_lora_p] = {}

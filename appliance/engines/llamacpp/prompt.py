@@ -7,7 +7,7 @@ from appliance.core.errors import InvalidRequestError, prompt_too_long
 from appliance.core.request import Infill
 from appliance.engines.llamacpp import image_tokens
 from appliance.engines.llamacpp.vision import Projector, Tile
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.protocol import Generate
 from appliance.engines.tokenization import prompt_tokens, split_at_images
@@ -21,7 +21,7 @@ class Prompt:
     dropped: int = 0
 
 
-def of_text(command: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
+def of_text(command: Generate, vocabulary: LlamaVocabulary, context: int) -> Prompt:
     if isinstance(command.prompt, Infill):
         return Prompt(vocabulary.encode_infill(command.prompt.prefix, command.prompt.suffix))
     tokens, dropped = prompt_tokens(command, vocabulary, context)
@@ -31,7 +31,7 @@ def of_text(command: Generate, vocabulary: Vocabulary, context: int) -> Prompt:
 
 
 def with_images(
-    command: Generate, vocabulary: Vocabulary, context: int, projector: Projector
+    command: Generate, vocabulary: LlamaVocabulary, context: int, projector: Projector
 ) -> Prompt:
     if not isinstance(command.prompt, str) or command.echo:
         raise InvalidRequestError("Images go with text, and cannot be echoed. Send them in a chat.")
@@ -52,7 +52,9 @@ def with_images(
     return prompt
 
 
-def partings(command: Generate, tokens: list[int], vocabulary: Vocabulary) -> Iterator[int]:
+def branch_points(
+    command: Generate, tokens: list[int], vocabulary: LlamaVocabulary
+) -> Iterator[int]:
     """Where later prompts are likely to go another way: after the preamble, and the last turn."""
     turn_ends = [place for place, token in enumerate(tokens[:-1], 1) if token in vocabulary.ends]
     yield from turn_ends[-1:]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.engines.llamacpp.model import LlamaModel
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.protocol import Generate
 from appliance.settings.model import Sampling
 
@@ -27,21 +27,23 @@ _GREEDY_BELOW = 1e-6
 
 
 class Sampler:
-    def __init__(self, command: Generate, prompt: list[int], limit: int, vocabulary: Vocabulary):
+    def __init__(
+        self, command: Generate, prompt: list[int], limit: int, vocabulary: LlamaVocabulary
+    ):
         sampling = command.sampling
         self._banned = [*vocabulary.suppressed, *(vocabulary.ends if command.ignore_eos else ())]
         adjustments = list(_penalties(sampling, prompt, limit, vocabulary.size))
-        self._takes_the_likeliest = (
+        self._greedy = (
             sampling.temperature < _GREEDY_BELOW and not adjustments and not command.logit_bias
         )
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
         weakref.finalize(self, llama.llama_sampler_free, self._chain)
         biases = _biases(command.logit_bias | dict.fromkeys(self._banned, -math.inf), vocabulary)
-        for stage in (biases, *adjustments, *_choice(sampling, vocabulary.size)):
+        for stage in (biases, *adjustments, *_selection_stages(sampling, vocabulary.size)):
             llama.llama_sampler_chain_add(self._chain, stage)
 
     def sample(self, model: LlamaModel, row: int) -> int:
-        if self._takes_the_likeliest:  # Spares the chain its copy of all the logits.
+        if self._greedy:  # Spares the chain its copy of all the logits.
             token = int(model.logits(row).argmax())
             if token not in self._banned:
                 return token
@@ -64,7 +66,7 @@ class Sampler:
         ids = np.flatnonzero(wanted)
         if not ids.size:  # The grammar outranks a ban.
             return int(np.where(allowed, logits, -np.inf).argmax())
-        if self._takes_the_likeliest or ids.size == 1:
+        if self._greedy or ids.size == 1:
             return int(ids[logits[ids].argmax()])
         candidates = np.zeros(ids.size, _CANDIDATE)
         candidates["id"], candidates["logit"] = ids, logits[ids]
@@ -74,7 +76,7 @@ class Sampler:
         return int(array.data[array.selected].id)
 
 
-def _biases(biases: dict[int, float], vocabulary: Vocabulary) -> llama.llama_sampler_p:
+def _biases(biases: dict[int, float], vocabulary: LlamaVocabulary) -> llama.llama_sampler_p:
     array = (llama.llama_logit_bias * len(biases))(*biases.items())
     return llama.llama_sampler_init_logit_bias(vocabulary.size, len(biases), array)
 
@@ -96,7 +98,7 @@ def _penalties(
         )
 
 
-def _choice(sampling: Sampling, size: int) -> Iterator[llama.llama_sampler_p]:
+def _selection_stages(sampling: Sampling, size: int) -> Iterator[llama.llama_sampler_p]:
     if sampling.temperature < _GREEDY_BELOW:
         yield llama.llama_sampler_init_greedy()
         return

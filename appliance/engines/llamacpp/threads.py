@@ -34,7 +34,7 @@ class _PoolParams(ctypes.Structure):
     )
 
 
-class _Reading(NamedTuple):
+class _CpuSample(NamedTuple):
     time: float
     # CPU seconds of every other process on our cores.
     others: float
@@ -58,8 +58,8 @@ class ThreadPool:
         self._seconds_computed += time.monotonic() - began
         self._adapt()
 
-    def _read(self) -> _Reading:
-        return _Reading(time.monotonic(), busy_seconds(self._cores) - time.process_time())
+    def _read(self) -> _CpuSample:
+        return _CpuSample(time.monotonic(), busy_seconds(self._cores) - time.process_time())
 
     def _adapt(self) -> None:
         start = self._window_start

@@ -16,7 +16,7 @@ _SEPARATOR = "\x02"
 _SPACE = " \t\n\r\v\f"
 
 
-class Vocabulary(BaseVocabulary):
+class LlamaVocabulary(BaseVocabulary):
     def __init__(self, model: llama.llama_model_p) -> None:
         self._vocab = vocab = llama.llama_model_get_vocab(model)
         self.bos: int = llama.llama_vocab_bos(vocab)

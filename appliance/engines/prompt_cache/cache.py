@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from appliance.engines.prompt_cache.disk import DiskCache, Loaded, writing
+from appliance.engines.prompt_cache.disk import DiskCache, Result, writing
 from appliance.engines.prompt_cache.entry import WORTH_KEEPING, Demand, Entry, rank
-from appliance.engines.prompt_cache.folder import Filed, erase
+from appliance.engines.prompt_cache.folder import DiskEntry, erase
 from appliance.engines.prompt_cache.index import Index
-from appliance.engines.prompt_cache.memory import Held, MemoryCache, State
+from appliance.engines.prompt_cache.memory import MemoryCache, MemoryEntry, State
 from appliance.engines.prompt_cache.prefix import Prefix
-from appliance.engines.prompt_cache.writer import Writer
+from appliance.engines.prompt_cache.writer import DiskWriter
 from appliance.engines.protocol import CacheLimits
 
 _PROMPTS_REMEMBERED, _PROMPTS_RECORDED = 64, 16
@@ -32,8 +32,8 @@ class PromptCache:
         self._model = model
         self._identity = identity
         self._disk: DiskCache | None = None
-        self._writer = Writer()
-        self._asked: Index[Entry] = Index()  # Tokens alone, to know a start when it comes again.
+        self._writer = DiskWriter()
+        self._recent: Index[Entry] = Index()  # Tokens alone, to know a start when it comes again.
         self._closing = False
         self._epoch = 0
 
@@ -42,7 +42,7 @@ class PromptCache:
         if self._disk is None:
             self._disk = DiskCache(limits, self._model, self._identity, self._now)
             for prompt in self._disk.recent_prompts():
-                self._asked.add(prompt)
+                self._recent.add(prompt)
         self._disk.limits = limits
 
     def note(self, prompt: Prefix) -> int:
@@ -51,11 +51,11 @@ class PromptCache:
         if not self.enabled or len(prompt) < WORTH_KEEPING:
             return 0
         disk, now = self._disk, self._now()
-        sources = (self._asked, self.memory.index, disk)
+        sources = (self._recent, self.memory.index, disk)
         repeated = max(source.most_shared(prompt) for source in sources if source is not None)
-        self._asked.add(Entry(prompt, 0, Demand(1, now), 0))
-        if len(self._asked) > _PROMPTS_REMEMBERED:
-            self._asked.discard(min(self._asked, key=rank))
+        self._recent.add(Entry(prompt, 0, Demand(1, now), 0))
+        if len(self._recent) > _PROMPTS_REMEMBERED:
+            self._recent.discard(min(self._recent, key=rank))
         if repeated < WORTH_KEEPING:
             return 0
         if held := self.memory.index.credit(prompt.start(repeated), now):
@@ -65,7 +65,7 @@ class PromptCache:
             self._writer.later(disk.record_demand)
         return repeated
 
-    def best(self, wanted: Prefix, have: int = 0) -> tuple[int, Held | Filed | None]:
+    def best(self, wanted: Prefix, have: int = 0) -> tuple[int, MemoryEntry | DiskEntry | None]:
         """The most of `wanted` that can be had, and its entry if that beats the caller's `have`."""
         length, held = self.memory.index.best(wanted)
         if self._disk and self.enabled:
@@ -77,7 +77,7 @@ class PromptCache:
     def fetch(self, wanted: Prefix, have: int = 0) -> tuple[Prefix, State] | None:
         """The state that gives the most of `wanted`, if one gives more than `have` tokens."""
         while entry := self.best(wanted, have)[1]:
-            if isinstance(entry, Held):
+            if isinstance(entry, MemoryEntry):
                 if not entry.repeated:
                     entry.demand = Demand(1, self._now())
                 return entry.prefix, memoryview(entry.state)
@@ -85,7 +85,7 @@ class PromptCache:
                 return entry.prefix, state
         return None
 
-    def load(self, entry: Filed, read: Callable[[Path], Loaded | None]) -> Loaded | None:
+    def load(self, entry: DiskEntry, read: Callable[[Path], Result | None]) -> Result | None:
         """For a runtime that reads its files itself. `read` returns None if it refuses this one."""
         assert self._disk
         return self._disk.load(entry, read)
@@ -94,14 +94,14 @@ class PromptCache:
         """Whether there is an entry for the sake of `start`, give or take a few words."""
         return any(
             entry.repeated and entry.prefix.usable_for(start) > len(start) - WORTH_KEEPING
-            for entry in self._kin(start)
+            for entry in self._similar(start)
         )
 
     def save(
         self, prefix: Prefix, size: int, fill: Callable[[State], object], repeated: int = 0
     ) -> None:
         """Have `fill` write a state of `size` bytes, unless it is held already or not wanted."""
-        entry = self._appraise(prefix, size, repeated)
+        entry = self._new_entry(prefix, size, repeated)
         if not self.enabled or self.memory.holds(entry):
             return
         if held := self.memory.admit(entry):
@@ -119,13 +119,13 @@ class PromptCache:
     def draft(self, prefix: Prefix, size: int, repeated: int) -> Path | None:
         """For a runtime that writes its files itself: where to, if at all. `size` is a guess."""
         if self._disk and self.enabled and (repeated or self._closing):
-            return self._disk.draft(self._appraise(prefix, size, repeated))
+            return self._disk.draft(self._new_entry(prefix, size, repeated))
         return None
 
     def publish(self, draft: Path, prefix: Prefix, size: int, repeated: int) -> None:
         disk = self._disk
         assert disk
-        filed = disk.publish(draft, self._appraise(prefix, size, repeated))
+        filed = disk.publish(draft, self._new_entry(prefix, size, repeated))
         if filed and not self._closing:
             self._writer.later(lambda: disk.sync(filed))
 
@@ -135,7 +135,7 @@ class PromptCache:
 
     def forget(self) -> None:
         """All that is in memory. The files are the daemon's to delete."""
-        self._asked = Index()
+        self._recent = Index()
         for entry in self.memory.index:
             self.memory.drop(entry)
 
@@ -145,7 +145,7 @@ class PromptCache:
         self._closing = True
         if self._disk:
             self._disk.record_demand(slack=0)
-            self._disk.record_recent_prompts(sorted(self._asked, key=rank)[-_PROMPTS_RECORDED:])
+            self._disk.record_recent_prompts(sorted(self._recent, key=rank)[-_PROMPTS_RECORDED:])
         save_the_rest()
         for entry in sorted(self.memory.index, key=rank, reverse=True):
             self._write(entry, one_off_too=True)
@@ -154,19 +154,22 @@ class PromptCache:
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
-    def _write(self, entry: Held, *, one_off_too: bool = False) -> None:
+    def _write(self, entry: MemoryEntry, *, one_off_too: bool = False) -> None:
         if self._disk and (entry.repeated or one_off_too) and self._disk.lacks(entry):
             self._writer.write(self._disk, entry)
 
-    def _appraise(self, prefix: Prefix, size: int, repeated: int) -> Entry:
+    def _new_entry(self, prefix: Prefix, size: int, repeated: int) -> Entry:
         """A new state of a known prompt is in as much demand as the earlier ones."""
         entry = Entry(prefix, size, Demand(2 if repeated else 1, self._now()), repeated)
         if repeated:
-            entry.demand = max([entry, *self._kin(entry.core)], key=rank).demand
+            entry.demand = max([entry, *self._similar(entry.core)], key=rank).demand
         return entry
 
-    def _kin(self, start: Prefix) -> list[Entry]:
-        return [*self.memory.index.kin(start), *(self._disk.kin(start) if self._disk else [])]
+    def _similar(self, start: Prefix) -> list[Entry]:
+        return [
+            *self.memory.index.similar(start),
+            *(self._disk.similar(start) if self._disk else []),
+        ]
 
 
 def _mapped(path: Path) -> mmap.mmap:

@@ -16,7 +16,7 @@ from appliance.engines.prompt_cache.entry import WORTH_KEEPING, Entry, rank
 from appliance.engines.prompt_cache.folder import (
     RECENT,
     CacheFolder,
-    Filed,
+    DiskEntry,
     entries_in,
     erase,
     erase_strays,
@@ -26,7 +26,7 @@ from appliance.engines.prompt_cache.index import Index
 from appliance.engines.prompt_cache.prefix import Prefix
 from appliance.engines.protocol import CacheLimits
 
-Loaded = TypeVar("Loaded")
+Result = TypeVar("Result")
 
 PIECE_BYTES = 2**20
 
@@ -65,9 +65,9 @@ class DiskCache:
         self._model = model
         self._place = self._folder.place_of(model)
         self._identity = xxh3_64_hexdigest(repr((_FORMAT, identity)).encode())
-        self._index: Index[Filed] = Index()
-        self._guard = threading.RLock()
-        self._recorded: dict[Filed, float] = {}  # The rank that each entry's head shows.
+        self._index: Index[DiskEntry] = Index()
+        self._lock = threading.RLock()
+        self._recorded: dict[DiskEntry, float] = {}  # The rank that each entry's head shows.
         sound = {
             head: entry
             for head, entry in entries_in(self._place).items()
@@ -77,8 +77,8 @@ class DiskCache:
         for entry in sound.values():
             self._add(entry)
 
-    def best(self, wanted: Prefix) -> tuple[int, Filed | None]:
-        with self._guard:
+    def best(self, wanted: Prefix) -> tuple[int, DiskEntry | None]:
+        with self._lock:
             while True:
                 length, entry = self._index.best(wanted)
                 if not entry or not self._has_gone(entry):
@@ -86,20 +86,20 @@ class DiskCache:
                 self._drop(entry)
 
     def most_shared(self, wanted: Prefix) -> int:
-        with self._guard:
+        with self._lock:
             return self._index.most_shared(wanted)
 
-    def kin(self, start: Prefix) -> list[Filed]:
-        with self._guard:
-            return self._index.kin(start)
+    def similar(self, start: Prefix) -> list[DiskEntry]:
+        with self._lock:
+            return self._index.similar(start)
 
     def credit(self, start: Prefix, now: float) -> None:
-        with self._guard:
+        with self._lock:
             self._index.credit(start, now)
 
     def record_demand(self, slack: float = _RANK_SLACK_SECONDS) -> None:
         """Rewrite the heads that have fallen more than `slack` behind."""
-        with self._guard:
+        with self._lock:
             stale = [it for it, was in self._recorded.items() if abs(rank(it) - was) > slack]
             self._recorded |= {entry: rank(entry) for entry in stale}
         for entry in stale:
@@ -107,7 +107,7 @@ class DiskCache:
                 if self._may_write and not self._has_gone(entry):
                     write_sealed(self._path(entry, ".head"), entry)
 
-    def load(self, entry: Filed, read: Callable[[Path], Loaded | None]) -> Loaded | None:
+    def load(self, entry: DiskEntry, read: Callable[[Path], Result | None]) -> Result | None:
         """Have an intact state read. One that is refused, or kills the process, is deleted."""
         state, sign, loaded = self._path(entry, ".state"), self._path(entry, ".trying"), None
         with suppress(OSError):
@@ -153,12 +153,12 @@ class DiskCache:
             return draft
         return None
 
-    def publish(self, draft: Path, entry: Entry, checksum: int | None = None) -> Filed | None:
+    def publish(self, draft: Path, entry: Entry, checksum: int | None = None) -> DiskEntry | None:
         """Make an entry of a finished draft, which may differ in size from what was expected."""
         with writing():
             size = draft.stat().st_size
             checksum = _checksum(draft) if checksum is None else checksum
-            filed = Filed(
+            filed = DiskEntry(
                 entry.prefix,
                 size,
                 entry.demand,
@@ -170,7 +170,7 @@ class DiskCache:
             with self._folder.locked():
                 if size > entry.size:
                     self._folder.charge(size - entry.size)
-                for other in filter(filed.supersedes, self.kin(filed.core)):
+                for other in filter(filed.supersedes, self.similar(filed.core)):
                     self._drop(other)
                 if size and self._may_write and self._make_room(filed):
                     write_sealed(self._path(filed, ".head"), filed)
@@ -179,7 +179,7 @@ class DiskCache:
         erase(draft)
         return None
 
-    def sync(self, entry: Filed) -> None:
+    def sync(self, entry: DiskEntry) -> None:
         """Until this has run, a power cut may leave the entry damaged, and so a miss."""
         for path in (self._path(entry, ".state"), self._path(entry, ".head"), self._place):
             with suppress(OSError):
@@ -196,26 +196,26 @@ class DiskCache:
             return False
         for head in surplus:
             erase(head)
-        with self._guard:
+        with self._lock:
             for other in filter(self._has_gone, self._index):
                 self._drop(other)
         return True
 
-    def _add(self, entry: Filed) -> None:
-        with self._guard:
+    def _add(self, entry: DiskEntry) -> None:
+        with self._lock:
             self._index.add(entry)
             self._recorded[entry] = rank(entry)
 
-    def _drop(self, entry: Filed) -> None:
-        with self._guard:
+    def _drop(self, entry: DiskEntry) -> None:
+        with self._lock:
             self._index.discard(entry)
             self._recorded.pop(entry, None)
         erase(self._path(entry, ".head"))
 
-    def _has_gone(self, entry: Filed) -> bool:
+    def _has_gone(self, entry: DiskEntry) -> bool:
         return not os.access(self._path(entry, ".head"), os.R_OK)
 
-    def _path(self, entry: Filed, suffix: str) -> Path:
+    def _path(self, entry: DiskEntry, suffix: str) -> Path:
         return self._place / f"{entry.name}{suffix}"
 
 

@@ -28,7 +28,7 @@ _MOST_ENTRIES = 256
 _LEFT_FREE = 1000 * MB
 
 
-class Filed(Entry):
+class DiskEntry(Entry):
     name: str
     # Stands for the model file, the engine's version and the KV layout.
     identity: str
@@ -40,9 +40,11 @@ class _Ledger(msgspec.Struct):
     written: int
 
 
-def entries_in(place: Path) -> dict[Path, Filed]:
+def entries_in(place: Path) -> dict[Path, DiskEntry]:
     """By the path of their head."""
-    heads = ((head, read_sealed(head, Filed)) for head in _listing(place) if head.suffix == ".head")
+    heads = (
+        (head, read_sealed(head, DiskEntry)) for head in _listing(place) if head.suffix == ".head"
+    )
     return {head: entry for head, entry in heads if entry and entry.name == head.stem}
 
 
@@ -108,7 +110,7 @@ class CacheFolder:
 
     def surplus(self, quota: int, newcomer: Entry | None = None) -> list[Path] | None:
         """The heads of the entries that have to go, or None if `newcomer` is worth less."""
-        entries: dict[Path, Filed] = {}
+        entries: dict[Path, DiskEntry] = {}
         for place in _listing(self._states):
             entries |= entries_in(place)
         size = sum(entry.size for entry in entries.values()) + (newcomer.size if newcomer else 0)

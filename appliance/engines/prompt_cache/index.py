@@ -11,33 +11,33 @@ from typing import Generic, TypeVar
 from appliance.engines.prompt_cache.entry import MOSTLY, Entry, rank
 from appliance.engines.prompt_cache.prefix import Prefix
 
-Kept = TypeVar("Kept", bound=Entry)
+EntryType = TypeVar("EntryType", bound=Entry)
 
 
 def _key(entry: Entry) -> bytes:
     return entry.prefix.key
 
 
-class Index(Generic[Kept]):
+class Index(Generic[EntryType]):
     def __init__(self) -> None:
-        self._rewinding: list[Kept] = []
-        self._fixed: list[Kept] = []
+        self._rewinding: list[EntryType] = []
+        self._fixed: list[EntryType] = []
 
-    def __iter__(self) -> Iterator[Kept]:
+    def __iter__(self) -> Iterator[EntryType]:
         return iter(self._rewinding + self._fixed)
 
     def __len__(self) -> int:
         return len(self._rewinding) + len(self._fixed)
 
-    def add(self, entry: Kept) -> None:
+    def add(self, entry: EntryType) -> None:
         insort(self._rewinding if entry.prefix.rewinds else self._fixed, entry, key=_key)
 
-    def discard(self, entry: Kept) -> None:
+    def discard(self, entry: EntryType) -> None:
         entries = self._rewinding if entry.prefix.rewinds else self._fixed
         if entry in entries:
             entries.remove(entry)
 
-    def best(self, wanted: Prefix) -> tuple[int, Kept | None]:
+    def best(self, wanted: Prefix) -> tuple[int, EntryType | None]:
         """The entry that gives the most of `wanted`, and how many tokens that is."""
         found = [*_neighbours(self._rewinding, wanted), *self._longest_fixed(wanted)]
         matches = ((entry.prefix.usable_for(wanted), entry) for entry in found)
@@ -48,7 +48,7 @@ class Index(Generic[Kept]):
         found = _neighbours(self._rewinding, wanted) + _neighbours(self._fixed, wanted)
         return max((entry.prefix.shares(wanted) for entry in found), default=0)
 
-    def kin(self, start: Prefix) -> list[Kept]:
+    def similar(self, start: Prefix) -> list[EntryType]:
         """The entries that are kept for much the same tokens as `start`."""
         least = start.start(int(MOSTLY * len(start)))
         return [
@@ -58,16 +58,16 @@ class Index(Generic[Kept]):
             if entry.prefix.usable_for(start) >= MOSTLY * len(entry.core)
         ]
 
-    def credit(self, start: Prefix, now: float) -> Kept | None:
+    def credit(self, start: Prefix, now: float) -> EntryType | None:
         """Count a repeat of `start` towards the entry that serves it best."""
-        kin = self.kin(start)
-        entry = max(kin, key=lambda it: (it.prefix.usable_for(start), rank(it)), default=None)
+        similar = self.similar(start)
+        entry = max(similar, key=lambda it: (it.prefix.usable_for(start), rank(it)), default=None)
         if entry:
             entry.demand = entry.demand.again(now)
             entry.repeated = max(entry.repeated, entry.prefix.usable_for(start))
         return entry
 
-    def _longest_fixed(self, wanted: Prefix) -> list[Kept]:
+    def _longest_fixed(self, wanted: Prefix) -> list[EntryType]:
         """If the key before `wanted` is no start of it, any that is must be a start of both."""
         while len(wanted) and (place := bisect_right(self._fixed, wanted.key, key=_key)):
             entry = self._fixed[place - 1]
@@ -77,12 +77,12 @@ class Index(Generic[Kept]):
         return []
 
 
-def _neighbours(entries: list[Kept], wanted: Prefix) -> list[Kept]:
+def _neighbours(entries: list[EntryType], wanted: Prefix) -> list[EntryType]:
     place = bisect_left(entries, wanted.key, key=_key)
     return entries[max(0, place - 1) : place + 1]
 
 
-def _beginning_with(entries: list[Kept], start: Prefix) -> Iterator[Kept]:
+def _beginning_with(entries: list[EntryType], start: Prefix) -> Iterator[EntryType]:
     places = range(bisect_left(entries, start.key, key=_key), len(entries))
     following = (entries[place] for place in places)
     return takewhile(lambda entry: entry.prefix.key.startswith(start.key), following)

@@ -16,7 +16,7 @@ _PROTECTED_SHARE = 3 / 4
 _WORTH_A_COPY = 64
 
 
-class Held(Entry):
+class MemoryEntry(Entry):
     # Emptied when the entry is dropped, which also stops its being written.
     state: State
     being_written: bool = False
@@ -24,7 +24,7 @@ class Held(Entry):
 
 class MemoryCache:
     def __init__(self, capacity: int) -> None:
-        self.index: Index[Held] = Index()
+        self.index: Index[MemoryEntry] = Index()
         self._capacity = capacity
 
     @property
@@ -34,10 +34,10 @@ class MemoryCache:
     def holds(self, entry: Entry) -> bool:
         """A state that has come twice needs an entry of its own, not a place in a longer one."""
         _, nearest = self.index.best(entry.prefix)
-        others = self.index.kin(entry.core) if entry.repeated or not nearest else [nearest]
+        others = self.index.similar(entry.core) if entry.repeated or not nearest else [nearest]
         return any(other.prefix.covers(entry.prefix) for other in others)
 
-    def admit(self, entry: Entry) -> Held | None:
+    def admit(self, entry: Entry) -> MemoryEntry | None:
         """Room for the state of `entry`, unless that would push out what is worth more."""
         if entry.size > self._capacity:
             return None
@@ -55,11 +55,11 @@ class MemoryCache:
                 excess -= victim.size
                 self.drop(victim)
         state = _allocate(entry.size, spare)
-        held = Held(entry.prefix, entry.size, entry.demand, entry.repeated, state)
+        held = MemoryEntry(entry.prefix, entry.size, entry.demand, entry.repeated, state)
         self.index.add(held)
         return held
 
-    def drop(self, entry: Held) -> None:
+    def drop(self, entry: MemoryEntry) -> None:
         self.index.discard(entry)
         entry.state = bytearray()
 
@@ -69,7 +69,7 @@ class MemoryCache:
         Returns the memory of one that was dropped.
         """
         spare = None
-        for other in self.index.kin(entry.core):
+        for other in self.index.similar(entry.core):
             if entry.supersedes(other):
                 other.demand, other.repeated = Demand(1, other.demand.last), 0
             if not other.repeated and _is_spare(other, beside=entry):
@@ -78,7 +78,7 @@ class MemoryCache:
         return spare
 
 
-def _is_spare(copy: Held, beside: Entry) -> bool:
+def _is_spare(copy: MemoryEntry, beside: Entry) -> bool:
     if beside.prefix.covers(copy.prefix):
         return True
     # Were its writing cut short, a prompt that comes often might never reach the disk.

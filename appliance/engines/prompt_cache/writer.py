@@ -9,23 +9,23 @@ from xxhash import xxh3_64
 from appliance.engines.prompt_cache.disk import PIECE_BYTES, DiskCache, writing
 from appliance.engines.prompt_cache.entry import Entry
 from appliance.engines.prompt_cache.folder import erase
-from appliance.engines.prompt_cache.memory import Held
+from appliance.engines.prompt_cache.memory import MemoryEntry
 
 # A piece takes about a millisecond, so a model that is never idle loses under a hundredth.
 _PAUSE_WHILE_BUSY_SECONDS = 0.25
 
 
-class Writer:
+class DiskWriter:
     def __init__(self) -> None:
         self.idle = threading.Event()
         self._thread = ThreadPoolExecutor(1)
-        self._queued: set[Held] = set()
+        self._queued: set[MemoryEntry] = set()
         self._hurried = False
 
     def later(self, work: Callable[[], object]) -> None:
         self._thread.submit(work)
 
-    def write(self, disk: DiskCache, entry: Held) -> None:
+    def write(self, disk: DiskCache, entry: MemoryEntry) -> None:
         if entry not in self._queued:
             self._queued.add(entry)
             # A later copy may take over its demand before it has been written.
@@ -39,7 +39,7 @@ class Writer:
         self._thread.submit(lambda: None).result()
         self._hurried = False
 
-    def _write(self, disk: DiskCache, held: Held, entry: Entry) -> None:
+    def _write(self, disk: DiskCache, held: MemoryEntry, entry: Entry) -> None:
         self.idle.wait(_PAUSE_WHILE_BUSY_SECONDS)
         self._queued.discard(held)
         held.being_written = True
@@ -48,7 +48,7 @@ class Writer:
         finally:
             held.being_written = False
 
-    def _copy_out(self, disk: DiskCache, held: Held, entry: Entry) -> None:
+    def _copy_out(self, disk: DiskCache, held: MemoryEntry, entry: Entry) -> None:
         state, digest = memoryview(held.state), xxh3_64()
         if not state or not (draft := disk.draft(entry)):
             return

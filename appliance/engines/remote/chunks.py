@@ -11,29 +11,29 @@ from appliance.core.events import Token, Usage
 _PART_OF_A_CHARACTER = re.compile(r"bytes:(\\x[0-9a-f]{2})+")
 
 
-class Function(Struct):
+class FunctionDelta(Struct):
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
 
-class CallPart(Struct):
+class ToolCallDelta(Struct):
     index: int | None = None
     id: str | None = None
-    function: Function | None = None
+    function: FunctionDelta | None = None
 
 
 class Delta(Struct):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None  # vLLM's and Ollama's name for it.
-    tool_calls: list[CallPart] | None = None
+    tool_calls: list[ToolCallDelta] | None = None
 
 
-class _Scored(Struct):
+class _TokenLogprob(Struct):
     token: str
     logprob: float | None = None
     data: list[int] | None = field(default=None, name="bytes")
-    top_logprobs: "list[_Scored] | None" = None
+    top_logprobs: "list[_TokenLogprob] | None" = None
 
     @property
     def piece(self) -> bytes:
@@ -47,7 +47,7 @@ class _Scored(Struct):
 
 
 class _Logprobs(Struct):
-    content: list[_Scored] | None = None
+    content: list[_TokenLogprob] | None = None
     # The older form, which text completions have.
     tokens: list[str] | None = None
     token_logprobs: list[float | None] | None = None
@@ -102,7 +102,7 @@ def bounded(count: int | None, most: int = 2**31) -> int:
     return min(max(0, count or 0), most)
 
 
-class Chunk(Struct):
+class StreamChunk(Struct):
     choices: list[Choice] | None = None
     usage: WireUsage | None = None
     error: object = None

@@ -91,7 +91,7 @@ async def _listing(server: RemoteServer) -> list[_Entry]:
         async with asyncio.timeout(_LISTING_SECONDS):
             return (await server.ask(f"{server.url}/models", None, _Listing)).data or []
     except TimeoutError:
-        raise server.lost("does not list its models") from None
+        raise server.unreachable("does not list its models") from None
 
 
 def _choose(server: RemoteServer, entries: list[_Entry], wanted: str) -> _Entry:
@@ -119,7 +119,7 @@ async def _with_kind(server: RemoteServer, remote: Remote, stated: str | None) -
             async with asyncio.timeout(_TRIAL_SECONDS):
                 return await trial(server, remote)
         except TimeoutError:
-            raise server.lost(f"took over {_TRIAL_SECONDS} s for one word") from None
+            raise server.unreachable(f"took over {_TRIAL_SECONDS} s for one word") from None
         except RocklingError as error:
             if isinstance(error, UnreachableError | BusyError) or error.param == "key":
                 raise

@@ -32,28 +32,28 @@ _BY_STATUS: dict[int, type[RocklingError]] = {
 }
 
 
-class _Complaint(Struct):
+class _ErrorDetail(Struct):
     message: str | None = None
     type: str | None = None
     # llama-server and vLLM repeat the status here.
     code: str | int | None = None
 
 
-class _Body(_Complaint):
-    error: _Complaint | str | None = None
+class _Body(_ErrorDetail):
+    error: _ErrorDetail | str | None = None
     detail: object = None
 
-    def complaint(self) -> _Complaint:
-        if isinstance(self.error, _Complaint):
+    def complaint(self) -> _ErrorDetail:
+        if isinstance(self.error, _ErrorDetail):
             return self.error
-        return _Complaint(
+        return _ErrorDetail(
             self.error or self.message or str(self.detail or ""), self.type, self.code
         )
 
 
 def refusal(url: str, key: str, status: int | None, body: bytes) -> RocklingError:
     """An error inside a stream has no `status`."""
-    complaint = _Complaint()
+    complaint = _ErrorDetail()
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         complaint = msgspec.json.decode(body, type=_Body).complaint()
     status = status or (complaint.code if isinstance(complaint.code, int) else 500)
@@ -71,7 +71,7 @@ def refusal(url: str, key: str, status: int | None, body: bytes) -> RocklingErro
     return kind(message if message.endswith((".", "=N")) else f"{message}.")
 
 
-def _kind(status: int, complaint: _Complaint) -> type[RocklingError]:
+def _kind(status: int, complaint: _ErrorDetail) -> type[RocklingError]:
     signs = f"{complaint.code} {complaint.type} {complaint.message}".lower()
     if _TOO_LONG.search(signs):
         return ContextLengthError

@@ -13,7 +13,7 @@ from appliance.engines.remote.server import RemoteServer
 _LARGEST_ANSWER = 256 * MB
 
 
-class _Answer(Struct, kw_only=True):
+class _Response(Struct, kw_only=True):
     usage: WireUsage | None = None
 
     @property
@@ -26,7 +26,7 @@ class _Embedding(Struct):
     index: int = 0
 
 
-class _Embeddings(_Answer):
+class _Embeddings(_Response):
     data: list[_Embedding]
 
 
@@ -35,7 +35,7 @@ class _Score(Struct):
     relevance_score: float
 
 
-class _Scores(_Answer):
+class _Scores(_Response):
     results: list[_Score]
 
 
@@ -55,7 +55,7 @@ async def embed(
         body["truncate"] = False
     answer = await server.ask(f"{server.url}/embeddings", body, _Embeddings, via, _LARGEST_ANSWER)
     if len(answer.data) != len(texts):
-        raise server.odd(f"sent {len(answer.data)} vectors for {len(texts)} texts")
+        raise server.bad_response(f"sent {len(answer.data)} vectors for {len(texts)} texts")
     items = sorted(answer.data, key=lambda item: item.index)
     return answer.tokens, [_unit_vector(server, item.embedding, dimensions) for item in items]
 
@@ -67,7 +67,7 @@ def _unit_vector(server: RemoteServer, given: bytes | list[float], dimensions: i
     )
     values = values[:dimensions]
     if not 0 < (length := math.hypot(*values)) < math.inf:
-        raise server.odd("sent a vector that is empty or not finite")
+        raise server.bad_response("sent a vector that is empty or not finite")
     return struct.pack(f"<{len(values)}f", *(value / length for value in values))
 
 
@@ -78,7 +78,7 @@ async def rerank(
     answer = await server.ask(f"{server.url}/rerank", body, _Scores, via, _LARGEST_ANSWER)
     results = sorted(answer.results, key=lambda result: result.index)
     if [result.index for result in results] != [*range(len(documents))]:
-        raise server.odd("did not score each document once")
+        raise server.bad_response("did not score each document once")
     scores = [result.relevance_score for result in results]
     if not all(0 <= score <= 1 for score in scores):  # llama-server gives logits.
         scores = [(1 + math.tanh(score / 2)) / 2 for score in scores]

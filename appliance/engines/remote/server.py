@@ -46,18 +46,18 @@ class RemoteServer:
         return self.decode(answer, shape)
 
     async def exchange(
-        self, url: str, body: object, via: str, hear: Callable[[bytes], None], limit: int
+        self, url: str, body: object, via: str, on_data: Callable[[bytes], None], limit: int
     ) -> None:
         """POST `body`, or GET without one. Cancelling hangs up, which stops the server's work."""
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS) as deadline:
-                pulse = asyncio.create_task(self._take_pulse(deadline))
+                polling = asyncio.create_task(self._poll_health(deadline))
                 try:
-                    await self._exchange(self._request(url, body, via), deadline, hear, limit)
+                    await self._exchange(self._request(url, body, via), deadline, on_data, limit)
                 finally:
-                    pulse.cancel()
+                    polling.cancel()
         except TimeoutError:
-            raise self.lost(f"gave no sign of life for {_PATIENCE_SECONDS} s") from None
+            raise self.unreachable(f"gave no sign of life for {_PATIENCE_SECONDS} s") from None
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             if "SSL" in str(error):
                 raise RemoteError(
@@ -65,26 +65,26 @@ class RemoteServer:
                     "HTTPS; name a private authority's certificate in SSL_CERT_FILE.",
                     param="url",
                 ) from None
-            raise self.lost("does not answer") from None
+            raise self.unreachable("does not answer") from None
         except httpx.RequestError:
-            raise self.lost("broke off") from None
+            raise self.unreachable("broke off") from None
 
     def decode(self, data: bytes | bytearray, shape: type[Shape]) -> Shape:
         try:
             return msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            raise self.odd("sent something that is not OpenAI's format") from None
+            raise self.bad_response("sent something that is not OpenAI's format") from None
 
     def refusal(self, status: int | None, body: bytes) -> RocklingError:
         return refusal(self.url, self._key, status, body)
 
-    def odd(self, what: str) -> RemoteError:
+    def bad_response(self, what: str) -> RemoteError:
         return RemoteError(
             f"The server at {self.url} {what}. Check the address, and that server's log.",
             param="url",
         )
 
-    def lost(self, what: str) -> UnreachableError:
+    def unreachable(self, what: str) -> UnreachableError:
         return UnreachableError(
             f"The server at {self.url} {what}. Check that it is awake and listens on that address.",
             param="url",
@@ -103,7 +103,7 @@ class RemoteServer:
         self,
         request: httpx.Request,
         deadline: asyncio.Timeout,
-        hear: Callable[[bytes], None],
+        on_data: Callable[[bytes], None],
         limit: int,
     ) -> None:
         response, complaint = await self._http.send(request, stream=True), b""
@@ -111,9 +111,9 @@ class RemoteServer:
             async for chunk in response.aiter_raw():
                 _extend(deadline)
                 if response.num_bytes_downloaded > limit:
-                    raise self.odd(f"sent over {format_size(limit)} in one answer")
+                    raise self.bad_response(f"sent over {format_size(limit)} in one answer")
                 if response.is_success:
-                    hear(chunk)
+                    on_data(chunk)
                 elif len(complaint := complaint + chunk) > _LONGEST_REFUSAL:
                     break
         finally:
@@ -121,7 +121,7 @@ class RemoteServer:
         if not response.is_success:
             raise self.refusal(response.status_code, complaint)
 
-    async def _take_pulse(self, deadline: asyncio.Timeout) -> None:
+    async def _poll_health(self, deadline: asyncio.Timeout) -> None:
         """Any status will do, so the route need not exist."""
         url = httpx.URL(self.url).join("/health")
         while True:

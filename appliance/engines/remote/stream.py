@@ -13,12 +13,12 @@ from appliance.core.events import FinishReason, Usage
 from appliance.core.json_depth import ARGUMENT_DEPTH, is_deeper_than
 from appliance.core.request import ToolCall
 from appliance.engines.protocol import Accepted, EngineOutput, Finished, RemoteDelta
-from appliance.engines.remote.chunks import CallPart, Choice, Chunk, Delta, Function
+from appliance.engines.remote.chunks import Choice, Delta, FunctionDelta, StreamChunk, ToolCallDelta
 from appliance.engines.remote.server import RemoteServer
 
 
 @dataclass
-class _Draft:
+class _PartialCall:
     """A tool call whose arguments are still arriving."""
 
     index: int | None
@@ -49,7 +49,7 @@ class ReplyStream:
         self._server = server
         self._unread = bytearray()
         self._begun = False
-        self._drafts: list[_Draft] = []
+        self._calls: list[_PartialCall] = []
         self._usage = Usage()
         self._reason: str | None = None
 
@@ -68,16 +68,16 @@ class ReplyStream:
     def end(self) -> Iterator[EngineOutput]:
         yield from self.feed(b"\n")
         if not self._begun:
-            raise self._server.odd("did not stream a reply")
+            raise self._server.bad_response("did not stream a reply")
         if self._reason is None:
-            raise self._server.lost("broke off")
+            raise self._server.unreachable("broke off")
         if self._reason in ("abort", "error"):  # vLLM's, for a reply that it did not finish.
-            raise self._server.odd("gave the reply up")
-        calls = [call for draft in self._drafts if (call := draft.call())]
+            raise self._server.bad_response("gave the reply up")
+        calls = [call for partial in self._calls if (call := partial.call())]
         reason: FinishReason = "tool_calls" if calls else "stop"
         if self._reason == "length":
             reason = "length"
-        elif len(calls) < len(self._drafts):
+        elif len(calls) < len(self._calls):
             raise BadReplyError(
                 f"The server at {self._server.url} sent a tool call without a name or valid "
                 "arguments. Ask again, or choose a model that is better with tools."
@@ -87,7 +87,7 @@ class ReplyStream:
         yield Finished(self._job, reason, usage=self._usage)
 
     def _read(self, data: bytes) -> Iterator[EngineOutput]:
-        chunk = self._server.decode(data, Chunk)
+        chunk = self._server.decode(data, StreamChunk)
         if chunk.error:
             raise self._server.refusal(None, data)
         if not self._begun:  # The sizes come with the last chunk.
@@ -108,13 +108,13 @@ class ReplyStream:
         if reasoning or delta.content or tokens or delta.tool_calls:
             yield RemoteDelta(self._job, reasoning, delta.content or "", tokens)
 
-    def _extend_call(self, part: CallPart) -> None:
-        function = part.function or Function()
-        draft = next((it for it in reversed(self._drafts) if it.index == part.index), None)
-        if draft is None or draft.is_followed_by(part.id, function.name):
-            self._drafts.append(draft := _Draft(part.index, part.id))
-        draft.name = draft.name or function.name or ""
+    def _extend_call(self, part: ToolCallDelta) -> None:
+        function = part.function or FunctionDelta()
+        partial = next((it for it in reversed(self._calls) if it.index == part.index), None)
+        if partial is None or partial.is_followed_by(part.id, function.name):
+            self._calls.append(partial := _PartialCall(part.index, part.id))
+        partial.name = partial.name or function.name or ""
         if isinstance(function.arguments, dict):
-            draft.arguments = msgspec.json.encode(function.arguments).decode()
+            partial.arguments = msgspec.json.encode(function.arguments).decode()
         else:
-            draft.arguments += function.arguments or ""
+            partial.arguments += function.arguments or ""

@@ -130,7 +130,7 @@ Callback = struct(
 
 
 @dataclass(frozen=True)
-class Layout:
+class AbiLayout:
     Param: Struct
     Input: Struct
     InferParam: Struct
@@ -197,8 +197,8 @@ _Audio = struct(
 )
 
 
-def _layout_1_3(**media: Struct) -> Layout:
-    return Layout(
+def _layout_1_3(**media: Struct) -> AbiLayout:
+    return AbiLayout(
         _param(ignore_eos_token=c_bool, is_async=c_bool),
         _input(image=_Image, video=_Video, **media),
         _infer_param(
@@ -208,7 +208,7 @@ def _layout_1_3(**media: Struct) -> Layout:
     )
 
 
-_LAYOUT_1_2 = Layout(
+_LAYOUT_1_2 = AbiLayout(
     _param(is_async=c_bool, **_tags("img")),
     _input(**_IMAGES, **_IMAGE_SIZE),
     _infer_param(keep_history=c_int32),

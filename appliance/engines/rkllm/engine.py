@@ -21,11 +21,11 @@ from appliance.engines.protocol import (
     Rerank,
     Work,
 )
-from appliance.engines.rkllm.generation import Generation
+from appliance.engines.rkllm.generation import NpuGeneration
 from appliance.engines.rkllm.job import JobContext, NpuJob
-from appliance.engines.rkllm.retrieval import Embedding, Reranking
+from appliance.engines.rkllm.retrieval import NpuEmbedding, NpuReranking
 from appliance.engines.tokenization import TextEngine
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 
 _DESCRIPTORS = 102_400  # Each buffer on the NPU takes one.
 _STEP_SECONDS = 0.05
@@ -52,64 +52,64 @@ class RkllmEngine(TextEngine):
 
     @property
     def ranks(self) -> dict[int, JobRank]:
-        return {job.accepted.job: job.rank for job in self._jobs if not job.over}
+        return {job.accepted.job: job.rank for job in self._jobs if not job.finished}
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
+    def _vocabulary(self) -> HfVocabulary:
         return self._context.require_vocabulary()
 
     def submit(self, command: Work) -> Accepted:
-        self._see_abort_through()
+        self._await_abort()
         job: NpuJob
         match command:
             case Generate():
-                job = Generation(command, self._context)
+                job = NpuGeneration(command, self._context)
             case Embed():
-                job = Embedding(command, self._context)
+                job = NpuEmbedding(command, self._context)
             case Rerank():
-                job = Reranking(command, self._context)
+                job = NpuReranking(command, self._context)
         self._jobs.append(job)
         return job.accepted
 
     def cancel(self, number: int) -> None:
         for job in self._jobs:
-            job.over |= job.accepted.job == number
-        self._jobs = [job for job in self._jobs if not job.over]
+            job.finished |= job.accepted.job == number
+        self._jobs = [job for job in self._jobs if not job.finished]
 
     def step(self) -> list[EngineOutput]:
         self._rank(paused=False)
         if self._running is None:
             self._begin_turn()
-        return self._listen()
+        return self._collect()
 
     def rest(self) -> list[EngineOutput]:
         self._rank(paused=True)
-        return self._listen()
+        return self._collect()
 
     def _rank(self, *, paused: bool) -> None:
         if not (ranks := self.ranks):
             return
         leader = first_in_line(ranks.values())
         for job in self._jobs:
-            job.in_the_way = paused or job.rank.gives_way_to(leader)
-            if job.in_the_way and job.rank.work > _LONG_READ:
+            job.should_yield = paused or job.rank.gives_way_to(leader)
+            if job.should_yield and job.rank.work > _LONG_READ:
                 job.rests_until = time.monotonic() + _REST_SECONDS
 
     def _begin_turn(self) -> None:
         now = time.monotonic()
-        ready = {it.rank: it for it in self._jobs if not it.in_the_way and it.rests_until <= now}
+        ready = {it.rank: it for it in self._jobs if not it.should_yield and it.rests_until <= now}
         if ready:
             job = ready[first_in_line(ready)]
-            self._running = job, self._thread.submit(self._perform, job)
+            self._running = job, self._thread.submit(self._run_turn, job)
             self._running[1].add_done_callback(lambda _: self._outputs.put(None))
 
     def _end_turn(self) -> None:
         self._running = None
-        self._jobs = [job for job in self._jobs if not job.over]
+        self._jobs = [job for job in self._jobs if not job.finished]
         for job in self._jobs:
-            job.weigh()
+            job.update_rank()
 
-    def _listen(self) -> list[EngineOutput]:
+    def _collect(self) -> list[EngineOutput]:
         if self._running is None:
             self.computing = False
             time.sleep(_STEP_SECONDS)
@@ -145,11 +145,11 @@ class RkllmEngine(TextEngine):
     def close(self) -> None:
         self._context.runtime_cache.cache.close()
 
-    def _perform(self, job: NpuJob) -> None:
+    def _run_turn(self, job: NpuJob) -> None:
         try:
-            job.perform(self._outputs.put)
+            job.run_turn(self._outputs.put)
         except RocklingError as error:
-            job.over = True
+            job.finished = True
             self._outputs.put(Failed(job.accepted.job, Failure.of(error)))
 
     def _overdue(self, job: NpuJob) -> bool:
@@ -164,12 +164,12 @@ class RkllmEngine(TextEngine):
         model.abort()
         if (run := model.current) and run.aborted:
             # An abort takes effect only once the prompt has been read.
-            expected = run.aborted if run.spoke else max(run.aborted, run.due)
+            expected = run.aborted if run.has_output else max(run.aborted, run.due)
             if time.monotonic() > expected + _GRACE_SECONDS:
                 print("The RKLLM runtime did not stop when it was told to.", flush=True)
                 os._exit(1)
 
-    def _see_abort_through(self) -> None:
+    def _await_abort(self) -> None:
         """Should the worker have to end, a job that it has not accepted goes to the next one."""
         while self._running and self._running[0].stopping:
             run = self._context.model.current

@@ -94,7 +94,7 @@ _CAUSES: list[tuple[tuple[str, ...], type[RocklingError], str]] = [
 ]
 
 
-def complains(printed: str) -> bool:
+def has_error(printed: str) -> bool:
     return bool(_ERROR_LINE.search(printed))
 
 

@@ -1,7 +1,7 @@
 """Writing one reply.
 
-A reply that is in the way breaks off between two tokens, and later reads its prompt and itself
-again. The runtime can also pause a run, but what it then expects as input is not documented.
+A reply is preempted between two tokens, and later reads its prompt and itself again.
+The runtime can also pause a run, but what it then expects as input is not documented.
 """
 
 import math
@@ -32,17 +32,17 @@ from appliance.engines.protocol import (
 from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.transcript import Transcript
-from appliance.engines.rkllm.vision import Pictures, VisionEncoder
+from appliance.engines.rkllm.vision import ImageEmbeddings, VisionEncoder
 from appliance.engines.tokenization import ESCAPED, prompt_tokens, reply_limit, split_at_images
 
 # Its start and end tags, and a BOS token that the runtime may add.
 _TOKENS_AROUND_AN_IMAGE = 3
 _BYTES_PER_TOKEN = 4
-# A reply does not break off this close to the start of a run, or to its limit.
+# A reply is not preempted this close to the start of a run, or to its limit.
 _FEW_TOKENS = 4
 
 
-class Generation(NpuJob):
+class NpuGeneration(NpuJob):
     def __init__(self, command: Generate, context: JobContext) -> None:
         self._command = command
         self._context = context
@@ -67,24 +67,24 @@ class Generation(NpuJob):
         self._run_began = 0.0
         self._keeps_turn_until: float | None = None
         self.rank = JobRank(command.priority, 0)
-        self.weigh()
+        self.update_rank()
 
-    def weigh(self) -> None:
+    def update_rank(self) -> None:
         unread, prompt = self._run.length, self._run.prompt
         if isinstance(prompt, list):
             unread -= self._context.runtime_cache.known(prompt, self._command.adapter)
         self.rank.work = work_left(unread, len(self._transcript.ids))
 
-    def perform(self, emit: Emit) -> None:
+    def run_turn(self, emit: Emit) -> None:
         context, command, run = self._context, self._command, self._run
         if not run.limit:
-            self.over = True
+            self.finished = True
             emit(Started(command.job, 0))
             emit(Finished(command.job, "length"))
             return
-        run.on_token = partial(self._hear, emit)
+        run.on_token = partial(self._on_output, emit)
         with context.npu.turn():
-            if self.over or self.in_the_way:
+            if self.finished or self.should_yield:
                 return
             if run is self._first_run:
                 emit(Started(command.job, 0))
@@ -94,10 +94,10 @@ class Generation(NpuJob):
                 self._run_with_images()
             else:
                 context.runtime_cache.run(run, command.adapter, resumed=run is not self._first_run)
-        if self.breaking_off:
-            self._run, self.breaking_off = self._continuation(), False
-        elif not self.over:
-            self.over = True
+        if self.preempted:
+            self._run, self.preempted = self._continuation(), False
+        elif not self.finished:
+            self.finished = True
             self._check_outcome()
             emit(self._last_output())
 
@@ -124,34 +124,34 @@ class Generation(NpuJob):
         context, encoder = self._context, self._context.encoder
         assert isinstance(encoder, VisionEncoder)
         embeddings = np.stack([encoder.encode(pixels) for pixels in self._pixels])
-        if self.over:  # Once begun, the reading of a prompt cannot be aborted.
+        if self.finished:  # Once begun, the reading of a prompt cannot be aborted.
             return
-        self._run.pictures = Pictures(embeddings, encoder.size)
+        self._run.images = ImageEmbeddings(embeddings, encoder.size)
         if context.vocabulary:
-            context.model.take_text_as_it_is()
-        context.runtime_cache.run_afresh(self._run)
+            context.model.disable_chat_template()
+        context.runtime_cache.run_uncached(self._run)
 
-    def _hear(self, emit: Emit, text: bytes, token_id: int, whole: bool) -> None:
-        if self.over or self.breaking_off:
+    def _on_output(self, emit: Emit, text: bytes, token_id: int, whole: bool) -> None:
+        if self.finished or self.preempted:
             return
         transcript = self._transcript
         # At an end token or the limit the runtime may stop by itself, which keeps its KV cache.
         ran_on = transcript.ending is not None
-        if not ran_on and (token := transcript.hear(text, token_id, whole)):
+        if not ran_on and (token := transcript.feed(text, token_id, whole)):
             emit(Sampled(self._command.job, token))
         if transcript.runaway:
             print("Ended a reply that did nothing but repeat itself.")
         if ran_on or transcript.runaway or transcript.garbled:
-            self.over = True
+            self.finished = True
             emit(self._last_output())
         self.rank.work = work_left(0, len(transcript.ids))
         if self._keeps_turn_until is None:
-            # After a break it writes for as long as it had to read, or breaks could stall it.
+            # Once resumed it writes for as long as it had to read, or it could be stalled.
             now, resumed = time.monotonic(), self._run is not self._first_run
             self._keeps_turn_until = now + (now - self._run_began if resumed else 0)
-        self.breaking_off = whole and self.in_the_way and self._can_break_off()
+        self.preempted = whole and self.should_yield and self._preemptible()
 
-    def _can_break_off(self) -> bool:
+    def _preemptible(self) -> bool:
         first, transcript = self._first_run, self._transcript
         return (
             isinstance(first.prompt, list)
@@ -170,7 +170,7 @@ class Generation(NpuJob):
 
     def _check_outcome(self) -> None:
         run, printed = self._run, self._run.printed.lower()
-        if not run.spoke and "greater than max context" in printed:
+        if not run.has_output and "greater than max context" in printed:
             raise prompt_too_long(f"over {self._context.window}", self._context.window)
         if "context is not enough" in printed:
             self._transcript.ending = self._transcript.ending or "length"

@@ -10,11 +10,11 @@ from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.protocol import Accepted, EngineOutput, Load
 from appliance.engines.rkllm import runtimes
 from appliance.engines.rkllm.log_capture import LogCapture
-from appliance.engines.rkllm.model import RkllmModel, Setup
+from appliance.engines.rkllm.model import InitParams, RkllmModel
 from appliance.engines.rkllm.npu_lock import NpuLock
 from appliance.engines.rkllm.prompt_cache import RuntimeCache
 from appliance.engines.rkllm.vision import image_tags_of, load_encoder
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 from appliance.settings.model import Sampling
 
 Emit = Callable[[EngineOutput], None]
@@ -33,10 +33,10 @@ class JobContext:
         assert runtime.version
         path, companions = Path(command.path), list(map(Path, command.companions))
         tokenizer = next((it for it in companions if it.name == "tokenizer.json"), None)
-        self.vocabulary = Vocabulary(tokenizer) if tokenizer else None
+        self.vocabulary = HfVocabulary(tokenizer) if tokenizer else None
         self.window = context - _RESERVED_TOKENS
         self.npu, small = NpuLock(), soc() in _SMALL_SOCS
-        setup = Setup(
+        setup = InitParams(
             path=command.path,
             context=context,
             sampling=command.sampling or Sampling(),
@@ -55,7 +55,7 @@ class JobContext:
         cache = PromptCache(0, path, (command.stamp, runtime.version, context))
         self.runtime_cache = RuntimeCache(self.model, cache)
 
-    def require_vocabulary(self) -> Vocabulary:
+    def require_vocabulary(self) -> HfVocabulary:
         if self.vocabulary is None:
             raise UnsupportedError(
                 "That needs the model's tokenizer, and its file came without one. Import it "
@@ -70,21 +70,21 @@ class NpuJob:
     accepted: Accepted
     rank: JobRank
     # Once set, the job reports nothing more, and whatever it is running is aborted.
-    over = False
+    finished = False
     # Set while far shorter work wants the NPU. The job lets go of it where it can.
-    in_the_way = False
+    should_yield = False
     # It has let go in the middle of a run, which has to be aborted.
-    breaking_off = False
+    preempted = False
     # The earliest time for its next turn.
     rests_until = 0.0
 
     @property
     def stopping(self) -> bool:
-        return self.over or self.breaking_off
+        return self.finished or self.preempted
 
-    def weigh(self) -> None:
+    def update_rank(self) -> None:
         """Bring `rank` up to date with what the runtime remembers. Only between turns."""
 
-    def perform(self, emit: Emit) -> None:
-        """Take one turn. The job gets more until it is `over`."""
+    def run_turn(self, emit: Emit) -> None:
+        """Take one turn. The job gets more until it is `finished`."""
         raise NotImplementedError

@@ -15,7 +15,7 @@ from appliance.core.errors import NoMemoryError, RocklingError
 from appliance.engines.protocol import Adapter
 from appliance.engines.rkllm import abi, failures
 from appliance.engines.rkllm.log_capture import LogCapture
-from appliance.engines.rkllm.vision import ImageTags, Pictures
+from appliance.engines.rkllm.vision import ImageEmbeddings, ImageTags
 from appliance.settings.model import Sampling
 
 _SPARE_INPUT_BYTES = 512  # Zeros, for a build whose struct has grown.
@@ -25,7 +25,7 @@ _MOST_ADAPTERS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class InitParams:
     path: str
     context: int
     sampling: Sampling
@@ -44,7 +44,7 @@ class Run:
     # In tokens, roughly. It tells how long a silence to expect.
     length: int
     mode: abi.Mode = abi.Mode.GENERATE
-    pictures: Pictures | None = None
+    images: ImageEmbeddings | None = None
     sampling: Sampling | None = None
     limit: int = 0
     adapter: bytes | None = None
@@ -54,7 +54,7 @@ class Run:
 
     last_row: np.ndarray | None = None
     prompt_tokens_read: int = 0
-    spoke: bool = False
+    has_output: bool = False
     failed: bool = False
     aborted: float | None = None
     printed: str = ""
@@ -64,11 +64,11 @@ class Run:
     @property
     def refused(self) -> bool:
         """The runtime can return 0 from a run that it never began."""
-        return not self.spoke and failures.complains(self.printed)
+        return not self.has_output and failures.has_error(self.printed)
 
 
 class RkllmModel:
-    def __init__(self, library: Path, version: str, setup: Setup, log: LogCapture) -> None:
+    def __init__(self, library: Path, version: str, setup: InitParams, log: LogCapture) -> None:
         self.version = version
         self.current: Run | None = None
         self._library = abi.open_library(library)
@@ -81,14 +81,14 @@ class RkllmModel:
         self._adapters: dict[Adapter, Any] = {}
         self._wraps_text = True
         # The runtime may keep pointers into these.
-        self._on_result = abi.ResultCallback(self._hear)
+        self._on_result = abi.ResultCallback(self._on_output)
         self._callbacks = abi.Callback(result_callback=self._on_result)
         self._param = self._init_param()
 
         callback = byref(self._callbacks) if self._layout.per_run else self._on_result
         status = self._library.rkllm_init(byref(self._handle), byref(self._param), callback)
         printed = log.take()
-        if status or not self._handle or failures.complains(printed):
+        if status or not self._handle or failures.has_error(printed):
             raise failures.explain(printed, version, "load the model")
 
     def run(self, run: Run) -> None:
@@ -118,7 +118,7 @@ class RkllmModel:
     def clear(self) -> None:
         self._call("clear its KV cache", "rkllm_clear_kv_cache", 0, None, None)
 
-    def take_text_as_it_is(self) -> None:
+    def disable_chat_template(self) -> None:
         if self._wraps_text:
             self._call("drop its chat template", "rkllm_set_chat_template", b"", b"", b"")
             self._wraps_text = False
@@ -188,7 +188,7 @@ class RkllmModel:
             given.token_input = abi.TokenInput(ids, len(ids))
             return given
         given.role = b"user"
-        if run.pictures is None:
+        if run.images is None:
             given.input_type, given.prompt_input = abi.InputType.PROMPT, run.prompt.encode()
             return given
         given.input_type, media = abi.InputType.MULTIMODAL, given.multimodal_input
@@ -196,9 +196,9 @@ class RkllmModel:
         if self._layout.per_run:
             media, tags = media.image, map(str.encode, self._setup.image_tags)
             media.image_start, media.image_end, media.image_content = tags
-        media.image_embed = run.pictures.embeddings.ctypes.data_as(abi.Floats)
-        media.n_image, media.n_image_tokens = run.pictures.embeddings.shape[:2]
-        media.image_width, media.image_height = run.pictures.size
+        media.image_embed = run.images.embeddings.ctypes.data_as(abi.Floats)
+        media.n_image, media.n_image_tokens = run.images.embeddings.shape[:2]
+        media.image_width, media.image_height = run.images.size
         return given
 
     def _options(self, run: Run) -> Any:
@@ -214,7 +214,7 @@ class RkllmModel:
             options.sampling_params, options.max_new_tokens = ctypes.pointer(sampling), run.limit
         return options
 
-    def _hear(self, pointer: Any, run_number: int | None, state: int) -> int:
+    def _on_output(self, pointer: Any, run_number: int | None, state: int) -> int:
         run = self.current
         if run is None or run_number not in (None, self._runs):  # A straggler from an earlier run.
             return 0
@@ -229,7 +229,7 @@ class RkllmModel:
         elif state == abi.State.FINISH:
             run.prompt_tokens_read = max(0, result.perf.prefill_tokens)
         else:
-            run.spoke = True
+            run.has_output = True
             run.on_token(result.text or b"", result.token_id, state == abi.State.NORMAL)
         return 0
 

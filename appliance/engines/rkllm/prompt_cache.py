@@ -9,7 +9,7 @@ from pathlib import Path
 
 from appliance.core.errors import RocklingError
 from appliance.engines.prompt_cache.cache import PromptCache
-from appliance.engines.prompt_cache.folder import Filed, erase
+from appliance.engines.prompt_cache.folder import DiskEntry, erase
 from appliance.engines.prompt_cache.prefix import Prefix
 from appliance.engines.protocol import Adapter
 from appliance.engines.rkllm.model import RkllmModel, Run
@@ -25,7 +25,7 @@ class RuntimeCache:
         # The last prompt, or None if the KV cache holds something that must not be built on.
         self._held: Prefix | None = Prefix.of(None, [])
         self._adapter: Adapter | None = None
-        self._loaded: Filed | None = None
+        self._loaded: DiskEntry | None = None
         self._can_save = True
         self._bytes_per_token = 0  # Known once a file has been written.
 
@@ -39,7 +39,7 @@ class RuntimeCache:
         self.cache.forget()
         self._held = None
 
-    def run_afresh(self, run: Run) -> None:
+    def run_uncached(self, run: Run) -> None:
         """For vectors, which come out as noise otherwise, and images, whose tokens are alike."""
         self._clear()
         self._held = None
@@ -61,17 +61,17 @@ class RuntimeCache:
             self._held = prompt
         if not (draft := run.save_to):
             return
-        if run.spoke and (written := _size_of(draft)):
+        if run.has_output and (written := _size_of(draft)):
             self._bytes_per_token = written // len(prompt)
             self.cache.publish(draft, prompt, size, repeated)
             return
         cleared = not draft.exists()  # By the owner, which says nothing about the model.
         erase(draft)
         if not run.aborted:  # Recurrent models have no such files, and may refuse the whole run.
-            if not run.spoke:
+            if not run.has_output:
                 run.failed = False
                 self.run(run, adapter, resumed=True)
-            self._can_save = cleared or not run.spoke
+            self._can_save = cleared or not run.has_output
 
     def _in_runtime(self, prompt: Prefix) -> int:
         held = self._held
@@ -84,7 +84,7 @@ class RuntimeCache:
         if entry is self._loaded:
             return
         self._release()
-        if isinstance(entry, Filed):
+        if isinstance(entry, DiskEntry):
             self._loaded = entry if self.cache.load(entry, self._load) else None
             if not self._loaded:
                 self._clear()

@@ -27,7 +27,7 @@ _INSTRUCTION = (
 _AFTER = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 
 
-class _Reading(NpuJob):
+class _RetrievalJob(NpuJob):
     """Takes one row of numbers from each of several inputs, and a turn for each."""
 
     def __init__(
@@ -46,14 +46,14 @@ class _Reading(NpuJob):
         self._columns = columns
         self._rows: list[np.ndarray] = []
 
-    def perform(self, emit: Emit) -> None:
+    def run_turn(self, emit: Emit) -> None:
         context, columns, tokens = self._context, self._columns, self._inputs[len(self._rows)]
         run = Run(tokens, len(tokens), self._mode)
         with context.npu.turn():
-            if self.over or self.in_the_way:
+            if self.finished or self.should_yield:
                 return
-            context.runtime_cache.run_afresh(run)
-        if self.over:
+            context.runtime_cache.run_uncached(run)
+        if self.finished:
             return
         if run.last_row is None or not (run.last_row.any() and np.isfinite(run.last_row).all()):
             raise context.model.explain(run, "read the text")
@@ -62,14 +62,14 @@ class _Reading(NpuJob):
         self._rows.append(run.last_row[columns])
         self.rank.work -= len(tokens)
         if len(self._rows) == len(self._inputs):
-            self.over = True
+            self.finished = True
             emit(self._result(np.array(self._rows, np.float64)))
 
     def _result(self, rows: np.ndarray) -> EngineOutput:
         raise NotImplementedError
 
 
-class Embedding(_Reading):
+class NpuEmbedding(_RetrievalJob):
     def __init__(self, command: Embed, context: JobContext) -> None:
         vocabulary, window = context.require_vocabulary(), context.window
         most = window if command.truncate else 2**31
@@ -96,7 +96,7 @@ class Embedding(_Reading):
         return Embedded(self.accepted.job, [vector.astype("<f4").tobytes() for vector in vectors])
 
 
-class Reranking(_Reading):
+class NpuReranking(_RetrievalJob):
     def __init__(self, command: Rerank, context: JobContext) -> None:
         vocabulary, window = context.require_vocabulary(), min(context.window, RERANK_WINDOW)
         yes, no = vocabulary.find("yes"), vocabulary.find("no")

@@ -4,7 +4,7 @@ import re
 from collections import deque
 
 from appliance.core.events import FinishReason, Token
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 
 _PADDING = re.compile(rb"\[PAD\d+\]")
 _LONGEST_LOOP = 64
@@ -13,7 +13,7 @@ _RUNAWAY_TOKENS, _RUNAWAY_ROUNDS = 256, 8
 
 
 class Transcript:
-    def __init__(self, vocabulary: Vocabulary | None, limit: int) -> None:
+    def __init__(self, vocabulary: HfVocabulary | None, limit: int) -> None:
         self.ending: FinishReason | None = None
         self.runaway = False
         # The model wrote a row of its output layer that is no token: its numbers have overflowed.
@@ -27,7 +27,7 @@ class Transcript:
         self._recent: deque[tuple[bytes, int]] = deque(maxlen=_LONGEST_LOOP)
         self._streaks = [0] * _LONGEST_LOOP
 
-    def hear(self, text: bytes, token_id: int, whole: bool) -> Token | None:
+    def feed(self, text: bytes, token_id: int, whole: bool) -> Token | None:
         """The token to pass on. One that ends within a character is passed on empty."""
         control = self._control(text, token_id) if whole else None
         if control is not None:

@@ -12,7 +12,7 @@ from appliance.board.soc import soc
 from appliance.core.errors import RocklingError, UnavailableError
 from appliance.engines.rkllm import runtimes
 from appliance.engines.rkllm.abi import Floats, open_library, struct
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 
 Counts = struct("rknn_input_output_num", n_input=c_uint32, n_output=c_uint32)
 Tensor = struct(
@@ -72,7 +72,7 @@ IMAGE_TAGS = {
 }
 
 
-class Pictures(NamedTuple):
+class ImageEmbeddings(NamedTuple):
     # By image, token, encoder output and dimension.
     embeddings: np.ndarray
     size: tuple[int, int]
@@ -152,7 +152,7 @@ def load_encoder(companions: list[Path]) -> VisionEncoder | RocklingError:
         return error
 
 
-def image_tags_of(path: Path, vocabulary: Vocabulary | None) -> ImageTags:
+def image_tags_of(path: Path, vocabulary: HfVocabulary | None) -> ImageTags:
     """By the tokens that the model has, and by its name, since families borrow vocabularies."""
     named = [tags for family, tags in IMAGE_TAGS.items() if family in path.name.lower()]
     others = [IMAGE_TAGS[family] for family in ("internvl", "minicpm", "qwen", "deepseek")]

@@ -5,14 +5,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from appliance.engines.model_info import ModelInfo
-from appliance.engines.vocabulary import Vocabulary
+from appliance.engines.vocabulary import HfVocabulary
 from appliance.models.convert.files import read_optional_json
 from appliance.models.convert.tokenizer_files import Token, TokenizerConfig, chat_templates
 from appliance.models.prompt_formats import prompt_format
 
 
 def with_tokenizer(info: ModelInfo, folder: Path) -> ModelInfo:
-    vocabulary = Vocabulary(folder / "tokenizer.json")
+    vocabulary = HfVocabulary(folder / "tokenizer.json")
     config = read_optional_json(folder / "tokenizer_config.json", TokenizerConfig)
     named = read_optional_json(folder / "special_tokens_map.json", TokenizerConfig)
     template = chat_templates(folder, config).get("default")

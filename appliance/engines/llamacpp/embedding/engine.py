@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from appliance.core.errors import ContextLengthError, Failure, InvalidRequestError, RocklingError
-from appliance.engines.llamacpp.embedding.inputs import Input, Inputs, TooLongError
+from appliance.engines.llamacpp.embedding.inputs import EncoderInput, InputBuilder, TooLongError
 from appliance.engines.llamacpp.embedding.model import EncoderModel, Span
 from appliance.engines.llamacpp.embedding.weights import Floats
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.priority import JobRank, pass_time, sort_key, tokens_in, work_left
 from appliance.engines.protocol import (
     Accepted,
@@ -35,10 +35,10 @@ _LONG = 0
 @dataclass(eq=False)
 class EmbeddingJob:
     command: Embed | Rerank
-    prepare: Callable[[str], Input]
+    prepare: Callable[[str], EncoderInput]
     # Each text becomes an input, and then an output.
     texts: deque[str]
-    inputs: deque[Input] = field(default_factory=deque)
+    inputs: deque[EncoderInput] = field(default_factory=deque)
     outputs: list[Floats] = field(default_factory=list)
     tokens: int = 0
     rank: JobRank = field(init=False)
@@ -46,7 +46,7 @@ class EmbeddingJob:
     def __post_init__(self) -> None:
         self.rank = JobRank(self.command.priority, 0)
 
-    def weigh(self) -> None:
+    def update_rank(self) -> None:
         unread = tokens_in(self.texts) + sum(len(each.tokens) for each in self.inputs)
         self.rank.work = work_left(unread, 0)
 
@@ -54,8 +54,8 @@ class EmbeddingJob:
 class EmbeddingEngine(TextEngine):
     def __init__(self, command: Load) -> None:
         self._model = EncoderModel(command)
-        self._vocabulary = Vocabulary(self._model.weights.handle)
-        self._inputs = Inputs(self._model.weights, self._vocabulary, self._model.window)
+        self._vocabulary = LlamaVocabulary(self._model.weights.handle)
+        self._inputs = InputBuilder(self._model.weights, self._vocabulary, self._model.window)
         self._jobs: list[EmbeddingJob] = []
         self._long_job: EmbeddingJob | None = None
         self._long_position = 0
@@ -87,7 +87,7 @@ class EmbeddingEngine(TextEngine):
                 deque(command.texts),
             )
         accepted = self._prepare_some(job)
-        job.weigh()
+        job.update_rank()
         self._jobs.append(job)
         return accepted
 
@@ -98,7 +98,7 @@ class EmbeddingEngine(TextEngine):
     def step(self) -> list[EngineOutput]:
         job, began = self._next_job(), time.monotonic()
         outputs = self._advance(job)
-        job.weigh()
+        job.update_rank()
         pass_time(self.ranks.values(), [job.rank], time.monotonic() - began)
         return outputs
 

@@ -17,26 +17,26 @@ from appliance.engines.llamacpp.embedding.wordpiece import (
     STRIP_ACCENTS_KEY,
     WordPiece,
 )
-from appliance.engines.llamacpp.vocabulary import Vocabulary
+from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.protocol import ESCAPE
 
 _SLOT = re.compile(r"\{(query|document)\}")
 
 
-class Input(NamedTuple):
+class EncoderInput(NamedTuple):
     # An array, since a request may hold millions of tokens.
     tokens: NDArray[np.int32]
     # Where the document of a pair starts.
     document: int = 0
 
 
-class Inputs:
-    def __init__(self, weights: Weights, vocabulary: Vocabulary, window: int) -> None:
+class InputBuilder:
+    def __init__(self, weights: Weights, vocabulary: LlamaVocabulary, window: int) -> None:
         vocab = weights.vocab
         self._vocabulary = vocabulary
         self._window = window
         self._template = weights.metadata("tokenizer.chat_template.rerank")
-        self.plain: Callable[[str], list[int]] = lambda text: self._marked_up(_escaped(text))
+        self.plain: Callable[[str], list[int]] = lambda text: self._encode_markup(_escaped(text))
         begin, end = llama.llama_vocab_bos(vocab), llama.llama_vocab_eos(vocab)
         begins, ends = llama.llama_vocab_get_add_bos(vocab), llama.llama_vocab_get_add_eos(vocab)
         if weights.wordpiece:
@@ -49,13 +49,13 @@ class Inputs:
         self._between = self.closing * (2 if doubled else 1)
         self._blank = [max(end, begin, 0)]
 
-    def single(self, text: str, *, truncate: bool) -> Input:
+    def single(self, text: str, *, truncate: bool) -> EncoderInput:
         tokens, room = self.plain(text), self._room(self.opening, self.closing)
         if len(tokens) > room and not truncate:
             raise TooLongError(len(tokens) - room + self._window)
         return self._input([*self.opening, *tokens[:room], *self.closing])
 
-    def pairs_with(self, query: str) -> Callable[[str], Input]:
+    def pairs_with(self, query: str) -> Callable[[str], EncoderInput]:
         query_tokens = self.plain(query)
         if not self._template:
             return lambda document: self._pair(query_tokens, self.plain(document))
@@ -67,8 +67,8 @@ class Inputs:
             )
         return lambda document: self._templated(parts, query, query_tokens, document)
 
-    def _pair(self, query: list[int], document: list[int]) -> Input:
-        query, document = _share(
+    def _pair(self, query: list[int], document: list[int]) -> EncoderInput:
+        query, document = _truncate_pair(
             self._room(self.opening, self._between, self.closing), query, document
         )
         first = [*self.opening, *query, *self._between]
@@ -76,20 +76,22 @@ class Inputs:
 
     def _templated(
         self, parts: list[str], query: str, query_tokens: list[int], document: str
-    ) -> Input:
+    ) -> EncoderInput:
         before, first, between, second, after = parts
         if len(query_tokens) < self._window:
             # Read whole if it fits, because a token may span the edge of a slot.
             texts = {"query": _escaped(query), "document": _escaped(document)}
-            whole = self._marked_up(before + texts[first] + between + texts[second] + after)
+            whole = self._encode_markup(before + texts[first] + between + texts[second] + after)
             if len(whole) <= self._window:
                 return self._input(whole)
-        start, middle, end = frame = [self._marked_up(part) for part in (before, between, after)]
-        shares = _share(self._room(*frame), query_tokens, self.plain(document))
+        start, middle, end = frame = [
+            self._encode_markup(part) for part in (before, between, after)
+        ]
+        shares = _truncate_pair(self._room(*frame), query_tokens, self.plain(document))
         cut = dict(zip(("query", "document"), shares, strict=True))
         return self._input([*start, *cut[first], *middle, *cut[second], *end])
 
-    def _marked_up(self, text: str) -> list[int]:
+    def _encode_markup(self, text: str) -> list[int]:
         return self._vocabulary.encode(text, add_special=False)
 
     def _room(self, *frame: list[int]) -> int:
@@ -100,9 +102,9 @@ class Inputs:
             )
         return self._window - needed
 
-    def _input(self, tokens: list[int], document: int = 0) -> Input:
+    def _input(self, tokens: list[int], document: int = 0) -> EncoderInput:
         """An empty text still needs a token, to have a vector."""
-        return Input(np.array(tokens or self._blank, np.int32), document)
+        return EncoderInput(np.array(tokens or self._blank, np.int32), document)
 
 
 class TooLongError(Exception):
@@ -114,7 +116,7 @@ def _escaped(text: str) -> str:
     return ESCAPE.join(["", *text])
 
 
-def _share(room: int, query: list[int], document: list[int]) -> tuple[list[int], list[int]]:
+def _truncate_pair(room: int, query: list[int], document: list[int]) -> tuple[list[int], list[int]]:
     """The longer one is cut first."""
     query = query[: max(room // 2, room - len(document))]
     return query, document[: room - len(query)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from appliance.core.errors import BadModelError
 from appliance.engines.llamacpp import native
-from appliance.engines.llamacpp.embedding.inputs import Input
+from appliance.engines.llamacpp.embedding.inputs import EncoderInput
 from appliance.engines.llamacpp.embedding.weights import Floats, TokenTypes, Weights
 from appliance.engines.llamacpp.model import context_params, create_context
 from appliance.engines.llamacpp.threads import ThreadPool
@@ -32,7 +32,7 @@ class Span(NamedTuple):
     """What one batch reads of an input."""
 
     sequence: int
-    input: Input
+    input: EncoderInput
     start: int
     end: int
 

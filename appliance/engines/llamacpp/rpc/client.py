@@ -11,14 +11,19 @@ import time
 from appliance.core.channel import give_up
 from appliance.core.errors import RocklingError, UnavailableError, UnreachableError
 from appliance.engines.llamacpp.rpc import backend
-from appliance.engines.llamacpp.rpc.connections import CONNECT_SECONDS, SILENT_SECONDS, Link, links
+from appliance.engines.llamacpp.rpc.connections import (
+    CONNECT_SECONDS,
+    SILENT_SECONDS,
+    Connection,
+    connections,
+)
 from appliance.settings.nodes import Node, parse_nodes
 
 # A node that was cut off needs `SILENT_SECONDS` to give up its last client.
-_GREETING_SECONDS = SILENT_SECONDS + 5
+_HANDSHAKE_SECONDS = SILENT_SECONDS + 5
 _REMEDY = "Check that `rockling node` runs there, or change the model's `nodes`."
 
-_links: dict[Node, Link] = {}
+_connections: dict[Node, Connection] = {}
 
 
 @functools.cache
@@ -26,7 +31,7 @@ def devices(addresses: tuple[str, ...]) -> "ctypes.Array[ctypes.c_void_p]":
     """For `llama_model_params`. From now on, the loss of a node ends this process."""
     backend.on_abort(_explain_abort)
     found = [_attach(node) for node in parse_nodes(addresses)]
-    threading.Thread(target=_stand_guard, daemon=True).start()
+    threading.Thread(target=_watch_connections, daemon=True).start()
     return (ctypes.c_void_p * (len(found) + 1))(*found)
 
 
@@ -37,14 +42,14 @@ def _attach(node: Node) -> int:
     except OSError as error:
         reason = error.strerror or error
         raise UnreachableError(f"The node {node} does not answer ({reason}). {_REMEDY}") from None
-    device = _greet(node, str(Node(*peer)))
-    for link in links():
-        if not link.closed and link.socket.getpeername() == peer:
-            _links[node] = link
+    device = _handshake(node, str(Node(*peer)))
+    for connection in connections():
+        if not connection.closed and connection.socket.getpeername() == peer:
+            _connections[node] = connection
     return device
 
 
-def _greet(node: Node, endpoint: str) -> int:
+def _handshake(node: Node, endpoint: str) -> int:
     outcomes: queue.SimpleQueue[int | RocklingError | None] = queue.SimpleQueue()
 
     def attach() -> None:
@@ -55,7 +60,7 @@ def _greet(node: Node, endpoint: str) -> int:
 
     threading.Thread(target=attach, daemon=True).start()
     try:
-        outcome = outcomes.get(timeout=_GREETING_SECONDS)
+        outcome = outcomes.get(timeout=_HANDSHAKE_SECONDS)
     except queue.Empty:
         raise UnavailableError(
             f"The node {node} is taken. It serves one model at a time: `rockling stop` the other."
@@ -67,17 +72,17 @@ def _greet(node: Node, endpoint: str) -> int:
     )
 
 
-def _stand_guard() -> None:
+def _watch_connections() -> None:
     while True:
         time.sleep(1)
         _give_up_if_lost()
 
 
 def _give_up_if_lost() -> None:
-    for node, link in _links.items():
-        if link.silent:
+    for node, connection in _connections.items():
+        if connection.silent:
             give_up(f"The node {node} has been silent for {SILENT_SECONDS} s. {_REMEDY}")
-        if link.closed:
+        if connection.closed:
             give_up(f"The node {node} has hung up; it may have run out of memory. {_REMEDY}")
 
 

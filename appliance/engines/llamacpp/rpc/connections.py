@@ -14,7 +14,7 @@ _TCP_INFO = struct.Struct("=BxBB52xI")
 _ESTABLISHED, _LISTENING = 1, 10
 
 
-class Link:
+class Connection:
     """A second handle on a socket of the library's. It keeps that open until it is closed."""
 
     def __init__(self, handle: socket.socket) -> None:
@@ -43,7 +43,7 @@ class Link:
         return _TCP_INFO.unpack(data)
 
 
-def links() -> Iterator[Link]:
+def connections() -> Iterator[Connection]:
     """One for each socket, however many handles that has."""
     descriptors = {}
     for entry in Path("/proc/self/fd").iterdir():
@@ -54,6 +54,6 @@ def links() -> Iterator[Link]:
         with suppress(OSError):  # The library has closed it meanwhile.
             handle = socket.socket(fileno=os.dup(descriptor))
             if (handle.family, handle.type) == (socket.AF_INET, socket.SOCK_STREAM):
-                yield Link(handle)
+                yield Connection(handle)
             else:
                 handle.close()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from appliance.core.errors import InvalidRequestError, RocklingError, UnavailableError
 from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.rpc import backend
-from appliance.engines.llamacpp.rpc.connections import links
+from appliance.engines.llamacpp.rpc.connections import connections
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:
@@ -29,19 +29,22 @@ def _free_address(host: str, port: int) -> tuple[str, int]:
         ) from None
 
 
-def _lend(host: str, port: int) -> None:
+def _serve(host: str, port: int) -> None:
     endpoint = "{}:{}".format(*_free_address(host, port))
     server = ThreadPoolExecutor(1).submit(backend.serve, endpoint, native.start(0, "off"))
     announced = False
     while not wait([server], timeout=1 if announced else 0.05).done:
-        for link in links():
-            with link.socket, suppress(OSError):
-                if link.listens and not announced:
+        for connection in connections():
+            with connection.socket, suppress(OSError):
+                if connection.listens and not announced:
                     announced = True
                     _say(f"This node is listening at {endpoint}, with no authentication")
-                elif link.silent:  # It would keep its memory, and the next client out, for ever.
-                    _say(f"{link.socket.getpeername()[0]} fell silent, so its model is dropped")
-                    link.socket.shutdown(socket.SHUT_RDWR)
+                elif (
+                    connection.silent
+                ):  # It would keep its memory, and the next client out, for ever.
+                    peer = connection.socket.getpeername()[0]
+                    _say(f"{peer} fell silent, so its model is dropped")
+                    connection.socket.shutdown(socket.SHUT_RDWR)
     server.result()
     raise UnavailableError(f"The node has stopped: {native.take_error()}. Start it again.")
 
@@ -53,7 +56,7 @@ def _say(text: str) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # It holds nothing that is worth saving.
     try:
-        _lend(sys.argv[1], int(sys.argv[2]))
+        _serve(sys.argv[1], int(sys.argv[2]))
     except RocklingError as error:
         _say(f"Error: {error.message}")
         sys.exit(2 if isinstance(error, InvalidRequestError) else 1)  # systemd tries again after 1.
