@@ -64,15 +64,20 @@ class TextEngine:
 
     _vocabulary: BaseVocabulary
 
+    def _require_vocabulary(self) -> BaseVocabulary:
+        """An engine whose model may have none raises here."""
+        return self._vocabulary
+
     def tokenize(self, text: str, *, add_special: bool) -> list[int]:
-        return self._vocabulary.encode(text, add_special=add_special)
+        return self._require_vocabulary().encode(text, add_special=add_special)
 
     def detokenize(self, tokens: list[int]) -> str:
-        self._vocabulary.check(tokens, "tokens")
-        return self._vocabulary.decode(tokens)
+        vocabulary = self._require_vocabulary()
+        vocabulary.check(tokens, "tokens")
+        return vocabulary.decode(tokens)
 
     def piece(self, token: int) -> bytes:
-        return self._vocabulary.piece(token)
+        return self._require_vocabulary().piece(token)
 
 
 def split(text: str, marks: re.Pattern[str]) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,6 @@ import resource
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cached_property
 
 from appliance.core.errors import Failure, RocklingError, storage_error
 from appliance.engines.priority import JobRank, first_in_line, pass_time
@@ -54,8 +53,7 @@ class RkllmEngine(TextEngine):
     def ranks(self) -> dict[int, JobRank]:
         return {job.accepted.job: job.rank for job in self._jobs if not job.finished}
 
-    @cached_property
-    def _vocabulary(self) -> HfVocabulary:
+    def _require_vocabulary(self) -> HfVocabulary:
         return self._context.require_vocabulary()
 
     def submit(self, command: Work) -> Accepted:
