@@ -190,7 +190,7 @@ def test_a_real_pull_survives_kill_9_without_starting_over(tmp_path):
 def test_a_killed_converter_costs_no_download(daemon, hub, weights):
     def converter():
         children = psutil.Process(daemon.process.pid).children()
-        return next((child for child in children if "workbench" in str(child.cmdline())), None)
+        return next((child for child in children if "inspector" in str(child.cmdline())), None)
 
     download_id = begin(daemon)
     eventually(converter).kill()

@@ -80,7 +80,7 @@ class Moments:
 
         def converter():
             children = psutil.Process(self._daemon.process.pid).children()
-            return next(child for child in children if "workbench" in " ".join(child.cmdline()))
+            return next(child for child in children if "inspector" in " ".join(child.cmdline()))
 
         def writing():
             with suppress(OSError):

@@ -11,7 +11,7 @@ import signal, sys, threading
 from appliance.core import periodic
 from appliance.cli.main import main
 from appliance.models import disk
-chores._PATIENCE_SECONDS = 0.5
+periodic._PATIENCE_SECONDS = 0.5
 survey, mended = disk.survey, threading.Event()
 def faulty(*arguments):
     if not mended.is_set():
