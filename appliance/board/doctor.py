@@ -1,43 +1,38 @@
 """Runs the health checks."""
 
-from types import ModuleType
+from collections.abc import Callable
 
-from appliance.board.checks import (
-    backups,
-    clocks,
-    database,
-    descriptors,
-    disk,
-    heat,
-    memory,
-    npu_access,
-    npu_driver,
-    npu_load,
-    npu_runtime,
-    npu_version,
-    sd_card,
-)
+from appliance.board.checks import npu, storage, system
 from appliance.board.findings import Finding, Situation, Verdict
 
-_CHECKS = (
-    *(npu_driver, npu_version, npu_access, npu_runtime, npu_load, descriptors),
-    *(clocks, heat, memory, disk, sd_card, database, backups),
-)
+_Check = Callable[[Situation], Verdict | None]
+
+_CHECKS: dict[str, _Check] = {
+    "npu_driver": npu.check_npu_driver,
+    "npu_version": npu.check_npu_version,
+    "npu_access": npu.check_npu_access,
+    "npu_runtime": npu.check_npu_runtime,
+    "npu_load": npu.check_npu_load,
+    "descriptors": npu.check_descriptors,
+    "clocks": system.check_clocks,
+    "heat": system.check_heat,
+    "memory": system.check_memory,
+    "disk": storage.check_disk,
+    "sd_card": storage.check_sd_card,
+    "database": storage.check_database,
+    "backups": storage.check_backups,
+}
 
 
 def examine(situation: Situation) -> list[Finding]:
-    """Blocks. A finding is named after its check's file."""
-    return [
-        Finding(module.__name__.rpartition(".")[2], *verdict)
-        for module in _CHECKS
-        if (verdict := _verdict(module, situation))
-    ]
+    """Blocks."""
+    verdicts = {name: _verdict(check, situation) for name, check in _CHECKS.items()}
+    return [Finding(name, *verdict) for name, verdict in verdicts.items() if verdict]
 
 
-def _verdict(module: ModuleType, situation: Situation) -> Verdict | None:
+def _verdict(check: _Check, situation: Situation) -> Verdict | None:
     try:
-        verdict: Verdict | None = module.check(situation)
+        return check(situation)
     except Exception as error:  # The other checks matter most on a machine that is this odd.
         message = f"The check could not finish: {type(error).__name__}: {error}"
         return Verdict("warning", message, "If the cause is not plain, report this as a bug.")
-    return verdict

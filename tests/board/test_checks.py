@@ -87,7 +87,7 @@ def test_stock_governors_are_a_finding_when_raising_is_off(findings):
 
 @pytest.mark.parametrize(("free", "level"), [(5e7, "failure"), (1e9, "warning"), (9e9, "ok")])
 def test_free_disk_space_is_judged(findings, monkeypatch, free, level):
-    monkeypatch.setattr(doctor.disk, "space", lambda _: Space(32 * 10**9, int(free)))
+    monkeypatch.setattr(doctor.storage, "space", lambda _: Space(32 * 10**9, int(free)))
     assert findings({})["disk"].level == level
 
 

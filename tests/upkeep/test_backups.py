@@ -9,8 +9,7 @@ from datetime import date
 
 import pytest
 
-from appliance.board.checks import backups as backups_check
-from appliance.board.checks import database as database_check
+from appliance.board.checks.storage import check_backups, check_database
 from appliance.board.findings import Situation
 from appliance.core.errors import RocklingError
 from appliance.core.home import DAMAGE_DAYS, DAMAGE_NOTE, Home
@@ -36,7 +35,7 @@ def visit(path, **changes):
 
 
 def judge(check, path):
-    return check.check(Situation(Home(path.parent, path.parent), False, list))
+    return check(Situation(Home(path.parent, path.parent), False, list))
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +73,13 @@ def test_a_damaged_database_is_set_aside_and_the_backup_restored(path, spoil):
     assert visit(path).allowed_hosts == ("one.example.org",)
     (kept,) = path.parent.glob("damaged/*/rockling.db")
     assert kept.read_bytes() == spoiled
-    assert f"The backup of {date.today()}" in judge(database_check, path).message
+    assert f"The backup of {date.today()}" in judge(check_database, path).message
 
 
 def test_a_sound_database_is_left_alone(path):
     assert visit(path).max_tools == 7
-    assert judge(database_check, path) is None
-    assert judge(backups_check, path).level == "ok"
+    assert judge(check_database, path) is None
+    assert judge(check_backups, path).level == "ok"
 
 
 def test_a_damaged_backup_is_passed_over(path):
@@ -93,18 +92,18 @@ def test_a_damaged_backup_is_passed_over(path):
 
 def test_without_a_backup_only_the_safety_copy_is_left_and_it_says_so_for_a_while(path):
     shutil.rmtree(path.parent / "backups")
-    assert judge(backups_check, path).level == "warning"
+    assert judge(check_backups, path).level == "warning"
     path.write_bytes(b"x" * PAGE)
     assert visit(path).max_tools == 7
-    assert "No backup was usable" in judge(database_check, path).message
+    assert "No backup was usable" in judge(check_database, path).message
     (folder,) = path.parent.glob("damaged/*")
     os.utime(folder / DAMAGE_NOTE, (0, 0))  # As if the board had booted in the past.
     (folder / DAMAGE_DAYS).write_text("\n".join(f"2001-01-{day:02}" for day in range(1, 15)))
-    assert judge(database_check, path)
+    assert judge(check_database, path)
     visit(path)
-    assert judge(database_check, path) is None
+    assert judge(check_database, path) is None
     (folder / DAMAGE_DAYS).unlink()  # The first release's notes go by their age.
-    assert judge(database_check, path) is None
+    assert judge(check_database, path) is None
 
 
 def test_with_no_copy_of_any_kind_it_starts_afresh_and_says_so(path):
@@ -113,7 +112,7 @@ def test_with_no_copy_of_any_kind_it_starts_afresh_and_says_so(path):
         copy.write_bytes(copy.read_bytes().replace(b"one.example", b"two.example"))
     path.write_bytes(b"x" * PAGE)
     assert visit(path).allowed_hosts == ()
-    assert "lost, even to keys" in judge(database_check, path).message
+    assert "lost, even to keys" in judge(check_database, path).message
 
 
 def test_a_locked_database_is_not_taken_for_a_damaged_one(path, monkeypatch):
@@ -122,7 +121,7 @@ def test_a_locked_database_is_not_taken_for_a_damaged_one(path, monkeypatch):
         other.executescript("PRAGMA locking_mode=EXCLUSIVE; BEGIN EXCLUSIVE")
         with pytest.raises(RocklingError, match="locked"):
             Database(path)
-    assert judge(database_check, path) is None
+    assert judge(check_database, path) is None
 
 
 def test_seven_days_are_kept_and_a_clock_set_back_loses_nothing(path):
@@ -135,7 +134,7 @@ def test_seven_days_are_kept_and_a_clock_set_back_loses_nothing(path):
     assert today.stat().st_mode & 0o777 == 0o600
     for file in backups_of(path)[1:]:
         os.utime(file, (2**33, 2**33))
-    assert f"backed up on {date.today()}" in judge(backups_check, path).message
+    assert f"backed up on {date.today()}" in judge(check_backups, path).message
     for copy in path.parent.glob("safety-copy.*"):
         copy.unlink()
     path.unlink()
@@ -153,7 +152,7 @@ def test_a_backup_is_written_again_only_after_a_change(path):
         with closing(Database(path)) as database:
             await database.back_up()
             assert not await rewritten(database)
-            assert judge(backups_check, path).level == "warning"
+            assert judge(check_backups, path).level == "warning"
             await Configuration(database).change({"max_tools": 9})
             assert await rewritten(database)
 

@@ -1,1 +1,1 @@
-"""One file for each thing that can be wrong. Its `check` gives None where it does not apply."""
+"""What can be wrong, by subject. A check gives None where it does not apply."""
