@@ -1,4 +1,4 @@
-"""Reshaping a conversation into one that a template can show."""
+"""Reshaping a conversation into one that a template can show, and that fits the context."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from appliance.chat.families.family import Family
-from appliance.core.request import Message
+from appliance.core.request import Chat, Message
 
 # Stands for a turn that a strict template demands and nobody took.
 _SILENCE = "..."
@@ -131,3 +131,24 @@ def as_variable(message: Message) -> dict[str, Any]:
 
 def _joined(first: Message, second: Message) -> Message:
     return replace(second, content="\n\n".join(filter(None, (first.content, second.content))))
+
+
+def droppable_turns(chat: Chat) -> int:
+    """A turn runs from a user's message up to the next one."""
+    return max(0, len(_turn_starts(chat)) - 1)
+
+
+def without_oldest_turns(chat: Chat, count: int) -> Chat:
+    """System messages, the tools and the last turn always stay."""
+    count = min(count, droppable_turns(chat))
+    if count <= 0:
+        return chat
+    start = _turn_starts(chat)[count]
+    system = [message for message in chat.messages[:start] if message.role == "system"]
+    return replace(chat, messages=system + chat.messages[start:])
+
+
+def _turn_starts(chat: Chat) -> list[int]:
+    """What comes before the first user message, such as a greeting, is a turn too."""
+    spoken = [(at, said.role) for at, said in enumerate(chat.messages) if said.role != "system"]
+    return [at for at, role in spoken if role == "user" or at == spoken[0][0]]

@@ -13,6 +13,23 @@ class ThoughtMarks(Struct, frozen=True):
     closing: str
 
 
+THINK_TAGS = ThoughtMarks("<think>", "</think>")
+_KNOWN_MARKS = (
+    THINK_TAGS,
+    ThoughtMarks("[THINK]", "[/THINK]"),  # Mistral
+    ThoughtMarks("<|channel>thought", "<channel|>"),  # Gemma
+    ThoughtMarks("<seed:think>", "</seed:think>"),
+)
+
+
+def thought_marks(template: str) -> ThoughtMarks | None:
+    return next((m for m in _KNOWN_MARKS if m.opening in template or m.closing in template), None)
+
+
+def can_think(template: str | None) -> bool:
+    return thought_marks(template or "") is not None
+
+
 class ReplyFormat(Struct, frozen=True):
     """How to take a reply apart. By default it is plain text."""
 

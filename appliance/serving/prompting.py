@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from appliance.chat.history import droppable_turns, without_oldest_turns
 from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.chat.reply_format import ReplyFormat
-from appliance.chat.trimming import droppable_turns, without_oldest_turns
 from appliance.core.request import Chat, Infill, Message, Prompt, Request
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
 from appliance.models.prompt_formats import PromptFormat, prompt_format

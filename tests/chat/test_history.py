@@ -1,4 +1,4 @@
-from appliance.chat.trimming import droppable_turns, without_oldest_turns
+from appliance.chat.history import droppable_turns, without_oldest_turns
 from appliance.core.request import Chat, Image, Message, Tool, ToolCall
 from appliance.engines.protocol import ESCAPE, IMAGE
 from tests.support.replies import prompted

@@ -1,7 +1,7 @@
 import pytest
 
-from appliance.chat.abilities import can_think
 from appliance.chat.families import FAMILIES
+from appliance.chat.reply_format import can_think
 from appliance.core.request import Tool, ToolCall
 from tests.support.replies import MARKS, accepts, prompted, read, tokens
 

@@ -9,7 +9,7 @@ from litestar import get, post, route
 from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
 from appliance.api.ollama.wire import ModelBody, moment
-from appliance.chat.abilities import can_think
+from appliance.chat.reply_format import can_think
 from appliance.engines.registry import spec_of
 from appliance.engines.tasks import GENERATE
 from appliance.models.model import Model

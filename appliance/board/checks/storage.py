@@ -51,7 +51,7 @@ def check_sd_card(situation: Situation) -> Verdict | None:
 
 
 def check_database(situation: Situation) -> Verdict | None:
-    """The daemon replaces a damaged database by itself, but the owner has to know what that cost."""
+    """The daemon replaces a damaged database by itself, but the owner must know what that cost."""
     folder = situation.home.root / DAMAGED
     notes = folder.glob(f"*/{DAMAGE_NOTE}")
     note = min(notes, key=lambda note: (_days_old(note), -note.stat().st_mtime), default=None)

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from appliance.chat.families import FAMILIES
 from appliance.chat.parser.rewriting import Rewriter
-from appliance.chat.parser.splitting import BareJson, Calls, Thoughts
-from appliance.chat.parser.stops import StopStrings
+from appliance.chat.parser.splitting import BareJson, Calls, StopStrings, Thoughts
 from appliance.chat.reply_format import ReplyFormat
 from appliance.core.events import Event, Finish, FinishReason, Reasoning, Text, Token, ToolCallEvent
 from appliance.engines.protocol import RemoteDelta

@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from appliance.chat import history
-from appliance.chat.abilities import THINK_TAGS, thought_marks
 from appliance.chat.families import GENERIC, family_of
 from appliance.chat.families.family import to_json
 from appliance.chat.renderer import sandbox
@@ -11,7 +10,13 @@ from appliance.chat.renderer.escaping import Escaper, with_escapes_restored, wit
 from appliance.chat.renderer.grammars import Calling, reply_grammar
 from appliance.chat.renderer.layout import layouts
 from appliance.chat.renderer.protocol import Render
-from appliance.chat.reply_format import RenderedPrompt, ReplyFormat, ThoughtMarks
+from appliance.chat.reply_format import (
+    THINK_TAGS,
+    RenderedPrompt,
+    ReplyFormat,
+    ThoughtMarks,
+    thought_marks,
+)
 from appliance.chat.schemas import Schema, has_descriptions, parameter_types, tidy_parameters
 from appliance.core.errors import RocklingError
 from appliance.core.request import Chat, NamedTool, Tool
