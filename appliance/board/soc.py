@@ -4,7 +4,6 @@ from appliance.board.sysroot import read
 
 _SOCS = ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562", "rv1126b")
 _RKLLM_SOCS = ("rk3588", "rk3576", "rk3562", "rv1126b")
-_DOT_PRODUCT_SOCS = ("rk3588", "rk3568", "rk3566")
 # Little cores score about half; the big clusters of one chip differ by a few percent.
 _BIG_CORE_SHARE = 0.8
 
@@ -21,10 +20,6 @@ def board_name() -> str | None:
 
 def runs_rkllm(chip: str | None) -> bool:
     return chip in _RKLLM_SOCS
-
-
-def has_dot_product(chip: str | None) -> bool:
-    return chip in _DOT_PRODUCT_SOCS
 
 
 def big_cores(cpus: set[int]) -> list[int]:
