@@ -16,7 +16,7 @@ from appliance.engines.protocol import Remote
 from appliance.engines.remote.address import base_urls
 from appliance.models import records
 from appliance.models.downloads.manager import Downloads
-from appliance.models.downloads.requests import wish_to_pull
+from appliance.models.downloads.requests import new_pull
 from appliance.models.library import Library, check_together
 from appliance.models.names import check_name
 from appliance.models.preferences import Preferences
@@ -122,9 +122,9 @@ async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> s
         return f"{saved.name} is not installed, and did not come from a download. {remedy}"
     choices = Preferences(settings=saved.settings, aliases=saved.aliases, active=saved.active)
     try:
-        wishes = [wish_to_pull(library, source, saved.name, None, {}) for source in saved.sources]
+        wishes = [new_pull(library, source, saved.name, None, {}) for source in saved.sources]
         for wish in wishes:
-            await downloads.add(wish._replace(order=replace(wish.order, restored=choices)))
+            await downloads.add(wish._replace(spec=replace(wish.spec, restored=choices)))
     except RocklingError as error:
         return f"{saved.name} cannot be downloaded. {error.message} {remedy}"
     return f"{saved.name} is being downloaded, and gets its settings when it arrives."

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from appliance.core.errors import BadModelError, InvalidRequestError, NotFoundError
-from appliance.models.formats.sniffing import (
+from appliance.models.formats.filenames import soc_in
+from appliance.models.formats.registry import (
     ADAPTER_CONFIG,
     MODEL_SUFFIXES,
     WEIGHT_FORMATS,
@@ -11,7 +12,6 @@ from appliance.models.formats.sniffing import (
     sniff,
 )
 from appliance.models.sources.checkpoint import EMBEDDER_FILES, TOKENIZER_FILES, flat_name
-from appliance.models.sources.filenames import soc_in
 from appliance.models.sources.variants import encoder_for
 
 _INDEX = "model.safetensors.index.json"

@@ -48,10 +48,10 @@ def add_file(session: Session, file: FileRow) -> ModelRow:
         model.working_engine = None
     if model.remote:
         raise name_taken(file.model, "a model on another server")
-    for rival in _rivals(session, file):
-        if not _replaceable(rival):
+    for other in _conflicting_files(session, file):
+        if not _replaceable(other):
             raise name_taken(file.adapter or file.model, "a different file")
-        session.delete(rival)
+        session.delete(other)
     session.add(model)
     session.flush()
     session.add(file)
@@ -81,7 +81,7 @@ def add_found_file(session: Session, file: FileRow) -> None:
         if _problem(file) or (model and model.remote):
             in_use = model is not None
         else:
-            in_use = any(not rival.missing for rival in _rivals(session, file))
+            in_use = any(not other.missing for other in _conflicting_files(session, file))
         if not in_use and not session.get(AliasRow, file.model):
             break
         file.model = f"{wanted}-{number}"
@@ -95,7 +95,7 @@ def _new_model(session: Session, name: str) -> ModelRow:
     return model
 
 
-def _rivals(session: Session, file: FileRow) -> list[FileRow]:
+def _conflicting_files(session: Session, file: FileRow) -> list[FileRow]:
     """The files that cannot share a model with `file`."""
     siblings = session.exec(select(FileRow).where(FileRow.model == file.model))
     return [

@@ -10,7 +10,7 @@ from appliance.models.sources.client import make_client
 from appliance.models.sources.file_list import FileList, Machine
 from appliance.models.sources.resolve import resolve
 from appliance.models.sources.retry import RetryPolicy
-from appliance.models.transfer import fetch
+from appliance.models.sources.transfer import fetch
 
 GB = 10**9
 PC = Machine(None, 16 * GB, frozenset({"gguf"}))

@@ -3,8 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from appliance.models import catalogue
+from appliance.models.formats.filenames import as_quant
 from appliance.models.sources.address import parse_source
-from appliance.models.sources.filenames import as_quant
 from tests.sources.pulling import BOARD, GB, NPU_BOARD, PC
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from appliance.core.errors import DiskFullError, InvalidRequestError, SourceError
 from appliance.models.sources.client import make_client
-from appliance.models.transfer import fetch
+from appliance.models.sources.transfer import fetch
 from tests.sources.pulling import HASTY, NPU_BOARD, WEIGHTS, contents, download, offer_for
 from tests.support.loopback_hub import Corrupt, Cut, Hold, IgnoreRange, NoLength, Status, Throttle
 

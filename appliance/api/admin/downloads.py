@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from appliance.api.http_request import HttpRequest
 from appliance.models import catalogue
 from appliance.models.downloads.download import Download
-from appliance.models.downloads.requests import LocalFile, wish_for_adapter, wish_to_import
+from appliance.models.downloads.requests import LocalFile, new_adapter, new_import
 from appliance.status.views import DownloadView
 
 
@@ -39,10 +39,10 @@ def _view(download: Download) -> DownloadView:
     return DownloadView(
         id=download.id,
         name=download.name,
-        adapter=download.order.adapter,
-        source=download.order.key,
+        adapter=download.spec.adapter,
+        source=download.spec.key,
         state=download.state,
-        reason=download.offer.reason if download.offer else None,
+        reason=download.file_list.reason if download.file_list else None,
         note=download.note,
         completed=meter.completed,
         total=total,
@@ -76,7 +76,7 @@ async def pull(request: HttpRequest) -> DownloadView:
 async def announce_import(request: HttpRequest) -> DownloadView:
     """Announce a model's files, whose bytes follow as the download's content."""
     body = await request.decode(ImportBody)
-    wish = wish_to_import(
+    wish = new_import(
         request.services.library,
         body.files,
         name=body.name,
@@ -91,7 +91,7 @@ async def announce_import(request: HttpRequest) -> DownloadView:
 async def announce_adapter(request: HttpRequest) -> DownloadView:
     """Announce an adapter's file, whose bytes follow as the download's content."""
     body = await request.decode(AdapterBody)
-    wish = wish_for_adapter(request.services.library, body.files, body.model, body.name, body.scale)
+    wish = new_adapter(request.services.library, body.files, body.model, body.name, body.scale)
     return _view(await request.services.downloads.add(wish))
 
 

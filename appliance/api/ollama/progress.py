@@ -80,7 +80,7 @@ async def _follow(download: Download, task: asyncio.Task[None]) -> AsyncIterator
 def _files(download: Download) -> Iterator[Json]:
     """The files begun so far. They arrive in order, so one count of bytes describes them all."""
     left = download.meter.completed
-    for file in download.offer.files if download.offer else []:
+    for file in download.file_list.files if download.file_list else []:
         # Clients tell files apart by digest, so one that has no checksum borrows its name's.
         digest = file.sha256 or hashlib.sha256(file.name.encode()).hexdigest()
         size = left if file.size is None else file.size

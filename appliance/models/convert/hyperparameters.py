@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture
-from appliance.models.convert.files import damaged
+from appliance.models.convert.checkpoint import damaged
 from appliance.models.convert.pooling import Pooling
 from appliance.models.convert.rope import Count, Positive, Rope
 

@@ -14,7 +14,7 @@ from appliance.core.errors import BadModelError, DiskFullError, storage_error
 from appliance.core.units import format_size
 from appliance.models.convert import native
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, architecture_of
-from appliance.models.convert.files import read_json
+from appliance.models.convert.checkpoint import read_json
 from appliance.models.convert.hyperparameters import Hyperparameters, read_hyperparameters
 from appliance.models.convert.pooling import read_pooling
 from appliance.models.convert.shards import stored_tensors

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF
-from appliance.models.convert.files import damaged, parse_json, read_json, require_file
+from appliance.models.convert.checkpoint import damaged, parse_json, read_json, require_file
 
 Floats = NDArray[np.float32]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, Layout
-from appliance.models.convert.files import FETCH_AGAIN
+from appliance.models.convert.checkpoint import FETCH_AGAIN
 from appliance.models.convert.hyperparameters import Hyperparameters
 from appliance.models.convert.shards import FLOAT_TYPES, Floats, StoredTensor
 

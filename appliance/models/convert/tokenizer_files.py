@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from appliance.models.convert.files import read_optional_json, read_text
+from appliance.models.convert.checkpoint import read_optional_json, read_text
 
 TokenId = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from appliance.core.errors import BadModelError
 from appliance.models.convert import native
 from appliance.models.convert.architectures import PULL_A_GGUF
-from appliance.models.convert.files import damaged, read_text
+from appliance.models.convert.checkpoint import damaged, read_text
 from appliance.models.convert.vocabulary import Vocabulary
 from appliance.models.convert.writing import write_header
 

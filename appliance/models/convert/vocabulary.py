@@ -8,7 +8,7 @@ from gguf import TokenType
 
 from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF
-from appliance.models.convert.files import damaged, read_json, read_optional_json
+from appliance.models.convert.checkpoint import damaged, read_json, read_optional_json
 from appliance.models.convert.tokenizer_files import (
     Token,
     TokenizerConfig,

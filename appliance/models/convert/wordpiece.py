@@ -15,7 +15,7 @@ from appliance.engines.llamacpp.embedding.wordpiece import (
     gguf_spelling,
 )
 from appliance.models.convert.architectures import PULL_A_GGUF
-from appliance.models.convert.files import damaged, read_json
+from appliance.models.convert.checkpoint import damaged, read_json
 from appliance.models.convert.tokenizer_match import SAMPLES, mismatch, reference_tokens
 from appliance.models.convert.vocabulary import padded, read_tokenizer_file
 

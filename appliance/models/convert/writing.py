@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 
 from appliance.core.errors import BadModelError
-from appliance.models.convert.files import FETCH_AGAIN
+from appliance.models.convert.checkpoint import FETCH_AGAIN
 from appliance.models.convert.shards import Floats
 from appliance.models.convert.tensors import Tensor
 

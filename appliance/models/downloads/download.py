@@ -75,10 +75,10 @@ class Meter:
 class Download:
     id: str
     name: str
-    order: DownloadSpec
+    spec: DownloadSpec
     added: float = field(default_factory=time.time)
     state: State = "queued"
-    offer: FileList | None = None
+    file_list: FileList | None = None
     failure: Failure | None = None
 
     meter: Meter = field(default_factory=Meter)
@@ -89,7 +89,7 @@ class Download:
 
     @property
     def is_import(self) -> bool:
-        return self.order.source is None
+        return self.spec.source is None
 
     @property
     def under_way(self) -> bool:
@@ -101,11 +101,11 @@ class Download:
 
     @property
     def urls(self) -> list[str]:
-        return [file.url for file in self.offer.files] if self.offer else []
+        return [file.url for file in self.file_list.files] if self.file_list else []
 
     @property
     def total(self) -> int | None:
-        sizes = [file.size for file in self.offer.files] if self.offer else [None]
+        sizes = [file.size for file in self.file_list.files] if self.file_list else [None]
         return None if None in sizes else sum(filter(None, sizes))
 
     @classmethod
@@ -121,10 +121,10 @@ class Download:
         )
 
     def row(self) -> DownloadRow:
-        order = self.order
-        if not self.unfinished and order.source:
-            order = msgspec.structs.replace(order, source=order.key)  # A URL may hold a password.
-        parts = {"order": order, "offer": self.offer, "failure": self.failure}
+        spec = self.spec
+        if not self.unfinished and spec.source:
+            spec = msgspec.structs.replace(spec, source=spec.key)  # A URL may hold a password.
+        parts = {"order": spec, "offer": self.file_list, "failure": self.failure}
         return DownloadRow(
             id=self.id,
             added=self.added,

@@ -14,19 +14,19 @@ from appliance.models import disk, inspector
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
-from appliance.models.formats.sniffing import WEIGHT_FORMATS, parts_of
+from appliance.models.formats.registry import WEIGHT_FORMATS, parts_of
 from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.models.names import name_from
 from appliance.models.records import name_taken
 from appliance.models.sources.address import Source, WebSource, parse_source, respelled
 from appliance.models.sources.client import make_client
-from appliance.models.sources.exchange import MismatchError, already_found
 from appliance.models.sources.file_list import FileList, Machine
+from appliance.models.sources.http import MismatchError, already_found
 from appliance.models.sources.partial import PartialFile
 from appliance.models.sources.resolve import resolve
 from appliance.models.sources.retry import BACKGROUND, INTERACTIVE
-from appliance.models.transfer import fetch
+from appliance.models.sources.transfer import fetch
 from appliance.store.tables import FileRow
 
 _TRANSFERS_AT_ONCE = 2
@@ -46,48 +46,54 @@ class Installer:
         self._record = record
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
         self._converter = asyncio.Lock()
-        self._filling: set[Download] = set()
+        self._reserving: set[Download] = set()
 
     async def pull(self, download: Download) -> None:
-        twins = (file for _, file in self._library.pulled_from(download.order.key))
-        if twin := next((file for file in twins if not file.problem), None):
-            await self._share(download, twin)
+        same_source = (file for _, file in self._library.pulled_from(download.spec.key))
+        if installed := next((file for file in same_source if not file.problem), None):
+            await self._share(download, installed)
         else:
             async with self._transfers:
                 await self._fetch(download)
 
     async def receive(self, download: Download, upload: Upload) -> None:
-        assert download.offer
+        assert download.file_list
         folder = self._staging.folder(download.id)
         await self._record(download, "downloading")
-        await upload.save(download.offer, folder, download.meter.update)
+        await upload.save(download.file_list, folder, download.meter.update)
 
-    async def make_room(self, download: Download) -> None:
+    async def reserve_space(self, download: Download) -> None:
         """Refuse, before any weights move, what the name or the disk has no room for."""
-        assert download.offer
+        assert download.file_list
         await self._library.require_disk()
-        self._check_name(download, download.offer)
-        self._filling = {other for other in self._filling if other.under_way} - {download}
-        promised = sum((other.total or 0) - other.meter.completed for other in self._filling)
-        await disk.run(self._staging.open, download.id, download.offer, max(0, promised))
-        self._filling.add(download)
+        self._check_name(download, download.file_list)
+        self._reserving = {other for other in self._reserving if other.under_way} - {download}
+        promised = sum((other.total or 0) - other.meter.completed for other in self._reserving)
+        await disk.run(self._staging.open, download.id, download.file_list, max(0, promised))
+        self._reserving.add(download)
 
     async def prepare(self, download: Download) -> FileRow:
-        offer, order, folder = download.offer, download.order, self._staging.folder(download.id)
-        assert offer
+        file_list, spec, folder = (
+            download.file_list,
+            download.spec,
+            self._staging.folder(download.id),
+        )
+        assert file_list
 
         def on_progress(progress: inspector.Progress) -> None:
             download.note, download.converted = progress.stage, progress.fraction
 
         await self._record(download, "converting")
-        as_it_is = bool(order.precision or order.adapter)
-        task = inspector.Prepare(str(folder), name_from(download.name), offer.quant, as_it_is)
-        is_checkpoint = any(file.name.endswith(".safetensors") for file in offer.files)
-        converts = offer.quant or (is_checkpoint and not as_it_is)
+        keep_checkpoint = bool(spec.precision or spec.adapter)
+        task = inspector.Prepare(
+            str(folder), name_from(download.name), file_list.quant, keep_checkpoint
+        )
+        is_checkpoint = any(file.name.endswith(".safetensors") for file in file_list.files)
+        converts = file_list.quant or (is_checkpoint and not keep_checkpoint)
         # Conversions take turns, for their memory. A file that is only inspected waits for nobody.
         async with self._converter if converts else nullcontext():
             prepared = await inspector.prepare(task, on_progress)
-        self._check_purpose(download, prepared.info)
+        self._check_kind(download, prepared.info)
         mark = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
         return FileRow(
             path=prepared.weights,
@@ -97,33 +103,33 @@ class Installer:
             stamp=mark.stamp,
             findings=msgspec.to_builtins(prepared.info),
             source=self._spelled_source(download),
-            load_advice=offer.load_advice,
-            adapter=order.adapter,
-            scale=order.scale,
+            load_advice=file_list.load_advice,
+            adapter=spec.adapter,
+            scale=spec.scale,
         )
 
     def _spelled_source(self, download: Download) -> str:
-        order = download.order
-        twins = (file.spelled_source for _, file in self._library.pulled_from(order.key))
-        return respelled(order.key, filter(None, [*download.urls, *twins, order.source]))
+        spec = download.spec
+        same_source = (file.spelled_source for _, file in self._library.pulled_from(spec.key))
+        return respelled(spec.key, filter(None, [*download.urls, *same_source, spec.source]))
 
-    async def _share(self, download: Download, twin: ModelFile) -> None:
+    async def _share(self, download: Download, installed: ModelFile) -> None:
         """A second name for what is installed takes no network and, with hard links, no disk."""
-        download.offer = FileList(
-            [], "Sharing the files of an installed model.", None, twin.load_advice
+        download.file_list = FileList(
+            [], "Sharing the files of an installed model.", None, installed.load_advice
         )
         await disk.run(self._staging.clear, download.id)
-        await self.make_room(download)
-        await disk.run(disk.link_or_copy, twin.all_paths, self._staging.folder(download.id))
+        await self.reserve_space(download)
+        await disk.run(disk.link_or_copy, installed.all_paths, self._staging.folder(download.id))
 
     async def _fetch(self, download: Download) -> None:
-        assert download.order.source
-        source = parse_source(download.order.source, download.order.quant)
+        assert download.spec.source
+        source = parse_source(download.spec.source, download.spec.quant)
         async with await asyncio.to_thread(make_client) as client:
-            if not (download.offer and download.offer.files):
-                download.offer = await resolve(source, client, self._machine(), INTERACTIVE)
-            # A stored offer holds no secrets, so the client has to learn a URL's again.
-            elif isinstance(source, WebSource) or not download.offer.pinned:
+            if not (download.file_list and download.file_list.files):
+                download.file_list = await resolve(source, client, self._machine(), INTERACTIVE)
+            # A stored list holds no secrets, so the client has to learn a URL's again.
+            elif isinstance(source, WebSource) or not download.file_list.pinned:
                 await self._refresh(download, source, client)
             try:
                 await self._transfer(download, client)
@@ -134,40 +140,40 @@ class Installer:
 
     async def _refresh(self, download: Download, source: Source, client: httpx.AsyncClient) -> bool:
         """List the files again, drop what is held of any that changed, and say if any did."""
-        assert download.offer
+        assert download.file_list
         with already_found():
-            offer = await resolve(source, client, self._machine(), BACKGROUND)
-        earlier, current = download.offer.files, {file.identity for file in offer.files}
+            file_list = await resolve(source, client, self._machine(), BACKGROUND)
+        earlier, current = download.file_list.files, {file.identity for file in file_list.files}
         for file in earlier:
             if file.identity not in current:
                 await PartialFile(file, self._staging.folder(download.id)).discard()
-        download.offer = offer
-        return offer.files != earlier
+        download.file_list = file_list
+        return file_list.files != earlier
 
     async def _transfer(self, download: Download, client: httpx.AsyncClient) -> None:
-        assert download.offer
-        await self.make_room(download)
+        assert download.file_list
+        await self.reserve_space(download)
         await self._record(download, "downloading")
         folder, earlier = self._staging.folder(download.id), 0
-        for file in download.offer.files:
+        for file in download.file_list.files:
             progress = _FileProgress(download, earlier)
             await fetch(client, file, folder, progress, partial(setattr, download, "note"))
             earlier = download.meter.completed
 
-    def _check_name(self, download: Download, offer: FileList) -> None:
+    def _check_name(self, download: Download, file_list: FileList) -> None:
         model = self._library.models.get(download.name)
-        if model is None or download.order.adapter or not offer.files:
+        if model is None or download.spec.adapter or not file_list.files:
             return
-        suffixes = {file.name.lower().rpartition(".")[2] for file in offer.files}
+        suffixes = {file.name.lower().rpartition(".")[2] for file in file_list.files}
         named = next((name for name in WEIGHT_FORMATS if name in suffixes), "gguf")
-        coming = "safetensors" if download.order.precision else named
+        coming = "safetensors" if download.spec.precision else named
         if any(not file.problem and file.info.format == coming for file in model.files):
             raise name_taken(model.name, "another model")
 
-    def _check_purpose(self, download: Download, info: ModelInfo) -> None:
+    def _check_kind(self, download: Download, info: ModelInfo) -> None:
         if info.kind == "projector":
             raise BadModelError("This is a vision projector. Add the model that it belongs to.")
-        if not download.order.adapter:
+        if not download.spec.adapter:
             if info.kind == "adapter":
                 raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
         else:

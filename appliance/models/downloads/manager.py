@@ -22,7 +22,7 @@ from appliance.core.errors import (
 from appliance.models import disk
 from appliance.models.downloads.download import Download, DownloadSpec, State
 from appliance.models.downloads.installer import Installer
-from appliance.models.downloads.requests import DownloadRequest, is_installed, wish_to_pull
+from appliance.models.downloads.requests import DownloadRequest, is_installed, new_pull
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
 from appliance.models.library import Library
@@ -57,13 +57,13 @@ class Downloads:
             held = await disk.run(self._staging.held, download.id)
             download.meter.skip_to((download.total or 0) if download.state == "done" else held)
             if download.under_way:
-                self._launch(download)
+                self._start_task(download)
         resumable = {d.id for d in self.all.values() if d.unfinished}
         await disk.run(self._staging.clear_all_but, resumable)
 
     async def close(self) -> None:
         """Their rows stay as they are, so the next start carries on."""
-        await asyncio.gather(*map(self._halt, self.all.values()))
+        await asyncio.gather(*map(self._stop, self.all.values()))
 
     def get(self, download_id: str) -> Download:
         if download := self.all.get(download_id.strip().lower()):
@@ -71,22 +71,24 @@ class Downloads:
         raise NotFoundError(f"There is no download {download_id[:40]!r}. See `rockling downloads`.")
 
     async def pull(self, source: str, name: str | None, quant: str | None) -> Download:
-        awaited = {download.order.key: download.name for download in self._restoring()}
-        return await self.add(wish_to_pull(self._library, source, name, quant, awaited))
+        awaited = {download.spec.key: download.name for download in self._restoring()}
+        return await self.add(new_pull(self._library, source, name, quant, awaited))
 
-    async def add(self, wish: DownloadRequest) -> Download:
-        download = Download(secrets.token_hex(4), wish.name, wish.order, offer=wish.offer)
-        if is_installed(self._library, wish.name, wish.order):
+    async def add(self, request: DownloadRequest) -> Download:
+        download = Download(
+            secrets.token_hex(4), request.name, request.spec, file_list=request.file_list
+        )
+        if is_installed(self._library, request.name, request.spec):
             download.state = "done"
             return download
         await self._library.require_disk()
-        if same := self._unfinished(wish.name, wish.order):
+        if same := self._unfinished(request.name, request.spec):
             self.resume(same)
             return same
         if download.is_import:  # Its sender hears of a refusal before it sends gigabytes.
-            await self._installer.make_room(download)
+            await self._installer.reserve_space(download)
         self.all[download.id] = download
-        self._launch(download)
+        self._start_task(download)
         return download
 
     async def send(self, download: Download, content: AsyncIterator[bytes]) -> None:
@@ -102,7 +104,7 @@ class Downloads:
     async def pause(self, download: Download) -> None:
         if download.is_import:
             raise ConflictError("An import cannot be paused. Cancel it, and import again later.")
-        await self._halt(download)
+        await self._stop(download)
         if not download.under_way and download.state != "paused":
             raise _cannot("pause", download)
         await self._record(download, "paused")
@@ -112,36 +114,36 @@ class Downloads:
             return
         if download.is_import or download.state not in ("paused", "failed"):
             raise _cannot("resume", download)
-        self._launch(download)
+        self._start_task(download)
 
     async def cancel(self, download: Download) -> None:
-        await self._halt(download)
+        await self._stop(download)
         if download.state == "done":
             raise _cannot("cancel", download)
         await disk.run(self._staging.clear, download.id)
         download.failure = None
         await self._record(download, "cancelled")
 
-    def _unfinished(self, name: str, order: DownloadSpec) -> Download | None:
+    def _unfinished(self, name: str, spec: DownloadSpec) -> Download | None:
         for other in reversed(self.all.values()):
-            same = (other.name, other.order.key) == (name, order.key)
+            same = (other.name, other.spec.key) == (name, spec.key)
             if same and not other.is_import and other.unfinished:
                 # Its spelling may be better, or the credentials in a URL fresher.
-                other.order = replace(order, restored=order.restored or other.order.restored)
+                other.spec = replace(spec, restored=spec.restored or other.spec.restored)
                 return other
         return None
 
     def _restoring(self) -> list[Download]:
         """Those that hold a backup's choices for a model that has yet to arrive."""
-        return [d for d in self.all.values() if d.order.restored and d.unfinished]
+        return [d for d in self.all.values() if d.spec.restored and d.unfinished]
 
-    def _launch(self, download: Download) -> None:
+    def _start_task(self, download: Download) -> None:
         download.state, download.failure = "queued", None
         if download.is_import:
             self._uploads[download.id] = Upload()
         download.task = asyncio.create_task(self._run(download, self._uploads.get(download.id)))
 
-    async def _halt(self, download: Download) -> None:
+    async def _stop(self, download: Download) -> None:
         if download.task:
             download.task.cancel()
             await asyncio.wait([download.task])
@@ -153,7 +155,7 @@ class Downloads:
                 await self._installer.receive(download, upload)
                 await self._finish(download)
             else:
-                async with self._sources.setdefault(download.order.key, asyncio.Lock()):
+                async with self._sources.setdefault(download.spec.key, asyncio.Lock()):
                     await self._installer.pull(download)
                     await self._finish(download)
         except RocklingError as error:
@@ -170,14 +172,14 @@ class Downloads:
         file = await self._installer.prepare(download)
 
         async def install() -> None:
-            settings = download.order.settings
+            settings = download.spec.settings
             try:
                 await self._library.install(self._staging.folder(download.id), file, settings)
             except ConflictError:  # Unless it lost a race to an import of the very same file.
-                if not is_installed(self._library, download.name, download.order):
+                if not is_installed(self._library, download.name, download.spec):
                     raise
                 await disk.run(self._staging.clear, download.id)
-            if not download.order.adapter:
+            if not download.spec.adapter:
                 await self._apply_restored(download)
             await self._record(download, "done")
 
@@ -186,12 +188,12 @@ class Downloads:
     async def _apply_restored(self, arrived: Download) -> None:
         """Once, and by whichever way a model of that name has come."""
         holders = [download for download in self._restoring() if download.name == arrived.name]
-        if not (holders and (saved := holders[-1].order.restored)):
+        if not (holders and (saved := holders[-1].spec.restored)):
             return
-        choices = replace(saved, settings=saved.settings | arrived.order.settings)
+        choices = replace(saved, settings=saved.settings | arrived.spec.settings)
         await self._library.change(lambda session: choices.apply(session, arrived.name))
         for holder in holders:
-            holder.order = replace(holder.order, restored=None)
+            holder.spec = replace(holder.spec, restored=None)
             await self._record(holder, holder.state)
 
     async def _fail(self, download: Download, error: RocklingError) -> None:
@@ -199,12 +201,12 @@ class Downloads:
         if away := await self._library.check_disk():
             error = UnavailableError(away)
         failure = Failure.of(error)
-        if download.order.restored:
+        if download.spec.restored:
             failure = replace(failure, message=f"{error.message} {_restore_advice(download)}")
         if download.is_import or isinstance(error, BadModelError | ModelNotFoundError):
             await disk.run(self._staging.clear, download.id)
         if not away and not await disk.run(self._staging.held, download.id):
-            download.offer = download.offer if download.is_import else None
+            download.file_list = download.file_list if download.is_import else None
         download.failure = failure
         await self._record(download, "failed")
 
@@ -231,8 +233,8 @@ class Downloads:
 
 def _restore_advice(download: Download) -> str:
     advice = f"The backup's settings wait until {download.name} is pulled or imported."
-    source = download.order.source or ""
-    if not download.offer and source.startswith("hf.co/") and source.islower():
+    source = download.spec.source or ""
+    if not download.file_list and source.startswith("hf.co/") and source.islower():
         advice += " Older backups lack a repository's capitals, so try pulling it with them."
     return advice
 

@@ -11,7 +11,7 @@ from appliance.core.errors import InvalidRequestError
 from appliance.core.units import format_size
 from appliance.engines.registry import check_engine, keeps_checkpoints
 from appliance.models.downloads.download import DownloadSpec
-from appliance.models.formats.sniffing import ADAPTER_WEIGHTS, stem_of
+from appliance.models.formats.registry import ADAPTER_WEIGHTS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import check_name, name_from
 from appliance.models.quants import parse_precision, parse_quant
@@ -23,8 +23,8 @@ from appliance.settings.model import Loading
 
 class DownloadRequest(NamedTuple):
     name: str
-    order: DownloadSpec
-    offer: FileList | None = None
+    spec: DownloadSpec
+    file_list: FileList | None = None
 
 
 class LocalFile(Struct, frozen=True):
@@ -34,18 +34,18 @@ class LocalFile(Struct, frozen=True):
     modified: float = 0
 
 
-def is_installed(library: Library, name: str, order: DownloadSpec) -> bool:
+def is_installed(library: Library, name: str, spec: DownloadSpec) -> bool:
     model = library.models.get(name)
     if model is None:
         return False
     files = model.files
-    if order.adapter:
-        adapter = model.adapters.get(order.adapter)
-        files = [adapter] if adapter and adapter.scale == order.scale else []
-    return any((file.source or "") == order.key and not file.problem for file in files)
+    if spec.adapter:
+        adapter = model.adapters.get(spec.adapter)
+        files = [adapter] if adapter and adapter.scale == spec.scale else []
+    return any((file.source or "") == spec.key and not file.problem for file in files)
 
 
-def wish_to_pull(
+def new_pull(
     library: Library, text: str, name: str | None, quant: str | None, awaited: Mapping[str, str]
 ) -> DownloadRequest:
     """`awaited` has the names under which a restore expects sources, by their keys."""
@@ -56,15 +56,15 @@ def wish_to_pull(
             model.name, DownloadSpec(key=model.main_file.source or "", source=text)
         )
     source = parse_source(text, quant)
-    order = DownloadSpec(key=source.key, source=text, quant=quant)
+    spec = DownloadSpec(key=source.key, source=text, quant=quant)
     if name is None:
         installed = (model.name for model, _ in library.pulled_from(source.key))
         name = awaited.get(source.key) or next(installed, None)
-    chosen = _choose_name(library, name, source.name, source.quant, order)
-    return DownloadRequest(chosen, order)
+    chosen = _choose_name(library, name, source.name, source.quant, spec)
+    return DownloadRequest(chosen, spec)
 
 
-def wish_to_import(
+def new_import(
     library: Library,
     files: list[LocalFile],
     *,
@@ -78,19 +78,19 @@ def wish_to_import(
         check_engine(engine := engine.strip().lower())
     if keeps_checkpoints(engine) and any(file.name.endswith(".safetensors") for file in files):
         quant = parse_precision(quant) if quant else Loading().precision
-        order = DownloadSpec(key=_fingerprint(files, quant), engine=engine, precision=quant)
+        spec = DownloadSpec(key=_fingerprint(files, quant), engine=engine, precision=quant)
     else:
         quant = parse_quant(quant) if quant else None
-        order = DownloadSpec(key=_fingerprint(files, quant), quant=quant, engine=engine)
-    offer = _offer_of(files, order.quant)
+        spec = DownloadSpec(key=_fingerprint(files, quant), quant=quant, engine=engine)
+    file_list = _file_list_of(files, spec.quant)
     suggested = name_from(stem_of(Path(origin or files[0].name)))
-    return DownloadRequest(_choose_name(library, name, suggested, quant, order), order, offer)
+    return DownloadRequest(_choose_name(library, name, suggested, quant, spec), spec, file_list)
 
 
-def wish_for_adapter(
+def new_adapter(
     library: Library, files: list[LocalFile], model: str, name: str | None, scale: float
 ) -> DownloadRequest:
-    offer, base = _offer_of(files, None), library.resolve(model)
+    file_list, base = _file_list_of(files, None), library.resolve(model)
     adapter = check_name(name or name_from(stem_of(Path(files[0].name))))
     takes_peft = any(file.info.format == "safetensors" for file in base.files)
     is_peft = takes_peft and any(file.name == ADAPTER_WEIGHTS for file in files)
@@ -99,21 +99,21 @@ def wish_for_adapter(
             "An adapter is one GGUF or RKLLM file, or a PEFT folder for a checkpoint on fastllm. "
             "For a GGUF model, convert the folder with llama.cpp's convert_lora_to_gguf.py."
         )
-    order = DownloadSpec(key=_fingerprint(files, None), adapter=adapter, scale=scale)
+    spec = DownloadSpec(key=_fingerprint(files, None), adapter=adapter, scale=scale)
     taken = base.adapters.get(adapter)
-    if taken and not taken.problem and not is_installed(library, base.name, order):
+    if taken and not taken.problem and not is_installed(library, base.name, spec):
         raise name_taken(adapter, f"another adapter of {base.name}")
-    return DownloadRequest(base.name, order, offer)
+    return DownloadRequest(base.name, spec, file_list)
 
 
 def _choose_name(
-    library: Library, given: str | None, suggested: str, quant: str | None, order: DownloadSpec
+    library: Library, given: str | None, suggested: str, quant: str | None, spec: DownloadSpec
 ) -> str:
     def in_the_way(name: str) -> str | None:
         model = library.find(name)
         if model and name in model.aliases:
             return f"an alias of {model.name}"
-        if not model or model.name != name or is_installed(library, name, order):
+        if not model or model.name != name or is_installed(library, name, spec):
             return None
         if model.remote:
             return "a model on another server"
@@ -123,12 +123,12 @@ def _choose_name(
     name = check_name(suggested if given is None else given)
     if given is None and quant and ":" not in name and in_the_way(name):
         name = f"{name}:{quant}"
-    if rival := in_the_way(name):
-        raise name_taken(name, rival)
+    if other := in_the_way(name):
+        raise name_taken(name, other)
     return name
 
 
-def _offer_of(files: list[LocalFile], quant: str | None) -> FileList:
+def _file_list_of(files: list[LocalFile], quant: str | None) -> FileList:
     names = {safe_name(file.name) for file in files}
     if not files or len(names) < len(files):
         raise InvalidRequestError("`files` needs distinct names and their sizes.", param="files")

@@ -17,9 +17,11 @@ class Upload:
         self.content: asyncio.Future[AsyncIterator[bytes]] = asyncio.Future()
         self.received: asyncio.Future[None] = asyncio.Future()
 
-    async def save(self, offer: FileList, folder: Path, progress: Callable[[int], None]) -> None:
+    async def save(
+        self, file_list: FileList, folder: Path, progress: Callable[[int], None]
+    ) -> None:
         buffer, saved = bytearray(), 0
-        for file in offer.files:
+        for file in file_list.files:
             path, total = folder / file.name, file.size or 0
             await disk.run(path.write_bytes, b"")
             for offset in range(0, total, _WRITE_SIZE):

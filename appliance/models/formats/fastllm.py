@@ -10,11 +10,11 @@ from appliance.engines.fastllm.checkpoint import Lora
 from appliance.engines.fastllm.shape import CHECKED_TYPES, MODEL_TYPES, Shape
 from appliance.engines.model_info import ModelInfo
 from appliance.models.convert.architectures import POOLING_FILE, architecture_of
-from appliance.models.convert.files import read_json
+from appliance.models.convert.checkpoint import read_json
 from appliance.models.convert.hyperparameters import read_hyperparameters
 from appliance.models.convert.shards import StoredTensor, stored_tensors
 from appliance.models.convert.tensors import plan_tensors
-from appliance.models.formats.sniffing import ADAPTER_WEIGHTS
+from appliance.models.formats.registry import ADAPTER_WEIGHTS
 from appliance.models.formats.tokenizer import with_tokenizer
 
 _USE_LLAMA_CPP = "Import it without --engine, or pull a GGUF build of it."
@@ -22,7 +22,7 @@ _USE_LLAMA_CPP = "Import it without --engine, or pull a GGUF build of it."
 
 def inspect_flm(path: Path) -> ModelInfo:
     contents = flm.read(path)
-    return _findings(path, "flm", contents.shape, contents.precision, contents.parameters)
+    return _model_info(path, "flm", contents.shape, contents.precision, contents.parameters)
 
 
 def inspect_safetensors(path: Path) -> ModelInfo:
@@ -40,7 +40,7 @@ def inspect_safetensors(path: Path) -> ModelInfo:
         _check_against_config(shape, config, stored)
     parameters = sum(math.prod(tensor.shape) for tensor in stored.values())
     precision = next((tensor.dtype.lower() for tensor in stored.values()), None)
-    return _findings(path, "safetensors", shape, precision, parameters)
+    return _model_info(path, "safetensors", shape, precision, parameters)
 
 
 def _check_against_config(
@@ -61,7 +61,7 @@ def _check_against_config(
         raise BadModelError(f"The checkpoint has {feature}, which fastllm lacks. {_USE_LLAMA_CPP}")
 
 
-def _findings(
+def _model_info(
     path: Path, format_name: str, shape: Shape, precision: str | None, parameters: int
 ) -> ModelInfo:
     if not path.with_name("tokenizer.json").exists():

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from appliance.core.errors import BadModelError
 from appliance.core.units import MB
 from appliance.engines.model_info import Kind, ModelInfo
-from appliance.models.convert.files import read_optional_json
+from appliance.models.convert.checkpoint import read_optional_json
+from appliance.models.formats.filenames import quant_in, soc_in
 from appliance.models.formats.tokenizer import with_tokenizer
-from appliance.models.sources.filenames import quant_in, soc_in
 
 _FOOTER = re.compile(rb"rkllm-toolkit version: (\d+\.\d+\.\d+\w*)\Z")
 # Without a tokenizer, the runtime wraps all that it gets as one user turn.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from appliance.engines.model_info import ModelInfo
 from appliance.engines.vocabulary import HfVocabulary
-from appliance.models.convert.files import read_optional_json
+from appliance.models.convert.checkpoint import read_optional_json
 from appliance.models.convert.tokenizer_files import Token, TokenizerConfig, chat_templates
 from appliance.models.prompt_formats import prompt_format
 

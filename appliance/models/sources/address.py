@@ -9,8 +9,7 @@ import msgspec
 
 from appliance.core.errors import InvalidRequestError
 from appliance.models import catalogue
-from appliance.models.sources import urls
-from appliance.models.sources.filenames import (
+from appliance.models.formats.filenames import (
     MODEL_SUFFIXES,
     all_parts,
     as_quant,
@@ -18,6 +17,7 @@ from appliance.models.sources.filenames import (
     quant_in,
     whole_name,
 )
+from appliance.models.sources import urls
 
 _OLLAMA_REGISTRY = "https://registry.ollama.ai"
 

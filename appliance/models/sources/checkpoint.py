@@ -35,7 +35,7 @@ def has_checkpoint(repository: Repository, folder: str) -> bool:
     return any(folder + name in repository.sizes for name in (_WEIGHTS, _INDEX))
 
 
-async def offer_checkpoint(
+async def resolve_checkpoint(
     repository: Repository, folder: str, asked: str | None, machine: Machine
 ) -> FileList:
     quant = parse_quant(asked) if asked else None
@@ -75,8 +75,12 @@ async def offer_checkpoint(
 async def _weights(repository: Repository, folder: str) -> list[RemoteFile]:
     if folder + _WEIGHTS in repository.sizes:
         return [repository.file(folder + _WEIGHTS)]
-    homes = (await repository.read_json(folder + _INDEX)).get("weight_map")
-    shards = sorted({str(shard) for shard in homes.values()}) if isinstance(homes, dict) else []
+    weight_map = (await repository.read_json(folder + _INDEX)).get("weight_map")
+    shards = (
+        sorted({str(shard) for shard in weight_map.values()})
+        if isinstance(weight_map, dict)
+        else []
+    )
     if not shards or not all(shard.endswith(".safetensors") for shard in shards):
         raise BadModelError(
             f"{_INDEX} of {repository.name} does not list safetensors files. "

@@ -1,4 +1,4 @@
-"""What a source offers, and the machine that it is chosen for."""
+"""The files that a source resolves to, and the machine that they are chosen for."""
 
 import msgspec
 

@@ -4,33 +4,33 @@ from msgspec.structs import replace
 
 from appliance.core.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
 from appliance.core.units import format_size
+from appliance.models.formats.filenames import soc_in
 from appliance.models.sources import variants
 from appliance.models.sources.address import HubSource
-from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, offer_checkpoint
-from appliance.models.sources.exchange import Reader, already_found
+from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, resolve_checkpoint
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile
-from appliance.models.sources.filenames import soc_in
+from appliance.models.sources.http import Reader, already_found
 from appliance.models.sources.repository import Repository
 from appliance.models.sources.variants import Variant
 
 
-async def offer_from_hub(
+async def resolve_hub(
     source: HubSource, reader: Reader, machine: Machine, base_model: str | None = None
 ) -> FileList:
     """`base_model` has the tokenizer of an NPU build, should the repository not say."""
     repository = await Repository.open(reader, source.repository, source.revision)
     path = repository.locate(source.path) if source.path else ""
-    choice = _Choice(repository, reader, machine, base_model or repository.base_model)
+    selector = _FileSelector(repository, reader, machine, base_model or repository.base_model)
     with already_found():
         if path in repository.sizes:
-            offer = await choice.of_file(path)
+            file_list = await selector.of_file(path)
         else:
-            offer = await choice.in_folder(path and f"{path}/", source.quant)
-        await repository.require_access(offer.files[0])
-    return replace(offer, pinned=repository.pinned)
+            file_list = await selector.in_folder(path and f"{path}/", source.quant)
+        await repository.require_access(file_list.files[0])
+    return replace(file_list, pinned=repository.pinned)
 
 
-class _Choice:
+class _FileSelector:
     def __init__(
         self, repository: Repository, reader: Reader, machine: Machine, base_model: str | None
     ) -> None:
@@ -69,22 +69,22 @@ class _Choice:
         if for_cpu:
             return self._gguf(*variants.best_gguf(for_cpu, self._machine), asked_for=False)
         if has_checkpoint(self._repository, folder):
-            return await offer_checkpoint(self._repository, folder, quant, self._machine)
+            return await resolve_checkpoint(self._repository, folder, quant, self._machine)
         raise self._nothing_suits(ggufs, rkllms, quant)
 
     def _gguf(self, build: Variant, why: str, *, asked_for: bool) -> FileList:
         projector = variants.projector_for(self._repository.sizes, build.paths[0])
-        return self._offer(build, why, projector, [], asked_for)
+        return self._file_list(build, why, projector, [], asked_for)
 
     async def _rkllm(self, build: Variant, why: str, *, asked_for: bool) -> FileList:
         encoder = variants.encoder_for(self._repository.sizes, build.paths[0], self._machine.soc)
         folder = build.paths[0].removesuffix(build.title)
         tokenizer = await self._tokenizer(folder)
-        offer = self._offer(build, why, encoder, tokenizer, asked_for)
+        file_list = self._file_list(build, why, encoder, tokenizer, asked_for)
         warning = " No tokenizer.json was found for it; `rockling show` says what that costs."
-        return offer if tokenizer else replace(offer, reason=offer.reason + warning)
+        return file_list if tokenizer else replace(file_list, reason=file_list.reason + warning)
 
-    def _offer(
+    def _file_list(
         self, build: Variant, why: str, vision: str | None, extras: list[RemoteFile], asked: bool
     ) -> FileList:
         files = [self._repository.file(path) for path in build.paths]
@@ -100,12 +100,12 @@ class _Choice:
         names = ("config.json", *TOKENIZER_FILES)
         for place in (folder, ""):
             if f"{place}tokenizer.json" in self._repository.sizes:
-                return self._repository.those_present(place, names)
+                return self._repository.existing_files(place, names)
         if self._base_model:
             base = await Repository.open(self._reader, self._base_model)
             if "tokenizer.json" in base.sizes:
                 await base.require_access(base.file("tokenizer.json"))
-                return base.those_present("", names)
+                return base.existing_files("", names)
         return []
 
     def _soc_of(self, build: Variant) -> str | None:

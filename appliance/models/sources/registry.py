@@ -7,8 +7,8 @@ import msgspec
 from appliance.core.errors import BadModelError, ModelNotFoundError
 from appliance.core.units import format_size
 from appliance.models.sources.address import RegistrySource
-from appliance.models.sources.exchange import Reader
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile
+from appliance.models.sources.http import Reader
 from appliance.models.sources.variants import memory_note
 
 _MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
@@ -44,7 +44,7 @@ class _Manifest(msgspec.Struct):
     layers: list[_Layer] | None = None
 
 
-async def offer_from_registry(source: RegistrySource, reader: Reader, machine: Machine) -> FileList:
+async def resolve_registry(source: RegistrySource, reader: Reader, machine: Machine) -> FileList:
     root = f"{source.registry}/v2/{source.repository}"
     title = f"{source.repository.removeprefix('library/')}:{source.tag}"
     try:

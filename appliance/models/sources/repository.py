@@ -8,10 +8,10 @@ from urllib.parse import quote
 import msgspec
 
 from appliance.core.errors import ModelNotFoundError, SourceError
+from appliance.models.formats.filenames import base_name
 from appliance.models.sources import urls
-from appliance.models.sources.exchange import Reader, already_found
 from appliance.models.sources.file_list import RemoteFile, safe_name
-from appliance.models.sources.filenames import base_name
+from appliance.models.sources.http import Reader, already_found
 
 _MOST_PAGES = 100
 _BASE_MODEL_TAG = re.compile(r"base_model:(?:\w+:)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)
@@ -104,7 +104,7 @@ class Repository:
             return RemoteFile(name, url, entry.size, _hex(entry.lfs.oid, 64))
         return RemoteFile(name, url, entry.size, None, _hex(entry.oid, 40))
 
-    def those_present(self, folder: str, names: tuple[str, ...]) -> list[RemoteFile]:
+    def existing_files(self, folder: str, names: tuple[str, ...]) -> list[RemoteFile]:
         return [self.file(folder + name) for name in names if folder + name in self.sizes]
 
     async def read_json(self, path: str) -> dict[str, Any]:

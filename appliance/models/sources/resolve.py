@@ -12,13 +12,13 @@ from appliance.models.sources.address import (
     WebSource,
 )
 from appliance.models.sources.client import Keyring
-from appliance.models.sources.exchange import Reader, already_found
 from appliance.models.sources.file_list import FileList, Machine
-from appliance.models.sources.hub import offer_from_hub
-from appliance.models.sources.registry import offer_from_registry
+from appliance.models.sources.http import Reader, already_found
+from appliance.models.sources.hub import resolve_hub
+from appliance.models.sources.registry import resolve_registry
 from appliance.models.sources.retry import INTERACTIVE, RetryPolicy
 from appliance.models.sources.variants import memory_note
-from appliance.models.sources.web import offer_from_web
+from appliance.models.sources.web import resolve_web
 
 
 async def resolve(
@@ -27,18 +27,16 @@ async def resolve(
     """`client` comes from `make_client`, and the same one should fetch the files."""
     reader = Reader(client, policy)
     if isinstance(source, CatalogueSource):
-        return await _offer_from_catalogue(source, reader, machine)
+        return await _resolve_catalogue(source, reader, machine)
     if isinstance(source, HubSource):
-        return await offer_from_hub(source, reader, machine)
+        return await resolve_hub(source, reader, machine)
     if isinstance(source, RegistrySource):
-        return await offer_from_registry(source, reader, machine)
+        return await resolve_registry(source, reader, machine)
     assert isinstance(source, WebSource) and isinstance(client.auth, Keyring)
-    return await offer_from_web(source, reader, client.auth, machine)
+    return await resolve_web(source, reader, client.auth, machine)
 
 
-async def _offer_from_catalogue(
-    source: CatalogueSource, reader: Reader, machine: Machine
-) -> FileList:
+async def _resolve_catalogue(source: CatalogueSource, reader: Reader, machine: Machine) -> FileList:
     if not (build := source.entry.build_for(machine, source.quant)):
         raise UnsupportedError(
             f"No engine here can run {source.entry.name}. `rockling engine list` says why."
@@ -49,5 +47,7 @@ async def _offer_from_catalogue(
     quant = source.quant or (build.quant if build.format == "gguf" else None)
     origin = HubSource(source.key, source.name, quant, build.repository)
     with already_found():
-        offer = await offer_from_hub(origin, reader, machine, build.base_model)
-    return replace(offer, reason=f"The catalogue points to {build.repository}. {offer.reason}")
+        file_list = await resolve_hub(origin, reader, machine, build.base_model)
+    return replace(
+        file_list, reason=f"The catalogue points to {build.repository}. {file_list.reason}"
+    )

@@ -31,7 +31,7 @@ INTERACTIVE = RetryPolicy(connect=6, stall=15, delays=(0.5, 1, 2), patience=10)
 BACKGROUND = RetryPolicy(connect=15, stall=30, delays=(1, 2, 4, 8, 15, *[30] * 28), patience=900)
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """A failure that may go away by itself. Its text is a sentence without the full stop."""
 
     def __init__(self, cause: str, remedy: str = "Try again later.", wait: float = 0) -> None:
@@ -55,13 +55,13 @@ class Retrier:
         while True:
             try:
                 return await attempt()
-            except PassingError as error:
+            except TransientError as error:
                 delay = self._delay_after(error)
                 if self._on_retry:
                     self._on_retry(f"{error}; trying again in {format_duration(delay)}.")
             await asyncio.sleep(delay)
 
-    def _delay_after(self, error: PassingError) -> float:
+    def _delay_after(self, error: TransientError) -> float:
         if self._failures < len(self._policy.delays):
             delay = max(self._policy.delays[self._failures], error.wait)
             if time.monotonic() + delay <= self._deadline:

@@ -7,9 +7,9 @@ import msgspec
 
 from appliance.core.errors import NoMemoryError
 from appliance.core.units import format_size
+from appliance.models.formats.filenames import all_parts, base_name, quant_in, soc_in, whole_name
 from appliance.models.quants import QUANTS
 from appliance.models.sources.file_list import Machine
-from appliance.models.sources.filenames import all_parts, base_name, quant_in, soc_in, whole_name
 
 # Below this many parameters, 4 bits cost noticeable quality and save little.
 SMALL_MODEL = 2_000_000_000

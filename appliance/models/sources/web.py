@@ -6,16 +6,16 @@ import httpx
 
 from appliance.core.errors import BadModelError
 from appliance.core.units import format_size
+from appliance.models.formats.filenames import all_parts
 from appliance.models.sources import urls
 from appliance.models.sources.address import WebSource
 from appliance.models.sources.client import Keyring
-from appliance.models.sources.exchange import Reader, content_length
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile, safe_name
-from appliance.models.sources.filenames import all_parts
+from appliance.models.sources.http import Reader, content_length
 from appliance.models.sources.variants import memory_note
 
 
-async def offer_from_web(
+async def resolve_web(
     source: WebSource, reader: Reader, keyring: Keyring, machine: Machine
 ) -> FileList:
     name = safe_name(["model", *urls.segments(source.url)][-1])

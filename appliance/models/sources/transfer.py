@@ -6,10 +6,10 @@ from pathlib import Path
 
 import httpx
 
-from appliance.models.sources.exchange import MismatchError, already_found, content_length, request
 from appliance.models.sources.file_list import RemoteFile
+from appliance.models.sources.http import MismatchError, already_found, content_length, request
 from appliance.models.sources.partial import PartialFile
-from appliance.models.sources.retry import BACKGROUND, PassingError, Retrier, RetryPolicy
+from appliance.models.sources.retry import BACKGROUND, Retrier, RetryPolicy, TransientError
 
 
 async def fetch(
@@ -86,7 +86,7 @@ class _Transfer:
         if span and int(span[1]) == part.size and version in (None, part.version):
             return self._agreed_size(None if span[2] == "*" else int(span[2]))
         await part.restart()
-        raise PassingError(f"The server could not continue {self._file.name} where it stopped")
+        raise TransientError(f"The server could not continue {self._file.name} where it stopped")
 
     def _agreed_size(self, announced: int | None) -> int | None:
         listed = self._file.size
@@ -107,7 +107,7 @@ class _Transfer:
                 self._furthest = part.size
                 self._retrier.reset()
         if size is not None and part.size < size:
-            raise PassingError(f"The server stopped short of the end of {self._file.name}")
+            raise TransientError(f"The server stopped short of the end of {self._file.name}")
 
     async def _reject_damage(self) -> None:
         """Once may be the network or an old part. Twice is the source."""
@@ -120,7 +120,7 @@ class _Transfer:
             )
         self._damaged_before, self._furthest = True, 0
         self._retrier.reset()
-        raise PassingError(f"{self._file.name} arrived with the wrong checksum")
+        raise TransientError(f"{self._file.name} arrived with the wrong checksum")
 
     def _wrong_size(self) -> MismatchError:
         return MismatchError(

@@ -14,7 +14,7 @@ import msgspec
 from appliance.core.errors import ModelNotFoundError, RocklingError, SourceError
 from appliance.core.units import MB, format_duration, format_size
 from appliance.models.sources import urls
-from appliance.models.sources.retry import PassingError, Retrier, RetryPolicy
+from appliance.models.sources.retry import Retrier, RetryPolicy, TransientError
 
 T = TypeVar("T")
 
@@ -150,10 +150,10 @@ def _check(response: httpx.Response, subject: str) -> None:
     if status == 429:
         wait = _requested_wait(response.headers)
         remedy = f"Try again in {format_duration(wait)}." if wait else "Try again later."
-        raise PassingError(f"{host} is limiting requests (429)", remedy, wait)
+        raise TransientError(f"{host} is limiting requests (429)", remedy, wait)
     if status == 408 or status >= 500:
         wait = _requested_wait(response.headers)
-        raise PassingError(f"{host} has a fault of its own ({status})", wait=wait)
+        raise TransientError(f"{host} has a fault of its own ({status})", wait=wait)
     # The transfer answers a refused range by starting over.
     if status == 416 and "Range" in response.request.headers:
         return
@@ -216,7 +216,7 @@ def _network_failure(error: Exception, host: str) -> Exception:
     if isinstance(error, httpx.InvalidURL | UnicodeError | httpx.UnsupportedProtocol):
         return SourceError(f"{host} pointed to a broken address. Use another source.")
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-        return PassingError(f"Cannot reach {host} ({str(error) or 'no answer'})", _CHECK_NETWORK)
+        return TransientError(f"Cannot reach {host} ({str(error) or 'no answer'})", _CHECK_NETWORK)
     if isinstance(error, httpx.TimeoutException):
-        return PassingError(f"{host} stopped sending", _CHECK_NETWORK)
-    return PassingError(f"The connection to {host} was cut", _CHECK_NETWORK)
+        return TransientError(f"{host} stopped sending", _CHECK_NETWORK)
+    return TransientError(f"The connection to {host} was cut", _CHECK_NETWORK)

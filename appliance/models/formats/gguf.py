@@ -15,14 +15,14 @@ from appliance.models.formats.gguf_header import (
     TruncatedError,
     read_header,
 )
-from appliance.models.formats.rkllm import inspect_rkllm
-from appliance.models.formats.sniffing import (
+from appliance.models.formats.registry import (
     ADAPTER_WEIGHTS,
     WEIGHT_FORMATS,
     explain,
     parts_of,
     sniff,
 )
+from appliance.models.formats.rkllm import inspect_rkllm
 from appliance.models.prompt_formats import prompt_format
 from appliance.models.quants import quant_name
 
