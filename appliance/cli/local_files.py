@@ -3,18 +3,17 @@
 from pathlib import Path
 
 from appliance.core.errors import BadModelError, InvalidRequestError, NotFoundError
-from appliance.models.formats.filenames import soc_in
-from appliance.models.formats.registry import (
+from appliance.models.formats.filenames import (
     ADAPTER_CONFIG,
-    MODEL_SUFFIXES,
-    WEIGHT_FORMATS,
+    EMBEDDER_FILES,
+    TOKENIZER_FILES,
+    WEIGHTS_INDEX,
+    flat_name,
     parts_of,
-    sniff,
+    soc_in,
 )
-from appliance.models.sources.checkpoint import EMBEDDER_FILES, TOKENIZER_FILES, flat_name
+from appliance.models.formats.registry import MODEL_SUFFIXES, WEIGHT_FORMATS, sniff
 from appliance.models.sources.variants import encoder_for
-
-_INDEX = "model.safetensors.index.json"
 
 
 def files_at(path: Path, tokenizer: Path | None = None) -> list[Path]:
@@ -22,7 +21,7 @@ def files_at(path: Path, tokenizer: Path | None = None) -> list[Path]:
         raise NotFoundError(
             f"There is no file or folder {path}. For a model on the internet, use `rockling pull`."
         )
-    if path.is_dir() or path.name in ("config.json", _INDEX) or sniff(path) == "safetensors":
+    if path.is_dir() or path.name in ("config.json", WEIGHTS_INDEX) or sniff(path) == "safetensors":
         files = _in_folder(path if path.is_dir() else path.parent)
     else:
         files = _whole(path)
@@ -42,7 +41,8 @@ def _in_folder(folder: Path) -> list[Path]:
     if shards:
         return [
             *_present(
-                folder, ("config.json", ADAPTER_CONFIG, _INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES)
+                folder,
+                ("config.json", ADAPTER_CONFIG, WEIGHTS_INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES),
             ),
             *shards,
         ]

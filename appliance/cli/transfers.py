@@ -12,8 +12,8 @@ from appliance.cli.progress import Follower, amounts
 from appliance.core.units import format_size
 from appliance.engines.tasks import GENERATE, task_of
 from appliance.models.catalogue import Listed
+from appliance.models.formats.filenames import flat_name
 from appliance.models.names import name_from
-from appliance.models.sources.checkpoint import flat_name
 from appliance.status.views import DownloadView, ModelDetails
 
 name_option = click.option("--name", help="What to call it.")

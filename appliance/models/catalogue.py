@@ -6,9 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from appliance.engines.model_info import Kind
 from appliance.models.sources.file_list import Machine
-
-Kind = Literal["chat", "vision", "embedding", "reranking"]
 
 
 class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,7 +26,7 @@ class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class CatalogueEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    kind: Kind
+    kind: Kind | Literal["vision"]
     good_for: str
     licence: str
     builds: tuple[Build, ...]
@@ -51,18 +50,13 @@ class Listed(CatalogueEntry, frozen=True):
 
 
 @functools.cache
-def _by_name() -> dict[str, CatalogueEntry]:
-    text = files("appliance.models").joinpath("catalogue.toml").read_bytes()
-    models = msgspec.toml.decode(text, type=dict[str, list[CatalogueEntry]])["models"]
-    return {entry.name: entry for entry in models}
-
-
 def entries() -> list[CatalogueEntry]:
-    return list(_by_name().values())
+    text = files("appliance.models").joinpath("catalogue.toml").read_bytes()
+    return msgspec.toml.decode(text, type=dict[str, list[CatalogueEntry]])["models"]
 
 
 def find(name: str) -> CatalogueEntry | None:
-    return _by_name().get(name)
+    return next((entry for entry in entries() if entry.name == name), None)
 
 
 def spelling_of(repository: str) -> str:

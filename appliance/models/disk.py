@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from appliance.core.errors import storage_error
-from appliance.models.formats.registry import parts_of
+from appliance.models.formats.filenames import parts_of
 
 T = TypeVar("T")
 

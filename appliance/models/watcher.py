@@ -9,7 +9,8 @@ from sqlmodel import Session
 from appliance.core.errors import RocklingError
 from appliance.engines.model_info import ModelInfo
 from appliance.models import disk, inspector, records
-from appliance.models.formats.registry import MODEL_SUFFIXES, WEIGHT_FORMATS, stem_of
+from appliance.models.formats.filenames import stem_of
+from appliance.models.formats.registry import MODEL_SUFFIXES, WEIGHT_FORMATS
 from appliance.models.library import Library
 from appliance.models.names import name_from
 from appliance.store.tables import FileRow

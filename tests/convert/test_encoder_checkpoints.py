@@ -3,8 +3,8 @@ import pytest
 
 from appliance.core.errors import BadModelError
 from appliance.models.convert.pipeline import default_quant
-from appliance.models.formats.gguf import inspect
 from appliance.models.formats.gguf_header import read_header
+from appliance.models.formats.registry import inspect
 from tests.convert.checkpoints import byte_level_tokenizer, write_json
 from tests.convert.encoders import (
     BERT,

@@ -5,7 +5,7 @@ import llama_cpp
 import numpy as np
 import pytest
 
-from appliance.models.formats.gguf import inspect
+from appliance.models.formats.registry import inspect
 from tests.convert.running import loaded
 from tests.support import tiny_models
 

@@ -8,7 +8,8 @@ import pytest
 
 from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
 from appliance.models.convert.pipeline import quantize
-from appliance.models.quants import QUANTS, parse_quant, quant_name
+from appliance.models.formats.gguf_header import quant_name
+from appliance.models.quants import QUANTS, parse_quant
 from tests.convert.checkpoints import CONFIGS, write_checkpoint
 from tests.convert.running import converted, ignore_progress, last_logits, metadata
 from tests.support.tiny_models import write_gguf
@@ -31,7 +32,7 @@ def test_every_listed_quantisation_can_be_made_and_run(tmp_path, wide_model, qua
     quantize(wide_model, target, quant, ignore_progress)
     assert quant_name(int(metadata(target)["general.file_type"])) == quant
     bits = 16 * target.stat().st_size / wide_model.stat().st_size
-    assert bits == pytest.approx(QUANTS[quant].bits, rel=0.3)
+    assert bits == pytest.approx(QUANTS[quant], rel=0.3)
     assert np.isfinite(last_logits(target)).all()
 
 

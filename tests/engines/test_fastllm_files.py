@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from appliance.core.errors import BadModelError
 from appliance.engines.fastllm import flm
 from appliance.engines.fastllm.shape import Shape
-from appliance.models.formats.gguf import inspect
+from appliance.models.formats.registry import inspect
 from tests.support import fastllm
 from tests.support.daemon import error_of
 from tests.support.npu import Board

@@ -14,7 +14,7 @@ from appliance.board.readings import Sensors
 from appliance.core.home import Home
 from appliance.engines.model_info import ModelInfo
 from appliance.models.convert.pipeline import convert
-from appliance.models.formats.gguf import inspect
+from appliance.models.formats.registry import inspect
 from appliance.models.library import Library
 from appliance.store.config import Configuration
 from appliance.store.database import open_database

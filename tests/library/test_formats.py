@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from appliance.core.errors import InvalidRequestError
 from appliance.core.units import parse_duration
 from appliance.engines.model_info import ModelInfo
-from appliance.models.formats.gguf import inspect
 from appliance.models.formats.gguf_header import read_header
+from appliance.models.formats.registry import inspect
 from appliance.models.names import check_name, name_from
 
 

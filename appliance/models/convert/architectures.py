@@ -8,8 +8,6 @@ from typing import Any, Literal
 from appliance.core.errors import BadModelError
 
 PULL_A_GGUF = "Pull a GGUF build of this model instead."
-# What 1_Pooling/config.json is called once a checkpoint's files share one folder.
-POOLING_FILE = "pooling.json"
 
 # Each is an attribute of `Hyperparameters`.
 Size = Literal[

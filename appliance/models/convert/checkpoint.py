@@ -8,11 +8,11 @@ import msgspec
 
 from appliance.core.errors import BadModelError
 from appliance.core.units import MB, format_size
+from appliance.models.formats.registry import sniff
 
 FETCH_AGAIN = "Download or copy the checkpoint again."
 
 _LARGEST_TEXT = 200 * MB
-_LFS_POINTER = b"version https://git-lfs"
 
 T = TypeVar("T")
 
@@ -20,12 +20,11 @@ T = TypeVar("T")
 def require_file(path: Path) -> None:
     if not path.is_file():
         raise BadModelError(f"The checkpoint has no {path.name}. {FETCH_AGAIN}")
-    with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise BadModelError(
-                f"{path.name} is a Git LFS pointer, not the file itself. "
-                "Run `git lfs pull` in the checkpoint's folder."
-            )
+    if sniff(path) == "lfs":
+        raise BadModelError(
+            f"{path.name} is a Git LFS pointer, not the file itself. "
+            "Run `git lfs pull` in the checkpoint's folder."
+        )
 
 
 def damaged(name: str, reason: object) -> BadModelError:

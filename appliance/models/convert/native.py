@@ -12,7 +12,7 @@ import llama_cpp
 from appliance.core.errors import BadModelError
 from appliance.core.units import MB
 from appliance.engines.llamacpp import backends
-from appliance.models.quants import QUANTS
+from appliance.models.formats.gguf_header import FILE_TYPES
 
 _QUANTISER_BUFFER = 64 * MB
 _TENSOR_COUNTER = re.compile(r"\[ *(\d+)/ *(\d+)\]")
@@ -46,7 +46,7 @@ def _tokenize(model: llama_cpp.llama_model_p, text: bytes) -> list[int]:
 
 def quantize(source: Path, target: Path, quant: str, progress: Callable[[float], None]) -> None:
     params = llama_cpp.llama_model_quantize_default_params()
-    params.ftype = QUANTS[quant].file_type
+    params.ftype = FILE_TYPES[quant]
     params.max_buf_size = _QUANTISER_BUFFER
     log: list[str] = []
 

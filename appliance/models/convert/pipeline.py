@@ -23,6 +23,7 @@ from appliance.models.convert.tokenizer_match import match_tokenizer
 from appliance.models.convert.vocabulary import Vocabulary, read_vocabulary
 from appliance.models.convert.wordpiece import WordPieces, read_wordpieces
 from appliance.models.convert.writing import PRECISIONS, stored_size, write_model
+from appliance.models.formats.gguf_header import FILE_TYPES
 from appliance.models.quants import QUANTS, parse_quant
 from appliance.models.sources.variants import SMALL_MODEL
 
@@ -48,7 +49,7 @@ def convert(checkpoint: Path, target: Path, quant: str, progress: Progress) -> N
 
         writer = gguf.GGUFWriter(None, architecture.name)
         writer.add_type(gguf.GGUFType.MODEL)
-        writer.add_file_type(QUANTS[precision].file_type)
+        writer.add_file_type(FILE_TYPES[precision])
         sizes.describe(writer, architecture)
         vocabulary.describe(writer)
         converted = scratch / f"{precision}.gguf"
@@ -100,7 +101,7 @@ def _scratch_beside(target: Path) -> Iterator[Path]:
 def _require_room(folder: Path, tensors: list[Tensor], precision: str, quant: str) -> None:
     needed: float = sum(stored_size(tensor, precision) for tensor in tensors)
     if quant != precision:
-        needed *= 1 + QUANTS[quant].bits / QUANTS[precision].bits
+        needed *= 1 + QUANTS[quant] / QUANTS[precision]
     if (free := shutil.disk_usage(folder).free) < needed:
         raise DiskFullError(
             f"Converting needs {format_size(needed)} of disk, and {format_size(free)} is free. "

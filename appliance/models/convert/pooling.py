@@ -8,9 +8,10 @@ import msgspec
 from gguf import PoolingType
 
 from appliance.core.errors import BadModelError
-from appliance.models.convert.architectures import POOLING_FILE, PULL_A_GGUF, Architecture
+from appliance.models.convert.architectures import PULL_A_GGUF, Architecture
 from appliance.models.convert.checkpoint import FETCH_AGAIN, read_json, read_optional_json
 from appliance.models.convert.rope import Count
+from appliance.models.formats.filenames import POOLING_FILE
 
 # Vectors always leave at unit length, so dividing by the root of the length changes nothing.
 _MODES = {

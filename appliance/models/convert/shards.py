@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.checkpoint import damaged, parse_json, read_json, require_file
+from appliance.models.formats.filenames import WEIGHTS, WEIGHTS_INDEX
 
 Floats = NDArray[np.float32]
 
@@ -57,9 +58,9 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
 
 
 def _shards(folder: Path) -> list[Path]:
-    if (whole := folder / "model.safetensors").exists():
+    if (whole := folder / WEIGHTS).exists():
         return [whole]
-    if (index := folder / "model.safetensors.index.json").exists():
+    if (index := folder / WEIGHTS_INDEX).exists():
         names = sorted(set(read_json(index, _Index).weight_map.values()))
         for name in map(PurePosixPath, names):
             if name.is_absolute() or ".." in name.parts:

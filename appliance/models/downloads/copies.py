@@ -7,7 +7,7 @@ import msgspec
 from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
 from appliance.models import disk
 from appliance.models.downloads.staging import Staging
-from appliance.models.formats.registry import parts_of
+from appliance.models.formats.filenames import parts_of
 from appliance.models.library import Library
 from appliance.models.model import ModelFile
 from appliance.models.names import check_name, parse_reference

@@ -14,7 +14,8 @@ from appliance.models import disk, inspector
 from appliance.models.downloads.download import Download, State
 from appliance.models.downloads.staging import Staging
 from appliance.models.downloads.upload import Upload
-from appliance.models.formats.registry import WEIGHT_FORMATS, parts_of
+from appliance.models.formats.filenames import parts_of
+from appliance.models.formats.registry import WEIGHT_FORMATS
 from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.models.names import name_from

@@ -11,7 +11,7 @@ from appliance.core.errors import InvalidRequestError
 from appliance.core.units import format_size
 from appliance.engines.registry import check_engine, keeps_checkpoints
 from appliance.models.downloads.download import DownloadSpec
-from appliance.models.formats.registry import ADAPTER_WEIGHTS, stem_of
+from appliance.models.formats.filenames import ADAPTER_WEIGHTS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import check_name, name_from
 from appliance.models.quants import parse_precision, parse_quant

@@ -32,7 +32,7 @@ class Staging:
         self._root.mkdir(parents=True, exist_ok=True)
         size = sum(file.size or 0 for file in file_list.files)
         # Converting takes a 16-bit copy, and then a smaller one.
-        converted = size * (1 + QUANTS[file_list.quant].bits % 16 / 16) if file_list.quant else 0
+        converted = size * (1 + QUANTS[file_list.quant] % 16 / 16) if file_list.quant else 0
         needed = size + converted - self.held(download_id) + _RESERVE
         free = max(0, shutil.disk_usage(self._root).free - promised_elsewhere)
         if needed > free:

@@ -9,12 +9,13 @@ from appliance.engines.fastllm import flm
 from appliance.engines.fastllm.checkpoint import Lora
 from appliance.engines.fastllm.shape import CHECKED_TYPES, MODEL_TYPES, Shape
 from appliance.engines.model_info import ModelInfo
-from appliance.models.convert.architectures import POOLING_FILE, architecture_of
+from appliance.models.convert.architectures import architecture_of
 from appliance.models.convert.checkpoint import read_json
 from appliance.models.convert.hyperparameters import read_hyperparameters
 from appliance.models.convert.shards import StoredTensor, stored_tensors
 from appliance.models.convert.tensors import plan_tensors
-from appliance.models.formats.registry import ADAPTER_WEIGHTS
+from appliance.models.formats.filenames import ADAPTER_WEIGHTS, POOLING_FILE
+from appliance.models.formats.registry import wrong_format
 from appliance.models.formats.tokenizer import with_tokenizer
 
 _USE_LLAMA_CPP = "Import it without --engine, or pull a GGUF build of it."
@@ -29,6 +30,8 @@ def inspect_safetensors(path: Path) -> ModelInfo:
     if path.name == ADAPTER_WEIGHTS:
         Lora(path)
         return ModelInfo(format="safetensors", kind="adapter")
+    if not path.with_name("config.json").exists():
+        raise wrong_format(path, "safetensors")
     config = read_json(path.with_name("config.json"), dict[str, Any])
     if (model_type := config.get("model_type")) not in MODEL_TYPES:
         raise BadModelError(

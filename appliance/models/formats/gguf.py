@@ -1,32 +1,21 @@
-"""From a file to its findings. Runs in a child process, since model files are untrusted."""
+"""What a GGUF file's header says about its model."""
 
 import re
 from pathlib import Path
 from typing import Any
 
 from appliance.core.errors import BadModelError
-from appliance.core.units import format_size
 from appliance.engines.model_info import Kind, ModelInfo
 from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
-from appliance.models.formats.fastllm import inspect_flm, inspect_safetensors
+from appliance.models.formats.filenames import parts_of
 from appliance.models.formats.gguf_header import (
     Header,
-    MalformedError,
-    TruncatedError,
+    quant_name,
     read_header,
 )
-from appliance.models.formats.registry import (
-    ADAPTER_WEIGHTS,
-    WEIGHT_FORMATS,
-    explain,
-    parts_of,
-    sniff,
-)
-from appliance.models.formats.rkllm import inspect_rkllm
+from appliance.models.formats.registry import sniff, wrong_format
 from appliance.models.prompt_formats import prompt_format
-from appliance.models.quants import quant_name
 
-_AGAIN = "Copy or download it again."
 _UNKNOWN, _CONTROL = 2, 3
 # For the prefix, the suffix and the middle: the keys that llama.cpp reads, or the tokens it knows.
 _INFILL_MARKERS = (
@@ -51,41 +40,12 @@ _ENCODER = re.compile(r"bert|gemma-embedding|t5encoder")
 _POOLS_TO_RANK = 4
 
 
-def inspect(path: Path) -> ModelInfo:
-    format_name = "unknown"
-    try:
-        format_name = sniff(path)
-        if format_name == "gguf":
-            return _gguf(path)
-        if format_name == "rkllm":
-            return inspect_rkllm(path)
-        if format_name == "flm":
-            return inspect_flm(path)
-        described = path.name == ADAPTER_WEIGHTS or path.with_name("config.json").exists()
-        if format_name == "safetensors" and described:
-            return inspect_safetensors(path)
-        problem = explain(path, format_name)
-    except BadModelError as error:
-        problem = error.message
-    except OSError as error:
-        problem = f"{path.name} cannot be read: {error.strerror}. Let the daemon's user read it."
-    return ModelInfo(format=format_name, problem=problem)
-
-
-def _whole_header(path: Path) -> Header:
+def _read_part(path: Path) -> Header:
     if not path.exists():
         raise BadModelError(f"The model is split, and {path.name} is missing. Add all its parts.")
     if (found := sniff(path)) != "gguf":
-        raise BadModelError(explain(path, "unknown" if found in WEIGHT_FORMATS else found))
-    try:
-        header = read_header(path)
-    except TruncatedError:
-        raise BadModelError(f"{path.name} is truncated within its header. {_AGAIN}") from None
-    except MalformedError as error:
-        raise BadModelError(f"{path.name} is a damaged GGUF file: {error}. {_AGAIN}") from None
-    if (lacking := header.length - path.stat().st_size) > 0:
-        raise BadModelError(f"{path.name} is truncated: {format_size(lacking)} short. {_AGAIN}")
-    return header
+        raise wrong_format(path, found)
+    return read_header(path)
 
 
 class _Metadata:
@@ -112,8 +72,8 @@ class _Metadata:
         return max(self.sizes(key), default=0)
 
 
-def _gguf(path: Path) -> ModelInfo:
-    headers = [_whole_header(part) for part in parts_of(path)]
+def inspect_gguf(path: Path) -> ModelInfo:
+    headers = [_read_part(part) for part in parts_of(path)]
     data = _Metadata(headers[0].metadata)
     parameters = sum(header.parameters for header in headers)
     if not parameters:
@@ -130,8 +90,8 @@ def _gguf(path: Path) -> ModelInfo:
     controls |= {bos, eos, *filter(LOOKS_LIKE_CONTROL.fullmatch, tokens)}
     template = data.text("tokenizer.chat_template") or None
     tensors = frozenset().union(*(header.tensors for header in headers))
-    form = prompt_format(data.architecture, template, controls)
-    kind = _kind(data, tensors, is_chat=form.learnt)
+    is_chat = prompt_format(data.architecture, template, controls).learnt
+    kind = _kind(data, tensors, is_chat=is_chat)
     width = data.size("embedding_length_out") or data.size("embedding_length")
     return ModelInfo(
         format="gguf",

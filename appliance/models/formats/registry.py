@@ -1,63 +1,94 @@
-"""Telling a file's format from its first bytes, and finding the parts of a split model."""
+"""The table of file formats: how each is recognised, and what reads it."""
 
+import pkgutil
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-MODEL_SUFFIXES = (".gguf", ".rkllm", ".flm", ".safetensors", ".bin")
-WEIGHT_FORMATS = ("gguf", "rkllm", "flm")
-# What PEFT saves a LoRA adapter as.
-ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+from appliance.core.errors import BadModelError
+from appliance.engines.model_info import ModelInfo
 
-_SIGNATURES = {
-    "gguf": rb"GGUF",
-    "rkllm": rb"\xda\xee\xb3\x36",
-    "rknn": rb"RKNN",
-    "ggml": rb"lmgg|fmgg|tjgg|algg|ggml",
-    "lfs": rb"version https://git-lfs",
-    "html": rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)",
-    "archive": rb"PK\x03\x04|\x1f\x8b|\x80[\x02-\x05]",
-    "safetensors": rb"(?s).{4}\x00{4}\s*\{",
-    "empty": rb"\Z",
-}
-_WHAT_IT_IS = {
-    "rknn": "is an image encoder for the NPU, not a model. It belongs beside its .rkllm file",
-    "ggml": (
-        "is in the old ggml format, which nothing runs any more. Get a GGUF build of the same "
-        "model, or its safetensors checkpoint, with `rockling pull OWNER/REPOSITORY`"
+
+@dataclass(frozen=True)
+class FileFormat:
+    # A pattern for its first bytes. A format without one is known by its suffix.
+    signature: bytes | None = None
+    # Set if a file with this suffix is meant as a model.
+    suffix: str | None = None
+    # "module:function" in this package, from a path to its `ModelInfo`. Only a child imports it.
+    reader: str | None = None
+    # Why such a file cannot be run by itself, as the rest of a sentence that its name begins.
+    problem: str | None = None
+
+
+FORMATS = {
+    "gguf": FileFormat(rb"GGUF", ".gguf", "gguf:inspect_gguf"),
+    "rkllm": FileFormat(rb"\xda\xee\xb3\x36", ".rkllm", "rkllm:inspect_rkllm"),
+    "rknn": FileFormat(
+        rb"RKNN",
+        problem="is an image encoder for the NPU, not a model. It belongs beside its .rkllm file",
     ),
-    "lfs": "is a Git LFS pointer, not the model itself. Run `git lfs pull`, or use `rockling pull`",
-    "html": "is an HTML page, not a model. Use the file's download link, with `rockling pull`",
-    "archive": "is an archive or a PyTorch pickle. Use a GGUF file or a safetensors checkpoint",
-    "safetensors": "is part of a checkpoint. Convert its folder with `rockling import FOLDER`",
-    "empty": "is empty. Copy or download it again",
-    "unknown": "is not a model. Rockling reads GGUF, RKLLM, .flm and safetensors files",
+    "ggml": FileFormat(
+        rb"lmgg|fmgg|tjgg|algg|ggml",
+        ".bin",
+        problem="is in the old ggml format, which nothing runs any more. Get a GGUF build of the "
+        "same model, or its safetensors checkpoint, with `rockling pull OWNER/REPOSITORY`",
+    ),
+    "lfs": FileFormat(
+        rb"version https://git-lfs",
+        problem="is a Git LFS pointer, not the model itself. Run `git lfs pull`, or use "
+        "`rockling pull`",
+    ),
+    "html": FileFormat(
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)",
+        problem="is an HTML page, not a model. Use the file's download link, with `rockling pull`",
+    ),
+    "archive": FileFormat(
+        rb"PK\x03\x04|\x1f\x8b|\x80[\x02-\x05]",
+        problem="is an archive or a PyTorch pickle. Use a GGUF file or a safetensors checkpoint",
+    ),
+    "safetensors": FileFormat(
+        rb"(?s).{4}\x00{4}\s*\{",
+        ".safetensors",
+        "fastllm:inspect_safetensors",
+        "is part of a checkpoint. Convert its folder with `rockling import FOLDER`",
+    ),
+    "empty": FileFormat(rb"\Z", problem="is empty. Copy or download it again"),
+    "flm": FileFormat(suffix=".flm", reader="fastllm:inspect_flm"),
 }
-_PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
+MODEL_SUFFIXES = tuple(it.suffix for it in FORMATS.values() if it.suffix)
+# Those in which a file is a model by itself.
+WEIGHT_FORMATS = tuple(name for name, it in FORMATS.items() if not it.problem)
+
+_NOT_A_MODEL = "is not a model. Rockling reads GGUF, RKLLM, .flm and safetensors files"
 
 
 def sniff(path: Path) -> str:
+    """The first of the `FORMATS` that fits, or "unknown"."""
     with path.open("rb") as file:
         start = file.read(512)
-    unmarked = "flm" if path.suffix.lower() == ".flm" else "unknown"
-    return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start)), unmarked)
+    for name, it in FORMATS.items():
+        if re.match(it.signature, start) if it.signature else path.suffix.lower() == it.suffix:
+            return name
+    return "unknown"
 
 
-def explain(path: Path, format_name: str) -> str:
-    """Why a file that is not of the `WEIGHT_FORMATS` cannot be run."""
-    return f"{path.name} {_WHAT_IT_IS[format_name]}."
+def wrong_format(path: Path, format_name: str) -> BadModelError:
+    problem = FORMATS.get(format_name, FileFormat()).problem
+    return BadModelError(f"{path.name} {problem or _NOT_A_MODEL}.")
 
 
-def parts_of(path: Path) -> list[Path]:
-    """All files that a model is split over, from the name of any one, whether or not they exist."""
-    match = _PART.fullmatch(path.name)
-    if not match or not 0 < int(match[2]) <= int(match[3]) <= 1000:
-        return [path]
-    stem, _, count, suffix = match.groups()
-    return [path.with_name(f"{stem}-{n + 1:05}-of-{count}{suffix}") for n in range(int(count))]
-
-
-def stem_of(path: Path) -> str:
-    match = _PART.fullmatch(path.name)
-    if match:
-        return match[1]
-    return path.stem if path.suffix.lower() in MODEL_SUFFIXES else path.name
+def inspect(path: Path) -> ModelInfo:
+    """For a child process, since model files are untrusted."""
+    format_name = "unknown"
+    try:
+        format_name = sniff(path)
+        if not (reader := FORMATS.get(format_name, FileFormat()).reader):
+            raise wrong_format(path, format_name)
+        info: ModelInfo = pkgutil.resolve_name(f"{__package__}.{reader}")(path)
+        return info
+    except BadModelError as error:
+        problem = error.message
+    except OSError as error:
+        problem = f"{path.name} cannot be read: {error.strerror}. Let the daemon's user read it."
+    return ModelInfo(format=format_name, problem=problem)

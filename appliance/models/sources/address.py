@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from posixpath import basename, dirname
 from urllib.parse import quote
 
 import httpx
@@ -9,14 +10,8 @@ import msgspec
 
 from appliance.core.errors import InvalidRequestError
 from appliance.models import catalogue
-from appliance.models.formats.filenames import (
-    MODEL_SUFFIXES,
-    all_parts,
-    as_quant,
-    base_name,
-    quant_in,
-    whole_name,
-)
+from appliance.models.formats.filenames import all_parts, as_quant, quant_in, whole_name
+from appliance.models.formats.registry import MODEL_SUFFIXES
 from appliance.models.sources import urls
 
 _OLLAMA_REGISTRY = "https://registry.ollama.ai"
@@ -150,7 +145,7 @@ def _from_url(text: str, quant: str | None) -> Source:
     public = urls.without_secrets(url)
     if public.params.get("download") in ("true", "1"):
         public = public.copy_remove_param("download")
-    file = whole_name(base_name(url.path.rstrip("/")))
+    file = whole_name(basename(url.path.rstrip("/")))
     _require_quant_in(file, quant)
     return WebSource(str(public), _name(file or url.host), None, url)
 
@@ -186,7 +181,7 @@ def _from_hub_path(segments: list[str], quant: str | None) -> HubSource:
         _require_quant_in(path, quant)
         path, quant = all_parts(path)[0], None
     elif path.lower().endswith((".safetensors", ".json", ".md")):
-        path = path.rpartition("/")[0]
+        path = dirname(path)
     key = f"hf.co/{user}/{model}".lower()
     key += f"@{revision}" * (revision != "main") + f"/{path.lower()}" * bool(path)
     name, repository = _name(model, tag), catalogue.spelling_of(f"{user}/{model}")

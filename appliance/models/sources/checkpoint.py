@@ -2,37 +2,23 @@
 
 from typing import Any
 
-import msgspec
-
 from appliance.core.errors import BadModelError
 from appliance.core.units import format_size
-from appliance.models.convert.architectures import POOLING_FILE, architecture_of
+from appliance.models.convert.architectures import architecture_of
+from appliance.models.formats.filenames import (
+    EMBEDDER_FILES,
+    TOKENIZER_FILES,
+    WEIGHTS,
+    WEIGHTS_INDEX,
+)
 from appliance.models.quants import QUANTS, parse_quant
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile, safe_name
 from appliance.models.sources.repository import Repository
 from appliance.models.sources.variants import SMALL_MODEL, memory_note
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "generation_config.json",
-)
-# What sentence-transformers adds to a checkpoint.
-POOLING_PATH = "1_Pooling/config.json"
-EMBEDDER_FILES = ("modules.json", "sentence_bert_config.json", POOLING_PATH)
-_WEIGHTS = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
-
-
-def flat_name(path: str) -> str:
-    """A file's name in the one folder that a model arrives in, where config.json is taken."""
-    return POOLING_FILE if f"/{path}".endswith(f"/{POOLING_PATH}") else path.rpartition("/")[2]
-
 
 def has_checkpoint(repository: Repository, folder: str) -> bool:
-    return any(folder + name in repository.sizes for name in (_WEIGHTS, _INDEX))
+    return any(folder + name in repository.sizes for name in (WEIGHTS, WEIGHTS_INDEX))
 
 
 async def resolve_checkpoint(
@@ -59,11 +45,9 @@ async def resolve_checkpoint(
         quant, why = "q4_0", ", which is fast and small"
     converted = _converted_size(parameters, quant)
     note = memory_note(f"{repository.name} as {quant}", converted, machine, asked_for=bool(asked))
-    descriptions = [
-        msgspec.structs.replace(repository.file(folder + path), name=flat_name(path))
-        for path in ("config.json", *TOKENIZER_FILES, *EMBEDDER_FILES)
-        if folder + path in repository.sizes
-    ]
+    descriptions = repository.existing_files(
+        folder, ("config.json", *TOKENIZER_FILES, *EMBEDDER_FILES)
+    )
     return FileList(
         [*descriptions, *weights],
         f"Chose the safetensors checkpoint of {repository.name} ({format_size(size)}), "
@@ -73,9 +57,9 @@ async def resolve_checkpoint(
 
 
 async def _weights(repository: Repository, folder: str) -> list[RemoteFile]:
-    if folder + _WEIGHTS in repository.sizes:
-        return [repository.file(folder + _WEIGHTS)]
-    weight_map = (await repository.read_json(folder + _INDEX)).get("weight_map")
+    if folder + WEIGHTS in repository.sizes:
+        return [repository.file(folder + WEIGHTS)]
+    weight_map = (await repository.read_json(folder + WEIGHTS_INDEX)).get("weight_map")
     shards = (
         sorted({str(shard) for shard in weight_map.values()})
         if isinstance(weight_map, dict)
@@ -83,10 +67,10 @@ async def _weights(repository: Repository, folder: str) -> list[RemoteFile]:
     )
     if not shards or not all(shard.endswith(".safetensors") for shard in shards):
         raise BadModelError(
-            f"{_INDEX} of {repository.name} does not list safetensors files. "
+            f"{WEIGHTS_INDEX} of {repository.name} does not list safetensors files. "
             "Pull a GGUF build of this model instead."
         )
-    return [repository.file(folder + safe_name(name)) for name in (_INDEX, *shards)]
+    return [repository.file(folder + safe_name(name)) for name in (WEIGHTS_INDEX, *shards)]
 
 
 def _bytes_per_weight(config: dict[str, Any]) -> int:
@@ -94,4 +78,4 @@ def _bytes_per_weight(config: dict[str, Any]) -> int:
 
 
 def _converted_size(parameters: int, quant: str) -> int:
-    return int(parameters * QUANTS[quant].bits / 8)
+    return int(parameters * QUANTS[quant] / 8)

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from appliance.core.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
 from appliance.core.units import format_size
-from appliance.models.formats.filenames import soc_in
+from appliance.models.formats.filenames import TOKENIZER_FILES, soc_in
 from appliance.models.sources import variants
 from appliance.models.sources.address import HubSource
-from appliance.models.sources.checkpoint import TOKENIZER_FILES, has_checkpoint, resolve_checkpoint
+from appliance.models.sources.checkpoint import has_checkpoint, resolve_checkpoint
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile
 from appliance.models.sources.http import Reader, already_found
 from appliance.models.sources.repository import Repository

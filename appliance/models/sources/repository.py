@@ -2,13 +2,14 @@
 
 import re
 from contextlib import suppress
+from posixpath import basename
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from appliance.core.errors import ModelNotFoundError, SourceError
-from appliance.models.formats.filenames import base_name
+from appliance.models.formats.filenames import flat_name
 from appliance.models.sources import urls
 from appliance.models.sources.file_list import RemoteFile, safe_name
 from appliance.models.sources.http import Reader, already_found
@@ -86,7 +87,7 @@ class Repository:
         for path in sorted(self.sizes, key=len):
             if f"{path.lower()}/".startswith(f"{typed}/"):
                 return path[: len(wanted)]
-            if base_name(path).lower() in (typed, f"{typed}.gguf", f"{typed}.rkllm"):
+            if basename(path).lower() in (typed, f"{typed}.gguf", f"{typed}.rkllm"):
                 return path
         raise ModelNotFoundError(
             f"{self.name} has no file, folder or tag called {wanted}. "
@@ -98,7 +99,7 @@ class Repository:
             raise SourceError(
                 f"{self.name} is incomplete: it lacks {path[:200]!r}. Use another repository."
             )
-        *_, name = steps = [safe_name(step) for step in path.split("/")]
+        name, steps = flat_name(path), [safe_name(step) for step in path.split("/")]
         url = f"{urls.hub_address()}/{self.name}/resolve/{self._revision}/{quote('/'.join(steps))}"
         if entry.lfs:
             return RemoteFile(name, url, entry.size, _hex(entry.lfs.oid, 64))

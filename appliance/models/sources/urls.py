@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import httpx
 
 from appliance.core.errors import InvalidRequestError
-from appliance.models.formats.filenames import MODEL_SUFFIXES
+from appliance.models.formats.registry import MODEL_SUFFIXES
 
 _SECRET_PARAMETER = re.compile(
     r"token|key|secret|passw|auth|credential|signature|^sig$|^expires$|^policy$|^x-(amz|goog)-",

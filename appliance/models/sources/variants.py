@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from posixpath import basename, dirname
 
 import msgspec
 
 from appliance.core.errors import NoMemoryError
 from appliance.core.units import format_size
-from appliance.models.formats.filenames import all_parts, base_name, quant_in, soc_in, whole_name
+from appliance.models.formats.filenames import all_parts, quant_in, soc_in, whole_name
 from appliance.models.quants import QUANTS
 from appliance.models.sources.file_list import Machine
 
@@ -30,7 +31,7 @@ class Variant(msgspec.Struct, frozen=True):
 
     @property
     def title(self) -> str:
-        return whole_name(base_name(self.paths[0]))
+        return whole_name(basename(self.paths[0]))
 
 
 def variants(sizes: Mapping[str, int], suffix: str) -> list[Variant]:
@@ -38,7 +39,7 @@ def variants(sizes: Mapping[str, int], suffix: str) -> list[Variant]:
     first_parts = {
         whole_name(path): path
         for path in sorted(sizes, key=lambda path: (len(path), path))
-        if path.lower().endswith(suffix) and not _NOT_A_MODEL.search(base_name(path).lower())
+        if path.lower().endswith(suffix) and not _NOT_A_MODEL.search(basename(path).lower())
     }
     return [variant_of(sizes, path) for path in first_parts.values()]
 
@@ -83,9 +84,9 @@ def projector_for(sizes: Mapping[str, int], model: str) -> str | None:
     """The vision projector nearest to `model`, at 8 bits if it is offered so."""
 
     def rank(path: str) -> tuple[bool, int, int]:
-        quant = quant_in(base_name(path)) or ""
+        quant = quant_in(basename(path)) or ""
         place = (*_PROJECTOR_QUANTS, quant).index(quant)
-        return _folder(path) != _folder(model), place, sizes[path]
+        return dirname(path) != dirname(model), place, sizes[path]
 
     projectors = (path for path in sizes if path != model and _PROJECTOR.search(path.lower()))
     return min(projectors, key=rank, default=None)
@@ -95,8 +96,8 @@ def encoder_for(sizes: Mapping[str, int], model: str, soc: str | None) -> str | 
     """The image encoder nearest to `model`, in its lowest resolution, which is the fastest."""
 
     def rank(path: str) -> tuple[bool, list[int]]:
-        numbers = [int(number) for number in re.findall(r"[0-9]{1,9}", base_name(path))]
-        return _folder(path) != _folder(model), numbers
+        numbers = [int(number) for number in re.findall(r"[0-9]{1,9}", basename(path))]
+        return dirname(path) != dirname(model), numbers
 
     encoders = (path for path in sizes if path.lower().endswith(".rknn"))
     return min((path for path in encoders if soc_in(path) in (soc, None)), key=rank, default=None)
@@ -127,9 +128,5 @@ def _preferences(builds: list[Variant], machine: Machine) -> Iterator[tuple[str,
 
 
 def _is_small_model(build: Variant) -> bool:
-    quant = QUANTS.get(build.quant or "")
-    return quant is not None and build.size * 8 / quant.bits < SMALL_MODEL
-
-
-def _folder(path: str) -> str:
-    return path.rpartition("/")[0]
+    bits = QUANTS.get(build.quant or "")
+    return bits is not None and build.size * 8 / bits < SMALL_MODEL
