@@ -13,7 +13,7 @@ from appliance.engines.protocol import Remote
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.model import Model
-from appliance.models.preferences import Preferences
+from appliance.models.records import Preferences
 from appliance.models.sources.address import address_of, respelled
 from appliance.settings.appliance import Config
 from appliance.settings.model import Priority

@@ -24,7 +24,7 @@ from msgspec import Struct
 
 from appliance.access.secret import digest, same
 from appliance.core.errors import ForbiddenError, SourceError
-from appliance.models.sources.client import trusted_authorities
+from appliance.core.http_client import trusted_authorities
 from appliance.settings.appliance import Config
 
 Shape = TypeVar("Shape")

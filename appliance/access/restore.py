@@ -19,7 +19,7 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.downloads.requests import new_pull
 from appliance.models.library import Library, check_together
 from appliance.models.names import check_name
-from appliance.models.preferences import Preferences
+from appliance.models.records import Preferences
 from appliance.settings import appliance, model
 from appliance.settings.declarations import apply_changes, declarations
 from appliance.store.config import SECRETS, Configuration, write_config
@@ -122,9 +122,9 @@ async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> s
         return f"{saved.name} is not installed, and did not come from a download. {remedy}"
     choices = Preferences(settings=saved.settings, aliases=saved.aliases, active=saved.active)
     try:
-        wishes = [new_pull(library, source, saved.name, None, {}) for source in saved.sources]
-        for wish in wishes:
-            await downloads.add(wish._replace(spec=replace(wish.spec, restored=choices)))
+        for pull in [new_pull(library, source, saved.name, None, {}) for source in saved.sources]:
+            pull.spec = replace(pull.spec, restored=choices)
+            await downloads.add(pull)
     except RocklingError as error:
         return f"{saved.name} cannot be downloaded. {error.message} {remedy}"
     return f"{saved.name} is being downloaded, and gets its settings when it arrives."

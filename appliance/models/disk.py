@@ -11,7 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from appliance.core.errors import storage_error
+from appliance.core.errors import DiskFullError, storage_error
+from appliance.core.units import format_size
 from appliance.models.formats.filenames import parts_of
 
 T = TypeVar("T")
@@ -126,3 +127,12 @@ def remove(files: Iterable[Path], root: Path) -> None:
         if file.parent != root:
             with suppress(OSError):  # Whatever else the owner keeps there stays.
                 file.parent.rmdir()
+
+
+def require_room(folder: Path, needed: float, work: str, promised_elsewhere: int = 0) -> None:
+    free = max(0, shutil.disk_usage(folder).free - promised_elsewhere)
+    if needed > free:
+        raise DiskFullError(
+            f"{work} needs {format_size(needed)} of disk, and {format_size(free)} is free. "
+            "Remove a model with `rockling rm`, or point ROCKLING_MODELS at a larger disk."
+        )

@@ -12,7 +12,7 @@ from appliance.core.state_file import sync
 from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
 from appliance.models import disk
 from appliance.models.convert import pipeline
-from appliance.models.convert.shards import stored_tensors
+from appliance.models.convert.checkpoint import stored_tensors
 from appliance.models.formats.filenames import parts_of
 from appliance.models.formats.gguf import inspect
 from appliance.models.formats.registry import (

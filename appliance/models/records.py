@@ -3,9 +3,11 @@
 from collections import defaultdict
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import msgspec
-from sqlmodel import Session, func, select
+from msgspec import Struct
+from sqlmodel import Session, col, delete, func, select, update
 
 from appliance.core.errors import ConflictError, ModelNotFoundError
 from appliance.engines.protocol import Remote
@@ -112,3 +114,23 @@ def _replaceable(file: FileRow) -> bool:
 
 def _problem(file: FileRow) -> bool:
     return bool(file.findings.get("problem"))
+
+
+class Preferences(Struct, frozen=True, kw_only=True):
+    """What the owner has chosen for a model, apart from its files."""
+
+    # Only those that differ from the defaults.
+    settings: dict[str, Any] = {}
+    aliases: list[str] = []
+    active: bool = False
+
+    def apply(self, session: Session, name: str) -> None:
+        """An alias gives way to a model of that name."""
+        row = model_row(session, name)
+        row.settings, row.working_engine = self.settings, None
+        session.exec(delete(AliasRow).where(col(AliasRow.model) == name))
+        for alias in self.aliases:
+            if not session.get(ModelRow, alias):
+                session.merge(AliasRow(name=alias, model=name))
+        if self.active:
+            session.exec(update(ModelRow).values(active=col(ModelRow.name) == name))

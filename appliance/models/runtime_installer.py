@@ -10,7 +10,7 @@ from appliance.core.home import Home
 from appliance.core.state_file import sync
 from appliance.models.sources.client import make_client
 from appliance.models.sources.file_list import RemoteFile
-from appliance.models.sources.retry import INTERACTIVE
+from appliance.models.sources.http import INTERACTIVE
 from appliance.models.sources.transfer import fetch
 
 

@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from appliance.core.errors import BadModelError
-from appliance.models.convert.tokenizer_match import SAMPLES
+from appliance.models.convert.vocabulary import SAMPLES
 from tests.convert.checkpoints import (
     CONFIGS,
     GPT2_SPLITTING,

@@ -8,8 +8,8 @@ import msgspec
 from appliance.models.sources.address import parse_source
 from appliance.models.sources.client import make_client
 from appliance.models.sources.file_list import FileList, Machine
+from appliance.models.sources.http import RetryPolicy
 from appliance.models.sources.resolve import resolve
-from appliance.models.sources.retry import RetryPolicy
 from appliance.models.sources.transfer import fetch
 
 GB = 10**9

@@ -76,7 +76,7 @@ async def pull(request: HttpRequest) -> DownloadView:
 async def announce_import(request: HttpRequest) -> DownloadView:
     """Announce a model's files, whose bytes follow as the download's content."""
     body = await request.decode(ImportBody)
-    wish = new_import(
+    download = new_import(
         request.services.library,
         body.files,
         name=body.name,
@@ -84,15 +84,15 @@ async def announce_import(request: HttpRequest) -> DownloadView:
         quant=body.quant,
         engine=body.engine,
     )
-    return _view(await request.services.downloads.add(wish))
+    return _view(await request.services.downloads.add(download))
 
 
 @post("/adapters", status_code=200, body=AdapterBody)
 async def announce_adapter(request: HttpRequest) -> DownloadView:
     """Announce an adapter's file, whose bytes follow as the download's content."""
     body = await request.decode(AdapterBody)
-    wish = new_adapter(request.services.library, body.files, body.model, body.name, body.scale)
-    return _view(await request.services.downloads.add(wish))
+    download = new_adapter(request.services.library, body.files, body.model, body.name, body.scale)
+    return _view(await request.services.downloads.add(download))
 
 
 @put("/downloads/{download_id:str}/content", body=bytes)

@@ -1,6 +1,5 @@
 """A checkpoint or an unquantised GGUF in, a GGUF out. Slow and native: run it in a child."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,19 +9,22 @@ from typing import Any
 
 import gguf
 
-from appliance.core.errors import BadModelError, DiskFullError, storage_error
-from appliance.core.units import format_size
+from appliance.core.errors import BadModelError, storage_error
+from appliance.models import disk
 from appliance.models.convert import native
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, architecture_of
-from appliance.models.convert.checkpoint import read_json
+from appliance.models.convert.checkpoint import read_json, stored_tensors
 from appliance.models.convert.hyperparameters import Hyperparameters, read_hyperparameters
 from appliance.models.convert.pooling import read_pooling
-from appliance.models.convert.shards import stored_tensors
-from appliance.models.convert.tensors import Tensor, plan_tensors
-from appliance.models.convert.tokenizer_match import match_tokenizer
-from appliance.models.convert.vocabulary import Vocabulary, read_vocabulary
+from appliance.models.convert.tensors import (
+    PRECISIONS,
+    Tensor,
+    plan_tensors,
+    stored_size,
+    write_model,
+)
+from appliance.models.convert.vocabulary import Vocabulary, match_tokenizer, read_vocabulary
 from appliance.models.convert.wordpiece import WordPieces, read_wordpieces
-from appliance.models.convert.writing import PRECISIONS, stored_size, write_model
 from appliance.models.formats.gguf_header import FILE_TYPES
 from appliance.models.quants import QUANTS, parse_quant
 from appliance.models.sources.variants import SMALL_MODEL
@@ -102,8 +104,4 @@ def _require_room(folder: Path, tensors: list[Tensor], precision: str, quant: st
     needed: float = sum(stored_size(tensor, precision) for tensor in tensors)
     if quant != precision:
         needed *= 1 + QUANTS[quant] / QUANTS[precision]
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise DiskFullError(
-            f"Converting needs {format_size(needed)} of disk, and {format_size(free)} is free. "
-            "Remove a model with `rockling rm`, or point ROCKLING_MODELS at a larger disk."
-        )
+    disk.require_room(folder, needed, "Converting")

@@ -9,8 +9,7 @@ from gguf import PoolingType
 
 from appliance.core.errors import BadModelError
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture
-from appliance.models.convert.checkpoint import FETCH_AGAIN, read_json, read_optional_json
-from appliance.models.convert.rope import Count
+from appliance.models.convert.checkpoint import FETCH_AGAIN, Count, read_json, read_optional_json
 from appliance.models.formats.filenames import POOLING_FILE
 
 # Vectors always leave at unit length, so dividing by the root of the length changes nothing.

@@ -16,8 +16,13 @@ from appliance.engines.llamacpp.embedding.wordpiece import (
 )
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.checkpoint import damaged, read_json
-from appliance.models.convert.tokenizer_match import SAMPLES, mismatch, reference_tokens
-from appliance.models.convert.vocabulary import padded, read_tokenizer_file
+from appliance.models.convert.vocabulary import (
+    SAMPLES,
+    mismatch,
+    padded,
+    read_tokenizer_file,
+    reference_tokens,
+)
 
 
 class _Normalizer(msgspec.Struct):

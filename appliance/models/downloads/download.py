@@ -1,6 +1,7 @@
 """One download: what was asked for, and how far it has got."""
 
 import asyncio
+import secrets
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from appliance.core.errors import Failure
-from appliance.models.preferences import Preferences
+from appliance.models.records import Preferences
 from appliance.models.sources.file_list import FileList
 from appliance.store.tables import DownloadRow
 
@@ -31,14 +32,13 @@ class DownloadSpec(Struct, frozen=True, kw_only=True):
     # Set when the file is to become this adapter of the model.
     adapter: str | None = None
     scale: float = 1.0
+    # From a backup, for when the model has arrived.
+    restored: Preferences | None = None
 
     @property
     def settings(self) -> dict[str, str]:
         chosen = {"engine": self.engine, "precision": self.precision}
         return {name: value for name, value in chosen.items() if value}
-
-    # From a backup, for when the model has arrived.
-    restored: Preferences | None = None
 
 
 class Meter:
@@ -73,12 +73,12 @@ class Meter:
 
 @dataclass(eq=False)
 class Download:
-    id: str
     name: str
     spec: DownloadSpec
+    file_list: FileList | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
     added: float = field(default_factory=time.time)
     state: State = "queued"
-    file_list: FileList | None = None
     failure: Failure | None = None
 
     meter: Meter = field(default_factory=Meter)
@@ -111,12 +111,12 @@ class Download:
     @classmethod
     def of(cls, row: DownloadRow) -> "Download":
         return cls(
-            row.id,
             row.name,
             msgspec.convert(row.order, DownloadSpec),
+            msgspec.convert(row.offer, FileList | None),
+            row.id,
             row.added,
             msgspec.convert(row.state, State),
-            msgspec.convert(row.offer, FileList | None),
             msgspec.convert(row.failure, Failure | None),
         )
 

@@ -12,8 +12,7 @@ from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.engines.model_info import ModelInfo
 from appliance.models import disk, inspector
 from appliance.models.downloads.download import Download, State
-from appliance.models.downloads.staging import Staging
-from appliance.models.downloads.upload import Upload
+from appliance.models.downloads.staging import Staging, Upload
 from appliance.models.formats.filenames import parts_of
 from appliance.models.formats.registry import WEIGHT_FORMATS
 from appliance.models.library import Library
@@ -23,11 +22,9 @@ from appliance.models.records import name_taken
 from appliance.models.sources.address import Source, WebSource, parse_source, respelled
 from appliance.models.sources.client import make_client
 from appliance.models.sources.file_list import FileList, Machine
-from appliance.models.sources.http import MismatchError, already_found
-from appliance.models.sources.partial import PartialFile
+from appliance.models.sources.http import BACKGROUND, INTERACTIVE, MismatchError, already_found
 from appliance.models.sources.resolve import resolve
-from appliance.models.sources.retry import BACKGROUND, INTERACTIVE
-from appliance.models.sources.transfer import fetch
+from appliance.models.sources.transfer import discard, fetch
 from appliance.store.tables import FileRow
 
 _TRANSFERS_AT_ONCE = 2
@@ -74,34 +71,29 @@ class Installer:
         self._reserving.add(download)
 
     async def prepare(self, download: Download) -> FileRow:
-        file_list, spec, folder = (
-            download.file_list,
-            download.spec,
-            self._staging.folder(download.id),
-        )
+        file_list, spec = download.file_list, download.spec
+        folder = self._staging.folder(download.id)
         assert file_list
 
         def on_progress(progress: inspector.Progress) -> None:
             download.note, download.converted = progress.stage, progress.fraction
 
         await self._record(download, "converting")
-        keep_checkpoint = bool(spec.precision or spec.adapter)
-        task = inspector.Prepare(
-            str(folder), name_from(download.name), file_list.quant, keep_checkpoint
-        )
+        stem, keep_checkpoint = name_from(download.name), bool(spec.precision or spec.adapter)
+        job = inspector.Prepare(str(folder), stem, file_list.quant, keep_checkpoint)
         is_checkpoint = any(file.name.endswith(".safetensors") for file in file_list.files)
         converts = file_list.quant or (is_checkpoint and not keep_checkpoint)
         # Conversions take turns, for their memory. A file that is only inspected waits for nobody.
         async with self._converter if converts else nullcontext():
-            prepared = await inspector.prepare(task, on_progress)
+            prepared = await inspector.prepare(job, on_progress)
         self._check_kind(download, prepared.info)
-        mark = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
+        footprint = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
         return FileRow(
             path=prepared.weights,
             model=download.name,
             companions=prepared.companions,
-            size=mark.size,
-            stamp=mark.stamp,
+            size=footprint.size,
+            stamp=footprint.stamp,
             findings=msgspec.to_builtins(prepared.info),
             source=self._spelled_source(download),
             load_advice=file_list.load_advice,
@@ -147,7 +139,7 @@ class Installer:
         earlier, current = download.file_list.files, {file.identity for file in file_list.files}
         for file in earlier:
             if file.identity not in current:
-                await PartialFile(file, self._staging.folder(download.id)).discard()
+                await discard(file, self._staging.folder(download.id))
         download.file_list = file_list
         return file_list.files != earlier
 
@@ -174,16 +166,14 @@ class Installer:
     def _check_kind(self, download: Download, info: ModelInfo) -> None:
         if info.kind == "projector":
             raise BadModelError("This is a vision projector. Add the model that it belongs to.")
-        if not download.spec.adapter:
-            if info.kind == "adapter":
-                raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
-        else:
+        if download.spec.adapter:
             _check_adapter(self._library.resolve(download.name), info)
+        elif info.kind == "adapter":
+            raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
 
 
 def _check_adapter(model: Model, info: ModelInfo) -> None:
     # Nothing in an RKLLM file tells an adapter from a model, or names its architecture.
-    is_gguf = info.format == "gguf"
     if info.format != "rkllm" and info.kind != "adapter":
         raise InvalidRequestError("This is a whole model, not an adapter. Use `rockling import`.")
     base = next((f.info for f in model.files if f.info.format == info.format), None)
@@ -192,7 +182,7 @@ def _check_adapter(model: Model, info: ModelInfo) -> None:
             f"The adapter is a {info.format} file, and {model.name} has none for it to adapt. "
             "Use an adapter in the model's own format."
         )
-    if is_gguf and info.architecture != base.architecture:
+    if info.format == "gguf" and info.architecture != base.architecture:
         raise BadModelError(
             f"The adapter is for a {info.architecture} model, and {model.name} is "
             f"{base.architecture}. Use one that was trained on the same base model."

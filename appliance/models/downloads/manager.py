@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import AsyncIterator, Callable
 from weakref import WeakValueDictionary
 
@@ -22,9 +21,8 @@ from appliance.core.errors import (
 from appliance.models import disk
 from appliance.models.downloads.download import Download, DownloadSpec, State
 from appliance.models.downloads.installer import Installer
-from appliance.models.downloads.requests import DownloadRequest, is_installed, new_pull
-from appliance.models.downloads.staging import Staging
-from appliance.models.downloads.upload import Upload
+from appliance.models.downloads.requests import is_installed, new_pull
+from appliance.models.downloads.staging import Staging, Upload
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
 from appliance.store.database import Database
@@ -74,15 +72,12 @@ class Downloads:
         awaited = {download.spec.key: download.name for download in self._restoring()}
         return await self.add(new_pull(self._library, source, name, quant, awaited))
 
-    async def add(self, request: DownloadRequest) -> Download:
-        download = Download(
-            secrets.token_hex(4), request.name, request.spec, file_list=request.file_list
-        )
-        if is_installed(self._library, request.name, request.spec):
+    async def add(self, download: Download) -> Download:
+        if is_installed(self._library, download.name, download.spec):
             download.state = "done"
             return download
         await self._library.require_disk()
-        if same := self._unfinished(request.name, request.spec):
+        if same := self._unfinished(download.name, download.spec):
             self.resume(same)
             return same
         if download.is_import:  # Its sender hears of a refusal before it sends gigabytes.

@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from appliance.core.errors import InvalidRequestError
 from appliance.core.units import format_size
 from appliance.engines.registry import check_engine, keeps_checkpoints
-from appliance.models.downloads.download import DownloadSpec
+from appliance.models.downloads.download import Download, DownloadSpec
 from appliance.models.formats.filenames import ADAPTER_WEIGHTS, stem_of
 from appliance.models.library import Library
 from appliance.models.names import check_name, name_from
@@ -19,12 +19,6 @@ from appliance.models.records import name_taken
 from appliance.models.sources.address import parse_source
 from appliance.models.sources.file_list import FileList, RemoteFile, safe_name
 from appliance.settings.model import Loading
-
-
-class DownloadRequest(NamedTuple):
-    name: str
-    spec: DownloadSpec
-    file_list: FileList | None = None
 
 
 class LocalFile(Struct, frozen=True):
@@ -47,21 +41,19 @@ def is_installed(library: Library, name: str, spec: DownloadSpec) -> bool:
 
 def new_pull(
     library: Library, text: str, name: str | None, quant: str | None, awaited: Mapping[str, str]
-) -> DownloadRequest:
+) -> Download:
     """`awaited` has the names under which a restore expects sources, by their keys."""
     # An installed model's own name is a source too: apps pull what they mean to use.
     model = None if name or quant else library.find(text)
     if model and not model.problem:
-        return DownloadRequest(
-            model.name, DownloadSpec(key=model.main_file.source or "", source=text)
-        )
+        return Download(model.name, DownloadSpec(key=model.main_file.source or "", source=text))
     source = parse_source(text, quant)
     spec = DownloadSpec(key=source.key, source=text, quant=quant)
     if name is None:
         installed = (model.name for model, _ in library.pulled_from(source.key))
         name = awaited.get(source.key) or next(installed, None)
     chosen = _choose_name(library, name, source.name, source.quant, spec)
-    return DownloadRequest(chosen, spec)
+    return Download(chosen, spec)
 
 
 def new_import(
@@ -72,7 +64,7 @@ def new_import(
     origin: str | None,
     quant: str | None,
     engine: str | None,
-) -> DownloadRequest:
+) -> Download:
     """`origin` is the name of the owner's file or folder."""
     if engine:
         check_engine(engine := engine.strip().lower())
@@ -84,12 +76,12 @@ def new_import(
         spec = DownloadSpec(key=_fingerprint(files, quant), quant=quant, engine=engine)
     file_list = _file_list_of(files, spec.quant)
     suggested = name_from(stem_of(Path(origin or files[0].name)))
-    return DownloadRequest(_choose_name(library, name, suggested, quant, spec), spec, file_list)
+    return Download(_choose_name(library, name, suggested, quant, spec), spec, file_list)
 
 
 def new_adapter(
     library: Library, files: list[LocalFile], model: str, name: str | None, scale: float
-) -> DownloadRequest:
+) -> Download:
     file_list, base = _file_list_of(files, None), library.resolve(model)
     adapter = check_name(name or name_from(stem_of(Path(files[0].name))))
     takes_peft = any(file.info.format == "safetensors" for file in base.files)
@@ -103,7 +95,7 @@ def new_adapter(
     taken = base.adapters.get(adapter)
     if taken and not taken.problem and not is_installed(library, base.name, spec):
         raise name_taken(adapter, f"another adapter of {base.name}")
-    return DownloadRequest(base.name, spec, file_list)
+    return Download(base.name, spec, file_list)
 
 
 def _choose_name(
@@ -123,8 +115,8 @@ def _choose_name(
     name = check_name(suggested if given is None else given)
     if given is None and quant and ":" not in name and in_the_way(name):
         name = f"{name}:{quant}"
-    if other := in_the_way(name):
-        raise name_taken(name, other)
+    if holder := in_the_way(name):
+        raise name_taken(name, holder)
     return name
 
 

@@ -1,16 +1,22 @@
-"""The hidden folder in which a download's files gather, on the same disk as the models."""
+"""The hidden folder beside the models in which a download's files gather, and uploads into it."""
 
+import asyncio
 import shutil
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.core.errors import DiskFullError
-from appliance.core.units import MB, format_size
+from appliance.core.errors import InvalidRequestError
+from appliance.core.units import MB
+from appliance.models import disk
 from appliance.models.quants import QUANTS
 from appliance.models.sources.file_list import FileList
 
 # The database and the system log need room to go on working.
 _RESERVE = 64 * MB
+
+_WRITE_SIZE = 2**20
+_SILENT_SECONDS = 120
 
 
 class Staging:
@@ -34,13 +40,7 @@ class Staging:
         # Converting takes a 16-bit copy, and then a smaller one.
         converted = size * (1 + QUANTS[file_list.quant] % 16 / 16) if file_list.quant else 0
         needed = size + converted - self.held(download_id) + _RESERVE
-        free = max(0, shutil.disk_usage(self._root).free - promised_elsewhere)
-        if needed > free:
-            raise DiskFullError(
-                f"This model needs {format_size(needed)} of disk while it is installed, and "
-                f"{format_size(free)} is free. Remove one with `rockling rm`, or point "
-                "ROCKLING_MODELS at a larger disk."
-            )
+        disk.require_room(self._root, needed, "Installing this model", promised_elsewhere)
         self.folder(download_id).mkdir(exist_ok=True)
 
     def clear(self, download_id: str) -> None:
@@ -50,3 +50,44 @@ class Staging:
         for folder in self._root.glob("*/"):
             if folder.name not in download_ids:
                 self.clear(folder.name)
+
+
+class Upload:
+    """An import's bytes: its files one after another, as the owner has announced them."""
+
+    def __init__(self) -> None:
+        self.content: asyncio.Future[AsyncIterator[bytes]] = asyncio.Future()
+        self.received: asyncio.Future[None] = asyncio.Future()
+
+    async def save(
+        self, file_list: FileList, folder: Path, progress: Callable[[int], None]
+    ) -> None:
+        buffer, saved = bytearray(), 0
+        for file in file_list.files:
+            path, total = folder / file.name, file.size or 0
+            await disk.run(path.write_bytes, b"")
+            for offset in range(0, total, _WRITE_SIZE):
+                size = min(total - offset, _WRITE_SIZE)
+                while len(buffer) < size:
+                    if not (chunk := await self._next_chunk()):
+                        raise InvalidRequestError(f"{file.name} was cut short. Import it again.")
+                    buffer += chunk
+                await disk.run(disk.write_at, path, offset, buffer[:size])
+                del buffer[:size]
+                saved += size
+                progress(saved)
+        if buffer or await self._next_chunk():
+            raise InvalidRequestError(
+                "A file grew while it was copied. Import it once it is whole."
+            )
+        self.received.set_result(None)
+
+    async def _next_chunk(self) -> bytes:
+        try:
+            async with asyncio.timeout(_SILENT_SECONDS):
+                async for chunk in await asyncio.shield(self.content):
+                    if chunk:
+                        return chunk
+        except TimeoutError:
+            raise InvalidRequestError("The import's files stopped coming. Import again.") from None
+        return b""

@@ -10,9 +10,8 @@ from appliance.engines.fastllm.checkpoint import Lora
 from appliance.engines.fastllm.shape import CHECKED_TYPES, MODEL_TYPES, Shape
 from appliance.engines.model_info import ModelInfo
 from appliance.models.convert.architectures import architecture_of
-from appliance.models.convert.checkpoint import read_json
+from appliance.models.convert.checkpoint import StoredTensor, read_json, stored_tensors
 from appliance.models.convert.hyperparameters import read_hyperparameters
-from appliance.models.convert.shards import StoredTensor, stored_tensors
 from appliance.models.convert.tensors import plan_tensors
 from appliance.models.formats.filenames import ADAPTER_WEIGHTS, POOLING_FILE
 from appliance.models.formats.registry import wrong_format

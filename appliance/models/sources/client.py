@@ -10,7 +10,6 @@ import msgspec
 
 from appliance.core.errors import SourceError
 from appliance.core.http_client import internet_client
-from appliance.core.http_client import trusted_authorities as trusted_authorities
 from appliance.models.sources import urls
 
 _TOKEN = re.compile(r"[!-~]+")

@@ -1,9 +1,10 @@
-"""One GET request, with everything that can go wrong put into the owner's words."""
+"""GET requests to a source: their retries, and all that can go wrong in the owner's words."""
 
+import asyncio
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
@@ -14,13 +15,71 @@ import msgspec
 from appliance.core.errors import ModelNotFoundError, RocklingError, SourceError
 from appliance.core.units import MB, format_duration, format_size
 from appliance.models.sources import urls
-from appliance.models.sources.retry import Retrier, RetryPolicy, TransientError
 
 T = TypeVar("T")
 
 _MOST_REDIRECTS = 10
 _LARGEST_DOCUMENT = 16 * MB
 _CHECK_NETWORK = "Check the network, the address and any proxy, then try again."
+
+
+class RetryPolicy(msgspec.Struct, frozen=True):
+    """All in seconds."""
+
+    connect: float
+    # How long a connection may stay silent.
+    stall: float
+    # The wait before each retry.
+    delays: tuple[float, ...]
+    # No retry starts later than this after the last progress.
+    patience: float
+
+
+# Somebody is waiting to hear whether the model exists.
+INTERACTIVE = RetryPolicy(connect=6, stall=15, delays=(0.5, 1, 2), patience=10)
+# Nobody is watching, and the router may be restarting.
+BACKGROUND = RetryPolicy(connect=15, stall=30, delays=(1, 2, 4, 8, 15, *[30] * 28), patience=900)
+
+
+class TransientError(Exception):
+    """A failure that may go away by itself. Its text is a sentence without the full stop."""
+
+    def __init__(self, cause: str, remedy: str = "Try again later.", wait: float = 0) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+        self.wait = wait
+
+
+class Retrier:
+    """The one way in which listings and files are tried again."""
+
+    def __init__(self, policy: RetryPolicy, on_retry: Callable[[str], None] | None = None) -> None:
+        self.policy = policy
+        self._on_retry = on_retry
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgive the failures so far, because the work has moved on."""
+        self._failures = 0
+        self._deadline = time.monotonic() + self.policy.patience
+
+    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            try:
+                return await attempt()
+            except TransientError as error:
+                delay = self._delay_after(error)
+                if self._on_retry:
+                    self._on_retry(f"{error}; trying again in {format_duration(delay)}.")
+            await asyncio.sleep(delay)
+
+    def _delay_after(self, error: TransientError) -> float:
+        if self._failures < len(self.policy.delays):
+            delay = max(self.policy.delays[self._failures], error.wait)
+            if time.monotonic() + delay <= self._deadline:
+                self._failures += 1
+                return delay
+        raise SourceError(f"{error}. {error.remedy}") from None
 
 
 class AbsentError(ModelNotFoundError):
@@ -89,15 +148,10 @@ class Reader:
 
         return await Retrier(self._policy).run(attempt)
 
-    async def document(
-        self, url: str, subject: str, shape: type[T], accept: str = "application/json"
-    ) -> T:
-        return (await self.page(url, subject, shape, accept))[0]
-
-    async def page(
+    async def json(
         self, url: str, subject: str, shape: type[T], accept: str = "application/json"
     ) -> tuple[T, str | None]:
-        """A JSON document, and the address of the next page if there is one."""
+        """A document, and the address of its next page if there is one."""
 
         async def attempt() -> tuple[T, str | None]:
             headers = {"Accept": accept}

@@ -48,7 +48,7 @@ async def resolve_registry(source: RegistrySource, reader: Reader, machine: Mach
     root = f"{source.registry}/v2/{source.repository}"
     title = f"{source.repository.removeprefix('library/')}:{source.tag}"
     try:
-        manifest = await reader.document(
+        manifest, _ = await reader.json(
             f"{root}/manifests/{source.tag}", title, _Manifest, _MANIFEST_TYPE
         )
     except ModelNotFoundError:

@@ -60,7 +60,7 @@ class Repository:
     async def open(cls, reader: Reader, name: str, revision: str = "main") -> "Repository":
         api, revision = f"{urls.hub_address()}/api/models/{name}", quote(revision, safe="")
         subject = name if revision == "main" else f"{name} at {revision}"
-        info = await reader.document(f"{api}/revision/{revision}", subject, _Info)
+        info, _ = await reader.json(f"{api}/revision/{revision}", subject, _Info)
         if info.id.lower() == name.lower():  # The Hub forgives wrong capitals; a mirror may not.
             name = info.id
 
@@ -110,7 +110,7 @@ class Repository:
 
     async def read_json(self, path: str) -> dict[str, Any]:
         subject = f"{path} of {self.name}"
-        return await self._reader.document(self.file(path).url, subject, dict[str, Any])
+        return (await self._reader.json(self.file(path).url, subject, dict[str, Any]))[0]
 
     async def require_access(self, file: RemoteFile) -> None:
         """A gated repository lists its files to anyone, and refuses only their download."""
@@ -121,7 +121,7 @@ class Repository:
 async def _tree(reader: Reader, url: str, subject: str) -> list[_TreeEntry]:
     tree: list[_TreeEntry] = []
     for _ in range(_MOST_PAGES):
-        page, onward = await reader.page(url, f"the list of files in {subject}", list[_TreeEntry])
+        page, onward = await reader.json(url, f"the list of files in {subject}", list[_TreeEntry])
         tree += [entry for entry in page if entry.type == "file"]
         if not onward:
             return tree
