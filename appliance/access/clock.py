@@ -31,7 +31,7 @@ def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class _Reading(Struct, frozen=True):
+class _ClockState(Struct, frozen=True):
     boot: str | None = None
     # When Rockling first started in this boot.
     start: float = 0
@@ -48,7 +48,7 @@ class _Reading(Struct, frozen=True):
 class SteadyClock:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._saved = _Reading()
+        self._saved = _ClockState()
 
     async def load(self) -> None:
         """Comes before anything reads a stored time."""
@@ -78,27 +78,27 @@ class SteadyClock:
         except RocklingError as error:
             log.warning("Cannot record the time: %s", error.message)
 
-    def _read(self) -> _Reading:
+    def _read(self) -> _ClockState:
         uptime, saved = _uptime(), self._saved
         now = saved.now + uptime - saved.uptime
         if abs((offset := time.time() - now) - saved.offset) < 1:
             offset = saved.offset  # Or a time would be shown a little differently each time.
-        return _Reading(saved.boot, saved.start, uptime, now, offset)
+        return _ClockState(saved.boot, saved.start, uptime, now, offset)
 
 
-def _resume(session: Session) -> _Reading:
+def _resume(session: Session) -> _ClockState:
     row = session.get(ConfigRow, _ROW)
-    last = msgspec.convert(row.value, _Reading) if row else _Reading()
+    last = msgspec.convert(row.value, _ClockState) if row else _ClockState()
     boot = read("proc/sys/kernel/random/boot_id")
     if boot and boot == last.boot:
         return last
     # A board without a battery wakes up in the past.
     now = max(time.time(), last.now + last.offset, *_move_to_the_wall(session, last))
-    _store(session, first := _Reading(boot, now, _uptime(), now, time.time() - now))
+    _store(session, first := _ClockState(boot, now, _uptime(), now, time.time() - now))
     return first
 
 
-def _move_to_the_wall(session: Session, last: _Reading) -> list[float]:
+def _move_to_the_wall(session: Session, last: _ClockState) -> list[float]:
     """Corrects the stored times by the steps of the last boot, and returns those that are past."""
     past = []
 
@@ -117,5 +117,5 @@ def _move_to_the_wall(session: Session, last: _Reading) -> list[float]:
     return past
 
 
-def _store(session: Session, reading: _Reading) -> None:
+def _store(session: Session, reading: _ClockState) -> None:
     session.merge(ConfigRow(name=_ROW, value=msgspec.to_builtins(reading)))

@@ -15,7 +15,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 5, 900
 _FORGOTTEN_AFTER = 86400
 
 
-class _Tally(NamedTuple):
+class _Attempts(NamedTuple):
     attempts: int
     latest: float
 
@@ -23,7 +23,7 @@ class _Tally(NamedTuple):
 class Throttle:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._tallies: dict[str, _Tally] = {}
+        self._tallies: dict[str, _Attempts] = {}
 
     def attempt(self, client: Address | None) -> None:
         """Counts as wrong until `forgive`, so that a burst gets no more tries than a queue."""
@@ -33,7 +33,7 @@ class Throttle:
             for who, tally in self._tallies.items()
             if now - tally.latest < _FORGOTTEN_AFTER
         }
-        tallies = {who: self._tallies.get(who, _Tally(0, now)) for who in allowances}
+        tallies = {who: self._tallies.get(who, _Attempts(0, now)) for who in allowances}
         wait = max(t.latest + _wait(t.attempts - allowances[who]) for who, t in tallies.items())
         if wait > now:
             seconds = math.ceil(wait - now)
@@ -42,7 +42,7 @@ class Throttle:
                 f"{format_duration(seconds)}, or set a new one with `rockling admin-link`.",
                 retry_after=seconds,
             )
-        self._tallies |= {who: _Tally(tally.attempts + 1, now) for who, tally in tallies.items()}
+        self._tallies |= {who: _Attempts(tally.attempts + 1, now) for who, tally in tallies.items()}
 
     def forgive(self, client: Address | None) -> None:
         for who in _allowances(client):

@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 _OLLAMA_BUILDS = ("/api/create", "/api/blobs", "/api/push")
 
 
-def named(call: HttpRequest, error: Exception) -> RocklingError:
-    """`error` as the caller may hear it. The request's record notes it as the outcome."""
-    route = f"{call.method} {call.scope['path'][:100]}"
+def named(http: HttpRequest, error: Exception) -> RocklingError:
+    """`error` as the caller may hear it. The request's stats note it as the outcome."""
+    route = f"{http.method} {http.scope['path'][:100]}"
     if isinstance(error, RocklingError):
         result = error
-    elif isinstance(error, HTTPException) and call.scope["path"].startswith(_OLLAMA_BUILDS):
+    elif isinstance(error, HTTPException) and http.scope["path"].startswith(_OLLAMA_BUILDS):
         result = NotFoundError("Rockling does not build or push models. Use `rockling import`.")
     elif isinstance(error, HTTPException) and error.status_code == 404:
         result = NotFoundError(
@@ -31,14 +31,14 @@ def named(call: HttpRequest, error: Exception) -> RocklingError:
             "an Ollama or Anthropic one has no path."
         )
     elif isinstance(error, HTTPException) and error.status_code == 405:
-        other = "POST" if call.method == "GET" else "another method"
+        other = "POST" if http.method == "GET" else "another method"
         result = WrongMethodError(f"There is no {route}. Try {other}.")
     elif isinstance(error, HTTPException) and error.status_code < 500:
         result = InvalidRequestError(f"{route}: {error.detail}.")
     else:
         # Without the exception's own text, which could quote a prompt.
         frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("Request %s met a bug: %s\n%s", call.stats.id, type(error).__name__, frames)
-        result = RocklingError(f"Rockling met a bug. Please report its log for {call.stats.id}.")
-    call.stats.outcome = result.code
+        log.error("Request %s met a bug: %s\n%s", http.stats.id, type(error).__name__, frames)
+        result = RocklingError(f"Rockling met a bug. Please report its log for {http.stats.id}.")
+    http.stats.outcome = result.code
     return result

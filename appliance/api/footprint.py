@@ -16,7 +16,7 @@ _NOT_ASCII = re.compile(rb"[\0\x80-\xff]")
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00[0-7])")
 
 
-def footprint(body: bytearray) -> int:
+def decoded_size(body: bytearray) -> int:
     is_ascii = body.isascii() and b"\0" not in body  # UTF-16 is full of zeros.
     wide = 0 if is_ascii and not _WIDE_ESCAPE.search(body) else len(body)
     marks = end = 0

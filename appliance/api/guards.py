@@ -12,7 +12,7 @@ from appliance.api.http_request import HttpRequest
 from appliance.core.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.model import Priority
 
-Connection = ASGIConnection[Any, Any, Any, Any]
+_AnyConnection = ASGIConnection[Any, Any, Any, Any]
 
 LOGIN_PAGE = "/admin/login"
 
@@ -21,40 +21,40 @@ class LoginNeededError(Exception):
     """Answered by `send_to_login`."""
 
 
-async def anyone(_connection: Connection, _handler: BaseRouteHandler) -> None:
+async def anyone(_connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
     """Said out loud, so that a route without a rule is always a mistake."""
 
 
-async def visitors(connection: Connection, _handler: BaseRouteHandler) -> None:
+async def visitors(connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
     """The way to a login."""
-    call = _identified(connection)
-    if not call.caller.is_owner:
-        call.arrival.check_visitor()
+    http = _identified(connection)
+    if not http.caller.is_owner:
+        http.arrival.check_visitor()
 
 
-async def apps(connection: Connection, _handler: BaseRouteHandler) -> None:
-    call = _identified(connection)
-    if not (call.caller.key or call.caller.is_owner):
-        call.arrival.check_household()
+async def apps(connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
+    http = _identified(connection)
+    if not (http.caller.key or http.caller.is_owner):
+        http.arrival.check_household()
 
 
-async def pages(connection: Connection, _handler: BaseRouteHandler) -> None:
+async def pages(connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
     """The owner's browser. Any other is sent to log in."""
-    call = _identified(connection)
-    if not call.caller.is_owner:
+    http = _identified(connection)
+    if not http.caller.is_owner:
         raise LoginNeededError
 
 
-async def owner(connection: Connection, _handler: BaseRouteHandler) -> None:
-    call = _identified(connection)
-    if call.caller.is_owner:
+async def owner(connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
+    http = _identified(connection)
+    if http.caller.is_owner:
         return
-    if call.caller.key:
+    if http.caller.key:
         raise ForbiddenError(
             "An app's key cannot manage Rockling. For one that can: "
             "rockling key create NAME --owner"
         )
-    if call.caller.may_be_forged:
+    if http.caller.may_be_forged:
         raise ForbiddenError(
             "A login counts only from the panel's own pages, which send X-CSRF-Token. Reload the "
             "page. A reverse proxy has to pass the Host header on unchanged."
@@ -69,12 +69,12 @@ def send_to_login(request: Request[Any, Any, Any], _error: Exception) -> Redirec
     return Redirect(f"{LOGIN_PAGE}?next={quote(request.scope['path'][:200])}", status_code=303)
 
 
-def _identified(call: Connection) -> HttpRequest:
-    assert isinstance(call, HttpRequest)
-    call.stats.address = call.arrival.address
-    if key := call.caller.key:
-        call.stats.key, call.stats.priority = key.name, cast(Priority, key.priority)
-    return call
+def _identified(http: _AnyConnection) -> HttpRequest:
+    assert isinstance(http, HttpRequest)
+    http.stats.address = http.arrival.address
+    if key := http.caller.key:
+        http.stats.key, http.stats.priority = key.name, cast(Priority, key.priority)
+    return http
 
 
 RULES = (anyone, visitors, apps, pages, owner)

@@ -12,7 +12,7 @@ from appliance.access.callers import Caller
 from appliance.access.network import Arrival
 from appliance.api.bodies import Shape, convert, parse_json
 from appliance.api.body_memory import BUDGET, BodyMemory, MemoryPool
-from appliance.api.footprint import footprint
+from appliance.api.footprint import decoded_size
 from appliance.core.errors import RequestCancelledError, RequestTimeoutError, TooLargeError
 from appliance.core.units import MB, format_size
 from appliance.services import Services
@@ -20,7 +20,7 @@ from appliance.serving.tracker import RequestStats
 
 Result = TypeVar("Result")
 
-RECORD = "rockling.record"
+STATS = "rockling.stats"
 LOGIN_COOKIE = "rockling_login"
 
 _PARSED_ON_THE_LOOP = 100_000
@@ -34,7 +34,7 @@ class HttpRequest(Request[Any, Any, Any]):
 
     @property
     def stats(self) -> RequestStats:
-        return cast(dict[str, RequestStats], self.scope)[RECORD]
+        return cast(dict[str, RequestStats], self.scope)[STATS]
 
     @cached_property
     def arrival(self) -> Arrival:
@@ -91,7 +91,7 @@ class HttpRequest(Request[Any, Any, Any]):
     async def document(self) -> dict[str, Any]:
         budget = cast(dict[str, BodyMemory], self.scope)[BUDGET]
         body = await self._read(budget.arriving)
-        await budget.decoded.claim(self.scope, await _examine(footprint, body))
+        await budget.decoded.claim(self.scope, await _examine(decoded_size, body))
         budget.arriving.release(self.scope)
         return await _examine(parse_json, body, self.services.config.current.max_json_depth)
 

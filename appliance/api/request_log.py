@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from appliance.api.http_request import RECORD
+from appliance.api.http_request import STATS
 from appliance.serving.tracker import RequestStats
 
 log = logging.getLogger(__name__)
@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 
 def with_request_log(app: ASGIApp, on_end: Callable[[RequestStats], None]) -> ASGIApp:
     async def logged(scope: Scope, receive: Receive, send: Send) -> None:
-        facts = cast(dict[str, Any], scope)
-        stats = facts[RECORD] = _new_record(facts)
-        method, status = facts["method"], 0
+        http_scope = cast(dict[str, Any], scope)
+        stats = http_scope[STATS] = _new_stats(http_scope)
+        method, status = http_scope["method"], 0
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -31,24 +31,24 @@ def with_request_log(app: ASGIApp, on_end: Callable[[RequestStats], None]) -> AS
             await app(scope, receive, send_with_id)
         finally:
             on_end(stats)
-            if status >= 400 or not _is_read(facts):
+            if status >= 400 or not _is_read(http_scope):
                 log.info("%s %s %d %s", method, stats.route, status, _summary(stats))
 
     return logged
 
 
-def _is_read(facts: dict[str, Any]) -> bool:
-    handler = facts.get("route_handler")
+def _is_read(http_scope: dict[str, Any]) -> bool:
+    handler = http_scope.get("route_handler")
     marked = handler is not None and "changes_nothing" in handler.opt
-    return marked or facts["method"] in ("GET", "HEAD", "OPTIONS")
+    return marked or http_scope["method"] in ("GET", "HEAD", "OPTIONS")
 
 
-def _new_record(facts: dict[str, Any]) -> RequestStats:
-    agent = next((value for name, value in facts["headers"] if name == b"user-agent"), b"")
+def _new_stats(http_scope: dict[str, Any]) -> RequestStats:
+    agent = next((value for name, value in http_scope["headers"] if name == b"user-agent"), b"")
     return RequestStats(
         secrets.token_hex(12),
-        route=quote(facts["path"][:200], "/:+"),
-        address=facts["client"][0] if facts["client"] else "",
+        route=quote(http_scope["path"][:200], "/:+"),
+        address=http_scope["client"][0] if http_scope["client"] else "",
         user_agent=agent[:64].decode("latin-1"),
     )
 

@@ -15,17 +15,17 @@ ToolMode = Literal["none", "auto", "required"]
 Arguments = str | dict[str, Any] | None
 
 
-class Function(Struct):
+class FunctionDefinition(Struct):
     name: str | None = None
     description: str | None = None
     parameters: dict[str, Any] | None = None
 
 
-class WireTool(Function):
+class WireTool(FunctionDefinition):
     """A tool or a choice of one. Chats nest the function; Responses do not."""
 
     type: str | None = None
-    function: Function | None = None
+    function: FunctionDefinition | None = None
 
     def tool(self, field: str) -> Tool:
         if self.type and self.type != "function":

@@ -28,7 +28,7 @@ def amounts(download: DownloadView) -> str:
     return text
 
 
-class Follower:
+class ProgressBar:
     def __init__(self, client: Client, download: DownloadView) -> None:
         self._client = client
         self._download = download

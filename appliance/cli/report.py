@@ -33,7 +33,7 @@ class ModelFacts(Struct):
         return ", ".join([*(fact for fact in facts if fact), f"context {self.context}"])
 
 
-class Report(Struct):
+class DoctorReport(Struct):
     # Taken while the model was writing, if it got that far.
     status: StatusView
     model: ModelFacts
@@ -41,19 +41,19 @@ class Report(Struct):
     measurements: dict[str, float]
 
 
-def make_report(client: Client, name: str, examine: Callable[[], list[Finding]]) -> Report:
+def make_report(client: Client, name: str, examine: Callable[[], list[Finding]]) -> DoctorReport:
     model = client.admin("GET", f"/models/{segment(name)}", ModelDetails)
     if model.task not in ("generate", None):
         raise UnsupportedError(f"{model.name} writes no text. Name a chat model: `rockling list`")
-    trial = SelfTest(client, model)
-    outcomes = list(trial.run())
+    self_test = SelfTest(client, model)
+    outcomes = list(self_test.run())
     # Again, because only now is it known which engine could load it.
     model = client.admin("GET", f"/models/{segment(model.name)}", ModelDetails)
-    return Report(
-        status=trial.busy_status or client.admin("GET", "/status", StatusView),
+    return DoctorReport(
+        status=self_test.busy_status or client.admin("GET", "/status", StatusView),
         model=ModelFacts(*(getattr(model, field) for field in ModelFacts.__struct_fields__)),
         findings=[_public(finding, model) for finding in (*examine(), *outcomes)],
-        measurements=trial.measurements,
+        measurements=self_test.measurements,
     )
 
 

@@ -25,7 +25,7 @@ _NOT_COMPARED = "Answers vary here, so they were not compared."
 
 
 @dataclass
-class _Answer:
+class _TimedReply:
     text: str
     first_token: float
     seconds: float
@@ -143,7 +143,7 @@ class SelfTest:
                 break
         return request_id
 
-    def _ask(self, prompt: str, max_tokens: int) -> _Answer:
+    def _ask(self, prompt: str, max_tokens: int) -> _TimedReply:
         began = time.monotonic()
         text, first_token = "", None
         usage: dict[str, Any] = {}
@@ -154,7 +154,7 @@ class SelfTest:
             usage = event.get("usage") or usage
         if first_token is None:
             raise BadReplyError("The model wrote no text. Its file may be damaged: pull it again.")
-        return _Answer(text, first_token, time.monotonic() - began, usage)
+        return _TimedReply(text, first_token, time.monotonic() - began, usage)
 
     def _events(self, prompt: str, max_tokens: int) -> Generator[dict[str, Any]]:
         body = {

@@ -8,7 +8,7 @@ import click
 from appliance.cli.client import Client, segment
 from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
-from appliance.cli.progress import Follower, amounts
+from appliance.cli.progress import ProgressBar, amounts
 from appliance.core.units import format_size
 from appliance.engines.tasks import GENERATE, task_of
 from appliance.models.catalogue import Listed
@@ -51,7 +51,7 @@ def pull(source: str, name: str | None, quant: str | None, as_json: bool) -> Non
     client, body = Client(), {"source": source, "name": name, "quant": quant}
     download = client.admin("POST", "/downloads", DownloadView, body=body)
     try:
-        _announce(Follower(client, download).follow(), as_json)
+        _announce(ProgressBar(client, download).follow(), as_json)
     except KeyboardInterrupt:
         say(f"It carries on. To stop it: rockling downloads cancel {download.id}", err=True)
         raise
@@ -98,7 +98,7 @@ def _send(route: str, files: list[Path], body: Mapping[str, object]) -> Download
         )
     client = Client()
     download = client.admin("POST", route, DownloadView, body={**body, "files": listed})
-    return Follower(client, download).follow(files)
+    return ProgressBar(client, download).follow(files)
 
 
 def _announce(download: DownloadView, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from appliance.api.footprint import footprint
+from appliance.api.footprint import decoded_size
 from appliance.core.units import MB
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.tiny_vision import picture, write_vision_model
@@ -157,7 +157,7 @@ def test_prose_and_an_emoji_beside_a_large_text_are_not_taken_to_swell(served):
 @pytest.mark.parametrize("escaped", [rb"\u002B", rb"\u003d"])
 def test_base64_as_dotnet_and_gson_escape_it_counts_like_any(escaped):
     body = b'{"image": "data:image/png;base64,%b"}' % ((b"A" * 63 + escaped) * 1000)
-    assert footprint(bytearray(body)) < 1.01 * footprint(bytearray(body.replace(b"\\", b"A")))
+    assert decoded_size(bytearray(body)) < 1.01 * decoded_size(bytearray(body.replace(b"\\", b"A")))
 
 
 def test_the_budget_grows_with_the_body_limit(served):

@@ -54,9 +54,9 @@ async def restore_backup(request: HttpRequest) -> Restored:
     return Restored(len(backup.settings), keys, len(backup.models), notes)
 
 
-async def _read(call: HttpRequest) -> Backup:
+async def _read(http: HttpRequest) -> Backup:
     try:
-        document = await call.document()
+        document = await http.document()
     except InvalidRequestError as error:
         # The remedy that follows the cause is for programmers, and the owner has picked a file.
         cause = error.message.partition(". ")[0].removesuffix(".")

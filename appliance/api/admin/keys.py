@@ -31,8 +31,8 @@ def _priority(typed: str) -> Priority:
     return cast(Priority, word)
 
 
-def _view(call: HttpRequest, key: KeyRow) -> KeyView:
-    last_used = key.last_used and call.services.access.clock.on_the_wall(key.last_used)
+def _view(http: HttpRequest, key: KeyRow) -> KeyView:
+    last_used = key.last_used and http.services.access.clock.on_the_wall(key.last_used)
     return msgspec.convert(key.model_dump() | {"last_used": last_used}, KeyView)
 
 

@@ -29,7 +29,7 @@ class NewPassword(Struct):
     current: str | None = None
 
 
-def cookie(call: HttpRequest, name: str, value: str, seconds: int, path: str = "/") -> Cookie:
+def cookie(http: HttpRequest, name: str, value: str, seconds: int, path: str = "/") -> Cookie:
     # With Strict, a browser that comes back from an OIDC provider would leave it behind.
     return Cookie(
         key=name,
@@ -38,48 +38,48 @@ def cookie(call: HttpRequest, name: str, value: str, seconds: int, path: str = "
         max_age=seconds,
         httponly=True,
         samesite="lax",
-        secure=call.arrival.is_encrypted,
+        secure=http.arrival.is_encrypted,
     )
 
 
-async def _decode_small(call: HttpRequest, shape: type[Shape]) -> Shape:
+async def _decode_small(http: HttpRequest, shape: type[Shape]) -> Shape:
     """Strangers reach these routes, and must not have megabytes kept in memory."""
     body = b""
-    async for chunk in call.timely_chunks():
+    async for chunk in http.timely_chunks():
         body += chunk
         if len(body) > _LARGEST_BODY:
             raise TooLargeError("The body is far too large for a password. Send that alone.")
-    return convert(parse_json(body, call.services.config.current.max_json_depth), shape)
+    return convert(parse_json(body, http.services.config.current.max_json_depth), shape)
 
 
-def _state(call: HttpRequest, token: str) -> LoginState:
+def _state(http: HttpRequest, token: str) -> LoginState:
     return LoginState(
         logged_in=bool(token),
-        has_password=call.services.access.password.is_set,
-        oidc=call.services.config.current.offers_oidc,
+        has_password=http.services.access.password.is_set,
+        oidc=http.services.config.current.offers_oidc,
         csrf_token=token,
     )
 
 
-async def _logged_in(call: HttpRequest) -> Response[LoginState]:
-    secret = await call.services.access.logins.begin(call.arrival)
-    cookies = [cookie(call, LOGIN_COOKIE, secret, LOGIN_SECONDS)]
-    return Response(_state(call, csrf_token(secret)), cookies=cookies)
+async def _logged_in(http: HttpRequest) -> Response[LoginState]:
+    secret = await http.services.access.logins.begin(http.arrival)
+    cookies = [cookie(http, LOGIN_COOKIE, secret, LOGIN_SECONDS)]
+    return Response(_state(http, csrf_token(secret)), cookies=cookies)
 
 
-def _view(call: HttpRequest, login: LoginRow) -> LoginView:
-    added = call.services.access.clock.on_the_wall(login.added)
+def _view(http: HttpRequest, login: LoginRow) -> LoginView:
+    added = http.services.access.clock.on_the_wall(login.added)
     shown = {"added": added, "expires": added + login.expires - login.added}
-    return convert(login.model_dump() | shown | {"current": login is call.caller.login}, LoginView)
+    return convert(login.model_dump() | shown | {"current": login is http.caller.login}, LoginView)
 
 
-def _address_for_a_browser(call: HttpRequest) -> str:
+def _address_for_a_browser(http: HttpRequest) -> str:
     """The command line calls over loopback, but the owner's browser is on another machine."""
-    listening, port = call.services.listening
-    asked = parse_address(hostname(call.arrival.host))
+    listening, port = http.services.listening
+    asked = parse_address(hostname(http.arrival.host))
     if asked and asked.is_loopback and listening in ("0.0.0.0", "::") and (lan := lan_address()):
         return f"http://{lan}:{port}"
-    return call.origin
+    return http.origin
 
 
 @get("/login", guards=[guards.visitors])

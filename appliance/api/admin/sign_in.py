@@ -26,13 +26,13 @@ _ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "rockling_sign_in", 600
 _REFUSAL_COOKIE, _REFUSAL_SECONDS = "rockling_refusal", 10
 
 
-def refusal(call: HttpRequest) -> str | None:
+def refusal(http: HttpRequest) -> str | None:
     """Why the last sign-in failed. In the address, anyone's link could put words on the page."""
-    return call.cookies.get(_REFUSAL_COOKIE)
+    return http.cookies.get(_REFUSAL_COOKIE)
 
 
-async def _sign_in(call: HttpRequest, secret: str) -> "SignIn":
-    config = call.services.config.current
+async def _sign_in(http: HttpRequest, secret: str) -> "SignIn":
+    config = http.services.config.current
     if not config.offers_oidc:
         raise ForbiddenError(
             "Single sign-on is off. It needs the settings oidc_issuer, oidc_client_id, and "
@@ -42,13 +42,13 @@ async def _sign_in(call: HttpRequest, secret: str) -> "SignIn":
     await asyncio.to_thread(importlib.import_module, "appliance.access.oidc")
     from appliance.access.oidc import SignIn
 
-    return SignIn(config, secret, call.origin + _CALLBACK)
+    return SignIn(config, secret, http.origin + _CALLBACK)
 
 
-def _back_to_login(call: HttpRequest, error: RocklingError) -> Redirect:
-    log.warning("A sign-in from %s failed: %r", call.arrival.address, error.message)
+def _back_to_login(http: HttpRequest, error: RocklingError) -> Redirect:
+    log.warning("A sign-in from %s failed: %r", http.arrival.address, error.message)
     reason = quote(error.message, safe="")[:3000]
-    note = cookie(call, _REFUSAL_COOKIE, reason, _REFUSAL_SECONDS, guards.LOGIN_PAGE)
+    note = cookie(http, _REFUSAL_COOKIE, reason, _REFUSAL_SECONDS, guards.LOGIN_PAGE)
     return Redirect(guards.LOGIN_PAGE, status_code=303, cookies=[note])
 
 

@@ -17,7 +17,7 @@ from appliance.models.names import DEFAULT
 _ROLES = {name: role for name, role in ROLES.items() if role != "tool"}
 
 
-class Source(Struct):
+class BlockSource(Struct):
     type: str | None = None
     data: str | None = None
     url: str | None = None
@@ -28,7 +28,7 @@ class WireBlock(Struct):
 
     type: str
     text: str | None = None
-    source: Source | None = None
+    source: BlockSource | None = None
     thinking: str | None = None
     id: str | None = None
     name: str | None = None
@@ -68,7 +68,7 @@ def _parts(content: str | list[WireBlock] | None, field: str) -> list[str | Imag
     return [block.part(place) for block, place in _blocks(content, field)]
 
 
-class WireMessage(Struct):
+class AnthropicMessage(Struct):
     role: str
     content: str | list[WireBlock] | None = None
 
@@ -92,11 +92,11 @@ class WireMessage(Struct):
         yield from results
         if any(parts) or calls or not results:
             reasoning = "\n".join(filter(None, thoughts))
-            said = message_of(role, parts)
-            yield msgspec.structs.replace(said, reasoning=reasoning, tool_calls=calls)
+            message = message_of(role, parts)
+            yield msgspec.structs.replace(message, reasoning=reasoning, tool_calls=calls)
 
 
-class WireTool(Struct):
+class AnthropicTool(Struct):
     name: str | None = None
     type: str | None = None
     description: str | None = None
@@ -128,28 +128,28 @@ class Thinking(Struct):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"] | None = None
 
 
-class Format(Struct):
+class OutputFormat(Struct):
     schema: dict[str, Any]
 
 
 class OutputConfig(Struct):
-    format: Format | None = None
+    format: OutputFormat | None = None
 
 
 class MessagesBody(Struct):
     """The fields of `Sampling` are read too. Any other field is a hint, and is ignored."""
 
-    messages: Annotated[list[WireMessage], Meta(min_length=1)]
+    messages: Annotated[list[AnthropicMessage], Meta(min_length=1)]
     model: str = DEFAULT
     system: str | list[WireBlock] = ""
     max_tokens: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     stream: bool = False
     stop_sequences: str | list[str] = []
-    tools: list[WireTool] = []
+    tools: list[AnthropicTool] = []
     tool_choice: ToolChoice = msgspec.field(default_factory=ToolChoice)
     thinking: Thinking = msgspec.field(default_factory=Thinking)
     output_config: OutputConfig = msgspec.field(default_factory=OutputConfig)
-    output_format: Format | None = None  # The older place for `output_config.format`.
+    output_format: OutputFormat | None = None  # The older place for `output_config.format`.
 
     def request(self, document: dict[str, Any]) -> Request:
         wanted = self.output_config.format or self.output_format

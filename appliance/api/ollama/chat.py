@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from appliance.api.content import role_of
 from appliance.api.http_request import HttpRequest
-from appliance.api.ollama.encoder import ChatEncoder
+from appliance.api.ollama.encoder import ChatLineEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
 from appliance.api.options import thinks
 from appliance.api.tools import (
@@ -23,7 +23,7 @@ from appliance.api.tools import (
 from appliance.core.request import Chat, Message
 
 
-class WireMessage(Struct):
+class OllamaMessage(Struct):
     role: str
     content: str | None = None
     thinking: str | None = None
@@ -33,13 +33,13 @@ class WireMessage(Struct):
     tool_name: str | None = None
 
 
-class ChatBody(GenerationBody, kw_only=True):
-    messages: list[WireMessage] = []
+class OllamaChatBody(GenerationBody, kw_only=True):
+    messages: list[OllamaMessage] = []
     tools: list[WireTool] = []
     tool_choice: ToolMode | WireTool = "auto"
 
 
-def _message(wire: WireMessage, field: str, thought: str) -> Message:
+def _message(wire: OllamaMessage, field: str, thought: str) -> Message:
     role = role_of(wire.role, f"{field}.role")
     return Message(
         role,
@@ -52,7 +52,7 @@ def _message(wire: WireMessage, field: str, thought: str) -> Message:
     )
 
 
-def _messages(wires: list[WireMessage]) -> Iterator[Message]:
+def _messages(wires: list[OllamaMessage]) -> Iterator[Message]:
     thought = ""
     for index, wire in enumerate(wires):
         if wire.role == "thinking":  # Continue keeps a reply's reasoning as a turn ahead of it.
@@ -62,7 +62,7 @@ def _messages(wires: list[WireMessage]) -> Iterator[Message]:
             thought = ""
 
 
-def _chat(body: ChatBody) -> Chat | None:
+def _chat(body: OllamaChatBody) -> Chat | None:
     messages = list(_messages(body.messages))
     if not messages:
         return None
@@ -78,8 +78,8 @@ def _chat(body: ChatBody) -> Chat | None:
 
 @post("/api/chat", status_code=200)
 async def chat(request: HttpRequest) -> ASGIApp:
-    body = await request.decode(ChatBody)
-    return await answer(request, body, await asyncio.to_thread(_chat, body), ChatEncoder)
+    body = await request.decode(OllamaChatBody)
+    return await answer(request, body, await asyncio.to_thread(_chat, body), ChatLineEncoder)
 
 
 ROUTES = [chat]

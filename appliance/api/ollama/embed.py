@@ -26,7 +26,7 @@ class EmbedBody(VectorBody, kw_only=True):
     input: str | list[str] = []
 
 
-class EmbeddingsBody(VectorBody, kw_only=True):
+class LegacyEmbedBody(VectorBody, kw_only=True):
     prompt: str = ""
 
 
@@ -64,7 +64,7 @@ async def embed(request: HttpRequest) -> Json:
 
 @post("/api/embeddings", status_code=200)
 async def embeddings(request: HttpRequest) -> Json:
-    body = await request.decode(EmbeddingsBody)
+    body = await request.decode(LegacyEmbedBody)
     vectors = await _vectors(request, body, body.prompt)
     return {"embedding": vectors[0] if vectors else []}
 

@@ -16,7 +16,7 @@ class LineEncoder(ABC):
 
     def __init__(self, model: str, stats: RequestStats) -> None:
         self._model = model
-        self._record = stats
+        self._stats = stats
         self._reason = "stop"
 
     @abstractmethod
@@ -43,9 +43,9 @@ class LineEncoder(ABC):
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
         self._note_finish(events)
-        total = self._record.age
-        first_token = self._record.first_token or total
-        started = min(self._record.started or 0, first_token)
+        total = self._stats.age
+        first_token = self._stats.first_token or total
+        started = min(self._stats.started or 0, first_token)
         return self.last(self._reason, events) | {
             "total_duration": nanoseconds(total),
             "load_duration": nanoseconds(started),
@@ -78,7 +78,7 @@ class LineEncoder(ABC):
         }
 
 
-class ChatEncoder(LineEncoder):
+class ChatLineEncoder(LineEncoder):
     def content(self, text: str, extras: Json) -> Json:
         return {"message": {"role": "assistant", "content": text, **extras}}
 

@@ -43,7 +43,7 @@ _REFUSED = {
 }
 
 
-class WireMessage(Struct):
+class OpenAIMessage(Struct):
     role: str
     content: fields.Content = None
     reasoning_content: str | None = None
@@ -55,7 +55,7 @@ class WireMessage(Struct):
     def message(self, field: str) -> Message:
         role = role_of(self.role, f"{field}.role")
         return msgspec.structs.replace(
-            fields.said(role, self.content, f"{field}.content"),
+            fields.parse_message(role, self.content, f"{field}.content"),
             reasoning=self.reasoning_content or self.reasoning or "",
             tool_calls=calls_of(self.tool_calls, f"{field}.tool_calls"),
             call_id=self.tool_call_id or "",
@@ -63,8 +63,8 @@ class WireMessage(Struct):
         )
 
 
-class ChatBody(ChoicesBody, kw_only=True):
-    messages: Annotated[list[WireMessage], Meta(min_length=1)]
+class ChatCompletionBody(ChoicesBody, kw_only=True):
+    messages: Annotated[list[OpenAIMessage], Meta(min_length=1)]
     logprobs: bool = False
     top_logprobs: Alternatives = 0
     chat_template_kwargs: dict[str, Any] = {}
@@ -89,7 +89,7 @@ class ChatBody(ChoicesBody, kw_only=True):
         )
 
 
-class ChatEncoder(ChoicesEncoder):
+class ChatCompletionEncoder(ChoicesEncoder):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def opening(self, usage: Usage) -> bytes:
@@ -101,10 +101,10 @@ class ChatEncoder(ChoicesEncoder):
         calls = [_call(e, streamed=streamed) for e in events if isinstance(e, ToolCallEvent)]
         reasoning = "".join(e.text for e in events if isinstance(e, Reasoning))
         parts = {"content": text.text, "reasoning_content": reasoning, "tool_calls": calls}
-        said = {name: part for name, part in parts.items() if part}
-        content: Json = {"delta": said}
+        filled = {name: part for name, part in parts.items() if part}
+        content: Json = {"delta": filled}
         if not streamed:
-            content = {"message": {"role": "assistant", "content": None if calls else "", **said}}
+            content = {"message": {"role": "assistant", "content": None if calls else "", **filled}}
         if text.tokens or (self.request.logprobs is not None and not streamed):
             entries = [
                 scored(token.piece, token.logprob)
@@ -125,10 +125,10 @@ def _call(event: ToolCallEvent, *, streamed: bool) -> Json:
 async def chat_completions(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, _REFUSED)
-    body = convert(document, ChatBody)
+    body = convert(document, ChatCompletionBody)
     logprobs = body.top_logprobs if body.logprobs or body.top_logprobs else None
     core = body.request(document, [await asyncio.to_thread(body.chat)], logprobs)
-    encoder = ChatEncoder(request.stats.id, core, body)
+    encoder = ChatCompletionEncoder(request.stats.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
 
 

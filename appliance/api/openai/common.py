@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from appliance.api import sse
 from appliance.api.json_helpers import Json
 from appliance.api.openai.errors import error_body
-from appliance.api.openai.fields import Format, TokenLimit, schema_of
+from appliance.api.openai.fields import ResponseFormat, TokenLimit, schema_of
 from appliance.api.options import keep_alive_seconds, sampling_overrides, stop_strings
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Finish, FinishReason, Text, Usage
@@ -50,7 +50,7 @@ class ChoicesBody(Struct, kw_only=True):
     logit_bias: dict[TokenId, Annotated[float, Meta(ge=-100, le=100)] | None] = {}
     ignore_eos: bool = False
     skip_special_tokens: bool = True
-    response_format: Format | None = None
+    response_format: ResponseFormat | None = None
     keep_alive: str | float | None = None
 
     def request(self, document: Json, prompts: list[Prompt], logprobs: int | None) -> Request:

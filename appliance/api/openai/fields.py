@@ -30,7 +30,7 @@ class NamedSchema(Struct):
     schema: dict[str, Any]
 
 
-class Format(Struct):
+class ResponseFormat(Struct):
     type: Literal["text", "json_object", "json_schema"] | None = None
     json_schema: NamedSchema | None = None
     # Responses have these two here, and llama-server the schema.
@@ -38,7 +38,7 @@ class Format(Struct):
     schema: dict[str, Any] | None = None
 
 
-def schema_of(wire: Format | None, field: str) -> dict[str, Any] | None:
+def schema_of(wire: ResponseFormat | None, field: str) -> dict[str, Any] | None:
     """`field` is where the route's own clients put the schema."""
     if wire is None or wire.type == "text":
         return None
@@ -48,7 +48,7 @@ def schema_of(wire: Format | None, field: str) -> dict[str, Any] | None:
     return required(schema, field) if wire.type else schema
 
 
-def said(role: Role, content: Content, field: str) -> Message:
+def parse_message(role: Role, content: Content, field: str) -> Message:
     if not isinstance(content, list):
         return Message(role, content or "")
     return message_of(role, (_part(part, f"{field}[{i}]") for i, part in enumerate(content)))

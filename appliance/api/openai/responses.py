@@ -54,17 +54,19 @@ class Item(Struct):
         match self.type:
             case None | "message":
                 role = role_of(required(self.role, f"{field}.role"), f"{field}.role")
-                return fields.said(role, self.content, f"{field}.content")
+                return fields.parse_message(role, self.content, f"{field}.content")
             case "reasoning":
                 name = "content" if self.content else "summary"
-                thought = fields.said("assistant", self.content or self.summary, f"{field}.{name}")
+                thought = fields.parse_message(
+                    "assistant", self.content or self.summary, f"{field}.{name}"
+                )
                 return Message("assistant", "", reasoning=thought.content)
             case "function_call":
                 arguments = arguments_of(self.arguments, f"{field}.arguments")
                 call = ToolCall(self.call_id or "", required(self.name, f"{field}.name"), arguments)
                 return Message("assistant", "", tool_calls=[call])
             case "function_call_output":
-                result = fields.said("tool", self.output, f"{field}.output")
+                result = fields.parse_message("tool", self.output, f"{field}.output")
                 return msgspec.structs.replace(result, call_id=self.call_id or "")
         remedy = "Send messages, reasoning, function calls and their output."
         raise UnsupportedError(
@@ -75,7 +77,7 @@ class Item(Struct):
 
 
 class TextOptions(Struct):
-    format: fields.Format | None = None
+    format: fields.ResponseFormat | None = None
 
 
 class ReasoningOptions(Struct):
@@ -152,7 +154,7 @@ def _echoed(body: ResponsesBody, chat: Chat, core: Request) -> Json:
     }
 
 
-def _format(wire: fields.Format | None, core: Request) -> Json:
+def _format(wire: fields.ResponseFormat | None, core: Request) -> Json:
     if wire is None or core.schema is None:
         return {"type": "text"}
     if wire.type == "json_object":

@@ -43,12 +43,12 @@ async def follow(request: HttpRequest, regions: str = "") -> Stream:
     return Stream(_changes(request, names), media_type=sse.MEDIA_TYPE, headers=headers)
 
 
-async def _changes(call: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
+async def _changes(http: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
     shown: dict[str, str] = {}
     for second in itertools.count():
-        if not _is_still_owner(call):
+        if not _is_still_owner(http):
             return
-        due = {name: await render_region(call, name) for name in names if _due(name, second)}
+        due = {name: await render_region(http, name) for name in names if _due(name, second)}
         if changed := {name: str(html) for name, html in due.items() if html != shown.get(name)}:
             shown |= changed
             yield sse.data_event(changed)
@@ -57,9 +57,9 @@ async def _changes(call: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
         await asyncio.sleep(1)
 
 
-def _is_still_owner(call: HttpRequest) -> bool:
+def _is_still_owner(http: HttpRequest) -> bool:
     try:
-        return call.identify().is_owner
+        return http.identify().is_owner
     except UnauthorizedError:
         return False
 

@@ -19,37 +19,37 @@ if TYPE_CHECKING:
 _environment: "Environment | None" = None
 
 
-async def render(call: HttpRequest, template: str, **values: object) -> Markup:
+async def render(http: HttpRequest, template: str, **values: object) -> Markup:
     global _environment
     _environment = _environment or await asyncio.to_thread(_compile_templates)
     html = await _environment.get_template(f"{template}.html").render_async(
-        get=functools.partial(_get, call),
-        live=functools.partial(_live, call),
-        query=call.query_params,
-        chosen_model=call.query_params.get("name", "").strip("/ ") or DEFAULT,
-        address=call.origin,
-        csrf_token=call.caller.csrf_token,
+        get=functools.partial(_get, http),
+        live=functools.partial(_live, http),
+        query=http.query_params,
+        chosen_model=http.query_params.get("name", "").strip("/ ") or DEFAULT,
+        address=http.origin,
+        csrf_token=http.caller.csrf_token,
         **values,
     )
     return Markup(html)
 
 
-async def render_region(call: HttpRequest, name: str) -> Markup:
+async def render_region(http: HttpRequest, name: str) -> Markup:
     """A region that cannot be read says why, and leaves the rest of its page working."""
     try:
-        return await render(call, f"live/{name}")
+        return await render(http, f"live/{name}")
     except Exception as error:
-        return await render(call, "trouble", message=named(call, error).message)
+        return await render(http, "trouble", message=named(http, error).message)
 
 
-async def _live(call: HttpRequest, name: str) -> Markup:
-    return Markup('<div data-live="{}">{}</div>').format(name, await render_region(call, name))
+async def _live(http: HttpRequest, name: str) -> Markup:
+    return Markup('<div data-live="{}">{}</div>').format(name, await render_region(http, name))
 
 
-async def _get(call: HttpRequest, path: str, **query: object) -> object:
+async def _get(http: HttpRequest, path: str, **query: object) -> object:
     """What `GET /admin/api{path}` answers. The page's own guard has admitted the caller."""
-    _, handler, _, parameters, _ = call.app.asgi_router.handle_routing(f"/admin/api{path}", "GET")
-    wanted = {"request": call} if "request" in handler.parsed_fn_signature.parameters else {}
+    _, handler, _, parameters, _ = http.app.asgi_router.handle_routing(f"/admin/api{path}", "GET")
+    wanted = {"request": http} if "request" in handler.parsed_fn_signature.parameters else {}
     return await handler.fn(**wanted, **parameters, **query)
 
 

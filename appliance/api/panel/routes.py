@@ -51,8 +51,8 @@ async def owners_page(request: HttpRequest, page: str = "overview") -> Response[
     return await _page(request, "missing", status=404)
 
 
-async def _page(call: HttpRequest, page: str, status: int = 200, **values: object) -> Response[str]:
-    html = await render(call, f"pages/{page}", page=page, **values)
+async def _page(http: HttpRequest, page: str, status: int = 200, **values: object) -> Response[str]:
+    html = await render(http, f"pages/{page}", page=page, **values)
     return Response(str(html), status_code=status, media_type="text/html")
 
 
