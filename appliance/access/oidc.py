@@ -5,7 +5,6 @@ browser holds in a cookie, so strangers who start thousands crowd nobody out.
 """
 
 import asyncio
-import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -24,7 +23,7 @@ from msgspec import Struct
 
 from appliance.access.secret import digest, same
 from appliance.core.errors import ForbiddenError, SourceError
-from appliance.core.http_client import trusted_authorities
+from appliance.core.http_client import internet_client
 from appliance.settings.appliance import Config
 
 Shape = TypeVar("Shape")
@@ -34,8 +33,6 @@ _TIMEOUT_SECONDS = 15
 # Never `none`, nor one whose key the client shares.
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 _CLOCK_SKEW_SECONDS = 120
-
-_authorities = functools.cache(trusted_authorities)
 
 
 class _Provider(Struct):
@@ -188,8 +185,7 @@ def _folded(name: str) -> str:
 
 async def _fetch(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:
     try:
-        authorities = await asyncio.to_thread(_authorities)
-        async with httpx.AsyncClient(verify=authorities, timeout=_TIMEOUT_SECONDS) as client:
+        async with await asyncio.to_thread(internet_client, timeout=_TIMEOUT_SECONDS) as client:
             response = await client.request(method, url, **details)
         if response.is_success:
             return msgspec.json.decode(response.content, type=shape)
