@@ -1,13 +1,16 @@
 """The route table."""
 
+from types import ModuleType
+
 from litestar import Litestar, Router, get
 from litestar.config.cors import CORSConfig
 from litestar.datastructures import State
+from litestar.handlers import HTTPRouteHandler
 from litestar.plugins import PluginProtocol
 from litestar.types import ASGIApp
 
 from appliance import __version__
-from appliance.api import dialects, guards, metrics
+from appliance.api import errors, guards, metrics, tokens
 from appliance.api.admin import backup as admin_backup
 from appliance.api.admin import downloads as admin_downloads
 from appliance.api.admin import keys as admin_keys
@@ -18,8 +21,12 @@ from appliance.api.admin import openapi as admin_openapi
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.admin import status as admin_status
 from appliance.api.admin import system as admin_system
+from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
+from appliance.api.ollama import chat as ollama_chat
+from appliance.api.ollama import embed, generate, library, listings
+from appliance.api.openai import chat, completions, models, responses, retrieval
 from appliance.api.page_headers import with_page_headers
 from appliance.api.panel import routes as panel
 from appliance.api.request_log import with_request_log
@@ -31,23 +38,32 @@ async def health() -> dict[str, str]:
     return {"status": "ok", "version": __version__}
 
 
+def _handlers(*modules: ModuleType) -> list[HTTPRouteHandler]:
+    members = (member for module in modules for member in vars(module).values())
+    return [member for member in members if isinstance(member, HTTPRouteHandler)]
+
+
 def routes() -> list[Router]:
-    for_apps = [*dialects.ROUTES, *metrics.ROUTES]
-    for_owner = [
-        *admin_models.ROUTES,
-        *admin_downloads.ROUTES,
-        *admin_status.ROUTES,
-        *admin_system.ROUTES,
-        *admin_keys.ROUTES,
-        *admin_backup.ROUTES,
-        *admin_openapi.ROUTES,
-        *admin_markdown.ROUTES,
+    for_apps = [
+        *_handlers(chat, completions, responses, retrieval, models),
+        *_handlers(ollama_chat, generate, embed, listings, library),
+        *_handlers(messages, tokens, metrics),
     ]
+    for_owner = _handlers(
+        admin_models,
+        admin_downloads,
+        admin_status,
+        admin_system,
+        admin_keys,
+        admin_backup,
+        admin_openapi,
+        admin_markdown,
+    )
     return [
         Router("/", route_handlers=[health], guards=[guards.anyone]),
         Router("/", route_handlers=for_apps, guards=[guards.apps]),
         Router("/admin/api", route_handlers=for_owner, guards=[guards.owner]),
-        Router("/admin/api", route_handlers=[*admin_logins.ROUTES, *admin_sign_in.ROUTES]),
+        Router("/admin/api", route_handlers=_handlers(admin_logins, admin_sign_in)),
         *panel.routers(),
     ]
 
@@ -67,7 +83,7 @@ def create_app(services: Services) -> ASGIApp:
         state=State({"services": services, "metrics": totals}),
         request_class=HttpRequest,
         exception_handlers={
-            Exception: dialects.respond_to_failure,
+            Exception: errors.respond_to_failure,
             guards.LoginNeededError: guards.send_to_login,
         },
         # Any page may ask; the guards then turn away those without a key or a listed origin.

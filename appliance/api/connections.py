@@ -7,7 +7,7 @@ from typing import Any, cast
 import msgspec
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from appliance.api.dialects import error_body
+from appliance.api.errors import error_body
 from appliance.core.errors import HeadTooLargeError, RequestTimeoutError, RocklingError
 from appliance.core.units import format_size
 from appliance.store.config import Configuration

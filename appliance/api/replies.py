@@ -8,7 +8,7 @@ import msgspec
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from appliance.api.failures import named
+from appliance.api.errors import named
 from appliance.api.http_request import HttpRequest
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage

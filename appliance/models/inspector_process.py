@@ -14,12 +14,10 @@ from appliance.models import disk
 from appliance.models.convert import pipeline
 from appliance.models.convert.checkpoint import stored_tensors
 from appliance.models.formats.filenames import parts_of
-from appliance.models.formats.gguf import inspect
 from appliance.models.formats.registry import (
     MODEL_SUFFIXES,
     WEIGHT_FORMATS,
     inspect,
-    parts_of,
     sniff,
 )
 from appliance.models.inspector import Inspect, Prepare, Prepared, Progress

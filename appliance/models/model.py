@@ -11,7 +11,6 @@ from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
 from appliance.engines.protocol import Remote
 from appliance.engines.tasks import EMBED, Task, task_of
 from appliance.models.formats.filenames import parts_of
-from appliance.models.formats.registry import parts_of
 from appliance.models.sources.address import key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow

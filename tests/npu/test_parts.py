@@ -8,7 +8,6 @@ from tokenizers import Tokenizer
 from appliance.engines.protocol import ESCAPE
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.vocabulary import HfVocabulary
-from appliance.models.formats.gguf import inspect
 from appliance.models.formats.registry import inspect
 from tests.support import hub
 from tests.support.npu import write_rkllm, write_tokenizer

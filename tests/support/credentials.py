@@ -34,3 +34,11 @@ def logged_in(daemon, password=None):
         response = client.post("/admin/api/password", json=body)
     client.headers["X-CSRF-Token"] = response.raise_for_status().json()["csrf_token"]
     return client
+
+
+def signed_on(daemon):
+    """A browser that has been to the single sign-on provider and back."""
+    client, address = browser(daemon), "/admin/api/oidc/start"
+    for _ in range(3):
+        address = client.get(address).headers["location"]
+    return client

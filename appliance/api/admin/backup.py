@@ -63,6 +63,3 @@ async def _read(http: HttpRequest) -> Backup:
         raise not_a_backup(cause) from None
     check_format(document)
     return convert(document, Backup)
-
-
-ROUTES = [download_backup, restore_backup]

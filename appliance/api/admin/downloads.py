@@ -129,9 +129,3 @@ async def resume(request: HttpRequest, download_id: str) -> DownloadView:
 async def cancel(request: HttpRequest, download_id: str) -> None:
     """Cancel a download, and discard what has arrived."""
     await request.services.downloads.cancel(request.services.downloads.get(download_id))
-
-
-ROUTES = [
-    *(list_catalogue, list_downloads, pull, announce_import, announce_adapter),
-    *(send_content, show_download, pause, resume, cancel),
-]

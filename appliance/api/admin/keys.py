@@ -71,6 +71,3 @@ async def revoke_key(request: HttpRequest, name: str) -> None:
             if stats.key == key.name:
                 tracker.interrupt(stats.id, revoked())
     request.services.access.confirm_saved()
-
-
-ROUTES = [list_keys, create_key, change_key, revoke_key]

@@ -143,6 +143,3 @@ async def end_login(request: HttpRequest, login_id: str) -> None:
         raise NotFoundError(f"There is no login {login_id[:64]!r}; it may have ended already.")
     await logins.end([wanted])
     request.services.access.confirm_saved()
-
-
-ROUTES = [show_login, log_in, log_out, set_password, make_link, list_logins, end_login]

@@ -54,6 +54,3 @@ def _parser() -> "MarkdownIt":
     # An image would have the browser fetch any address that a model was led to write.
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True})
     return parser.enable(["table", "strikethrough"]).disable("image")
-
-
-ROUTES = [render_markdown]

@@ -138,6 +138,3 @@ def _answer(handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
 async def show_description(request: HttpRequest) -> Json:
     """Describe these routes."""
     return describe(request.app)
-
-
-ROUTES = [show_description]

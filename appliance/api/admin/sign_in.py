@@ -79,6 +79,3 @@ async def finish_sign_in(request: HttpRequest) -> Redirect:
         cookie(request, _ATTEMPT_COOKIE, "", 0, _CALLBACK),
     ]
     return Redirect("/admin", status_code=303, cookies=cookies)
-
-
-ROUTES = [start_sign_in, finish_sign_in]

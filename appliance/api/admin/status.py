@@ -93,9 +93,3 @@ async def show_cache(request: HttpRequest) -> CacheView:
 async def clear_cache(request: HttpRequest) -> None:
     """Forget every prompt, in memory and on disk."""
     await request.services.cache.clear()
-
-
-ROUTES = [
-    *(show_status, show_history, list_findings, list_loaded, load, unload),
-    *(list_requests, cancel_request, list_activity, list_log, show_cache, clear_cache),
-]

@@ -1,8 +1,8 @@
 """A reply in the shape of Anthropic's message, and the events that build one."""
 
 from appliance.api import sse
-from appliance.api.anthropic.errors import error_body
 from appliance.api.blocks import Block, BlockEncoder
+from appliance.api.errors import anthropic_error
 from appliance.api.json_helpers import Json
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage
@@ -51,7 +51,7 @@ class MessageEncoder(BlockEncoder):
         return ending + sse.named_event("message_stop")
 
     def failure(self, error: RocklingError) -> bytes:
-        return sse.named_event("error", **error_body(error))
+        return sse.named_event("error", **anthropic_error(error))
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
         self.slice(events)

@@ -80,6 +80,3 @@ def _chat(body: OllamaChatBody) -> Chat | None:
 async def chat(request: HttpRequest) -> ASGIApp:
     body = await request.decode(OllamaChatBody)
     return await answer(request, body, await asyncio.to_thread(_chat, body), ChatLineEncoder)
-
-
-ROUTES = [chat]

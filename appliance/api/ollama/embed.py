@@ -67,6 +67,3 @@ async def embeddings(request: HttpRequest) -> Json:
     body = await request.decode(LegacyEmbedBody)
     vectors = await _vectors(request, body, body.prompt)
     return {"embedding": vectors[0] if vectors else []}
-
-
-ROUTES = [embed, embeddings]

@@ -3,8 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 
+from appliance.api.errors import ollama_error
 from appliance.api.json_helpers import Json, scored
-from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, line, moment, nanoseconds
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Finish, Reasoning, Text, Token, ToolCallEvent, Usage
@@ -39,7 +39,7 @@ class LineEncoder(ABC):
         return line(self.whole([], usage))
 
     def failure(self, error: RocklingError) -> bytes:
-        return line(error_body(error))
+        return line(ollama_error(error))
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
         self._note_finish(events)

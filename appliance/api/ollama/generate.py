@@ -66,6 +66,3 @@ async def generate(request: HttpRequest) -> ASGIApp:
     model = request.services.library.resolve(parse_reference(body.wanted).model)
     prompt = await asyncio.to_thread(_prompt, body, model)
     return await answer(request, body, prompt, GenerateEncoder)
-
-
-ROUTES = [generate]

@@ -7,10 +7,9 @@ from collections.abc import AsyncIterator, Iterator
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from appliance.api.failures import named
+from appliance.api.errors import named, ollama_error
 from appliance.api.http_request import HttpRequest
 from appliance.api.json_helpers import Json
-from appliance.api.ollama.errors import error_body
 from appliance.api.ollama.wire import NDJSON, line
 from appliance.core.errors import ConflictError, RocklingError
 from appliance.models.downloads.download import Download
@@ -35,7 +34,7 @@ async def report(http: HttpRequest, download: Download | None, *, stream: bool) 
                 async for status in _statuses(download):
                     await write(status)
         except RocklingError as error:
-            await write(error_body(named(http, error)), more=False)
+            await write(ollama_error(named(http, error)), more=False)
         else:
             await write(_SUCCESS, more=False)
 

@@ -130,6 +130,3 @@ async def chat_completions(request: HttpRequest) -> ASGIApp:
     core = body.request(document, [await asyncio.to_thread(body.chat)], logprobs)
     encoder = ChatCompletionEncoder(request.stats.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
-
-
-ROUTES = [chat_completions]

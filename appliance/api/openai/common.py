@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from appliance.api import sse
+from appliance.api.errors import openai_error
 from appliance.api.json_helpers import Json
-from appliance.api.openai.errors import error_body
 from appliance.api.openai.fields import ResponseFormat, TokenLimit, schema_of
 from appliance.api.options import keep_alive_seconds, sampling_overrides, stop_strings
 from appliance.core.errors import RocklingError
@@ -102,7 +102,7 @@ class ChoicesEncoder(ABC):
         return (self.chunk([], _usage(usage)) if self._include_usage else b"") + _DONE
 
     def failure(self, error: RocklingError) -> bytes:
-        return sse.data_event(error_body(error)) + _DONE
+        return sse.data_event(openai_error(error)) + _DONE
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
         choices = [

@@ -101,6 +101,3 @@ async def completions(request: HttpRequest) -> ASGIApp:
     core = msgspec.structs.replace(core, echo=body.echo, n_keep=tokens_to_keep(body.n_keep))
     encoder = CompletionEncoder(request.stats.id, core, body)
     return await reply_to(request, core, encoder, stream=body.stream)
-
-
-ROUTES = [completions]

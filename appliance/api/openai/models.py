@@ -38,6 +38,3 @@ async def retrieve_model(request: HttpRequest, name: str) -> dict[str, object]:
         return _entry(model.name, model)
     model.adapter(reference.adapter)
     return _entry(f"{model.name}+{reference.adapter}", model)
-
-
-ROUTES = [list_models, retrieve_model]

@@ -5,8 +5,8 @@ import time
 
 from appliance.api import sse
 from appliance.api.blocks import Block, BlockEncoder
+from appliance.api.errors import openai_error
 from appliance.api.json_helpers import Json
-from appliance.api.openai.errors import error_body
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage
 
@@ -59,7 +59,7 @@ class ResponseEncoder(BlockEncoder):
         # The reference gives the details flat; the official clients raise only on nested ones.
         details = {"code": error.code, "message": error.message, "param": error.param}
         notice = sse.named_event(
-            "error", sequence_number=next(self._sequence), **details, **error_body(error)
+            "error", sequence_number=next(self._sequence), **details, **openai_error(error)
         )
         cause = {"code": "server_error", "message": error.message}
         return notice + self._event("failed", response=self._response("failed") | {"error": cause})

@@ -178,6 +178,3 @@ async def responses(request: HttpRequest) -> ASGIApp:
     )
     encoder = ResponseEncoder(request.stats.id, _echoed(body, chat, core))
     return await reply_to(request, core, encoder, stream=body.stream)
-
-
-ROUTES = [responses]

@@ -100,6 +100,3 @@ def _entry(index: int, vector: bytes, encoding: str) -> msgspec.Raw:
 
 def _usage(request: HttpRequest) -> Json:
     return dict.fromkeys(("prompt_tokens", "total_tokens"), request.stats.usage.prompt_tokens)
-
-
-ROUTES = [embeddings, rerank]

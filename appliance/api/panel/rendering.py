@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from appliance import __version__
-from appliance.api.failures import named
+from appliance.api.errors import named
 from appliance.api.http_request import HttpRequest
 from appliance.api.panel import charts, forms, wording
 from appliance.api.panel.assets import WEB, assets

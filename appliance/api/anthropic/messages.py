@@ -1,13 +1,20 @@
-"""A request to /v1/messages, and its translation. Any optional field may be null."""
+"""/v1/messages and /v1/messages/count_tokens. Any optional field may be null."""
 
+import asyncio
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
+from litestar import post
+from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api import options
+from appliance.api.anthropic.encoder import MessageEncoder
+from appliance.api.bodies import convert
 from appliance.api.content import ROLES, message_of, required, role_of
+from appliance.api.http_request import HttpRequest
+from appliance.api.replies import reply_to
 from appliance.api.tools import Arguments, ToolMode, arguments_of, tool_of
 from appliance.core.errors import UnsupportedError
 from appliance.core.request import Chat, Image, Message, NamedTool, Request, Tool, ToolCall
@@ -173,3 +180,30 @@ class MessagesBody(Struct):
             parallel_calls=not self.tool_choice.disable_parallel_tool_use,
             think=self.thinking.type != "disabled" if self.thinking.type else None,
         )
+
+
+async def _read(request: HttpRequest) -> tuple[MessagesBody, Request]:
+    document = await request.document()
+    body = convert(document, MessagesBody)
+    return body, await asyncio.to_thread(body.request, document)
+
+
+@post("/v1/messages", status_code=200)
+async def create_message(request: HttpRequest) -> ASGIApp:
+    body, core = await _read(request)
+    if role_of(body.messages[-1].role, "messages") == "assistant":
+        # The caller would glue a fresh answer onto its own beginning of one.
+        raise UnsupportedError(
+            "`messages` ends with an assistant turn, and Rockling does not continue one. End with "
+            "a user turn; to get JSON, use `output_config.format`.",
+            param="messages",
+        )
+    encoder = MessageEncoder(request.stats.id, core)
+    return await reply_to(request, core, encoder, stream=body.stream)
+
+
+@post("/v1/messages/count_tokens", status_code=200)
+async def count_tokens(request: HttpRequest) -> dict[str, int]:
+    _, core = await _read(request)
+    async with request.tracked():
+        return {"input_tokens": await request.services.inference.count_tokens(core, request.stats)}
