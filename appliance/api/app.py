@@ -27,7 +27,6 @@ from appliance.api.http_request import HttpRequest
 from appliance.api.ollama import chat as ollama_chat
 from appliance.api.ollama import embed, generate, library, listings
 from appliance.api.openai import chat, completions, models, responses, retrieval
-from appliance.api.page_headers import with_page_headers
 from appliance.api.panel import routes as panel
 from appliance.api.request_log import with_request_log
 from appliance.services import Services
@@ -93,6 +92,8 @@ def create_app(services: Services) -> ASGIApp:
         debug=False,
     )
     return with_request_log(
-        with_budget(with_page_headers(panel.with_front_door(app)), BodyMemory(services.config)),
+        with_budget(
+            panel.with_page_headers(panel.with_front_door(app)), BodyMemory(services.config)
+        ),
         lambda stats: services.access.keys.count(stats.key, stats.usage),
     )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from appliance.api import sse
+from appliance.api.encoding import EVENT_STREAM
 from appliance.api.tools import arguments_text
 from appliance.core.events import Event, Finish, Reasoning, Text, ToolCallEvent
 from appliance.core.request import ToolCall
@@ -27,7 +27,7 @@ class Block:
 class BlockEncoder(ABC):
     """Encodes a single choice. An unstreamed reply is the blocks that its stream would leave."""
 
-    stream_type = sse.MEDIA_TYPE
+    stream_type = EVENT_STREAM
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []

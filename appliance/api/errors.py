@@ -7,8 +7,8 @@ from typing import Any
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
+from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json
 from appliance.core.errors import (
     InvalidRequestError,
     NotFoundError,

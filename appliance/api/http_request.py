@@ -11,8 +11,7 @@ from litestar import Request
 from appliance.access.callers import Caller
 from appliance.access.network import Arrival
 from appliance.api.bodies import Shape, convert, parse_json
-from appliance.api.body_memory import BUDGET, BodyMemory, MemoryPool
-from appliance.api.footprint import decoded_size
+from appliance.api.body_memory import BUDGET, BodyMemory, MemoryPool, decoded_size
 from appliance.core.errors import RequestCancelledError, RequestTimeoutError, TooLargeError
 from appliance.core.units import MB, format_size
 from appliance.services import Services

@@ -1,5 +1,6 @@
-"""The `rockling` command."""
+"""The `rockling` command, and `serve`. All other subcommands are clients of the daemon."""
 
+import gc
 import sys
 
 import click
@@ -13,13 +14,13 @@ from appliance.cli import (
     engines,
     library,
     remote,
-    serve,
     settings,
     status,
     transfers,
 )
 from appliance.cli.output import plain
 from appliance.core.errors import RocklingError, storage_error
+from appliance.core.home import DEFAULT_HOST, DEFAULT_PORT, Home
 
 
 @click.group(
@@ -30,8 +31,30 @@ def rockling() -> None:
     """A language-model server for the household."""
 
 
+@rockling.command()
+@click.option(
+    "--host",
+    envvar="ROCKLING_HOST",
+    default=DEFAULT_HOST,
+    show_default=True,
+    help="0.0.0.0 or :: lets other machines in.",
+)
+@click.option(
+    "--port",
+    envvar="ROCKLING_PORT",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+)
+def serve(host: str, port: int) -> None:
+    """Run the daemon."""
+    gc.disable()  # Until it serves: collecting would take a tenth of the start.
+    from appliance import daemon  # The other commands start faster without its libraries.
+
+    daemon.run(Home.from_environment(), host.strip().strip("[]") or DEFAULT_HOST, port)
+
+
 for module in (
-    serve,
     transfers,
     remote,
     library,

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from appliance.access.throttle import Throttle
+from appliance.access.password import Throttle
 from appliance.core.errors import BusyError
 from tests.support.credentials import PASSWORD, browser, logged_in, new_link
 from tests.support.daemon import error_of

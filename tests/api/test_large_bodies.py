@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from appliance.api.footprint import decoded_size
+from appliance.api.body_memory import decoded_size
 from appliance.core.units import MB
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.tiny_vision import picture, write_vision_model

@@ -15,8 +15,8 @@ from litestar.routes import HTTPRoute
 
 from appliance import __version__
 from appliance.api import guards
+from appliance.api.encoding import Json
 from appliance.api.http_request import LOGIN_COOKIE, HttpRequest
-from appliance.api.json_helpers import Json
 
 _PREFIX = "/admin/api"
 _SECURITY = {

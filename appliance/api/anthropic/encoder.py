@@ -1,9 +1,8 @@
 """A reply in the shape of Anthropic's message, and the events that build one."""
 
-from appliance.api import sse
 from appliance.api.blocks import Block, BlockEncoder
+from appliance.api.encoding import Json, named_event
 from appliance.api.errors import anthropic_error
-from appliance.api.json_helpers import Json
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage
 from appliance.core.request import Request
@@ -24,14 +23,14 @@ class MessageEncoder(BlockEncoder):
         }
 
     def opening(self, usage: Usage) -> bytes:
-        return sse.named_event("message_start", message=self._message(usage))
+        return named_event("message_start", message=self._message(usage))
 
     def heartbeat(self) -> bytes:
-        return sse.named_event("ping")
+        return named_event("ping")
 
     def opened(self, block: Block) -> bytes:
         empty = _content(block) | ({"input": {}} if block.call else {})
-        return sse.named_event("content_block_start", index=block.index, content_block=empty)
+        return named_event("content_block_start", index=block.index, content_block=empty)
 
     def grown(self, block: Block, piece: str) -> bytes:
         if block.call:
@@ -40,18 +39,18 @@ class MessageEncoder(BlockEncoder):
             delta = {"type": "thinking_delta", "thinking": piece}
         else:
             delta = {"type": "text_delta", "text": piece}
-        return sse.named_event("content_block_delta", index=block.index, delta=delta)
+        return named_event("content_block_delta", index=block.index, delta=delta)
 
     def closed(self, block: Block) -> bytes:
-        return sse.named_event("content_block_stop", index=block.index)
+        return named_event("content_block_stop", index=block.index)
 
     def closing(self, usage: Usage) -> bytes:
         # All counts again: at the start it was not yet known how much the cache held.
-        ending = sse.named_event("message_delta", delta=self._stop(), usage=_usage(usage))
-        return ending + sse.named_event("message_stop")
+        ending = named_event("message_delta", delta=self._stop(), usage=_usage(usage))
+        return ending + named_event("message_stop")
 
     def failure(self, error: RocklingError) -> bytes:
-        return sse.named_event("error", **anthropic_error(error))
+        return named_event("error", **anthropic_error(error))
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
         self.slice(events)

@@ -7,8 +7,8 @@ import msgspec
 from litestar import post
 from msgspec import Meta
 
+from appliance.api.encoding import Json, numbers
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json, numbers
 from appliance.api.ollama.generation import keep_loaded
 from appliance.api.ollama.wire import ModelBody, nanoseconds
 from appliance.api.options import keep_alive_seconds

@@ -3,8 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 
+from appliance.api.encoding import Json, scored
 from appliance.api.errors import ollama_error
-from appliance.api.json_helpers import Json, scored
 from appliance.api.ollama.wire import NDJSON, line, moment, nanoseconds
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Finish, Reasoning, Text, Token, ToolCallEvent, Usage

@@ -6,8 +6,8 @@ import time
 import msgspec
 from litestar import get, post, route
 
+from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json
 from appliance.api.ollama.wire import ModelBody, moment
 from appliance.chat.reply_format import can_think
 from appliance.engines.registry import spec_of

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Iterator
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from appliance.api.encoding import Json
 from appliance.api.errors import named, ollama_error
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json
 from appliance.api.ollama.wire import NDJSON, line
 from appliance.core.errors import ConflictError, RocklingError
 from appliance.models.downloads.download import Download

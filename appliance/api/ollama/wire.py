@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from appliance.api.json_helpers import Json
+from appliance.api.encoding import Json
 from appliance.core.errors import InvalidRequestError
 
 NDJSON = "application/x-ndjson"

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
 from appliance.api.content import role_of
+from appliance.api.encoding import Json, scored
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json, scored
 from appliance.api.openai import fields
 from appliance.api.openai.common import (
     OTHER_CONSTRAINTS,

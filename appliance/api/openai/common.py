@@ -7,9 +7,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from appliance.api import sse
+from appliance.api.encoding import EVENT_STREAM, SSE_HEARTBEAT, Json, data_event
 from appliance.api.errors import openai_error
-from appliance.api.json_helpers import Json
 from appliance.api.openai.fields import ResponseFormat, TokenLimit, schema_of
 from appliance.api.options import keep_alive_seconds, sampling_overrides, stop_strings
 from appliance.core.errors import RocklingError
@@ -74,7 +73,7 @@ class ChoicesBody(Struct, kw_only=True):
 
 
 class ChoicesEncoder(ABC):
-    stream_type = sse.MEDIA_TYPE
+    stream_type = EVENT_STREAM
     id_prefix: str
     whole_object: str
     chunk_object: str
@@ -93,7 +92,7 @@ class ChoicesEncoder(ABC):
         return b""
 
     def heartbeat(self) -> bytes:
-        return sse.HEARTBEAT
+        return SSE_HEARTBEAT
 
     def slice(self, events: list[Event]) -> bytes:
         return b"".join(self.chunk([self._choice([event], streamed=True)]) for event in events)
@@ -102,7 +101,7 @@ class ChoicesEncoder(ABC):
         return (self.chunk([], _usage(usage)) if self._include_usage else b"") + _DONE
 
     def failure(self, error: RocklingError) -> bytes:
-        return sse.data_event(openai_error(error)) + _DONE
+        return data_event(openai_error(error)) + _DONE
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
         choices = [
@@ -118,7 +117,7 @@ class ChoicesEncoder(ABC):
 
     def chunk(self, choices: list[Json], usage: Json | None = None) -> bytes:
         chunk = {**self._frame, "object": self.chunk_object, "choices": choices}
-        return sse.data_event({**chunk, "usage": usage} if self._include_usage else chunk)
+        return data_event({**chunk, "usage": usage} if self._include_usage else chunk)
 
     def _choice(self, events: list[Event], *, streamed: bool) -> Json:
         last = events[-1]

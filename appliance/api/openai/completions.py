@@ -10,8 +10,8 @@ from litestar.types import ASGIApp
 from msgspec import Meta
 
 from appliance.api.bodies import convert
+from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json
 from appliance.api.openai.common import OTHER_CONSTRAINTS, ChoicesBody, ChoicesEncoder, text_among
 from appliance.api.options import Alternatives, refuse_fields, tokens_to_keep
 from appliance.api.replies import reply_to

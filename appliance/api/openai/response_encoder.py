@@ -3,10 +3,9 @@
 import itertools
 import time
 
-from appliance.api import sse
 from appliance.api.blocks import Block, BlockEncoder
+from appliance.api.encoding import SSE_HEARTBEAT, Json, named_event
 from appliance.api.errors import openai_error
-from appliance.api.json_helpers import Json
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage
 
@@ -29,7 +28,7 @@ class ResponseEncoder(BlockEncoder):
         return b"".join(self._event(name, response=response) for name in ("created", "in_progress"))
 
     def heartbeat(self) -> bytes:
-        return sse.HEARTBEAT
+        return SSE_HEARTBEAT
 
     def opened(self, block: Block) -> bytes:
         item = self._item(block) | {"status": "in_progress"}
@@ -58,7 +57,7 @@ class ResponseEncoder(BlockEncoder):
     def failure(self, error: RocklingError) -> bytes:
         # The reference gives the details flat; the official clients raise only on nested ones.
         details = {"code": error.code, "message": error.message, "param": error.param}
-        notice = sse.named_event(
+        notice = named_event(
             "error", sequence_number=next(self._sequence), **details, **openai_error(error)
         )
         cause = {"code": "server_error", "message": error.message}
@@ -111,7 +110,7 @@ class ResponseEncoder(BlockEncoder):
         return self._event(name, **place, **fields)
 
     def _event(self, name: str, /, **fields: object) -> bytes:
-        return sse.named_event(f"response.{name}", sequence_number=next(self._sequence), **fields)
+        return named_event(f"response.{name}", sequence_number=next(self._sequence), **fields)
 
 
 def _part(block: Block) -> Json:

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
 from appliance.api.content import message_of, required, role_of
+from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
 from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks

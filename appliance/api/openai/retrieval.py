@@ -9,8 +9,8 @@ from litestar import Response, post
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
+from appliance.api.encoding import Json, numbers
 from appliance.api.http_request import HttpRequest
-from appliance.api.json_helpers import Json, numbers
 from appliance.api.options import keep_alive_seconds
 from appliance.core.errors import UnsupportedError
 from appliance.core.request import EmbedRequest, RerankRequest

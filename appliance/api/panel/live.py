@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from litestar import get
 from litestar.response import Stream
 
-from appliance.api import sse
+from appliance.api.encoding import EVENT_STREAM, SSE_HEARTBEAT, data_event
 from appliance.api.http_request import HttpRequest
 from appliance.api.panel.rendering import render_region
 from appliance.core.errors import InvalidRequestError, UnauthorizedError
@@ -40,7 +40,7 @@ async def follow(request: HttpRequest, regions: str = "") -> Stream:
     if not names <= REGIONS.keys():
         raise InvalidRequestError("This page is out of date. Reload it.", param="regions")
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return Stream(_changes(request, names), media_type=sse.MEDIA_TYPE, headers=headers)
+    return Stream(_changes(request, names), media_type=EVENT_STREAM, headers=headers)
 
 
 async def _changes(http: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
@@ -51,9 +51,9 @@ async def _changes(http: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
         due = {name: await render_region(http, name) for name in names if _due(name, second)}
         if changed := {name: str(html) for name, html in due.items() if html != shown.get(name)}:
             shown |= changed
-            yield sse.data_event(changed)
+            yield data_event(changed)
         elif second % _SECONDS_BETWEEN_BEATS == 0:
-            yield sse.HEARTBEAT
+            yield SSE_HEARTBEAT
         await asyncio.sleep(1)
 
 
