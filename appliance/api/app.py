@@ -92,8 +92,6 @@ def create_app(services: Services) -> ASGIApp:
         debug=False,
     )
     return with_request_log(
-        with_budget(
-            panel.with_page_headers(panel.with_front_door(app)), BodyMemory(services.config)
-        ),
+        with_budget(panel.with_browser_support(app), BodyMemory(services.config)),
         lambda stats: services.access.keys.count(stats.key, stats.usage),
     )

@@ -66,10 +66,8 @@ class HttpRequest(Request[Any, Any, Any]):
 
     async def timely_chunks(self) -> AsyncIterator[bytes]:
         """For a body that is kept in memory, which may neither stall nor trickle."""
-        seconds, clock = (
-            self.services.config.current.upload_seconds,
-            asyncio.get_running_loop().time,
-        )
+        seconds = self.services.config.current.upload_seconds
+        clock = asyncio.get_running_loop().time
         chunks, deadline, received = self.chunks(), clock() + seconds, 0
         while True:
             try:

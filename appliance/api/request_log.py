@@ -59,10 +59,8 @@ def _headers(stats: RequestStats) -> list[tuple[bytes, bytes]]:
 
 
 def _summary(stats: RequestStats) -> str:
-    usage, fields = (
-        stats.usage,
-        {"id": stats.id, "model": stats.model, "outcome": stats.outcome},
-    )
+    usage = stats.usage
+    fields = {"id": stats.id, "model": stats.model, "outcome": stats.outcome}
     if usage.prompt_tokens:
         fields["tokens"] = f"{usage.prompt_tokens}+{usage.completion_tokens}"
         fields["cached"] = str(usage.cached_tokens)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from appliance.api.content import required
 from appliance.core.errors import InvalidRequestError, UnsupportedError
 from appliance.core.json_depth import ARGUMENT_DEPTH, is_deeper_than
-from appliance.core.request import NamedTool, Tool, ToolCall
+from appliance.core.request import Chat, NamedTool, Tool, ToolCall
 
 ToolMode = Literal["none", "auto", "required"]
 Arguments = str | dict[str, Any] | None
@@ -63,12 +63,10 @@ def tool_of(name: str, description: str | None, parameters: dict[str, Any] | Non
     return Tool(name, description or "", parameters or {"type": "object", "properties": {}})
 
 
-def tools_of(wires: list[WireTool]) -> list[Tool]:
-    return [wire.tool(f"tools[{index}]") for index, wire in enumerate(wires)]
-
-
-def tool_choice_of(wire: ToolMode | WireTool) -> ToolMode | NamedTool:
-    return NamedTool(wire.tool("tool_choice").name) if isinstance(wire, WireTool) else wire
+def with_tools(chat: Chat, wires: list[WireTool], choice: ToolMode | WireTool) -> Chat:
+    tools = [wire.tool(f"tools[{index}]") for index, wire in enumerate(wires)]
+    chosen = NamedTool(choice.tool("tool_choice").name) if isinstance(choice, WireTool) else choice
+    return msgspec.structs.replace(chat, tools=tools, tool_choice=chosen)
 
 
 def calls_of(wires: list[WireCall] | None, field: str) -> list[ToolCall]:

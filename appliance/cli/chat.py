@@ -24,12 +24,8 @@ class Conversation:
 
     def answer(self, prompt: str) -> None:
         messages, reply = [*self.messages, {"role": "user", "content": prompt}], ""
-        path = "/v1/chat/completions" if self._chats else "/v1/completions"
-        content = {"messages": messages} if self._chats else {"prompt": prompt}
         try:
-            for event in self._client.events(
-                path, {"model": self._model, "stream": True, **content}
-            ):
+            for event in self._client.complete(self._model, messages if self._chats else prompt):
                 choice = event["choices"][0]
                 text = choice["delta"].get("content", "") if self._chats else choice["text"]
                 click.echo(plain(text), nl=False)

@@ -1,6 +1,6 @@
 """The command line's connection to the daemon."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, overload
 from urllib.parse import quote
@@ -65,8 +65,14 @@ class Client:
         with self._exchange("PUT", f"/admin/api{path}", content):
             pass
 
-    def events(self, path: str, body: object) -> Iterator[dict[str, Any]]:
-        with self._exchange("POST", path, _encode(body)) as response:
+    def complete(
+        self, model: str, prompt: str | list[dict[str, str]], **options: object
+    ) -> Generator[dict[str, Any]]:
+        """The streamed chunks that continue a text, or answer a list of messages."""
+        is_text = isinstance(prompt, str)
+        path = "/v1/completions" if is_text else "/v1/chat/completions"
+        body = {"model": model, "prompt" if is_text else "messages": prompt, "stream": True}
+        with self._exchange("POST", path, _encode(body | options)) as response:
             pending = b""
             for chunk in response.iter_bytes():  # Not iter_lines, which also splits at U+2028.
                 *events, pending = (pending + chunk).split(b"\n\n")

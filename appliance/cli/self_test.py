@@ -157,19 +157,15 @@ class SelfTest:
         return _TimedReply(text, first_token, time.monotonic() - began, usage)
 
     def _events(self, prompt: str, max_tokens: int) -> Generator[dict[str, Any]]:
-        body = {
-            "model": self._model.name,
-            "temperature": 0,
-            "max_tokens": max_tokens,
-            "ignore_eos": True,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if self._model.kind == "completion":
-            yield from self._client.events("/v1/completions", {**body, "prompt": prompt})
-        else:
-            messages = [{"role": "user", "content": prompt}]
-            yield from self._client.events("/v1/chat/completions", {**body, "messages": messages})
+        messages = [{"role": "user", "content": prompt}]
+        return self._client.complete(
+            self._model.name,
+            prompt if self._model.kind == "completion" else messages,
+            temperature=0,
+            max_tokens=max_tokens,
+            ignore_eos=True,
+            stream_options={"include_usage": True},
+        )
 
     def _note(self, name: str, value: float) -> float:
         self.measurements[name] = round(value, 3)

@@ -12,14 +12,7 @@ from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.encoder import ChatLineEncoder
 from appliance.api.ollama.generation import GenerationBody, answer, images
 from appliance.api.options import thinks
-from appliance.api.tools import (
-    ToolMode,
-    WireCall,
-    WireTool,
-    calls_of,
-    tool_choice_of,
-    tools_of,
-)
+from appliance.api.tools import ToolMode, WireCall, WireTool, calls_of, with_tools
 from appliance.core.request import Chat, Message
 
 
@@ -68,12 +61,8 @@ def _chat(body: OllamaChatBody) -> Chat | None:
         return None
     if body.system and all(message.role != "system" for message in messages):
         messages.insert(0, Message("system", body.system))
-    return Chat(
-        messages,
-        tools=tools_of(body.tools),
-        tool_choice=tool_choice_of(body.tool_choice),
-        think=thinks(body.think, "think"),
-    )
+    chat = Chat(messages, think=thinks(body.think, "think"))
+    return with_tools(chat, body.tools, body.tool_choice)
 
 
 @post("/api/chat", status_code=200)

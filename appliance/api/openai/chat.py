@@ -22,15 +22,7 @@ from appliance.api.openai.common import (
 )
 from appliance.api.options import Alternatives, refuse_fields, thinks
 from appliance.api.replies import reply_to
-from appliance.api.tools import (
-    ToolMode,
-    WireCall,
-    WireTool,
-    arguments_text,
-    calls_of,
-    tool_choice_of,
-    tools_of,
-)
+from appliance.api.tools import ToolMode, WireCall, WireTool, arguments_text, calls_of, with_tools
 from appliance.core.events import Event, Reasoning, ToolCallEvent, Usage
 from appliance.core.request import Chat, Message
 
@@ -79,14 +71,9 @@ class ChatCompletionBody(ChoicesBody, kw_only=True):
         if "enable_thinking" in arguments:
             switch = arguments.pop("enable_thinking")
             think = convert(switch, bool, "chat_template_kwargs.enable_thinking")
-        return Chat(
-            [wire.message(f"messages[{index}]") for index, wire in enumerate(self.messages)],
-            arguments,
-            tools=tools_of(self.tools),
-            tool_choice=tool_choice_of(self.tool_choice),
-            parallel_calls=self.parallel_tool_calls,
-            think=think,
-        )
+        messages = [wire.message(f"messages[{index}]") for index, wire in enumerate(self.messages)]
+        chat = Chat(messages, arguments, parallel_calls=self.parallel_tool_calls, think=think)
+        return with_tools(chat, self.tools, self.tool_choice)
 
 
 class ChatCompletionEncoder(ChoicesEncoder):

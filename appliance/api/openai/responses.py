@@ -17,14 +17,7 @@ from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
 from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks
 from appliance.api.replies import reply_to
-from appliance.api.tools import (
-    Arguments,
-    ToolMode,
-    WireTool,
-    arguments_of,
-    tool_choice_of,
-    tools_of,
-)
+from appliance.api.tools import Arguments, ToolMode, WireTool, arguments_of, with_tools
 from appliance.core.errors import UnsupportedError
 from appliance.core.request import Chat, Image, Message, NamedTool, Request, ToolCall
 from appliance.models.names import DEFAULT
@@ -105,13 +98,10 @@ class ResponsesBody(Struct):
             [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
         )
         turns = _turns([item.message(f"input[{index}]") for index, item in enumerate(items)])
-        return Chat(
-            [Message("system", self.instructions), *turns] if self.instructions else turns,
-            tools=tools_of(self.tools),
-            tool_choice=tool_choice_of(self.tool_choice),
-            parallel_calls=self.parallel_tool_calls,
-            think=thinks(self.reasoning.effort, "reasoning.effort"),
-        )
+        messages = [Message("system", self.instructions), *turns] if self.instructions else turns
+        think = thinks(self.reasoning.effort, "reasoning.effort")
+        chat = Chat(messages, parallel_calls=self.parallel_tool_calls, think=think)
+        return with_tools(chat, self.tools, self.tool_choice)
 
 
 def _turns(items: list[Message]) -> list[Message]:

@@ -73,19 +73,31 @@ async def _page(http: HttpRequest, page: str, status: int = 200, **values: objec
     return Response(str(html), status_code=status, media_type="text/html")
 
 
-def with_front_door(app: ASGIApp) -> ASGIApp:
-    """`/` is an app's route, but a browser is sent on to the panel, even where apps need keys."""
+def with_browser_support(app: ASGIApp) -> ASGIApp:
+    """Adds the headers under /admin, unless a route has its own value, and leads there from `/`.
 
-    async def door(scope: Scope, receive: Receive, send: Send) -> None:
-        facts = cast(dict[str, Any], scope)
-        at_door = (facts["method"], facts["path"]) == ("GET", "/")
+    `/` is an app's route, but a browser is sent on to the panel even where apps need keys.
+    """
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        http_scope = cast(dict[str, Any], scope)
+
+        async def send_with_headers(message: Message) -> None:
+            # By now the router has tidied the path, so //admin is covered too.
+            if message["type"] == "http.response.start" and http_scope["path"].startswith("/admin"):
+                own = list(message["headers"])
+                named = {name.lower() for name, _ in own}
+                message["headers"] = own + [h for h in _HEADERS.items() if h[0] not in named]
+            await send(message)
+
+        is_root = (http_scope["method"], http_scope["path"]) == ("GET", "/")
         # Not `text/html`, which Java's HTTP client asks for too.
-        if at_door and b"application/xhtml+xml" in dict(facts["headers"]).get(b"accept", b""):
+        if is_root and b"application/xhtml+xml" in dict(http_scope["headers"]).get(b"accept", b""):
             await ASGIRedirectResponse("/admin", status_code=303)(scope, receive, send)
         else:
-            await app(scope, receive, send)
+            await app(scope, receive, send_with_headers)
 
-    return door
+    return serve
 
 
 def routers() -> list[Router]:
@@ -95,21 +107,3 @@ def routers() -> list[Router]:
         Router("/", route_handlers=[owners_page], guards=[guards.pages]),
         Router("/admin", route_handlers=[live.follow], guards=[guards.owner]),
     ]
-
-
-def with_page_headers(app: ASGIApp) -> ASGIApp:
-    """A route's own value for one of them stands."""
-
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            # By now the router has tidied the path, so //admin is covered too.
-            path = cast(dict[str, Any], scope)["path"]
-            if message["type"] == "http.response.start" and path.startswith("/admin"):
-                own = list(message["headers"])
-                named = {name.lower() for name, _ in own}
-                message["headers"] = own + [h for h in _HEADERS.items() if h[0] not in named]
-            await send(message)
-
-        await app(scope, receive, send_with_headers)
-
-    return guarded
