@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from appliance.access.clock import SteadyClock
 from appliance.access.keys import Keys
 from appliance.access.logins import Logins, csrf_token
-from appliance.access.network import Arrival
+from appliance.access.network import ClientInfo
 from appliance.access.password import Password
 from appliance.access.secret import same
 from appliance.access.token import AdminToken
@@ -47,11 +47,11 @@ class Access:
         for part in (self.clock, self.keys, self.logins, self.password):
             await part.load()
 
-    def identify(self, arrival: Arrival, method: str, cookie: str) -> Caller:
-        scheme, _, bearer = arrival.headers.get("authorization", "").strip().partition(" ")
+    def identify(self, client_info: ClientInfo, method: str, cookie: str) -> Caller:
+        scheme, _, bearer = client_info.headers.get("authorization", "").strip().partition(" ")
         offered = (
             bearer if scheme.lower() == "bearer" else "",
-            arrival.headers.get("x-api-key", ""),
+            client_info.headers.get("x-api-key", ""),
         )
         secrets = [_SCHEME.sub("", secret).strip() for secret in offered if secret]
         # All are looked up, so that a revoked key is refused whatever comes with it.
@@ -63,7 +63,7 @@ class Access:
         if not (cookie and (login := self.logins.identify(cookie))):
             return Caller()
         token = csrf_token(cookie)
-        is_meant = method in _READING or same(arrival.headers.get("x-csrf-token", ""), token)
-        if is_meant and arrival.is_from_own_page:
+        is_meant = method in _READING or same(client_info.headers.get("x-csrf-token", ""), token)
+        if is_meant and client_info.is_from_own_page:
             return Caller(login=login, csrf_token=token)
         return Caller(may_be_forged=True)

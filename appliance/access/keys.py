@@ -30,13 +30,13 @@ _NAME = re.compile(r"[\w .@()'-]{1,64}")
 _USE = {"last_used", "requests", "prompt_tokens", "completion_tokens"}
 
 
-def _tidied(name: str) -> str:
+def _normalised(name: str) -> str:
     """A phone types a curly apostrophe."""
     return unicodedata.normalize("NFC", " ".join(name.split())).replace("\u2019", "'")
 
 
 def check_key_name(typed: str) -> str:
-    name = _tidied(typed)
+    name = _normalised(typed)
     # `\w` leaves out marks, such as the vowels of Hindi and Thai.
     letters = "".join("a" if unicodedata.category(each) in ("Mn", "Mc") else each for each in name)
     if not (name[:1].isalnum() and _NAME.fullmatch(letters)):
@@ -73,7 +73,7 @@ class Keys:
         return sorted((key for key in self.all.values() if not key.revoked), key=lambda k: k.added)
 
     def find(self, name: str) -> KeyRow | None:
-        wanted = _tidied(name).casefold()
+        wanted = _normalised(name).casefold()
         return next((key for key in self.listed() if key.name.casefold() == wanted), None)
 
     def resolve(self, name: str) -> KeyRow:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlmodel import Session, col, delete, select
 
 from appliance.access.clock import SteadyClock
-from appliance.access.network import Arrival
+from appliance.access.network import ClientInfo
 from appliance.access.secret import digest, new_secret
 from appliance.store.config import Configuration
 from appliance.store.database import Database
@@ -34,21 +34,21 @@ class Logins:
 
     def listed(self) -> list[LoginRow]:
         """The newest comes first."""
-        return sorted(filter(self._holds, self._all.values()), key=lambda login: -login.added)
+        return sorted(filter(self._is_valid, self._all.values()), key=lambda login: -login.added)
 
     def identify(self, cookie: str) -> LoginRow | None:
         login = self._all.get(digest(cookie))
-        return login if login and self._holds(login) else None
+        return login if login and self._is_valid(login) else None
 
-    async def begin(self, arrival: Arrival, oidc_user: str | None = None) -> str:
+    async def begin(self, client_info: ClientInfo, oidc_user: str | None = None) -> str:
         """The new login's cookie."""
         cookie, now = new_secret(), self._clock.now()
         login = LoginRow(
             id=digest(cookie),
             user=oidc_user or "owner",
-            oidc_terms=None if oidc_user is None else arrival.config.oidc_terms,
-            address=arrival.address,
-            browser=arrival.headers.get("user-agent", "")[:200],
+            oidc_terms=None if oidc_user is None else client_info.config.oidc_terms,
+            address=client_info.address,
+            browser=client_info.headers.get("user-agent", "")[:200],
             added=now,
             expires=now + LOGIN_SECONDS,
         )
@@ -75,10 +75,10 @@ class Logins:
 
     async def end_lapsed(self) -> None:
         """After a change of settings, so that changing them back brings no login back."""
-        if lapsed := [login.id for login in self._all.values() if not self._holds(login)]:
+        if lapsed := [login.id for login in self._all.values() if not self._is_valid(login)]:
             await self.end(lapsed)
 
-    def _holds(self, login: LoginRow) -> bool:
+    def _is_valid(self, login: LoginRow) -> bool:
         terms = self._config.current.oidc_terms
         has_expired = self._clock.has_expired(login.added, login.expires)
         return not has_expired and login.oidc_terms in (None, terms)

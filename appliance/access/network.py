@@ -23,7 +23,7 @@ _SEND_A_KEY = "Send a key from `rockling key create NAME`, as `Authorization: Be
 
 
 @dataclass
-class Arrival:
+class ClientInfo:
     """Where a request comes from, as far as that can be believed."""
 
     peer: str
@@ -31,7 +31,7 @@ class Arrival:
     config: Config
 
     @cached_property
-    def client(self) -> Address | None:
+    def ip(self) -> Address | None:
         """None if a proxy hides it."""
         if not self._is_forwarded:
             return parse_address(self.peer)
@@ -47,7 +47,7 @@ class Arrival:
     @property
     def address(self) -> str:
         """For the owner to read."""
-        return str(self.client or parse_address(self.peer) or "")
+        return str(self.ip or parse_address(self.peer) or "")
 
     @property
     def host(self) -> str:
@@ -100,10 +100,10 @@ class Arrival:
             )
 
     def _check_address(self) -> None:
-        if is_at_home(self.client):
+        if is_at_home(self.ip):
             return
         proxy = self.address
-        if self.client or not self._is_forwarded:
+        if self.ip or not self._is_forwarded:
             reason = f"This request comes from outside the home network. {_SEND_A_KEY}."
         elif self._is_from_listed_proxy:
             reason = (

@@ -101,15 +101,15 @@ class SignIn:
         provider = await self._discover()
         grant = await self._redeem(provider, answer["code"])
         keys = await _fetch(provider.jwks_uri, dict[str, Any])
-        person = await asyncio.to_thread(self._verify, provider, keys, grant)
-        name = person.preferred_username or person.email
-        if not self._admits(person) and provider.userinfo_endpoint:
+        user = await asyncio.to_thread(self._verify, provider, keys, grant)
+        name = user.preferred_username or user.email
+        if not self._admits(user) and provider.userinfo_endpoint:
             # Some providers keep all but the subject out of the token.
             bearer = {"Authorization": f"Bearer {grant.access_token}"}
             fuller = await _fetch(provider.userinfo_endpoint, _UserInfo, headers=bearer)
-            person = fuller if fuller.sub == person.sub else person
-        name = (name or person.preferred_username or person.email or person.sub)[:100]
-        if not self._admits(person):
+            user = fuller if fuller.sub == user.sub else user
+        name = (name or user.preferred_username or user.email or user.sub)[:100]
+        if not self._admits(user):
             raise ForbiddenError(
                 f"{name} may not manage Rockling. That takes a `groups` claim with the setting "
                 "oidc_group, or a place in oidc_users."
@@ -161,14 +161,14 @@ class SignIn:
                 "oidc_client_id, the board's clock, and that the provider has a signing key."
             ) from None
 
-    def _admits(self, person: _UserInfo) -> bool:
-        groups = [person.groups] if isinstance(person.groups, str) else person.groups or []
+    def _admits(self, user: _UserInfo) -> bool:
+        groups = [user.groups] if isinstance(user.groups, str) else user.groups or []
         group = _group_name(self._config.oidc_group)
         # Many providers let a user claim any address, as an e-mail or as a user name.
-        names = [name for name in (person.sub, person.preferred_username or "") if "@" not in name]
-        if person.email_verified is True and "@" in (person.email or ""):
-            names.append(person.email or "")
-        listed = {_folded(user) for user in self._config.oidc_users if user}
+        names = [name for name in (user.sub, user.preferred_username or "") if "@" not in name]
+        if user.email_verified is True and "@" in (user.email or ""):
+            names.append(user.email or "")
+        listed = {_folded(entry) for entry in self._config.oidc_users if entry}
         is_member = bool(group) and group in map(_group_name, groups)
         return is_member or not listed.isdisjoint(map(_folded, names))
 

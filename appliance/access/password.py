@@ -29,7 +29,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 5, 900
 _FORGOTTEN_AFTER = 86400
 
 
-class _Attempts(NamedTuple):
+class _Failures(NamedTuple):
     attempts: int
     latest: float
 
@@ -39,18 +39,18 @@ class Throttle:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._tallies: dict[str, _Attempts] = {}
+        self._failures: dict[str, _Failures] = {}
 
     def attempt(self, client: Address | None) -> None:
-        """Counts as wrong until `forgive`, so that a burst gets no more tries than a queue."""
-        now, allowances = self._clock(), _allowances(client)
-        self._tallies = {
-            who: tally
-            for who, tally in self._tallies.items()
-            if now - tally.latest < _FORGOTTEN_AFTER
+        """Counts as wrong until `reset`, so that a burst gets no more tries than a queue."""
+        now, free = self._clock(), _free_attempts(client)
+        self._failures = {
+            who: entry
+            for who, entry in self._failures.items()
+            if now - entry.latest < _FORGOTTEN_AFTER
         }
-        tallies = {who: self._tallies.get(who, _Attempts(0, now)) for who in allowances}
-        wait = max(t.latest + _wait(t.attempts - allowances[who]) for who, t in tallies.items())
+        failures = {who: self._failures.get(who, _Failures(0, now)) for who in free}
+        wait = max(t.latest + _wait(t.attempts - free[who]) for who, t in failures.items())
         if wait > now:
             seconds = math.ceil(wait - now)
             raise BusyError(
@@ -58,14 +58,16 @@ class Throttle:
                 f"{format_duration(seconds)}, or set a new one with `rockling admin-link`.",
                 retry_after=seconds,
             )
-        self._tallies |= {who: _Attempts(tally.attempts + 1, now) for who, tally in tallies.items()}
+        self._failures |= {
+            who: _Failures(entry.attempts + 1, now) for who, entry in failures.items()
+        }
 
-    def forgive(self, client: Address | None) -> None:
-        for who in _allowances(client):
-            self._tallies.pop(who, None)
+    def reset(self, client: Address | None) -> None:
+        for who in _free_attempts(client):
+            self._failures.pop(who, None)
 
 
-def _allowances(client: Address | None) -> dict[str, int]:
+def _free_attempts(client: Address | None) -> dict[str, int]:
     """Addresses are cheap, so all strangers count as one, and the home has a total too."""
     if is_at_home(client):
         return {str(client): _FREE_ATTEMPTS, "home": _FREE_ATTEMPTS_FOR_THE_WHOLE_HOME}
@@ -115,7 +117,7 @@ class Password:
                     "The password is wrong. To set a new one, run `rockling admin-link`.",
                     param="password",
                 )
-        self._throttle.forgive(client)
+        self._throttle.reset(client)
 
     async def set_by_link(self, link: str, password: str, client: Address | None) -> None:
         async with self._one_at_a_time:
@@ -150,7 +152,7 @@ class Password:
         hashed = await asyncio.to_thread(_hash, password)
         await self._logins.end_all()
         await self._store(PasswordRow(argon2=hashed))
-        self._throttle.forgive(client)
+        self._throttle.reset(client)
 
     async def _store(self, row: PasswordRow) -> None:
         def write(session: Session) -> None:
@@ -161,13 +163,13 @@ class Password:
         self._row = row
 
 
-def _as_meant(typed: str) -> str:
+def _normalised(typed: str) -> str:
     """Keyboards differ in how they compose an accent, and a phone's adds a space."""
     return unicodedata.normalize("NFKC", typed).strip()
 
 
 def _check_length(password: str) -> None:
-    if not _SHORTEST <= len(_as_meant(password)) <= _LONGEST:
+    if not _SHORTEST <= len(_normalised(password)) <= _LONGEST:
         raise InvalidRequestError(
             f"A password has {_SHORTEST} to {_LONGEST} characters. A few words make a good one.",
             param="password",
@@ -177,13 +179,13 @@ def _check_length(password: str) -> None:
 def _hash(password: str) -> str:
     from argon2 import PasswordHasher
 
-    return PasswordHasher().hash(_as_meant(password))
+    return PasswordHasher().hash(_normalised(password))
 
 
 def _matches(hashed: str, password: str) -> bool:
     from argon2 import PasswordHasher, exceptions
 
     try:
-        return PasswordHasher().verify(hashed, _as_meant(password))
+        return PasswordHasher().verify(hashed, _normalised(password))
     except (exceptions.VerificationError, exceptions.InvalidHashError):
         return False

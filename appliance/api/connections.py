@@ -26,7 +26,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(**arguments)
         self.url = b""
         self._settings = settings
-        self._heard = time.monotonic()
+        self._last_received = time.monotonic()
         self._head_size = 0
         self._in_head = self._in_body = self._discarding = False
         self._deadline: asyncio.TimerHandle | None = None
@@ -47,7 +47,7 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._discarding:
             return
-        self._heard = time.monotonic()
+        self._last_received = time.monotonic()
         self._head_size += len(data)  # Trailers count too: the parser gathers them likewise.
         super().data_received(data)
         if self._head_size > _LARGEST_HEAD:
@@ -58,7 +58,7 @@ class Connection(HttpToolsProtocol):
         self._in_head = True
         self._expect_within(self._settings.current.upload_seconds)
         if len(self.pipeline) >= _MOST_PIPELINED:
-            self._hear_no_more()
+            self._stop_reading()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(self.headers) < _MOST_HEADERS:
@@ -121,7 +121,7 @@ class Connection(HttpToolsProtocol):
         """Never one whose request has arrived and is being answered."""
         connections = cast(set[Connection], self.connections)
         awaited = (it for it in connections if it._in_body or not it._is_answering)
-        dropped = min(awaited, key=lambda it: it._heard)
+        dropped = min(awaited, key=lambda it: it._last_received)
         connections.discard(dropped)
         dropped.transport.abort()
 
@@ -145,14 +145,14 @@ class Connection(HttpToolsProtocol):
         if self._discarding or self.transport.is_closing():
             return
         if self._is_answering:
-            self._hear_no_more()
+            self._stop_reading()
             return
         body = msgspec.json.encode(error_body(self.url.decode("latin-1"), error))
         head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
         self.transport.write(STATUS_LINE[error.status] + head % len(body) + body)
         self.close_lingering()
 
-    def _hear_no_more(self) -> None:
+    def _stop_reading(self) -> None:
         """The requests that have arrived are answered, and then the connection closes."""
         self._discarding, self.cycle.keep_alive = True, False
 

@@ -12,11 +12,11 @@ EVENT_STREAM = "text/event-stream"
 SSE_HEARTBEAT = b": working\n\n"
 
 
-def scored(piece: bytes, logprob: float | None) -> Json:
+def token_logprob(piece: bytes, logprob: float | None) -> Json:
     return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
 
 
-def numbers(vector: bytes) -> msgspec.Raw:
+def vector_json(vector: bytes) -> msgspec.Raw:
     """Already JSON: a full batch is millions of numbers, which callers spell out in a thread."""
     return msgspec.Raw(msgspec.json.encode(struct.unpack(f"<{len(vector) // 4}f", vector)))
 

@@ -42,7 +42,7 @@ def ollama_error(error: RocklingError) -> Json:
     return {"error": error.message}
 
 
-def named(http: HttpRequest, error: Exception) -> RocklingError:
+def public_error(http: HttpRequest, error: Exception) -> RocklingError:
     """`error` as the caller may hear it. The request's stats note it as the outcome."""
     route = f"{http.method} {http.scope['path'][:100]}"
     if isinstance(error, RocklingError):
@@ -78,7 +78,7 @@ def error_body(path: str, error: RocklingError) -> Json:
 
 
 def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Response[object]:
-    error = named(HttpRequest(request.scope), cause)
+    error = public_error(HttpRequest(request.scope), cause)
     headers = {}
     if error.retry_after:
         headers["Retry-After"] = str(error.retry_after)

@@ -29,13 +29,13 @@ async def visitors(connection: _AnyConnection, _handler: BaseRouteHandler) -> No
     """The way to a login."""
     http = _identified(connection)
     if not http.caller.is_owner:
-        http.arrival.check_visitor()
+        http.client_info.check_visitor()
 
 
 async def apps(connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
     http = _identified(connection)
     if not (http.caller.key or http.caller.is_owner):
-        http.arrival.check_household()
+        http.client_info.check_household()
 
 
 async def pages(connection: _AnyConnection, _handler: BaseRouteHandler) -> None:
@@ -71,7 +71,7 @@ def send_to_login(request: Request[Any, Any, Any], _error: Exception) -> Redirec
 
 def _identified(http: _AnyConnection) -> HttpRequest:
     assert isinstance(http, HttpRequest)
-    http.stats.address = http.arrival.address
+    http.stats.address = http.client_info.address
     if key := http.caller.key:
         http.stats.key, http.stats.priority = key.name, cast(Priority, key.priority)
     return http

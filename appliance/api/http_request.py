@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from litestar import Request
 
 from appliance.access.callers import Caller
-from appliance.access.network import Arrival
+from appliance.access.network import ClientInfo
 from appliance.api.bodies import Shape, convert, parse_json
 from appliance.api.body_memory import BUDGET, BodyMemory, MemoryPool, decoded_size
 from appliance.core.errors import RequestCancelledError, RequestTimeoutError, TooLargeError
@@ -36,15 +36,15 @@ class HttpRequest(Request[Any, Any, Any]):
         return cast(dict[str, RequestStats], self.scope)[STATS]
 
     @cached_property
-    def arrival(self) -> Arrival:
+    def client_info(self) -> ClientInfo:
         headers = {name.lower(): ", ".join(self.headers.getall(name)) for name in self.headers}
-        return Arrival(
+        return ClientInfo(
             self.client.host if self.client else "", headers, self.services.config.current
         )
 
     @property
     def origin(self) -> str:
-        return self.arrival.origin
+        return self.client_info.origin
 
     @cached_property
     def caller(self) -> Caller:
@@ -53,7 +53,7 @@ class HttpRequest(Request[Any, Any, Any]):
     def identify(self) -> Caller:
         """Afresh, for a stream that may outlast its login."""
         cookie = self.cookies.get(LOGIN_COOKIE, "")
-        return self.services.access.identify(self.arrival, self.method, cookie)
+        return self.services.access.identify(self.client_info, self.method, cookie)
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:
@@ -88,9 +88,9 @@ class HttpRequest(Request[Any, Any, Any]):
     async def document(self) -> dict[str, Any]:
         budget = cast(dict[str, BodyMemory], self.scope)[BUDGET]
         body = await self._read(budget.arriving)
-        await budget.decoded.claim(self.scope, await _examine(decoded_size, body))
+        await budget.decoded.claim(self.scope, await _run_on_body(decoded_size, body))
         budget.arriving.release(self.scope)
-        return await _examine(parse_json, body, self.services.config.current.max_json_depth)
+        return await _run_on_body(parse_json, body, self.services.config.current.max_json_depth)
 
     async def _read(self, pool: MemoryPool) -> bytearray:
         limit = self.services.config.current.max_body_mb
@@ -116,7 +116,7 @@ class HttpRequest(Request[Any, Any, Any]):
     @asynccontextmanager
     async def tracked(self) -> AsyncIterator[None]:
         """Run the block as a listed request, which a hang-up or the owner can stop."""
-        self.stats.via = self.arrival.headers.get("via", "")
+        self.stats.via = self.client_info.headers.get("via", "")
         watcher = asyncio.create_task(self._watch_for_hang_up())
         try:
             async with self.services.tracker.track(self.stats):
@@ -130,7 +130,7 @@ class HttpRequest(Request[Any, Any, Any]):
         self.services.tracker.interrupt(self.stats.id, _hung_up())
 
 
-async def _examine(work: Callable[..., Result], body: bytearray, *arguments: object) -> Result:
+async def _run_on_body(work: Callable[..., Result], body: bytearray, *arguments: object) -> Result:
     if len(body) < _PARSED_ON_THE_LOOP:
         return work(body, *arguments)
     return await asyncio.to_thread(work, body, *arguments)

@@ -8,7 +8,7 @@ import msgspec
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from appliance.api.errors import named
+from appliance.api.errors import public_error
 from appliance.api.http_request import HttpRequest
 from appliance.core.errors import RocklingError
 from appliance.core.events import Event, Usage
@@ -78,7 +78,7 @@ class _Stream:
         except Exception as error:
             if not self._begun:
                 raise
-            ending = encoder.failure(named(http, error))
+            ending = encoder.failure(public_error(http, error))
         finally:
             heart.cancel()
         await send({"type": "http.response.body", "body": ending, "more_body": False})

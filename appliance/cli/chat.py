@@ -45,15 +45,15 @@ def run(name: str, words: tuple[str, ...]) -> None:
     if not words and sys.stdin.isatty():
         _chat(conversation)
         return
-    prompt = "\n\n".join(filter(None, (_piped_text(patient=not words), " ".join(words))))
+    prompt = "\n\n".join(filter(None, (_piped_text(wait=not words), " ".join(words))))
     if not prompt.strip():
         raise InvalidRequestError(f'The prompt is empty. Try: rockling run {name} "Hello"')
     conversation.answer(prompt)
 
 
-def _piped_text(*, patient: bool) -> str:
+def _piped_text(*, wait: bool) -> str:
     # A script or a service may pass on a pipe that nobody will ever write to.
-    if sys.stdin.isatty() or not (patient or select.select([sys.stdin], [], [], _PIPE_SECONDS)[0]):
+    if sys.stdin.isatty() or not (wait or select.select([sys.stdin], [], [], _PIPE_SECONDS)[0]):
         return ""
     return sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
 

@@ -39,10 +39,10 @@ def segment(name: str) -> str:
 
 
 class Client:
-    def __init__(self, patience: float | None = None) -> None:
+    def __init__(self, timeout_seconds: float | None = None) -> None:
         self._home = Home.from_environment()
         self.url = daemon_url(self._home)
-        timeout = httpx.Timeout(patience, connect=5)
+        timeout = httpx.Timeout(timeout_seconds, connect=5)
         self._http = direct_client(httpx.Client, self.url, timeout=timeout)
         with suppress(OSError):  # The daemon says so, if a route needs the token.
             if token := read_token(self._home.token):

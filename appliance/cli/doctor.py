@@ -20,7 +20,7 @@ from appliance.settings.appliance import Config
 from appliance.status.doctor import examine
 from appliance.status.views import ModelDetails, StatusView
 
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 _ADDRESS = r"\w+://[^\s,]*[^\s,.]"
 # Any path but the kernel's, which say nothing about the owner.
@@ -59,7 +59,7 @@ def doctor(model: str | None, as_json: bool) -> None:
 def _findings() -> list[Finding]:
     """The daemon's own if there is one, since its user and its sandbox are what count."""
     try:
-        findings = Client(patience=_PATIENCE_SECONDS).admin("GET", "/doctor", list[Finding])
+        findings = Client(timeout_seconds=_TIMEOUT_SECONDS).admin("GET", "/doctor", list[Finding])
     except RocklingError as error:
         message = "The daemon gave no answer, so the checks ran as you, with default settings."
         absent = Finding("daemon", "warning", message, error.message)

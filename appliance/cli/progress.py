@@ -43,13 +43,13 @@ class ProgressBar:
             disable=not self._console.is_terminal,
         )
         self._task = self._bar.add_task("queued", total=None, detail="")
-        self._told: set[str] = set()
+        self._printed: set[str] = set()
 
     def follow(self, files: list[Path] | None = None) -> DownloadView:
         """`files` are an import's, which this process reads because the daemon may not."""
         path = f"/downloads/{self._download.id}"
         with self._bar:
-            self._tell(self._download.reason)
+            self._print_once(self._download.reason)
             if files and self._download.state == "queued":
                 self._client.upload(f"{path}/content", self._read(files))
             while self._download.state in ("queued", "downloading", "converting"):
@@ -84,22 +84,22 @@ class ProgressBar:
                     )
 
     def _show(self, download: DownloadView) -> None:
-        self._tell(download.reason)
+        self._print_once(download.reason)
         if download.state == "converting":
             stage = download.note or "checking"
             self._draw(stage, download.converted, 1, "")
             if self._bar.disable and download.note:
-                self._tell(f"{stage.capitalize()}...")
+                self._print_once(f"{stage.capitalize()}...")
         elif download.state == "downloading":
-            self._tell(download.note)
+            self._print_once(download.note)
             self._draw(download.state, download.completed, download.total, amounts(download))
 
     def _draw(self, stage: str, done: float, total: float | None, detail: str) -> None:
         self._bar.update(self._task, description=stage, completed=done, total=total, detail=detail)
         if self._bar.disable and total and detail:  # A log gets a line for each quarter.
-            self._tell(f"{stage.capitalize()}: {int(done / total * 4) * 25}%")
+            self._print_once(f"{stage.capitalize()}: {int(done / total * 4) * 25}%")
 
-    def _tell(self, news: str | None) -> None:
-        if news and news not in self._told:
-            self._told.add(news)
-            self._console.print(plain(news), soft_wrap=True)
+    def _print_once(self, message: str | None) -> None:
+        if message and message not in self._printed:
+            self._printed.add(message)
+            self._console.print(plain(message), soft_wrap=True)

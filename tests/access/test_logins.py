@@ -148,7 +148,7 @@ def test_the_wait_doubles_to_a_limit_and_a_right_password_ends_it():
             now += error.retry_after
     assert waits == [5, 10, 20, 40, 80, 160, 320, 640, 900, 900]
     throttle.attempt(client)
-    throttle.forgive(client)
+    throttle.reset(client)
     throttle.attempt(client)
 
 

@@ -2,7 +2,7 @@ import stat
 
 import pytest
 
-from appliance.access.network import Arrival
+from appliance.access.network import ClientInfo
 from appliance.core.errors import ForbiddenError, UnauthorizedError
 from appliance.settings.appliance import Config
 from tests.support.credentials import bearer, new_key
@@ -50,7 +50,7 @@ LISTED = Config(
     ],
 )
 def test_the_household_needs_no_key(peer, headers):
-    assert Arrival(peer, headers, LISTED).check_household() is None
+    assert ClientInfo(peer, headers, LISTED).check_household() is None
 
 
 @pytest.mark.parametrize(
@@ -78,12 +78,12 @@ def test_the_household_needs_no_key(peer, headers):
 )
 def test_strangers_are_told_what_would_let_them_in(peer, headers, refusal, remedy):
     with pytest.raises(refusal, match=remedy):
-        Arrival(peer, headers, LISTED).check_household()
+        ClientInfo(peer, headers, LISTED).check_household()
 
 
 def test_a_refusal_suggests_no_command_that_would_drop_what_is_listed():
     with pytest.raises(UnauthorizedError, match="add it to the others") as refusal:
-        Arrival("192.168.1.9", {"x-forwarded-for": "192.168.1.8"}, LISTED).check_household()
+        ClientInfo("192.168.1.9", {"x-forwarded-for": "192.168.1.8"}, LISTED).check_household()
     assert "trusted_proxies=" not in str(refusal.value)
 
 

@@ -38,7 +38,7 @@ def cookie(http: HttpRequest, name: str, value: str, seconds: int, path: str = "
         max_age=seconds,
         httponly=True,
         samesite="lax",
-        secure=http.arrival.is_encrypted,
+        secure=http.client_info.is_encrypted,
     )
 
 
@@ -62,7 +62,7 @@ def _state(http: HttpRequest, token: str) -> LoginState:
 
 
 async def _logged_in(http: HttpRequest) -> Response[LoginState]:
-    secret = await http.services.access.logins.begin(http.arrival)
+    secret = await http.services.access.logins.begin(http.client_info)
     cookies = [cookie(http, LOGIN_COOKIE, secret, LOGIN_SECONDS)]
     return Response(_state(http, csrf_token(secret)), cookies=cookies)
 
@@ -76,7 +76,7 @@ def _view(http: HttpRequest, login: LoginRow) -> LoginView:
 def _address_for_a_browser(http: HttpRequest) -> str:
     """The command line calls over loopback, but the owner's browser is on another machine."""
     listening, port = http.services.listening
-    asked = parse_address(hostname(http.arrival.host))
+    asked = parse_address(hostname(http.client_info.host))
     if asked and asked.is_loopback and listening in ("0.0.0.0", "::") and (lan := lan_address()):
         return f"http://{lan}:{port}"
     return http.origin
@@ -92,7 +92,7 @@ async def show_login(request: HttpRequest) -> LoginState:
 async def log_in(request: HttpRequest) -> Response[LoginState]:
     """Log in with the password."""
     body = await _decode_small(request, Credentials)
-    await request.services.access.password.check(body.password, request.arrival.client)
+    await request.services.access.password.check(body.password, request.client_info.ip)
     return await _logged_in(request)
 
 
@@ -109,7 +109,7 @@ async def log_out(request: HttpRequest) -> Response[None]:
 async def set_password(request: HttpRequest) -> Response[LoginState]:
     """Set the password, end every login, and log this browser in."""
     body = await _decode_small(request, NewPassword)
-    password, client = request.services.access.password, request.arrival.client
+    password, client = request.services.access.password, request.client_info.ip
     if body.link is not None:
         await password.set_by_link(body.link, body.password, client)
     elif body.current is not None:

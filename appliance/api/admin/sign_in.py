@@ -46,7 +46,7 @@ async def _sign_in(http: HttpRequest, secret: str) -> "SignIn":
 
 
 def _back_to_login(http: HttpRequest, error: RocklingError) -> Redirect:
-    log.warning("A sign-in from %s failed: %r", http.arrival.address, error.message)
+    log.warning("A sign-in from %s failed: %r", http.client_info.address, error.message)
     reason = quote(error.message, safe="")[:3000]
     note = cookie(http, _REFUSAL_COOKIE, reason, _REFUSAL_SECONDS, guards.LOGIN_PAGE)
     return Redirect(guards.LOGIN_PAGE, status_code=303, cookies=[note])
@@ -71,7 +71,7 @@ async def finish_sign_in(request: HttpRequest) -> Redirect:
     try:
         sign_in = await _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
         user = await sign_in.finish(request.query_params)
-        secret = await request.services.access.logins.begin(request.arrival, user)
+        secret = await request.services.access.logins.begin(request.client_info, user)
     except RocklingError as error:
         return _back_to_login(request, error)
     cookies = [

@@ -7,7 +7,7 @@ import msgspec
 from litestar import post
 from msgspec import Meta
 
-from appliance.api.encoding import Json, numbers
+from appliance.api.encoding import Json, vector_json
 from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.generation import keep_loaded
 from appliance.api.ollama.wire import ModelBody, nanoseconds
@@ -46,7 +46,7 @@ async def _vectors(
     )
     async with http.tracked():
         vectors = await http.services.inference.answer(Embedding(request, http.stats))
-    return await asyncio.to_thread(lambda: [numbers(vector) for vector in vectors])
+    return await asyncio.to_thread(lambda: [vector_json(vector) for vector in vectors])
 
 
 @post("/api/embed", status_code=200)

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 
-from appliance.api.encoding import Json, scored
+from appliance.api.encoding import Json, token_logprob
 from appliance.api.errors import ollama_error
 from appliance.api.ollama.wire import NDJSON, line, moment, nanoseconds
 from appliance.core.errors import RocklingError
@@ -98,5 +98,5 @@ def _tool_call(event: ToolCallEvent) -> Json:
 
 
 def _logprobs(token: Token) -> Json:
-    alternatives = [scored(*alternative) for alternative in token.alternatives]
-    return scored(token.piece, token.logprob) | _filled(top_logprobs=alternatives)
+    alternatives = [token_logprob(*alternative) for alternative in token.alternatives]
+    return token_logprob(token.piece, token.logprob) | _filled(top_logprobs=alternatives)

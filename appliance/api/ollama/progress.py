@@ -1,4 +1,4 @@
-"""A download, followed to its end and told in Ollama's progress lines."""
+"""A download, followed to its end and reported in Ollama's progress lines."""
 
 import asyncio
 import hashlib
@@ -8,7 +8,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from appliance.api.encoding import Json
-from appliance.api.errors import named, ollama_error
+from appliance.api.errors import ollama_error, public_error
 from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.wire import NDJSON, line
 from appliance.core.errors import ConflictError, RocklingError
@@ -34,7 +34,7 @@ async def report(http: HttpRequest, download: Download | None, *, stream: bool) 
                 async for status in _statuses(download):
                     await write(status)
         except RocklingError as error:
-            await write(ollama_error(named(http, error)), more=False)
+            await write(ollama_error(public_error(http, error)), more=False)
         else:
             await write(_SUCCESS, more=False)
 
@@ -56,23 +56,23 @@ async def _statuses(download: Download | None) -> AsyncIterator[Json]:
 
 
 async def _follow(download: Download, task: asyncio.Task[None]) -> AsyncIterator[Json]:
-    told: list[Json] = []
+    reported: list[Json] = []
     fetched = False
     while not task.done():
         await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LINES)
         files = list(_files(download))
-        news = [file for file in files if file not in told]
-        told = files
+        updates = [file for file in files if file not in reported]
+        reported = files
         if download.state == "queued":
-            news = [_MANIFEST]
+            updates = [_MANIFEST]
         elif download.state == "downloading":
-            news = news or files[-1:]  # Said again, so that a stalled stream stays open.
+            updates = updates or files[-1:]  # Said again, so that a stalled stream stays open.
         elif download.state in ("converting", "done") and not fetched:
-            news.append({"status": "verifying sha256 digest"})
+            updates.append({"status": "verifying sha256 digest"})
             fetched = True
         elif download.state == "converting":
-            news = [{"status": download.note or "checking"}]
-        for status in news:
+            updates = [{"status": download.note or "checking"}]
+        for status in updates:
             yield status
 
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
 from appliance.api.content import role_of
-from appliance.api.encoding import Json, scored
+from appliance.api.encoding import Json, token_logprob
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
 from appliance.api.openai.common import (
@@ -94,8 +94,8 @@ class ChatCompletionEncoder(ChoicesEncoder):
             content = {"message": {"role": "assistant", "content": None if calls else "", **filled}}
         if text.tokens or (self.request.logprobs is not None and not streamed):
             entries = [
-                scored(token.piece, token.logprob)
-                | {"top_logprobs": [scored(*other) for other in token.alternatives]}
+                token_logprob(token.piece, token.logprob)
+                | {"top_logprobs": [token_logprob(*other) for other in token.alternatives]}
                 for token in text.tokens
             ]
             content["logprobs"] = {"content": entries}

@@ -9,7 +9,7 @@ from litestar import Response, post
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.encoding import Json, numbers
+from appliance.api.encoding import Json, vector_json
 from appliance.api.http_request import HttpRequest
 from appliance.api.options import keep_alive_seconds
 from appliance.core.errors import UnsupportedError
@@ -93,7 +93,7 @@ def _texts(given: str | list[Any]) -> list[str]:
 
 
 def _entry(index: int, vector: bytes, encoding: str) -> msgspec.Raw:
-    embedding = base64.b64encode(vector).decode() if encoding == "base64" else numbers(vector)
+    embedding = base64.b64encode(vector).decode() if encoding == "base64" else vector_json(vector)
     entry = {"object": "embedding", "index": index, "embedding": embedding}
     return msgspec.Raw(msgspec.json.encode(entry))
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from appliance import __version__
-from appliance.api.errors import named
+from appliance.api.errors import public_error
 from appliance.api.http_request import HttpRequest
-from appliance.api.panel import charts, forms, wording
+from appliance.api.panel import charts, filters, forms
 from appliance.api.panel.assets import WEB, assets
 from appliance.models.names import DEFAULT
 
@@ -39,7 +39,7 @@ async def render_region(http: HttpRequest, name: str) -> Markup:
     try:
         return await render(http, f"live/{name}")
     except Exception as error:
-        return await render(http, "trouble", message=named(http, error).message)
+        return await render(http, "trouble", message=public_error(http, error).message)
 
 
 async def _live(http: HttpRequest, name: str) -> Markup:
@@ -65,7 +65,7 @@ def _compile_templates() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= wording.FILTERS
+    environment.filters |= filters.FILTERS
     environment.globals |= {
         "version": __version__,
         "static": assets().url,
