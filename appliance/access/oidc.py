@@ -144,7 +144,7 @@ class SignIn:
         return await _fetch(url, _TokenResponse, "POST", headers=headers, content=form)
 
     def _verify(self, provider: _Provider, keys: Any, grant: _TokenResponse) -> _UserInfo:
-        client_id = self._client.client_id
+        client_id = self._config.oidc_client_id.strip()
         registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
         try:
             token = jwt.decode(grant.id_token, KeySet.import_key_set(keys), registry=registry)

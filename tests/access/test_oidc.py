@@ -6,6 +6,7 @@ import pytest
 from joserfc.jwk import OctKey
 
 from tests.support.credentials import browser
+from tests.support.daemon import Daemon
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, Provider, new_signing_key
 
 
@@ -86,6 +87,8 @@ def test_an_answer_counts_only_in_the_browser_that_asked_and_only_once(home, pro
         ({"aud": [CLIENT_ID, "another-app"], "azp": "another-app"}, "'azp'"),
         ({"iss": "http://127.0.0.1/other"}, "'iss'"),
         ({"nonce": "old"}, "'nonce'"),
+        ({"at_hash": "of-another-access-token"}, "'at_hash'"),
+        ({"iat": 2**33}, "future"),
         ({"exp": 1000}, "expired"),
         ({"groups": 7}, "$.groups"),
         ({"groups": ["guests", "admins-to-be", "/guests/admins"]}, "ada may not"),
@@ -145,6 +148,19 @@ def test_each_mistake_names_its_setting(home, provider):
         assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
     home.configure(oidc_issuer=provider.issuer, oidc_group=None)
     assert "oidc_group or oidc_users" in refusal(browser(home), "/admin/api/oidc/start")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "reason"),
+    [
+        ("all_proxy", "ftp://127.0.0.1", "The proxy cannot be used"),
+        ("REQUESTS_CA_BUNDLE", "absent.pem", "Cannot read the trusted certificates"),
+    ],
+)
+def test_the_variables_for_downloads_count_here_too(tmp_path, variable, value, reason):
+    with Daemon(tmp_path, **{variable: value}) as daemon, Provider() as provider:
+        offer_sign_in(daemon, provider)
+        assert reason in refusal(browser(daemon), "/admin/api/oidc/start")
 
 
 def test_a_malformed_address_in_the_providers_description_is_refused(home, provider):
