@@ -2,12 +2,14 @@
 
 import asyncio
 import shutil
+import threading
 
 from appliance.board.models_disk import MARKER
 from appliance.core.home import Home
 from appliance.models.library import Library
 from appliance.models.watcher import FolderWatcher
 from appliance.store.database import Database
+from appliance.store.tables import FileRow
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.tiny_models import write_gguf, write_lora
 
@@ -63,6 +65,27 @@ def test_a_file_is_left_alone_while_it_grows(tmp_path, tiny_file):
             assert library.models == {}
         await watcher.look()
         assert library.models["m"].problem is None
+
+    asyncio.run(watch())
+
+
+def test_a_folder_that_an_install_has_yet_to_record_is_left_alone(tmp_path, tiny_file, monkeypatch):
+    moved, synced = threading.Event(), threading.Event()
+    monkeypatch.setattr("appliance.models.library.sync", lambda _: moved.set() or synced.wait(60))
+
+    async def watch():
+        library = Library(Database(tmp_path / "db"), Home(tmp_path, tmp_path / "models"))
+        (staged := library.folder / ".staged").mkdir(parents=True)
+        shutil.copy(tiny_file, staged / "tiny.gguf")
+        file = FileRow(path="tiny.gguf", model="m", size=0, stamp="", findings={"format": "gguf"})
+        installing = asyncio.create_task(library.install(staged, file, {}))
+        await asyncio.to_thread(moved.wait, 60)
+        watcher = FolderWatcher(library)
+        for _ in range(3):
+            await watcher.look()
+        synced.set()
+        await installing
+        assert list(library.models) == ["m"]
 
     asyncio.run(watch())
 

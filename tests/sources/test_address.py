@@ -121,3 +121,10 @@ def test_a_safe_name_stays_in_its_folder(text):
     except InvalidRequestError:
         return
     assert (Path("/no/such/folder") / name).resolve().parent == Path("/no/such/folder")
+
+
+@pytest.mark.parametrize("suffix", [".gguf", ".rkllm", ".flm", ".safetensors", ".bin"])
+def test_every_formats_suffix_marks_a_file(suffix):
+    assert isinstance(parse_source(f"nas.example/m{suffix}"), WebSource)
+    with pytest.raises(InvalidRequestError, match="path on disk"):
+        parse_source(f"m{suffix}")
