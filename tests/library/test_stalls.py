@@ -31,7 +31,8 @@ def assert_chats_and_settings_work(daemon):
 
 def assert_all_else_works(daemon, tiny_file):
     assert_chats_and_settings_work(daemon)
-    daemon.add("other", tiny_file)
+    # Without a limit, it would get through once the daemon had given the stalled work up.
+    ThreadPoolExecutor().submit(daemon.add, "other", tiny_file).result(60)
     assert daemon.admin.delete("/models/other").is_success
 
 
