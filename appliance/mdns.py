@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_KIND = "_http._tcp.local."
-_MOST_NAMESAKES = 20
-_MILLISECONDS_FOR_AN_ANSWER = 1500
+_SERVICE_TYPE = "_http._tcp.local."
+_MAX_NAME_SUFFIX = 20
+_PROBE_MILLISECONDS = 1500
 # Bridges to this machine's own containers, whose addresses no other machine can reach.
-_INWARD = ("docker", "br-", "veth", "hassio", "virbr", "podman", "cni", "lxcbr", "lxdbr", "incusbr")
+_LOCAL = ("docker", "br-", "veth", "hassio", "virbr", "podman", "cni", "lxcbr", "lxdbr", "incusbr")
 # VPNs that pass for Ethernet.
 _TUNNELS = ("zt", "tap")
 _SECONDS_BETWEEN_TRIES = 120
@@ -65,7 +65,7 @@ class Announcer:
         config = self._config()
         if self._host.is_loopback or not config.mdns:
             return None
-        addresses = [a for a in _outward() if self._host.is_unspecified or a == str(self._host)]
+        addresses = [a for a in _lan_ips() if self._host.is_unspecified or a == str(self._host)]
         name = config.mdns_name.removesuffix(".local")
         return _Announcement(name, tuple(addresses)) if addresses else None
 
@@ -75,9 +75,9 @@ class Announcer:
 
         try:
             self._zeroconf = zeroconf = AsyncZeroconf(list(wanted.addresses))
-            for number in range(1, _MOST_NAMESAKES + 1):
+            for number in range(1, _MAX_NAME_SUFFIX + 1):
                 name = f"{wanted.name}-{number}" if number > 1 else wanted.name
-                if await self._take(zeroconf, name, wanted.addresses):
+                if await self._claim(zeroconf, name, wanted.addresses):
                     log.info("Announced by mDNS as http://%s.local:%d", name, self._port)
                     return
             reason = f"{wanted.name}.local is taken"
@@ -86,17 +86,19 @@ class Announcer:
             self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
         log.warning("Cannot announce by mDNS: %s. See the settings `mdns` and `mdns_name`.", reason)
 
-    async def _take(self, zeroconf: "AsyncZeroconf", name: str, addresses: tuple[str, ...]) -> bool:
+    async def _claim(
+        self, zeroconf: "AsyncZeroconf", name: str, addresses: tuple[str, ...]
+    ) -> bool:
         from zeroconf import AddressResolverIPv4, NonUniqueNameException, ServiceInfo  # type: ignore[attr-defined]
 
         # Registering looks only for another service of this name, and not for another host.
         host = AddressResolverIPv4(f"{name}.local.")
-        await host.async_request(zeroconf.zeroconf, _MILLISECONDS_FOR_AN_ANSWER)
+        await host.async_request(zeroconf.zeroconf, _PROBE_MILLISECONDS)
         if not set(host.parsed_addresses()) <= set(addresses):
             return False
         service = ServiceInfo(
-            _KIND,
-            f"{name}.{_KIND}",
+            _SERVICE_TYPE,
+            f"{name}.{_SERVICE_TYPE}",
             self._port,
             properties={"path": "/admin"},
             server=host.name,
@@ -108,7 +110,7 @@ class Announcer:
         return False
 
 
-def _outward() -> list[str]:
+def _lan_ips() -> list[str]:
     """This machine's IPv4 addresses on the networks that it shares with others."""
     try:
         links, addresses = psutil.net_if_stats(), psutil.net_if_addrs()
@@ -118,7 +120,7 @@ def _outward() -> list[str]:
         address.address
         for name, link in links.items()
         if {"running", "broadcast", "multicast"} <= set(link.flags.split(","))
-        and not name.startswith(_INWARD + _TUNNELS)
+        and not name.startswith(_LOCAL + _TUNNELS)
         for address in addresses.get(name, ())
         if address.family == socket.AF_INET
     )

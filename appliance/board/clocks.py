@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from appliance.board import thermal
-from appliance.board.governors import FASTEST, Domain, domains
+from appliance.board.governors import FASTEST, ClockDomain, domains
 from appliance.board.soc import soc
 from appliance.board.sysroot import read
 from appliance.core.state_file import read_json, write_json
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # A conversation comes in bursts, and each change of the memory clock stalls the whole board.
 _LINGER_SECONDS = 3
-_SECONDS_BETWEEN_LOOKS = 1
+_POLL_SECONDS = 1
 _COOLED_MARGIN = 15
 
 
@@ -29,19 +29,19 @@ class Clocks:
     def __init__(
         self, journal: Path, *, wanted: Callable[[], bool], busy: Callable[[], bool]
     ) -> None:
-        self._switch = Switch(journal)
+        self._switch = GovernorSwitch(journal)
         self._wanted = wanted
         self._busy = busy
-        self._called = asyncio.Event()
+        self._wake = asyncio.Event()
         self._closing = False
         self._task = asyncio.create_task(self._run()) if soc() else None
 
     def work_begins(self) -> None:
-        self._called.set()
+        self._wake.set()
 
     async def close(self) -> None:
         self._closing = True
-        self._called.set()
+        self._wake.set()
         if self._task:
             await self._task
 
@@ -49,7 +49,7 @@ class Clocks:
         await asyncio.to_thread(self._switch.recover)
         try:
             while not self._closing:
-                await self._called.wait()
+                await self._wake.wait()
                 await self._hold_while_busy()
                 await asyncio.to_thread(self._switch.restore)
         finally:
@@ -59,9 +59,9 @@ class Clocks:
         last_work = time.monotonic()
         while not self._closing and time.monotonic() - last_work < _LINGER_SECONDS:
             await asyncio.to_thread(self._switch.hold if self._wanted() else self._switch.restore)
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-            if self._called.is_set() or self._busy():
-                self._called.clear()
+            await asyncio.sleep(_POLL_SECONDS)
+            if self._wake.is_set() or self._busy():
+                self._wake.clear()
                 last_work = time.monotonic()
 
 
@@ -71,7 +71,7 @@ class _Journal(msgspec.Struct):
     governors: dict[str, str]
 
 
-class Switch:
+class GovernorSwitch:
     """Changes governors, having first written down what they were. Its methods block."""
 
     def __init__(self, journal: Path) -> None:
@@ -79,7 +79,7 @@ class Switch:
         self._written: _Journal | None = None
         self._originals: dict[str, str] | None = None  # None unless the clocks are raised.
         self._hot = False
-        self._complaints: set[str] = set()
+        self._warned: set[str] = set()
 
     def hold(self) -> None:
         """Keep the clocks up, unless the board is too hot for that."""
@@ -98,7 +98,7 @@ class Switch:
         for domain in domains():
             # Any other governor is a choice that the owner has made meanwhile.
             if domain.name in originals and domain.governor == FASTEST:
-                self._govern(domain, originals[domain.name])
+                self._set_governor(domain, originals[domain.name])
 
     def recover(self) -> None:
         """Undo what a daemon that was killed has left."""
@@ -126,7 +126,7 @@ class Switch:
         if self._write(journal):
             self._originals = journal.governors
             for domain in originals:
-                self._govern(domain, FASTEST)
+                self._set_governor(domain, FASTEST)
 
     def _write(self, journal: _Journal) -> bool:
         """The journal outlasts a restore, so a disk sees one write and not one for each request."""
@@ -134,20 +134,20 @@ class Switch:
             try:
                 write_json(self._journal, journal)
             except OSError as error:
-                self._complain(f"The clocks stay down, because {self._journal}: {error.strerror}")
+                self._warn_once(f"The clocks stay down, because {self._journal}: {error.strerror}")
                 return False
             self._written = journal
         return True
 
-    def _govern(self, domain: Domain, governor: str) -> None:
+    def _set_governor(self, domain: ClockDomain, governor: str) -> None:
         try:
-            domain.govern(governor)
+            domain.set_governor(governor)
         except OSError as error:
-            self._complain(f"Cannot set the {domain.name} governor: {error.strerror}")
+            self._warn_once(f"Cannot set the {domain.name} governor: {error.strerror}")
 
-    def _complain(self, message: str) -> None:
-        if message not in self._complaints:
-            self._complaints.add(message)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             log.warning("%s", message)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from appliance.board.checks import npu, storage, system
-from appliance.board.findings import Finding, Situation, Verdict
+from appliance.board.findings import CheckContext, Finding, Verdict
 
-_Check = Callable[[Situation], Verdict | None]
+_Check = Callable[[CheckContext], Verdict | None]
 
 _CHECKS: dict[str, _Check] = {
     "npu_driver": npu.check_npu_driver,
@@ -24,15 +24,15 @@ _CHECKS: dict[str, _Check] = {
 }
 
 
-def examine(situation: Situation) -> list[Finding]:
+def run_checks(context: CheckContext) -> list[Finding]:
     """Blocks."""
-    verdicts = {name: _verdict(check, situation) for name, check in _CHECKS.items()}
+    verdicts = {name: _verdict(check, context) for name, check in _CHECKS.items()}
     return [Finding(name, *verdict) for name, verdict in verdicts.items() if verdict]
 
 
-def _verdict(check: _Check, situation: Situation) -> Verdict | None:
+def _verdict(check: _Check, context: CheckContext) -> Verdict | None:
     try:
-        return check(situation)
+        return check(context)
     except Exception as error:  # The other checks matter most on a machine that is this odd.
         message = f"The check could not finish: {type(error).__name__}: {error}"
         return Verdict("warning", message, "If the cause is not plain, report this as a bug.")

@@ -13,7 +13,7 @@ Level = Literal["ok", "warning", "failure"]
 
 
 @dataclass(frozen=True)
-class Situation:
+class CheckContext:
     """What the checks cannot learn from the kernel."""
 
     home: Home

@@ -12,7 +12,7 @@ _POLICY = "sys/devices/system/cpu/cpufreq/policy"
 
 
 @dataclass(frozen=True)
-class Domain:
+class ClockDomain:
     """Parts that share one clock. cpufreq and devfreq say the same things in different words."""
 
     name: str
@@ -49,7 +49,7 @@ class Domain:
     def writable(self) -> bool:
         return os.access(locate(self.governor_file), os.W_OK)
 
-    def govern(self, governor: str) -> None:
+    def set_governor(self, governor: str) -> None:
         locate(self.governor_file).write_text(f"{governor}\n")
 
     @property
@@ -63,10 +63,11 @@ class Domain:
         return rate * 1000 if rate and self._is_cpu else rate or None
 
 
-def domains() -> list[Domain]:
+def domains() -> list[ClockDomain]:
     """A CPU cluster is named after its first core."""
+    policies = matching(f"{_POLICY}*")
     return [
-        *(Domain(f"cpu{path.removeprefix(_POLICY)}", path) for path in matching(f"{_POLICY}*")),
-        *(Domain("npu", path) for path in matching("sys/class/devfreq/*.npu")[:1]),
-        *(Domain("memory", path) for path in matching("sys/class/devfreq/dmc")),
+        *(ClockDomain(f"cpu{path.removeprefix(_POLICY)}", path) for path in policies),
+        *(ClockDomain("npu", path) for path in matching("sys/class/devfreq/*.npu")[:1]),
+        *(ClockDomain("memory", path) for path in matching("sys/class/devfreq/dmc")),
     ]

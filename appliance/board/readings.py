@@ -55,13 +55,13 @@ class Sensors:
     def __init__(self, models: Path) -> None:
         self._models = models
         self._cpu = CpuMeter()
-        self._one_reader = threading.Lock()
+        self._cpu_lock = threading.Lock()
         self._asking_disk = threading.Lock()
         self._disk: Space | None = None
 
     def read(self) -> Readings:
         """Blocks: a sensor or a disk can take its time."""
-        with self._one_reader:
+        with self._cpu_lock:
             cpu_load = self._cpu.load()
         swapping = swap()
         return Readings(

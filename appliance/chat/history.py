@@ -10,7 +10,7 @@ from appliance.chat.families.family import Family
 from appliance.core.request import Chat, Message
 
 # Stands for a turn that a strict template demands and nobody took.
-_SILENCE = "..."
+_FILLER = "..."
 
 
 def paired(messages: list[Message], family: Family) -> list[Message]:
@@ -29,11 +29,11 @@ def paired(messages: list[Message], family: Family) -> list[Message]:
 
 
 def _paired_turn(turn: list[Message], family: Family, ids: Iterator[str]) -> Iterator[Message]:
-    asker = turn[0]
+    caller = turn[0]
     unclaimed = [message for message in turn if message.role == "tool"]
-    known = {call.id for call in asker.tool_calls} - {""}
+    known = {call.id for call in caller.tool_calls} - {""}
     calls, results = [], []
-    for call in asker.tool_calls:
+    for call in caller.tool_calls:
         calls.append(replace(call, id=next(ids)))
         by_id = [result for result in unclaimed if call.id and result.call_id == call.id]
         loose = [r for r in unclaimed if r.call_id not in known and r.tool_name in ("", call.name)]
@@ -42,11 +42,11 @@ def _paired_turn(turn: list[Message], family: Family, ids: Iterator[str]) -> Ite
             results.append(replace(result, call_id=calls[-1].id, tool_name=call.name))
     if calls and not family.parallel:
         for call in calls:
-            yield replace(asker, tool_calls=[call])
+            yield replace(caller, tool_calls=[call])
             yield from (result for result in results if result.call_id == call.id)
-            asker = Message("assistant", "")
-    elif asker.role != "tool":
-        yield replace(asker, tool_calls=calls)
+            caller = Message("assistant", "")
+    elif caller.role != "tool":
+        yield replace(caller, tool_calls=calls)
         yield from results
     yield from (Message("user", family.result_text(result)) for result in unclaimed)
 
@@ -57,7 +57,7 @@ def with_system_text(messages: list[Message], text: str) -> list[Message]:
     return [Message("system", text), *messages]
 
 
-def with_request(messages: list[Message], text: str) -> list[Message]:
+def with_instruction(messages: list[Message], text: str) -> list[Message]:
     """`text` ends the last user message, where it leaves the cached start of the prompt alone."""
     for at in reversed(range(len(messages))):
         if messages[at].role == "user":
@@ -76,11 +76,11 @@ def system_as_user(messages: list[Message], start: int) -> list[Message]:
 
 
 def calls_as_text(messages: list[Message], family: Family) -> list[Message]:
-    def spelled(message: Message) -> Message:
+    def as_text(message: Message) -> Message:
         content = f"{message.content}\n{family.write(message.tool_calls)}".lstrip()
         return replace(message, content=content, tool_calls=[])
 
-    return [spelled(message) if message.tool_calls else message for message in messages]
+    return [as_text(message) if message.tool_calls else message for message in messages]
 
 
 def results_as_text(messages: list[Message], family: Family) -> list[Message]:
@@ -103,9 +103,9 @@ def alternating(messages: list[Message]) -> list[Message]:
     kept, users_turn = [], True
     for message in merged(messages):
         if message.role == "assistant" and users_turn:
-            kept.append(Message("user", _SILENCE))
+            kept.append(Message("user", _FILLER))
         elif message.role == "user" and not users_turn:
-            kept.append(Message("assistant", _SILENCE))
+            kept.append(Message("assistant", _FILLER))
         if message.role in ("user", "assistant"):
             users_turn = message.role == "assistant" and not message.tool_calls
         kept.append(message)
@@ -150,5 +150,5 @@ def without_oldest_turns(chat: Chat, count: int) -> Chat:
 
 def _turn_starts(chat: Chat) -> list[int]:
     """What comes before the first user message, such as a greeting, is a turn too."""
-    spoken = [(at, said.role) for at, said in enumerate(chat.messages) if said.role != "system"]
-    return [at for at, role in spoken if role == "user" or at == spoken[0][0]]
+    roles = [(at, m.role) for at, m in enumerate(chat.messages) if m.role != "system"]
+    return [at for at, role in roles if role == "user" or at == roles[0][0]]

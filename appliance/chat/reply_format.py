@@ -8,38 +8,38 @@ from appliance.engines.protocol import Grammar
 Signatures = dict[str, dict[str, list[str]]]
 
 
-class ThoughtMarks(Struct, frozen=True):
+class ReasoningTags(Struct, frozen=True):
     opening: str
     closing: str
 
 
-THINK_TAGS = ThoughtMarks("<think>", "</think>")
-_KNOWN_MARKS = (
+THINK_TAGS = ReasoningTags("<think>", "</think>")
+_KNOWN_TAGS = (
     THINK_TAGS,
-    ThoughtMarks("[THINK]", "[/THINK]"),  # Mistral
-    ThoughtMarks("<|channel>thought", "<channel|>"),  # Gemma
-    ThoughtMarks("<seed:think>", "</seed:think>"),
+    ReasoningTags("[THINK]", "[/THINK]"),  # Mistral
+    ReasoningTags("<|channel>thought", "<channel|>"),  # Gemma
+    ReasoningTags("<seed:think>", "</seed:think>"),
 )
 
 
-def thought_marks(template: str) -> ThoughtMarks | None:
-    return next((m for m in _KNOWN_MARKS if m.opening in template or m.closing in template), None)
+def reasoning_tags(template: str) -> ReasoningTags | None:
+    return next((m for m in _KNOWN_TAGS if m.opening in template or m.closing in template), None)
 
 
 def can_think(template: str | None) -> bool:
-    return thought_marks(template or "") is not None
+    return reasoning_tags(template or "") is not None
 
 
 class ReplyFormat(Struct, frozen=True):
     """How to take a reply apart. By default it is plain text."""
 
-    thought_marks: ThoughtMarks | None = None
-    # The prompt ends inside the marks.
+    reasoning_tags: ReasoningTags | None = None
+    # The prompt ends inside the tags.
     thinking: bool = False
     # The name of the form in which calls are looked for.
     family: str | None = None
     tools: Signatures = {}
-    most_calls: int = 0
+    max_calls: int = 0
     json: bool = False
     # Marks that end the turn, though the engine may not know it.
     ends: tuple[str, ...] = ()

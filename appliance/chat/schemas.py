@@ -8,8 +8,8 @@ from urllib.parse import unquote
 Schema = dict[str, Any]
 
 TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
-_NICKNAMES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
-_NICKNAMES |= {"list": "array", "dict": "object"}
+_ALIASES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+_ALIASES |= {"list": "array", "dict": "object"}
 
 DEFINITIONS = ("$defs", "definitions")
 _MAPS = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
@@ -20,16 +20,16 @@ _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "m
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 
 
-def tidy(schema: Schema) -> Schema:
+def normalize(schema: Schema) -> Schema:
     """Only the keywords that say something and are well formed. Nothing points outside."""
 
-    def tidy_one(node: Schema) -> Schema:
+    def normalize_one(node: Schema) -> Schema:
         kept = {key: value for key, value in node.items() if _is_usable(key, value)}
         kept |= {key: int(kept[key]) for key in _COUNTS & kept.keys()}
         if "$ref" in kept and resolve(kept["$ref"], schema) is None:
             del kept["$ref"]
         words = re.findall(r"\w+", str(node.get("type") or "").lower())
-        named = [kind for kind in TYPES if kind in {_NICKNAMES.get(word, word) for word in words}]
+        named = [kind for kind in TYPES if kind in {_ALIASES.get(word, word) for word in words}]
         if not named and "properties" in kept:
             named = ["object"]
         if named:
@@ -38,23 +38,23 @@ def tidy(schema: Schema) -> Schema:
             kept["required"] = [*dict.fromkeys(n for n in kept["required"] if isinstance(n, str))]
         return kept
 
-    return everywhere(tidy_one, schema)
+    return map_nodes(normalize_one, schema)
 
 
-def tidy_parameters(parameters: Schema) -> Schema:
+def normalize_parameters(parameters: Schema) -> Schema:
     """A tool that lists no parameters takes none."""
-    schema = tidy(parameters) | {"type": ["object"]}
+    schema = normalize(parameters) | {"type": ["object"]}
     if not (schema.get("properties") or schema.keys() & {"$ref", "required", *LISTS}):
         schema.setdefault("additionalProperties", False)
     return schema
 
 
 def without_patterns(schema: Schema) -> Schema:
-    return only(schema, lambda key: key not in ("pattern", "patternProperties"))
+    return filter_keywords(schema, lambda key: key not in ("pattern", "patternProperties"))
 
 
 def has_descriptions(node: object) -> bool:
-    """Takes a schema as it was sent, since `tidy` drops them."""
+    """Takes a schema as it was sent, since `normalize` drops them."""
     if isinstance(node, dict):
         return isinstance(node.get("description"), str) or has_descriptions([*node.values()])
     return isinstance(node, list) and any(map(has_descriptions, node))
@@ -78,7 +78,7 @@ def choices(schema: Schema) -> list[Any] | None:
 
 
 def type_of(value: object) -> str:
-    return "null" if value is None else _NICKNAMES[type(value).__name__]
+    return "null" if value is None else _ALIASES[type(value).__name__]
 
 
 def parameter_types(parameters: Schema) -> dict[str, list[str]]:
@@ -131,12 +131,12 @@ def _with_children(change: Callable[[Schema], Schema], node: Schema) -> Schema:
     return changed
 
 
-def everywhere(change: Callable[[Schema], Schema], node: Schema) -> Schema:
-    return _with_children(lambda child: everywhere(change, child), change(node))
+def map_nodes(change: Callable[[Schema], Schema], node: Schema) -> Schema:
+    return _with_children(lambda child: map_nodes(change, child), change(node))
 
 
-def only(schema: Schema, wanted: Callable[[str], bool]) -> Schema:
-    return everywhere(lambda node: {key: node[key] for key in filter(wanted, node)}, schema)
+def filter_keywords(schema: Schema, wanted: Callable[[str], bool]) -> Schema:
+    return map_nodes(lambda node: {key: node[key] for key in filter(wanted, node)}, schema)
 
 
 def _followed(node: Schema, root: Schema) -> Schema:

@@ -1,4 +1,4 @@
-"""The daemon's periodic work. It goes on when the wall clock steps, or a chore fails or hangs."""
+"""The daemon's periodic work. It goes on when the wall clock steps, or a task fails or hangs."""
 
 import asyncio
 import logging
@@ -13,15 +13,15 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 300
-_SECONDS_TO_NOTICE_A_STEP = 2
+_TIMEOUT_SECONDS = 300
+_CLOCK_POLL_SECONDS = 2
 
 
 class PeriodicTask:
     def __init__(self, work: Callable[[], Awaitable[None]], seconds: float) -> None:
         self.seconds = seconds
         self._work = work
-        self._patience = _PATIENCE_SECONDS
+        self._timeout = _TIMEOUT_SECONDS
         self._failing = False
 
     async def repeat(self) -> None:
@@ -31,7 +31,7 @@ class PeriodicTask:
 
     async def run(self) -> None:
         try:
-            async with asyncio.timeout(self._patience) as deadline:
+            async with asyncio.timeout(self._timeout) as deadline:
                 await self._work()
         except Exception as error:
             if deadline.expired():
@@ -39,15 +39,15 @@ class PeriodicTask:
             else:
                 self._report(error)
         else:
-            self._patience, self._failing = _PATIENCE_SECONDS, False
+            self._timeout, self._failing = _TIMEOUT_SECONDS, False
 
     def _abandon(self) -> None:
         log.error(
             "%s has not finished in %d s, and will start again. Check that the disks answer.",
             self._work.__qualname__,
-            self._patience,
+            self._timeout,
         )
-        self._patience *= 2  # So that work which is only slow gets done in the end.
+        self._timeout *= 2  # So that work which is only slow gets done in the end.
         # A thread that waits for a dead disk cannot be stopped, and a few would fill the pool.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
 
@@ -60,24 +60,24 @@ class PeriodicTask:
 
 
 @asynccontextmanager
-async def repeating(*chores: PeriodicTask) -> AsyncIterator[None]:
+async def repeating(*tasks: PeriodicTask) -> AsyncIterator[None]:
     """On the monotonic clock: for all that keeps Rockling alive."""
-    tasks = [asyncio.create_task(chore.repeat()) for chore in chores]
+    running = [asyncio.create_task(task.repeat()) for task in tasks]
     try:
         yield
     finally:
-        for task in tasks:
+        for task in running:
             task.cancel()
-        await asyncio.wait(tasks)
+        await asyncio.wait(running)
 
 
 @asynccontextmanager
-async def scheduled(*chores: PeriodicTask) -> AsyncIterator[None]:
+async def scheduled(*tasks: PeriodicTask) -> AsyncIterator[None]:
     """On the wall clock: for what is recorded by date. A step costs one early run at most."""
     scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
-    for chore in chores:
-        trigger = _FromNow(seconds=chore.seconds, timezone=UTC)
-        scheduler.add_job(chore.run, trigger, next_run_time=datetime.now(UTC))
+    for task in tasks:
+        trigger = _FromNow(seconds=task.seconds, timezone=UTC)
+        scheduler.add_job(task.run, trigger, next_run_time=datetime.now(UTC))
 
     async def follow_the_clock() -> None:
         now = datetime.now(UTC)
@@ -88,7 +88,7 @@ async def scheduled(*chores: PeriodicTask) -> AsyncIterator[None]:
 
     scheduler.start()
     try:
-        async with repeating(PeriodicTask(follow_the_clock, _SECONDS_TO_NOTICE_A_STEP)):
+        async with repeating(PeriodicTask(follow_the_clock, _CLOCK_POLL_SECONDS)):
             yield
     finally:
         logging.getLogger("apscheduler").setLevel(logging.CRITICAL)  # It calls a cancel an error.

@@ -7,7 +7,7 @@ from collections import deque
 from msgspec import Struct
 
 _LINES = 500
-_LONGEST_LINE = 2000
+_MAX_LINE_LENGTH = 2000
 
 
 class LogLine(Struct, frozen=True):
@@ -26,7 +26,7 @@ class RecentLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         # A file name need not be UTF-8, and JSON has to be.
-        text = record.getMessage()[:_LONGEST_LINE].encode(errors="replace").decode()
+        text = record.getMessage()[:_MAX_LINE_LENGTH].encode(errors="replace").decode()
         level = logging.getLevelName(min(record.levelno, logging.ERROR)).lower()
         self._lines.append(LogLine(next(self._numbers), record.created, level, text))
 

@@ -8,7 +8,7 @@ import socket
 log = logging.getLogger(__name__)
 
 # Two in a row may then come late.
-_BEATS_PER_PERIOD = 3
+_PINGS_PER_PERIOD = 3
 
 
 class Systemd:
@@ -25,22 +25,22 @@ class Systemd:
     def ready(self) -> None:
         self._send("READY=1")
         if self._period:
-            self._beat()
+            self._ping_watchdog()
 
     def stopping(self) -> None:
         self._send("STOPPING=1")
 
-    def _beat(self) -> None:
+    def _ping_watchdog(self) -> None:
         """Runs on the event loop and nowhere else, so that a blocked loop falls silent."""
         self._send("WATCHDOG=1")
-        asyncio.get_running_loop().call_later(self._period / _BEATS_PER_PERIOD, self._beat)
+        asyncio.get_running_loop().call_later(self._period / _PINGS_PER_PERIOD, self._ping_watchdog)
 
-    def _send(self, news: str) -> None:
+    def _send(self, state: str) -> None:
         if not self._address:
             return
         try:
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-                line.settimeout(1)  # At boot, systemd's queue can be full for a moment.
-                line.sendto(news.encode(), self._address)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
+                connection.settimeout(1)  # At boot, systemd's queue can be full for a moment.
+                connection.sendto(state.encode(), self._address)
         except OSError as error:
-            log.warning("Cannot send %s to systemd: %s", news, error)
+            log.warning("Cannot send %s to systemd: %s", state, error)

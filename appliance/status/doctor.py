@@ -1,7 +1,7 @@
 """The health checks, told what only the layers above the board know."""
 
 from appliance.board import doctor
-from appliance.board.findings import Finding, Situation
+from appliance.board.findings import CheckContext, Finding
 from appliance.core.errors import UnavailableError
 from appliance.core.home import Home
 from appliance.engines.rkllm import runtimes
@@ -10,7 +10,7 @@ from appliance.settings.appliance import Config
 
 def examine(home: Home, config: Config) -> list[Finding]:
     """Blocks."""
-    return doctor.examine(Situation(home, config.raise_clocks, _usable_runtimes))
+    return doctor.run_checks(CheckContext(home, config.raise_clocks, _usable_runtimes))
 
 
 def _usable_runtimes() -> list[str]:

@@ -42,7 +42,7 @@ class Backups:
     def is_ahead_of(self, database: sqlite3.Connection) -> bool:
         """Whether the newest daily backup has transactions that the database has lost."""
         own = (it for it in self.newest_first("daily") if _identity(it) == identity_of(database))
-        if not (backup := next(filter(_is_sound, own), None)):
+        if not (backup := next(filter(_is_intact, own), None)):
             return False
         with _opened(backup) as copy:
             return _progress(copy) > _progress(database)
@@ -69,35 +69,35 @@ class Backups:
         backups = self.newest_first()
         if copy:
             backups.sort(key=lambda it: _identity(it) != copy.identity)
-        backup = next(filter(_is_sound, backups), None)
+        backup = next(filter(_is_intact, backups), None)
         if backup:
             made = datetime.fromtimestamp(backup.stat().st_mtime)
             outcome = f"The backup of {made:%Y-%m-%d %H:%M} took its place."
         else:
             outcome = "No backup was usable."
-        story = f"The database was damaged ({damage}). {outcome} "
-        story += _SAVED if copy else _UNSAVED
+        message = f"The database was damaged ({damage}). {outcome} "
+        message += _SAVED if copy else _UNSAVED
 
         # An interrupted recovery leaves no database, so the next start takes it up again.
-        folder = self._leave_note(story)
+        folder = self._leave_note(message)
         for suffix in ("", "-wal", "-shm", "-journal"):
             name = self._database.name + suffix
             with suppress(FileNotFoundError):
                 self._database.with_name(name).rename(folder / name)
         if backup:
             write_file(self._database, backup.read_bytes())
-        log.error("%s What was left of it is in %s", story, folder)
+        log.error("%s What was left of it is in %s", message, folder)
 
     def report_loss(self) -> None:
-        story = f"The database was damaged ({LOST_TRANSACTIONS}). {_SAVED}"
-        log.error("%s", story)
+        message = f"The database was damaged ({LOST_TRANSACTIONS}). {_SAVED}"
+        log.error("%s", message)
         with suppress(OSError):  # A full disk must not keep the daemon from starting.
-            self._leave_note(story)
+            self._leave_note(message)
 
-    def _leave_note(self, story: str) -> Path:
+    def _leave_note(self, message: str) -> Path:
         folder = self._database.with_name(DAMAGED) / f"{datetime.now():%Y-%m-%dT%H.%M.%S.%f}"
         folder.mkdir(parents=True, exist_ok=True)
-        write_file(folder / DAMAGE_NOTE, story.encode())
+        write_file(folder / DAMAGE_NOTE, message.encode())
         write_file(folder / DAMAGE_DAYS, str(date.today()).encode())
         return folder
 
@@ -109,7 +109,7 @@ def _opened(backup: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(f"{backup.absolute().as_uri()}?mode=ro&immutable=1", uri=True))
 
 
-def _is_sound(backup: Path) -> bool:
+def _is_intact(backup: Path) -> bool:
     with suppress(sqlite3.Error, OSError), _opened(backup) as copy:
         return backup.stat().st_size > 0 and not damage_in(copy)
     return False

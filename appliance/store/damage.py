@@ -4,7 +4,7 @@ import json
 import sqlite3
 
 # The file cannot be reached just now, which says nothing about what is in it.
-_OBSTACLES = (
+_IO_ERRORS = (
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
     *(sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PERM, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_READONLY),
 )
@@ -14,8 +14,8 @@ _JSON_COLUMNS = """
 """
 
 
-def is_obstacle(error: BaseException | None) -> bool:
-    return _code(error) in _OBSTACLES
+def is_io_error(error: BaseException | None) -> bool:
+    return _code(error) in _IO_ERRORS
 
 
 def is_corruption(error: BaseException | None) -> bool:
@@ -51,7 +51,7 @@ def damage_in(connection: sqlite3.Connection) -> str | None:
                 if isinstance(value, str | bytes):
                     json.loads(value)
     except sqlite3.DatabaseError as error:
-        if is_obstacle(error):
+        if is_io_error(error):
             raise
         # Without a code it is the driver's complaint about text, which quotes the text.
         return str(error) if _code(error) else "a value is garbled"

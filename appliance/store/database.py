@@ -23,7 +23,7 @@ from appliance.core.errors import ConflictError, DiskFullError, RocklingError
 from appliance.core.home import BACKUPS
 from appliance.core.units import MB
 from appliance.store.backups import LOST_TRANSACTIONS, Backups
-from appliance.store.damage import damage_in, identity_of, is_corruption, is_obstacle, serial_of
+from appliance.store.damage import damage_in, identity_of, is_corruption, is_io_error, serial_of
 from appliance.store.safety_copy import SafetyCopy, Snapshot, read_rows, write_rows
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class Database:
         `urgent` work takes effect even if the disk refuses it. It may change only the tables of
         the safety copy.
         """
-        return await self._in_turn(lambda: self._transact(work, urgent))
+        return await self._on_thread(lambda: self._transact(work, urgent))
 
     def confirm_saved(self) -> None:
         """After urgent work, for the owner to learn if a restart would undo it."""
@@ -114,7 +114,7 @@ class Database:
     async def back_up(self) -> None:
         """Writes only on a new day or after a change, to spare an SD card."""
         try:
-            await self._in_turn(self._back_up)
+            await self._on_thread(self._back_up)
         except (RocklingError, OSError, sqlite3.Error) as error:
             log.warning("The database was not backed up: %s", error)
 
@@ -122,7 +122,7 @@ class Database:
         self._thread.shutdown()
         self._engine.dispose()
 
-    async def _in_turn(self, work: Callable[[], Result]) -> Result:
+    async def _on_thread(self, work: Callable[[], Result]) -> Result:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except _DamagedError as error:
@@ -157,7 +157,7 @@ class Database:
             session.connection().exec_driver_sql(f"PRAGMA user_version = {serial + 1}")
             session.commit()
         except DatabaseError as error:
-            if not is_obstacle(error.orig) or (has_changed and not urgent):
+            if not is_io_error(error.orig) or (has_changed and not urgent):
                 raise
             self._copy(Snapshot(identity, serial, rows, is_ahead=True))
         else:
@@ -239,7 +239,7 @@ class Database:
         try:
             (found,) = connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()
         except (sqlite3.DatabaseError, ValueError) as error:
-            if is_obstacle(error):
+            if is_io_error(error):
                 raise
             return None
         if not re.fullmatch("[0-9]{4}", str(found)):

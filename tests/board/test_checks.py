@@ -1,7 +1,7 @@
 import pytest
 
 from appliance.board import doctor
-from appliance.board.findings import Situation
+from appliance.board.findings import CheckContext
 from appliance.board.storage import Space
 from appliance.core.home import Home
 from tests.support import boards
@@ -16,7 +16,7 @@ DMC = "sys/class/devfreq/dmc"
 def findings(machine):
     def examine(files, raise_clocks=True, runtimes=list):
         machine(files)
-        found = doctor.examine(Situation(Home.from_environment(), raise_clocks, runtimes))
+        found = doctor.run_checks(CheckContext(Home.from_environment(), raise_clocks, runtimes))
         assert all(finding.remedy for finding in found if finding.level != "ok")
         return {finding.check: finding for finding in found}
 

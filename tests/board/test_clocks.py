@@ -1,6 +1,6 @@
 import pytest
 
-from appliance.board.clocks import Switch
+from appliance.board.clocks import GovernorSwitch
 from tests.support.boards import BOOT_ID, PC, POLICY, RK3588, THERMAL, write_tree
 from tests.support.daemon import Daemon, eventually
 
@@ -65,7 +65,7 @@ def journal(tmp_path):
 
 
 def test_a_hot_board_has_to_cool_well_before_clocks_rise_again(machine, journal):
-    root, switch = machine(RK3588), Switch(journal)
+    root, switch = machine(RK3588), GovernorSwitch(journal)
     for degrees, expected in [(79, RAISED), (80, STOCK), (75, STOCK), (69, RAISED), (75, RAISED)]:
         machine(heat(degrees))
         switch.hold()
@@ -74,7 +74,7 @@ def test_a_hot_board_has_to_cool_well_before_clocks_rise_again(machine, journal)
 
 def test_the_owners_own_governors_stay(machine, journal):
     chosen = {f"{POLICY}0/scaling_governor": "performance", MEMORY: "userspace"}
-    root, switch = machine(RK3588 | chosen), Switch(journal)
+    root, switch = machine(RK3588 | chosen), GovernorSwitch(journal)
     switch.hold()
     assert governors(root) == RAISED | chosen
     meanwhile = {f"{POLICY}4/scaling_governor": "powersave"}
@@ -84,7 +84,7 @@ def test_the_owners_own_governors_stay(machine, journal):
 
 
 def test_the_journal_is_written_once_for_many_requests(machine, journal):
-    root, switch = machine(RK3588), Switch(journal)
+    root, switch = machine(RK3588), GovernorSwitch(journal)
     switch.hold()
     switch.restore()
     journal.write_text("untouched")
@@ -94,16 +94,16 @@ def test_the_journal_is_written_once_for_many_requests(machine, journal):
 
 def test_a_journal_from_an_earlier_boot_or_a_damaged_one_is_void(machine, journal):
     root = machine(RK3588)
-    Switch(journal).hold()
+    GovernorSwitch(journal).hold()
     machine({BOOT_ID: "another"})
-    Switch(journal).recover()
+    GovernorSwitch(journal).recover()
     journal.write_bytes(b'{"boot": "\xff')
-    Switch(journal).recover()
+    GovernorSwitch(journal).recover()
     assert governors(root) == RAISED and not journal.exists()
 
 
 def test_clocks_that_could_not_be_restored_after_a_crash_are_not_raised(machine, journal, caplog):
-    root, switch = machine(RK3588), Switch(journal / "no/such/folder")
+    root, switch = machine(RK3588), GovernorSwitch(journal / "no/such/folder")
     switch.hold()
     switch.hold()
     assert governors(root) == STOCK

@@ -175,7 +175,7 @@ class TestParser:
         return prompted(real_templates[name], tools=TOOLS).reply_format
 
     def test_reads_text_and_calls(self, reply_format, name):
-        calls = [("set-light", ARGUMENTS), ("clock", {})][: reply_format.most_calls]
+        calls = [("set-light", ARGUMENTS), ("clock", {})][: reply_format.max_calls]
         reply = f"One moment.\n{written(name, *calls)}"
         meddling = {"stop": ("den", "}", "[ARGS]", '<|"|>'), "cut": "light|One "}
         for controls in ((), MARKS):
@@ -199,7 +199,7 @@ class TestParser:
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_events_are_the_same_however_the_text_is_cut(real_templates, name):
     reply_format = prompted(real_templates[name], tools=TOOLS).reply_format
-    call, marks = written(name, ("set-light", ARGUMENTS)), reply_format.thought_marks
+    call, marks = written(name, ("set-light", ARGUMENTS)), reply_format.reasoning_tags
     words = [call, call[:5], call[:30], call[9:], written(name, ("clock", {}))]
     words += [marks.opening, marks.closing, "Hé", " ", "\n", "{", "<", "```", "STOP"]
 

@@ -32,13 +32,13 @@ def controls(request):
 def test_off_means_that_the_prompt_has_closed_the_thoughts(template):
     made = prompted(template, think=False)
     assert can_think(template)
-    assert made.text.rstrip().endswith(made.reply_format.thought_marks.closing)
+    assert made.text.rstrip().endswith(made.reply_format.reasoning_tags.closing)
     assert read(made.reply_format, "Hello") == ("", "Hello", [], "stop")
 
 
 def test_thoughts_are_split_from_the_answer(template, controls):
     reply_format = prompted(template, think=True).reply_format
-    marks = reply_format.thought_marks
+    marks = reply_format.reasoning_tags
     thoughts = ("" if reply_format.thinking else marks.opening) + "\nOne. Two\n"
     reply = tokens(f"{thoughts}{marks.closing}\n\nYes. No", controls)
     assert read(reply_format, reply, stop=(".",)) == ("One. Two", "Yes", [], "stop")
@@ -52,7 +52,7 @@ def test_thoughts_are_split_from_the_answer(template, controls):
 
 def test_a_schema_holds_only_what_follows_the_thoughts(template, controls):
     made = prompted(template, think=True, schema=COUNT, controls=controls)
-    thoughts = f"Maybe {{3}}?{made.reply_format.thought_marks.closing}\n\n"
+    thoughts = f"Maybe {{3}}?{made.reply_format.reasoning_tags.closing}\n\n"
     reply = thoughts + '{"count": 3}'
     assert accepts(made.grammar, reply, controls)
     assert read(made.reply_format, tokens(reply, controls)) == (
@@ -67,7 +67,7 @@ def test_a_schema_holds_only_what_follows_the_thoughts(template, controls):
 
 def test_a_call_may_follow_the_thoughts(template, controls):
     made = prompted(template, think=True, tools=[Tool("add", "", COUNT)], controls=controls)
-    thoughts = f"Hm.{made.reply_format.thought_marks.closing}\n\n"
+    thoughts = f"Hm.{made.reply_format.reasoning_tags.closing}\n\n"
     good, bad = (
         thoughts + FAMILIES[made.reply_format.family].write([ToolCall("", name, {"count": 3})])
         for name in ("add", "other")

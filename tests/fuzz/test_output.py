@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from appliance.chat.families import FAMILIES
-from appliance.chat.reply_format import ReplyFormat, ThoughtMarks
+from appliance.chat.reply_format import ReasoningTags, ReplyFormat
 from appliance.core.events import Token
 from appliance.core.request import ToolCall
 from appliance.engines.protocol import EngineOutput
@@ -41,11 +41,11 @@ def test_replies(family):
         if chance.random() < 0.2:
             reply.insert(chance.randrange(len(reply) + 1), Token(chance.randbytes(2)))
         reading = ReplyFormat(
-            thought_marks=ThoughtMarks("<think>", "</think>"),
+            reasoning_tags=ReasoningTags("<think>", "</think>"),
             thinking=chance.random() < 0.1,
             family=family,
             tools=chance.choice((TOOLS, TOOLS, {})),
-            most_calls=chance.randrange(3),
+            max_calls=chance.randrange(3),
             json=chance.random() < 0.1,
         )
         stop = chance.choice(((), ("\n\n", "🙂")))

@@ -10,7 +10,7 @@ from datetime import date
 import pytest
 
 from appliance.board.checks.storage import check_backups, check_database
-from appliance.board.findings import Situation
+from appliance.board.findings import CheckContext
 from appliance.core.errors import RocklingError
 from appliance.core.home import DAMAGE_DAYS, DAMAGE_NOTE, Home
 from appliance.store import database as store
@@ -35,7 +35,7 @@ def visit(path, **changes):
 
 
 def judge(check, path):
-    return check(Situation(Home(path.parent, path.parent), False, list))
+    return check(CheckContext(Home(path.parent, path.parent), False, list))
 
 
 @pytest.fixture(scope="module")

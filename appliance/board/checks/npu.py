@@ -5,7 +5,7 @@ import resource
 from contextlib import suppress
 
 from appliance.board import npu
-from appliance.board.findings import Level, Situation, Verdict
+from appliance.board.findings import CheckContext, Level, Verdict
 from appliance.board.soc import runs_rkllm, soc
 from appliance.board.sysroot import locate
 from appliance.core.errors import RocklingError
@@ -20,7 +20,7 @@ _INSTALL = "Run: rockling engine install rkllm"
 _ENOUGH_FILES = 102_400
 
 
-def check_npu_driver(_: Situation) -> Verdict:
+def check_npu_driver(_: CheckContext) -> Verdict:
     """RKLLM needs a chip that it supports, and Rockchip's own driver."""
     chip = soc()
     if chip is None:
@@ -40,7 +40,7 @@ def check_npu_driver(_: Situation) -> Verdict:
     return Verdict("failure", f"{cause} Only GGUF models run, on the CPU.", _VENDOR_KERNEL)
 
 
-def check_npu_version(_: Situation) -> Verdict | None:
+def check_npu_version(_: CheckContext) -> Verdict | None:
     """Old drivers fail to load large models, however much memory is free."""
     if not npu.suits_rkllm():
         return None
@@ -58,7 +58,7 @@ def check_npu_version(_: Situation) -> Verdict | None:
     return Verdict("failure", message, _VENDOR_KERNEL)
 
 
-def check_npu_access(_: Situation) -> Verdict | None:
+def check_npu_access(_: CheckContext) -> Verdict | None:
     """The runtime opens the NPU's device with this process's rights."""
     if not npu.suits_rkllm():
         return None
@@ -91,10 +91,10 @@ def _access_remedy(node: str) -> str:
     return remedy
 
 
-def check_npu_runtime(situation: Situation) -> Verdict | None:
+def check_npu_runtime(context: CheckContext) -> Verdict | None:
     """Rockchip's library is installed apart from Rockling."""
     try:
-        versions = situation.runtimes()
+        versions = context.runtimes()
     except RocklingError as error:
         return Verdict("failure", "The RKLLM runtime cannot be used.", error.message)
     if versions:
@@ -104,7 +104,7 @@ def check_npu_runtime(situation: Situation) -> Verdict | None:
     return None
 
 
-def check_npu_load(_: Situation) -> Verdict | None:
+def check_npu_load(_: CheckContext) -> Verdict | None:
     """The driver shows its load in debugfs, which only root may enter."""
     if not npu.suits_rkllm():
         return None
@@ -117,7 +117,7 @@ def check_npu_load(_: Situation) -> Verdict | None:
     )
 
 
-def check_descriptors(_: Situation) -> Verdict | None:
+def check_descriptors(_: CheckContext) -> Verdict | None:
     """Each NPU buffer holds a file descriptor, and a runtime that runs out of them can crash."""
     if not npu.suits_rkllm():
         return None

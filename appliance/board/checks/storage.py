@@ -5,7 +5,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from appliance.board.findings import Situation, Verdict
+from appliance.board.findings import CheckContext, Verdict
 from appliance.board.models_disk import ModelsDisk
 from appliance.board.storage import nearest_existing, on_sd_card, space
 from appliance.core.home import BACKUPS, DAMAGE_DAYS, DAMAGE_DAYS_TOLD, DAMAGE_NOTE, DAMAGED
@@ -17,12 +17,12 @@ _MAKE_ROOM = "Remove a model with `rockling rm`, or point ROCKLING_MODELS at a l
 _OVERDUE_SECONDS = 2 * 86400
 
 
-def check_disk(situation: Situation) -> Verdict:
+def check_disk(context: CheckContext) -> Verdict:
     """The models and the database both need a disk that takes writes."""
-    if absence := ModelsDisk(situation.home).absence():
+    if absence := ModelsDisk(context.home).absence():
         return absence
-    models = _check_folder(situation.home.models, "the models", _ONE_SMALL_MODEL)
-    state = _check_folder(situation.home.root, "Rockling's state", _FULL)
+    models = _check_folder(context.home.models, "the models", _ONE_SMALL_MODEL)
+    state = _check_folder(context.home.root, "Rockling's state", _FULL)
     return state if state.level == "failure" and models.level != "failure" else models
 
 
@@ -39,9 +39,9 @@ def _check_folder(folder: Path, content: str, ample: int) -> Verdict:
     )
 
 
-def check_sd_card(situation: Situation) -> Verdict | None:
+def check_sd_card(context: CheckContext) -> Verdict | None:
     """A model takes a minute or more to load from an SD card."""
-    if not on_sd_card(situation.home.models):
+    if not on_sd_card(context.home.models):
         return None
     return Verdict(
         "warning",
@@ -50,9 +50,9 @@ def check_sd_card(situation: Situation) -> Verdict | None:
     )
 
 
-def check_database(situation: Situation) -> Verdict | None:
+def check_database(context: CheckContext) -> Verdict | None:
     """The daemon replaces a damaged database by itself, but the owner must know what that cost."""
-    folder = situation.home.root / DAMAGED
+    folder = context.home.root / DAMAGED
     notes = folder.glob(f"*/{DAMAGE_NOTE}")
     note = min(notes, key=lambda note: (_days_old(note), -note.stat().st_mtime), default=None)
     if note is None or _days_old(note) >= DAMAGE_DAYS_TOLD:
@@ -73,9 +73,9 @@ def _days_old(note: Path) -> float:
         return abs(time.time() - note.stat().st_mtime) / 86400
 
 
-def check_backups(situation: Situation) -> Verdict | None:
+def check_backups(context: CheckContext) -> Verdict | None:
     """A backup that has quietly stopped being written is missed only when it is needed."""
-    home, folder = situation.home, situation.home.root / BACKUPS
+    home, folder = context.home, context.home.root / BACKUPS
     files = (home.database.with_name(f"{home.database.name}-wal"), home.database)
     changed = next((file.stat().st_mtime for file in files if file.exists()), None)
     if changed is None:

@@ -1,8 +1,8 @@
 """The checks of what slows a model down: clocks, heat and memory."""
 
 from appliance.board import thermal
-from appliance.board.findings import Situation, Verdict
-from appliance.board.governors import FASTEST, Domain, domains
+from appliance.board.findings import CheckContext, Verdict
+from appliance.board.governors import FASTEST, ClockDomain, domains
 from appliance.board.memory import memory
 from appliance.board.soc import soc
 from appliance.core.units import MB, format_size
@@ -11,7 +11,7 @@ _COOL_IT = "Fit a heat sink and a fan, and let air into the case."
 _LOW_MEMORY = 300 * MB
 
 
-def check_clocks(situation: Situation) -> Verdict | None:
+def check_clocks(context: CheckContext) -> Verdict | None:
     """Governors that follow the load run a model at about half its speed."""
     known = [domain for domain in domains() if domain.governor]
     if not soc() or not known:
@@ -19,7 +19,7 @@ def check_clocks(situation: Situation) -> Verdict | None:
     slow = [domain for domain in known if not domain.fixed]
     if not slow:
         return Verdict("ok", "No governor holds a clock back.")
-    if not situation.raise_clocks:
+    if not context.raise_clocks:
         return _held_back(slow, "`raise_clocks` is off", "Run: rockling config raise_clocks=true")
     if locked := [domain for domain in slow if not domain.writable]:
         files = " ".join(f"/{domain.governor_file}" for domain in locked)
@@ -31,12 +31,12 @@ def check_clocks(situation: Situation) -> Verdict | None:
     return Verdict("ok", "The clocks are raised while there is work.")
 
 
-def _held_back(slow: list[Domain], cause: str, remedy: str) -> Verdict:
+def _held_back(slow: list[ClockDomain], cause: str, remedy: str) -> Verdict:
     governors = ", ".join(f"{domain.name} ({domain.governor})" for domain in slow)
     return Verdict("warning", f"{cause}, which can halve a model's speed: {governors}.", remedy)
 
 
-def check_heat(_: Situation) -> Verdict | None:
+def check_heat(_: CheckContext) -> Verdict | None:
     """A hot chip slows itself down."""
     zone = min(thermal.zones(), key=lambda zone: zone.headroom, default=None)
     if zone is None:
@@ -49,7 +49,7 @@ def check_heat(_: Situation) -> Verdict | None:
     return Verdict("ok", f"{reading}.")
 
 
-def check_memory(_: Situation) -> Verdict:
+def check_memory(_: CheckContext) -> Verdict:
     """With memory nearly gone, the kernel drops a model's pages or kills its worker."""
     total, available = memory()
     reading = f"{format_size(available)} of {format_size(total)} of memory is available."

@@ -35,14 +35,14 @@ class Gemma(Family):
             yield scanner.expect("call:([^{]+)")[1].strip(), scanner.value()
 
     def write(self, calls: list[ToolCall]) -> str:
-        return "".join(f"{_OPEN}call:{c.name}{_spelled(c.arguments)}{_CLOSE}" for c in calls)
+        return "".join(f"{_OPEN}call:{c.name}{_serialized(c.arguments)}{_CLOSE}" for c in calls)
 
 
-def _spelled(value: object) -> str:
+def _serialized(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_spelled(value[key])}" for key in sorted(value)) + "}"
+        return "{" + ",".join(f"{key}:{_serialized(value[key])}" for key in sorted(value)) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(_spelled, value))}]"
+        return f"[{','.join(map(_serialized, value))}]"
     return f"{_QUOTE}{value}{_QUOTE}" if isinstance(value, str) else to_json(value)
 
 
@@ -63,7 +63,7 @@ class _Values:
         rules = self._rules
         if "enum" in option:
             quote = f" {rules.mark(_QUOTE)} "  # The only markup: the caller's strings are text.
-            spellings = (_spelled(value).split(_QUOTE) for value in option["enum"])
+            spellings = (_serialized(value).split(_QUOTE) for value in option["enum"])
             return either(quote.join(map(literal, parts)) for parts in spellings)
         match option["type"]:
             case ["string"]:

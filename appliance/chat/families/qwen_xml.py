@@ -45,12 +45,12 @@ class QwenXml(Hermes):
         for call in calls:
             lines += [OPEN, f"<function={call.name}>"]
             for key, value in call.arguments.items():
-                lines += [f"<parameter={key}>", _spelled(value) + _END]
+                lines += [f"<parameter={key}>", _serialized(value) + _END]
             lines += ["</function>", CLOSE]
         return "\n".join(lines)
 
 
-def _spelled(value: object) -> str:
+def _serialized(value: object) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
@@ -59,7 +59,7 @@ def _value_rule(rules: Rules, schema: Any, root: Schema) -> str:
     alternatives = []
     for option in options(schema, root):
         if "enum" in option:
-            alternatives += [literal(_spelled(value)) for value in option["enum"]]
+            alternatives += [literal(_serialized(value)) for value in option["enum"]]
         elif option["type"] == ["string"]:
             return rules.through(_END, text_for(option))
         elif option["type"] == ["boolean"]:

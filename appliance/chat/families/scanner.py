@@ -11,7 +11,7 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"} | {c: c for c in "\\/'\""}
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
-_DEEPEST = 48
+_MAX_DEPTH = 48
 
 
 class MalformedError(ValueError):
@@ -56,7 +56,7 @@ class Scanner:
             return _WORDS[word[0].lower()]
         bracket = self.expect(r"[{[]")[0]
         self._depth += 1
-        if self._depth > _DEEPEST:
+        if self._depth > _MAX_DEPTH:
             raise MalformedError
         nested = self.pairs(":", "}") if bracket == "{" else self._items()
         self._depth -= 1

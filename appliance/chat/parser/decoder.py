@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from appliance.chat.families import FAMILIES
 from appliance.chat.parser.rewriting import Rewriter
-from appliance.chat.parser.splitting import BareJson, Calls, StopStrings, Thoughts
+from appliance.chat.parser.splitting import JsonFilter, ReasoningParser, StopStrings, ToolCallParser
 from appliance.chat.reply_format import ReplyFormat
 from appliance.core.events import Event, Finish, FinishReason, Reasoning, Text, Token, ToolCallEvent
 from appliance.engines.protocol import RemoteDelta
@@ -29,9 +29,9 @@ class Decoder:
         self._reply_format = reply_format
         self._skip_special_tokens = skip_special_tokens
         self._characters = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._thoughts = Thoughts(reply_format)
-        self._calls = Calls(reply_format)
-        self._json = BareJson()
+        self._reasoning = ReasoningParser(reply_format)
+        self._calls = ToolCallParser(reply_format)
+        self._json = JsonFilter()
         self._stops = StopStrings((*settings.stop, *reply_format.ends))
         trims = settings.trim_whitespace or reply_format.padded
         self._rewriter = Rewriter(replace(settings, trim_whitespace=trims))
@@ -44,7 +44,7 @@ class Decoder:
 
     @property
     def thinking(self) -> bool:
-        return self._thoughts.inside
+        return self._reasoning.inside
 
     @property
     def stopped(self) -> bool:
@@ -61,15 +61,15 @@ class Decoder:
                 return self._advance("", token)
         return self._advance(self._characters.decode(token.piece), token)
 
-    def adopt(self, said: RemoteDelta) -> list[Event]:
+    def adopt(self, delta: RemoteDelta) -> list[Event]:
         """What a server has taken apart and stopped needs only rewriting."""
-        text = said.text if self._reply_format.json else self._rewriter.feed(said.text)
-        events: list[Event] = [Reasoning(self._choice, said.reasoning)] if said.reasoning else []
-        if text or said.tokens:
-            events.append(Text(self._choice, text, said.tokens))
+        text = delta.text if self._reply_format.json else self._rewriter.feed(delta.text)
+        events: list[Event] = [Reasoning(self._choice, delta.reasoning)] if delta.reasoning else []
+        if text or delta.tokens:
+            events.append(Text(self._choice, text, delta.tokens))
         return [
             *events,
-            *(ToolCallEvent(self._choice, at, call) for at, call in enumerate(said.calls)),
+            *(ToolCallEvent(self._choice, at, call) for at, call in enumerate(delta.calls)),
         ]
 
     def finish(self, reason: FinishReason) -> list[Event]:
@@ -92,9 +92,9 @@ class Decoder:
 
     def _is_awaited(self, mark: str) -> bool:
         """Whether a control token is markup that has a meaning at this point."""
-        if self._thoughts.awaits(mark):
+        if self._reasoning.awaits(mark):
             return True
-        if self._reply_format.family is None or self._thoughts.inside:
+        if self._reply_format.family is None or self._reasoning.inside:
             return False
         call_marks = FAMILIES[self._reply_format.family].marks
         return mark in (call_marks if self._calls.begun else call_marks[:1])
@@ -102,16 +102,16 @@ class Decoder:
     def _advance(
         self, piece: str, token: Token | None, ending: FinishReason | None = None
     ) -> list[Event]:
-        last, offset = ending is not None, self._decoded + self._thoughts.undecided_length
-        thought, rest = self._thoughts.feed(piece, last=last)
+        last, offset = ending is not None, self._decoded + self._reasoning.undecided_length
+        reasoning, rest = self._reasoning.feed(piece, last=last)
         answer = self._calls.feed(rest, last=last, cut_off=ending == "length")
         if token and token.logprob is not None and (answer or not self._calls.begun):
             self._scored.append((offset, token))
         self._decoded += len(rest)
-        if self._thoughts.happened and not self._decoded:
+        if self._reasoning.happened and not self._decoded:
             self._scored.clear()
         text = self._release(answer, last)
-        events: list[Event] = [Reasoning(self._choice, thought)] if thought else []
+        events: list[Event] = [Reasoning(self._choice, reasoning)] if reasoning else []
         return [*events, text] if text.text or text.tokens else events
 
     def _release(self, answer: str, last: bool) -> Text:

@@ -12,17 +12,17 @@ from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.settings.model import Replying
 
 # A pattern runs in the daemon, so it gets an allowance of processor time that each token tops up.
-_ALLOWANCE_SECONDS = 0.2
+_BUDGET_SECONDS = 0.2
 _SECONDS_PER_TOKEN = 0.003
 # The library unrolls counted repeats as it compiles, and that has no time limit.
-_MOST_REPEATS = 10_000
+_MAX_REPEATS = 10_000
 
 
 def check_pattern(pattern: str) -> None:
     try:
         counts = regex.findall(r"(?<!\\)\{[\s,]*(\d[\d\s]*)", pattern)
-        if math.prod(max(1, int("".join(n.split()))) for n in counts) > _MOST_REPEATS:
-            raise regex.error(f"its counted repeats multiply to more than {_MOST_REPEATS}")
+        if math.prod(max(1, int("".join(n.split()))) for n in counts) > _MAX_REPEATS:
+            raise regex.error(f"its counted repeats multiply to more than {_MAX_REPEATS}")
         if _Cut(pattern).reads_backwards:
             raise regex.error("a reply cannot be searched backwards while it streams")
     except (regex.error, RecursionError, ValueError) as error:
@@ -39,11 +39,11 @@ class _Cut:
         self.reads_backwards = bool(self._pattern.flags & regex.REVERSE)
         self._text = ""  # All of it, for `^` and look-behind.
         self._position = 0
-        self._limits = _ALLOWANCE_SECONDS
+        self._seconds_left = _BUDGET_SECONDS
 
     def feed(self, piece: str, *, last: bool) -> str:
         self._text += piece
-        deadline = time.thread_time() + self._limits
+        deadline = time.thread_time() + self._seconds_left
         try:
             kept = self._scan(last, deadline)
         except (TimeoutError, MemoryError):
@@ -52,7 +52,7 @@ class _Cut:
                 "Simplify it with: rockling set MODEL cut=PATTERN"
             ) from None
         left = deadline - time.thread_time()
-        self._limits = min(_ALLOWANCE_SECONDS, left + _SECONDS_PER_TOKEN)
+        self._seconds_left = min(_BUDGET_SECONDS, left + _SECONDS_PER_TOKEN)
         return kept
 
     def _scan(self, last: bool, deadline: float) -> str:

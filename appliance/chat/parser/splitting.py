@@ -51,17 +51,17 @@ def _possible_start(text: str, stop: str) -> int:
     return start if start >= 0 else len(text)
 
 
-class Thoughts:
+class ReasoningParser:
     """Thoughts open a reply or are absent. The whitespace around them is dropped."""
 
     def __init__(self, reply_format: ReplyFormat) -> None:
-        marks = reply_format.thought_marks
+        marks = reply_format.reasoning_tags
         self.happened = reply_format.thinking
         self._opening = marks.opening if marks else ""
         self._closing = StopStrings([marks.closing] if marks else [])
         # The start of the reply, for as long as it may turn out to be the opening mark.
         self._start: str | None = "" if marks else None
-        self._thought = TrimWhitespace()
+        self._trimmer = TrimWhitespace()
         self._answering = False
 
     @property
@@ -79,14 +79,14 @@ class Thoughts:
 
     def feed(self, piece: str, *, last: bool) -> tuple[str, str]:
         """What is now sure to be thought, and what is sure to come after."""
-        thought, piece = "", self._after_opening(piece, last)
+        reasoning, piece = "", self._after_opening(piece, last)
         if self.inside:
-            thought = self._closing.feed(piece) + (self._closing.flush() if last else "")
-            thought, piece = self._thought.feed(thought, last=last), self._closing.rest
+            reasoning = self._closing.feed(piece) + (self._closing.flush() if last else "")
+            reasoning, piece = self._trimmer.feed(reasoning, last=last), self._closing.rest
         if self.happened and not self._answering:
             piece = piece.lstrip()
             self._answering = bool(piece)
-        return thought, piece
+        return reasoning, piece
 
     def _after_opening(self, piece: str, last: bool) -> str:
         if self._start is None:
@@ -101,7 +101,7 @@ class Thoughts:
         return text
 
 
-class Calls:
+class ToolCallParser:
     """Everything from a call's opener on is markup, and is parsed once the reply has ended."""
 
     def __init__(self, reply_format: ReplyFormat) -> None:
@@ -151,14 +151,14 @@ class Calls:
                 if not isinstance(arguments, dict):
                     return calls, _MALFORMED
                 calls.append(ToolCall(_fresh_id(), name, arguments))
-                if len(calls) == self._reply_format.most_calls:
+                if len(calls) == self._reply_format.max_calls:
                     break
         except ValueError:
             return calls, _MALFORMED
         return calls, None if calls else _MALFORMED
 
 
-class BareJson:
+class JsonFilter:
     """Drops a code fence around a JSON value, and whatever is said after the value."""
 
     def __init__(self) -> None:

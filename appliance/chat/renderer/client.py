@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from appliance.chat.renderer.protocol import REMEDY, Check, Render
+from appliance.chat.renderer.protocol import REMEDY, CheckReply, Render
 from appliance.chat.reply_format import RenderedPrompt
 from appliance.core.channel import Refused
 from appliance.core.children import Child, ChildGoneError, ChildTimeoutError, start_child
@@ -30,14 +30,14 @@ class Renderer:
     def __init__(self) -> None:
         self._child: Child[_Answer] | None = None
         self._ready = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._exchange: asyncio.Task[_Answer] | None = None
         self._last_used = 0.0
 
     async def wake(self) -> None:
         """Have the process start up meanwhile, as a model loads."""
         if self._child is None:
-            async with self._turn:
+            async with self._lock:
                 await self._process()
 
     async def render(self, job: Render) -> RenderedPrompt:
@@ -47,7 +47,7 @@ class Renderer:
 
     async def check(self, job: Render, text: str, calls: list[ToolCall]) -> str | None:
         """Why a finished reply is not what `job` asked for, as a clause, or None."""
-        answer = await self._answer(Check(job, text, calls))
+        answer = await self._answer(CheckReply(job, text, calls))
         assert answer is None or isinstance(answer, str)
         return answer
 
@@ -65,7 +65,7 @@ class Renderer:
     async def keep(self, wanted: bool) -> None:
         """Call this often, with whether a local chat model is loaded."""
         is_idle = time.monotonic() - self._last_used > _IDLE_SECONDS
-        if is_idle and not wanted and not self._turn.locked():
+        if is_idle and not wanted and not self._lock.locked():
             await self._end_process()
 
     async def close(self) -> None:
@@ -74,20 +74,20 @@ class Renderer:
             await asyncio.wait([self._exchange])
         await self._end_process()
 
-    async def _answer(self, job: Render | Check) -> _Answer:
+    async def _answer(self, job: Render | CheckReply) -> _Answer:
         """The exchange outlasts a caller that hangs up, so its answer reaches nobody else."""
-        await self._turn.acquire()
+        await self._lock.acquire()
         self._exchange = asyncio.create_task(self._ask_with_retry(job))
-        self._exchange.add_done_callback(self._end_turn)
+        self._exchange.add_done_callback(self._end_exchange)
         return await asyncio.shield(self._exchange)
 
-    def _end_turn(self, exchange: asyncio.Task[_Answer]) -> None:
+    def _end_exchange(self, exchange: asyncio.Task[_Answer]) -> None:
         self._exchange = None
-        self._turn.release()
+        self._lock.release()
         if not exchange.cancelled():
             exchange.exception()  # Or asyncio would log an error that no caller has waited for.
 
-    async def _ask_with_retry(self, job: Render | Check) -> _Answer:
+    async def _ask_with_retry(self, job: Render | CheckReply) -> _Answer:
         with suppress(ChildGoneError):  # It may have been killed while idle.
             return await self._ask(job)
         try:
@@ -97,7 +97,7 @@ class Renderer:
                 f"The process that runs the chat template {gone}. {REMEDY}"
             ) from None
 
-    async def _ask(self, job: Render | Check) -> _Answer:
+    async def _ask(self, job: Render | CheckReply) -> _Answer:
         child = await self._process()
         try:
             if not self._ready:
@@ -123,13 +123,13 @@ class Renderer:
             await child.close()
 
 
-def _too_slow(job: Render | Check | None) -> RocklingError:
+def _too_slow(job: Render | CheckReply | None) -> RocklingError:
     if job is None:
         return UnavailableError(
             f"The process that runs chat templates did not start in {_START_SECONDS} s. "
             "Check the board's disk and free memory with `rockling doctor`, and try again."
         )
-    if isinstance(job, Check) or job.schema or (job.prompt and job.prompt.tools):
+    if isinstance(job, CheckReply) or job.schema or (job.prompt and job.prompt.tools):
         return InvalidRequestError(
             f"The request's tools or schema were still being worked on after {_SECONDS} s. "
             "Send fewer or simpler ones."

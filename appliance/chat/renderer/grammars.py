@@ -8,33 +8,23 @@ from collections.abc import Callable, Collection, Iterator
 from llguidance import LLMatcher
 from msgspec import Struct
 
+from appliance.chat import schemas
 from appliance.chat.families import FAMILIES
 from appliance.chat.families.family import Family
 from appliance.chat.lark import Rules, either
-from appliance.chat.schemas import (
-    DEFINITIONS,
-    LISTS,
-    Schema,
-    choices,
-    everywhere,
-    only,
-    own_options,
-    tidy,
-    tidy_parameters,
-    without_patterns,
-)
+from appliance.chat.schemas import DEFINITIONS, LISTS, Schema
 from appliance.core.request import Tool
 from appliance.engines.protocol import Grammar
 
 _SHAPE = {"type", "properties", "required", "items", "additionalProperties", "enum", "const"}
 _SHAPE |= {"anyOf", "$ref", *DEFINITIONS}
 # Every order of more items than this would make a large grammar.
-_MOST_PERMUTED = 4
+_MAX_PERMUTED = 4
 # For a list of strings that names no limit, where a small model repeats itself without end.
-_MOST_WORDS = 64
+_MAX_STRINGS = 64
 
 
-class Calling(Struct, frozen=True):
+class AllowedCalls(Struct, frozen=True):
     """The calls that a reply may make."""
 
     family: Family
@@ -45,24 +35,24 @@ class Calling(Struct, frozen=True):
 
 def reply_grammar(
     schema: Schema | None,
-    calling: Calling | None,
-    thoughts_end: str | None,
+    allowed: AllowedCalls | None,
+    reasoning_end: str | None,
     control_tokens: Collection[str],
 ) -> Grammar | None:
-    """`thoughts_end` is the closing mark, if the reply starts in the middle of its thoughts."""
+    """`reasoning_end` is the closing mark, if the reply starts in the middle of its thoughts."""
     rules, answers = Rules(frozenset(control_tokens)), []
     gap = r"/\n{1,2}/?"  # Between thoughts and a form that allows no whitespace of its own.
-    if schema is not None and not (calling and calling.required):
+    if schema is not None and not (allowed and allowed.required):
         answers.append(rules.json(_enforced_answer(json.dumps(schema))))
-    if calling:
-        family = calling.family
-        call = rules.rule(either(_call_rule(rules, family, tool) for tool in calling.tools))
-        calls = rules.rule(family.calls_rule(rules, call, calling.most))
-        if calling.required or schema is not None:
+    if allowed:
+        family = allowed.family
+        call = rules.rule(either(_call_rule(rules, family, tool) for tool in allowed.tools))
+        calls = rules.rule(family.calls_rule(rules, call, allowed.most))
+        if allowed.required or schema is not None:
             answers.append(f"{family.opening_rule(rules)} {calls}")
         elif not family.trigger:
             answers = [calls, family.prose_rule(rules)]
-        elif thoughts_end:  # A trigger would also fire on a call that is only thought about.
+        elif reasoning_end:  # A trigger would also fire on a call that is only thought about.
             answers, gap = (
                 [f"{rules.through(family.trigger)} {calls}", family.prose_rule(rules)],
                 "",
@@ -71,8 +61,8 @@ def reply_grammar(
             return Grammar(rules.grammar(calls), family.trigger)
     if not answers:
         return None
-    thoughts = f"{rules.through(thoughts_end)} {gap} " if thoughts_end else ""
-    return Grammar(rules.grammar(thoughts + either(answers)))
+    reasoning = f"{rules.through(reasoning_end)} {gap} " if reasoning_end else ""
+    return Grammar(rules.grammar(reasoning + either(answers)))
 
 
 def _call_rule(rules: Rules, family: Family, tool: Tool) -> str:
@@ -86,12 +76,12 @@ def _enforced_parameters(family: str, parameters: str) -> Schema:
     def call_rule(rules: Rules, schema: Schema) -> str:
         return FAMILIES[family].call_rule(rules, "tool", schema)
 
-    return _strictest(tidy_parameters(json.loads(parameters)), call_rule)
+    return _strictest(schemas.normalize_parameters(json.loads(parameters)), call_rule)
 
 
 @functools.lru_cache(maxsize=32)
 def _enforced_answer(schema: str) -> Schema:
-    return _strictest(tidy(json.loads(schema)), Rules.json)
+    return _strictest(schemas.normalize(json.loads(schema)), Rules.json)
 
 
 def _strictest(schema: Schema, rule: Callable[[Rules, Schema], str]) -> Schema:
@@ -105,10 +95,10 @@ def _strictest(schema: Schema, rule: Callable[[Rules, Schema], str]) -> Schema:
 
 
 def _relaxations(schema: Schema) -> Iterator[Schema]:
-    """What to enforce of a tidy schema, from all of it down to its outermost type."""
+    """What to enforce of a normalized schema, from all of it down to its outermost type."""
     yield _enforceable(schema)
-    yield _enforceable(without_patterns(schema))
-    yield _enforceable(only(schema, lambda key: key in _SHAPE | LISTS))
+    yield _enforceable(schemas.without_patterns(schema))
+    yield _enforceable(schemas.filter_keywords(schema, lambda key: key in _SHAPE | LISTS))
     names = [*schema.get("properties", {}), *schema.get("required", [])]
     outline = {key: schema[key] for key in ("type", "required") if key in schema}
     yield _narrowed(outline | {"properties": {name: {} for name in names}})
@@ -121,9 +111,9 @@ def _enforceable(root: Schema) -> Schema:
         if not node.keys() & {"allOf", "anyOf", "oneOf"}:
             return _narrowed(node)
         definitions = {key: node[key] for key in DEFINITIONS if key in node}
-        return {"anyOf": own_options(node, root)} | definitions
+        return {"anyOf": schemas.own_options(node, root)} | definitions
 
-    return everywhere(settle, root)
+    return schemas.map_nodes(settle, root)
 
 
 def _narrowed(node: Schema) -> Schema:
@@ -142,13 +132,13 @@ def _closed(node: Schema) -> Schema:
 
 
 def _bounded(node: Schema, items: Schema) -> Schema:
-    least, values = node.get("minItems", 0), choices(items)
+    least, values = node.get("minItems", 0), schemas.choices(items)
     if values and node.get("uniqueItems"):
         most = min(len(values), node.get("maxItems", len(values)))
-        if len(values) > _MOST_PERMUTED:
+        if len(values) > _MAX_PERMUTED:
             return node | {"maxItems": most}
         sizes = range(least, most + 1)
         return {"enum": [list(row) for n in sizes for row in itertools.permutations(values, n)]}
     if values or items.get("type") == ["string"]:
-        return {"maxItems": max(least, _MOST_WORDS)} | node
+        return {"maxItems": max(least, _MAX_STRINGS)} | node
     return node

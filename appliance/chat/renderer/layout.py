@@ -15,7 +15,7 @@ from appliance.core.errors import RocklingError
 from appliance.core.request import Message, Tool, ToolCall
 
 
-class Layout(Struct, frozen=True):
+class MessageLayout(Struct, frozen=True):
     """Each flag says that the template is trusted to show that part itself."""
 
     family: Family
@@ -43,13 +43,13 @@ class Layout(Struct, frozen=True):
         return _variables(messages, tools if self.tools else [])
 
 
-def layouts(template: str, *, with_tools: bool) -> Iterator[Layout]:
+def layouts(template: str, *, with_tools: bool) -> Iterator[MessageLayout]:
     """From the template's own to the plainest, for as long as it refuses them."""
     own = _own_layout(template, with_tools)
     yield own
     yield replace(own, later_system=False, any_order=False)
-    yield Layout(own.family, system=own.system)
-    yield Layout(own.family)
+    yield MessageLayout(own.family, system=own.system)
+    yield MessageLayout(own.family)
 
 
 def _variables(messages: list[Message], tools: list[Tool]) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _variables(messages: list[Message], tools: list[Tool]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=16)
-def _own_layout(template: str, with_tools: bool) -> Layout:
+def _own_layout(template: str, with_tools: bool) -> MessageLayout:
     """Many templates drop what they do not know without a word, so each part is tried out."""
     family = family_of(template)
     text = {"type": "string", "description": "Text."}
@@ -76,14 +76,14 @@ def _own_layout(template: str, with_tools: bool) -> Layout:
 
     system, user = Message("system", "@system"), Message("user", "@user")
     if "@user" not in (plain := output(user)):
-        return Layout(family, system=True, later_system=True, any_order=True)
+        return MessageLayout(family, system=True, later_system=True, any_order=True)
     exchange = (
         Message("assistant", "", tool_calls=[ToolCall("call00001", "probe", {"text": "@calls"})]),
         Message("tool", "@results", call_id="call00001", tool_name="probe"),
     )
     used = "" if family is GENERIC else output(user, *exchange)
     later = output(user, Message("assistant", "Yes."), system, user)
-    return Layout(
+    return MessageLayout(
         family,
         # Mistral Nemo shows it only while the user has the last word.
         system="@system" in output(system, user, *(exchange if tools and used else ())),

@@ -3,7 +3,7 @@
 import resource
 
 from appliance.chat.renderer.prompt import allowed_calls, prompt
-from appliance.chat.renderer.protocol import Check, Render
+from appliance.chat.renderer.protocol import CheckReply, Render
 from appliance.chat.reply_format import RenderedPrompt
 from appliance.core.channel import Channel
 from appliance.core.errors import InvalidRequestError
@@ -14,7 +14,7 @@ TOO_INTRICATE = (
 )
 
 
-def answer(job: Render | Check) -> RenderedPrompt | str | None:
+def answer(job: Render | CheckReply) -> RenderedPrompt | str | None:
     try:
         if isinstance(job, Render):
             return prompt(job)
@@ -26,7 +26,7 @@ def answer(job: Render | Check) -> RenderedPrompt | str | None:
 
 
 def main() -> None:
-    channel: Channel[Render | Check] = Channel(Render | Check)
+    channel: Channel[Render | CheckReply] = Channel(Render | CheckReply)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_LIMIT, MEMORY_LIMIT))
     channel.send(None)  # Ready: the daemon's clock does not count the start of the process.
     channel.serve(answer)

@@ -26,7 +26,7 @@ class Render(Struct, frozen=True, tag=True):
     padded: bool = False
 
 
-class Check(Struct, frozen=True, tag=True):
+class CheckReply(Struct, frozen=True, tag=True):
     render: Render
     text: str
     calls: list[ToolCall]

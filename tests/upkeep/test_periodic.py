@@ -1,4 +1,4 @@
-"""A real daemon, one of whose chores fails or hangs."""
+"""A real daemon, one of whose periodic tasks fails or hangs."""
 
 import signal
 import sys
@@ -11,7 +11,7 @@ import signal, sys, threading
 from appliance.core import periodic
 from appliance.cli.main import main
 from appliance.models import disk
-periodic._PATIENCE_SECONDS = 0.5
+periodic._TIMEOUT_SECONDS = 0.5
 survey, mended = disk.survey, threading.Event()
 def faulty(*arguments):
     if not mended.is_set():
@@ -25,7 +25,7 @@ main()
 
 
 def suffer(daemon, tiny_file, looks):
-    """Other chores go on meanwhile, and the faulty one works again as soon as it can."""
+    """Other tasks go on meanwhile, and the faulty one works again as soon as it can."""
     daemon.text(daemon.add("m", tiny_file, keep_alive="3s"))
     eventually(lambda: daemon.log.count("A faulty look") >= looks and not daemon.loaded())
     (daemon.models / "copied.gguf").write_bytes(tiny_file.read_bytes())
@@ -33,7 +33,7 @@ def suffer(daemon, tiny_file, looks):
     eventually(lambda: "copied" in daemon.listed())
 
 
-def test_a_chore_that_raises_runs_again_and_is_logged_once(tmp_path, tiny_file):
+def test_a_task_that_raises_runs_again_and_is_logged_once(tmp_path, tiny_file):
     script = FAULTY.format(fault="raise ValueError('secret'.upper())")
     daemon = Daemon(tmp_path, [sys.executable, "-c", script]).start()
     try:
@@ -44,7 +44,7 @@ def test_a_chore_that_raises_runs_again_and_is_logged_once(tmp_path, tiny_file):
     assert "SECRET" not in daemon.log
 
 
-def test_a_chore_that_hangs_runs_again_and_leaves_threads_for_the_others(tmp_path, tiny_file):
+def test_a_task_that_hangs_runs_again_and_leaves_threads_for_the_others(tmp_path, tiny_file):
     few_threads = "import os; os.cpu_count = lambda: -2\n"  # A pool has four more than that.
     script = few_threads + FAULTY.format(fault="threading.Event().wait()")
     daemon = Daemon(tmp_path, [sys.executable, "-c", script]).start()
