@@ -284,7 +284,7 @@ def test_memory_stays_flat_with_ten_times_the_apps(tmp_path):
     for apps in (range(33), range(33, 330)):
         worker.ask(*(app for app in apps for _ in range(2)))
         snapshot = tracemalloc.take_snapshot()
-        ours = snapshot.filter_traces([tracemalloc.Filter(True, "*/prefix_cache/*")])
+        ours = snapshot.filter_traces([tracemalloc.Filter(True, "*/prompt_cache/*")])
         held.append(sum(trace.size for trace in ours.traces))
     tracemalloc.stop()
     assert 0 < held[1] < 1.2 * held[0]
