@@ -81,7 +81,7 @@ class Library:
 
     async def _find_links(self) -> None:
         stamps = Counter(file.stamp for file in self.all_files())
-        alike = {file.path: file.all_paths for file in self.all_files() if stamps[file.stamp] > 1}
+        alike = {file.path: file.weights for file in self.all_files() if stamps[file.stamp] > 1}
         inodes = await disk.run(disk.inodes, alike) if alike else {}
         if inodes != self._inodes:
             self._inodes = inodes

@@ -15,6 +15,8 @@ from appliance.models.sources.address import key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow
 
+_TEXT_SUFFIXES = (".json", ".jinja")
+
 
 @dataclass(frozen=True)
 class ModelFile:
@@ -70,6 +72,10 @@ class ModelFile:
     @property
     def all_paths(self) -> list[Path]:
         return [] if self.remote else [*parts_of(self.path), *self.companions]
+
+    @property
+    def weights(self) -> list[Path]:
+        return [it for it in self.all_paths if it == self.path or it.suffix not in _TEXT_SUFFIXES]
 
     @property
     def sees_images(self) -> bool:

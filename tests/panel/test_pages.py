@@ -214,11 +214,12 @@ def test_a_secret_is_never_shown_and_typing_replaces_it(tab, board):
     expect(tab.field("OIDC client secret")).to_have_value("new-secret")
 
 
-def test_every_setting_has_a_field(tab):
+def test_every_setting_that_applies_has_a_field(tab):
+    elsewhere = {"engine", "pinned", "rkllm_version", "precision", "low_memory", "device_map"}
     for page, groups in (("settings", appliance.GROUPS), ("model?name=tiny", model.GROUPS)):
         tab.open(page)
         fields = tab.page.locator(".setting [name]").evaluate_all("all => all.map(it => it.name)")
-        assert set(fields) == declarations(groups).keys() - {"engine", "pinned"}
+        assert set(fields) == declarations(groups).keys() - elsewhere
 
 
 def test_a_backup_is_downloaded_and_restored(tab, board):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.serving.test_residency import room_for
 from tests.support.daemon import error_of, eventually
-from tests.support.npu import Board
+from tests.support.npu import Board, write_rkllm, write_tokenizer
 from tests.support.tiny_models import write_embedder, write_gguf
 
 
@@ -122,3 +122,16 @@ def test_if_both_do_not_fit_that_request_is_refused(board):
     assert "needs logprobs" in message and "beside the pinned m" in message
     assert npu_pid(board) == pid
     assert board.listed()["m"]["state"] == "loaded"
+
+
+def test_a_copy_of_a_file_that_was_put_in_the_folder_takes_its_tokenizer_along(board):
+    write_tokenizer(board.models / "own")
+    write_rkllm(board.models / "own/own.rkllm")
+    eventually(lambda: "own" in board.listed())
+    board.run("cp", "own", "twin")
+    assert board.text("own", "say:A;") == board.text("twin", "say:A;") == "A"
+    assert board.worker("own") == board.worker("twin")
+    board.run("rm", "own")
+    assert (
+        board.http.post("/tokenize", json={"model": "twin", "content": "ab"}).json()["count"] == 2
+    )

@@ -1,13 +1,14 @@
 """A second model made of the first one's files. With hard links, it takes no disk."""
 
 import secrets
+from pathlib import Path
 
 import msgspec
 
 from appliance.core.errors import BadModelError, InvalidRequestError, RocklingError
 from appliance.models import disk
 from appliance.models.downloads.staging import Staging
-from appliance.models.formats.filenames import parts_of
+from appliance.models.formats.filenames import TOKENIZER_FILES, parts_of
 from appliance.models.library import Library
 from appliance.models.model import ModelFile
 from appliance.models.names import check_name, parse_reference
@@ -53,13 +54,14 @@ async def _share(
     folder = staging.folder(staging_id)
     try:
         await disk.run(lambda: folder.mkdir(parents=True))
-        await disk.run(disk.link_or_copy, file.all_paths, folder)
+        companions = await disk.run(_companions, file)
+        await disk.run(disk.link_or_copy, [*parts_of(file.path), *companions], folder)
         mark = await disk.run(disk.footprint, parts_of(folder / file.path.name))
         # It has no source, so that the address of the original goes on meaning the original.
         row = FileRow(
             path=file.path.name,
             model=name,
-            companions=[companion.name for companion in file.companions],
+            companions=[companion.name for companion in companions],
             size=mark.size,
             stamp=mark.stamp,
             findings=msgspec.to_builtins(file.info),
@@ -70,3 +72,10 @@ async def _share(
         await library.install(folder, row, settings)
     finally:
         await disk.run(staging.clear, staging_id)
+
+
+def _companions(file: ModelFile) -> list[Path]:
+    """A file that the owner has put in the folder may have its tokenizer lying beside it."""
+    if file.companions or file.info.format == "gguf":
+        return file.companions
+    return [it for it in map(file.path.with_name, (*TOKENIZER_FILES, "config.json")) if it.exists()]

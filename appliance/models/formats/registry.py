@@ -57,6 +57,8 @@ FORMATS = {
     "flm": FileFormat(suffix=".flm", reader="fastllm:inspect_flm"),
 }
 MODEL_SUFFIXES = tuple(it.suffix for it in FORMATS.values() if it.suffix)
+# Those that make an address name a file. Stored sources' keys depend on it, so it cannot grow.
+ADDRESS_SUFFIXES = (".gguf", ".rkllm", ".safetensors")
 # Those in which a file is a model by itself.
 WEIGHT_FORMATS = tuple(name for name, it in FORMATS.items() if not it.problem)
 

@@ -11,7 +11,7 @@ import msgspec
 from appliance.core.errors import InvalidRequestError
 from appliance.models import catalogue
 from appliance.models.formats.filenames import all_parts, as_quant, quant_in, whole_name
-from appliance.models.formats.registry import MODEL_SUFFIXES
+from appliance.models.formats.registry import ADDRESS_SUFFIXES
 from appliance.models.sources import urls
 
 _OLLAMA_REGISTRY = "https://registry.ollama.ai"
@@ -104,11 +104,11 @@ def address_of(key: str) -> str:
 
 def _from_name(text: str, quant: str | None) -> Source:
     path, tag = _split_tag(text)
-    if path.lower().endswith(MODEL_SUFFIXES):
+    if path.lower().endswith(ADDRESS_SUFFIXES):
         raise _local_path()
     if "/" in path:
         # Both hubs write user/model, but only Ollama has tags such as 1.7b.
-        if not tag or as_quant(tag) or tag.lower().endswith(MODEL_SUFFIXES):
+        if not tag or as_quant(tag) or tag.lower().endswith(ADDRESS_SUFFIXES):
             return _from_hub_path(text.split("/"), quant)
     elif entry := catalogue.find(path.lower()):
         if tag:
@@ -123,7 +123,7 @@ def _from_host(text: str, quant: str | None) -> Source:
         raise _unrecognised()
     text = f"{'http' if urls.is_loopback(url.host) else 'https'}://{text}"
     path = url.path.strip("/")
-    if url.host in _HUB_HOSTS + _OLLAMA_HOSTS or path.lower().endswith(MODEL_SUFFIXES):
+    if url.host in _HUB_HOSTS + _OLLAMA_HOSTS or path.lower().endswith(ADDRESS_SUFFIXES):
         return _from_url(text, quant)
     if url.userinfo or url.query:
         raise _unrecognised()
@@ -155,7 +155,7 @@ def _is_on_own_hub(url: httpx.URL, segments: list[str]) -> bool:
     if urls.origin(url) != urls.hub_address():
         return False
     if len(segments) == 2:
-        return not url.path.lower().endswith(MODEL_SUFFIXES)
+        return not url.path.lower().endswith(ADDRESS_SUFFIXES)
     return len(segments) > 3 and segments[2] in _HUB_VIEWS
 
 
@@ -169,7 +169,7 @@ def _from_hub_path(segments: list[str], quant: str | None) -> HubSource:
     revision, path = "main", ""
     if len(rest) > 1 and rest[0] in _HUB_VIEWS:
         revision, path = rest[1], "/".join(rest[2:])
-    elif rest and rest[-1].lower().endswith(MODEL_SUFFIXES):
+    elif rest and rest[-1].lower().endswith(ADDRESS_SUFFIXES):
         path = "/".join(rest)
     if not all(_WORD.fullmatch(word) for word in (user, model, *revision.split("/"))):
         raise _unrecognised()

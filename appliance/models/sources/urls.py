@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import httpx
 
 from appliance.core.errors import InvalidRequestError
-from appliance.models.formats.registry import MODEL_SUFFIXES
+from appliance.models.formats.registry import ADDRESS_SUFFIXES
 
 _SECRET_PARAMETER = re.compile(
     r"token|key|secret|passw|auth|credential|signature|^sig$|^expires$|^policy$|^x-(amz|goog)-",
@@ -55,7 +55,7 @@ def without_secrets(url: httpx.URL) -> httpx.URL:
     secrets = {name for pair in pairs if _SECRET_PARAMETER.search(name := pair.split("=")[0])}
     query = "&".join(pair for pair in pairs if pair.split("=")[0] not in secrets)
     public = url.copy_with(userinfo=b"", query=query.encode() or None)
-    names_its_file = url.path.lower().endswith(MODEL_SUFFIXES)
+    names_its_file = url.path.lower().endswith(ADDRESS_SUFFIXES)
     if not secrets or (names_its_file and all(map(_CREDENTIAL.fullmatch, secrets))):
         return public
     return public.copy_with(fragment=hashlib.sha256(url.query).hexdigest()[:12])
