@@ -108,3 +108,9 @@ def test_browsers_are_told_to_run_and_keep_nothing_foreign(home, path):
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy and "*" not in policy
     assert (headers["x-content-type-options"], headers["cache-control"]) == ("nosniff", "no-store")
+
+
+def test_the_root_leads_a_browser_to_the_panel_and_greets_an_app(daemon):
+    page = browser(daemon, Accept="text/html,application/xhtml+xml").get("/")
+    assert (page.status_code, page.headers["location"]) == (303, "/admin")
+    assert browser(daemon, Accept="text/html").get("/").text == "Ollama is running"
