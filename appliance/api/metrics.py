@@ -122,6 +122,3 @@ def _labelled(name: str, meaning: str, label: str, values: Mapping[str, float | 
         if value is not None:
             family.add_metric([key], value)
     return family
-
-
-ROUTES = [metrics]

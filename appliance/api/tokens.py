@@ -51,6 +51,3 @@ def _text_or_bytes(piece: bytes) -> str | list[int]:
         return piece.decode()
     except UnicodeDecodeError:
         return list(piece)
-
-
-ROUTES = [tokenize, detokenize]

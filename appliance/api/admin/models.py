@@ -145,9 +145,3 @@ async def remove_adapter(request: HttpRequest, name: str) -> None:
     """Delete an adapter, named as MODEL+ADAPTER."""
     reference, library = parse_reference(name[1:]), request.services.library
     await library.remove_adapter(library.resolve(reference.model), reference.adapter or "")
-
-
-ROUTES = [
-    *(list_models, show_model, connect, copy, change_settings, remove_model),
-    *(activate, add_alias, remove_alias, remove_adapter),
-]

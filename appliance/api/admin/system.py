@@ -29,6 +29,3 @@ async def change_config(request: HttpRequest) -> dict[str, object]:
 async def list_engines() -> list[EngineView]:
     """List the engines, and why one cannot run here."""
     return [EngineView.of(spec) for spec in registry.ENGINES]
-
-
-ROUTES = [show_config, change_config, list_engines]

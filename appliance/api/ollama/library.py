@@ -84,6 +84,3 @@ async def remove(request: HttpRequest) -> str:
         await library.remove(model)
         await request.services.workers.unload(model.name)
     return ""
-
-
-ROUTES = [pull, copy, remove]

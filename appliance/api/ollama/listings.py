@@ -156,6 +156,3 @@ async def running(request: HttpRequest) -> Json:
                 "expires_at": moment(time.time() + left),
             }
     return {"models": list(models.values())}
-
-
-ROUTES = [greeting, version, tags, show, running]
