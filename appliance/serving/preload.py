@@ -115,7 +115,7 @@ class Preloader:
             if name not in loaded and model.settings.residency.pinned:
                 self._begin(name, self._load_pinned(model))
             elif name in loaded and self._may_move(model, loaded[name]):
-                self._begin(name, self._move(model, loaded[name]))
+                self._begin(name, self._move(loaded[name]))
 
     async def _load_pinned(self, model: Model) -> None:
         known = self._workers.problem(model)
@@ -128,21 +128,27 @@ class Preloader:
 
     def _may_move(self, model: Model, now: LoadedModel) -> bool:
         """To its best engine: beside its present worker, or in a quiet moment in place of that."""
-        if len(model.files) == 1 or now.state != "ready":
+        if len(model.files) == 1 or now.state != "ready" or self._tasks.keys() & now.shared_with:
             return False
-        if not (best := self._workers.due_plan(model)):
-            return False
-        is_quiet = self._tracker.idle_seconds > _QUIET_SECONDS
-        return self._workers.has_room_for(best, replacing=is_quiet)
+        best, is_quiet = (
+            self._workers.due_plan(now.name),
+            self._tracker.idle_seconds > _QUIET_SECONDS,
+        )
+        return best is not None and self._workers.has_room_for(best, replacing=is_quiet)
 
-    async def _move(self, model: Model, now: LoadedModel) -> None:
+    async def _move(self, now: LoadedModel) -> None:
         """If the best engine fails again, the model falls back as for any request."""
-        if (best := self._workers.due_plan(model)) and not self._workers.has_room_for(best):
-            await self._workers.unload(model.name)
-        try:
-            await self._load(model.name, "low", now.use.keep_alive, now.use.last_used)
-        except RocklingError as error:
-            log.warning("Cannot load %s again: %s", model.name, error.message)
+        moving = [now]
+        if (best := self._workers.due_plan(now.name)) and not self._workers.has_room_for(best):
+            moving = [it for it in self._workers.loaded() if it.plan == now.plan]
+            for it in moving:
+                await self._workers.unload(it.name)
+        for it in moving:
+            priority: Priority = "normal" if it.pinned else "low"
+            try:
+                await self._load(it.name, priority, it.use.keep_alive, it.use.last_used)
+            except RocklingError as error:
+                log.warning("Cannot load %s again: %s", it.name, error.message)
 
     async def _resume(self) -> None:
         started = time.monotonic()

@@ -5,7 +5,8 @@
     _lease      the next engine; a new plan, if the model changes or the NPU wants less context
     _on_worker  the same worker again, for a reply that lacks its required form
 
-All of it happens before the caller has heard a word, so a reply is one worker's alone.
+All of it happens before the caller has heard a word, so a reply is one worker's alone. Below all
+this, `Renderer` replaces its own process if that has died while idle.
 """
 
 import logging
@@ -142,8 +143,10 @@ class Runner:
         if not 0 < limit < plan.load.options.context:
             return False
         log.info("%s takes %d tokens at most, and gets that context from now on", plan.model, limit)
-        await self._library.remember_context_limit(plan.file, limit)
-        return True
+        with suppress(RocklingError):  # On a full disk, the next engine has to do.
+            await self._library.remember_context_limit(plan.file, limit)
+            return True
+        return False
 
     async def _on_worker(self, work: Work[Result], lease: Lease) -> Result:
         for attempt in range(_TRIES - 1):

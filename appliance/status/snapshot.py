@@ -130,8 +130,9 @@ class Status:
 
     def _summary(self, model: Model) -> views.ModelSummary:
         info, remote, problem = model.main_file.info, model.remote, self._workers.problem(model)
-        loaded = sorted(self._workers.loaded(model.name), key=lambda it: it.state != "ready")
-        plans = [it.plan for it in loaded if not it.use.auxiliary] or self._workers.plans(model)
+        loaded = self._workers.loaded(model.name)
+        loaded.sort(key=lambda it: (it.use.auxiliary, it.state != "ready"))
+        plans = [it.plan for it in loaded] or self._workers.plans(model)
         state = "failing" if problem else "loaded" if loaded else "ready"
         return views.ModelSummary(
             name=model.name,

@@ -11,10 +11,11 @@ from appliance.workers.plans import Plan
 log = logging.getLogger(__name__)
 
 _FREE_TRIES = 3
-_FIRST_PAUSE_SECONDS = 5
-_LONGEST_REST_SECONDS = 300
-# A try that nobody has asked for may unload the engine that works, so these become rarer.
-_LONGEST_RETRY_SECONDS = 1800
+# After those, the first and the longest pause. Each is twice the one before.
+_REST_SECONDS = 5, 300
+# A try that nobody has asked for may unload the engine that works, or fail a caller.
+_RETRY_SECONDS = 1800, 86400
+_SOON_SECONDS = 5
 
 
 class Trouble(NamedTuple):
@@ -59,7 +60,7 @@ class Health:
         trouble = self.troubles.get(plan)
         if not (trouble and trouble.is_crash_loop):
             return None
-        seconds = self._seconds_left(trouble, _FREE_TRIES, _LONGEST_REST_SECONDS)
+        seconds = self._seconds_left(trouble, *_REST_SECONDS)
         if seconds <= 0:
             return None
         return UnavailableError(
@@ -71,8 +72,9 @@ class Health:
     def is_due(self, plan: Plan) -> bool:
         """Whether to try it although no request asks for it."""
         trouble = self.troubles.get(plan)
-        return not trouble or self._seconds_left(trouble, 1, _LONGEST_RETRY_SECONDS) <= 0
+        return not trouble or self._seconds_left(trouble, *_RETRY_SECONDS) <= 0
 
-    def _seconds_left(self, trouble: Trouble, doubles_after: int, longest: int) -> int:
-        pause = min(_FIRST_PAUSE_SECONDS << max(0, trouble.failures - doubles_after), longest)
+    def _seconds_left(self, trouble: Trouble, first: int, longest: int) -> int:
+        doublings = trouble.failures - _FREE_TRIES
+        pause = min(first << doublings, longest) if doublings >= 0 else _SOON_SECONDS
         return math.ceil(trouble.since + pause - self._clock())

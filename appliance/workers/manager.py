@@ -126,19 +126,24 @@ class WorkerManager:
         ]
 
     def has_room_for(self, plan: Plan, *, replacing: bool = False) -> bool:
-        """Without unloading a model, or else only the plan's own from another engine."""
+        """Without unloading a worker, or else only one whose models would all rather have this."""
         others = [
             worker.plan.memory
             for worker in self._scheduler.workers.values()
-            if worker.plan != plan and not (replacing and worker.uses.keys() == {plan.model})
+            if worker.plan != plan
+            and not (replacing and all(self._best_plan(name) == plan for name in worker.uses))
         ]
         return sum(others) + plan.memory <= self._pool.budget()
 
-    def due_plan(self, model: Model) -> Plan | None:
-        """The model's best plan, if it has no worker and is worth a try that nobody asked for."""
-        best = next(iter(self._planner.usable(model)), None)
-        is_loaded = any(it.plan == best and not it.use.auxiliary for it in self.loaded(model.name))
+    def due_plan(self, name: str) -> Plan | None:
+        """The model's best plan, if it is not on that and a try that nobody asked for is due."""
+        best = self._best_plan(name)
+        is_loaded = any(it.plan == best and not it.use.auxiliary for it in self.loaded(name))
         return best if best and not is_loaded and self._health.is_due(best) else None
+
+    def forget_troubles(self, model: Model) -> None:
+        for plan in self._planner.usable(model):
+            self._health.recovered(plan)
 
     def outage(self, model: Model) -> RocklingError | None:
         """Set while the server or a node that `model` runs on is out of reach."""
@@ -220,6 +225,10 @@ class WorkerManager:
             name: parse_duration(it.keep_alive) for name, it in settings.items()
         }
         scheduler.follow({name: self._planner.usable(model) for name, model in models.items()})
+
+    def _best_plan(self, name: str) -> Plan | None:
+        model = self._library.models.get(name)
+        return next(iter(self._planner.usable(model)), None) if model else None
 
     def _release(self, ticket: Ticket, error: BaseException | None, ran_jobs: bool) -> None:
         if isinstance(error, UnreachableError):

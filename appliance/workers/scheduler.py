@@ -152,6 +152,8 @@ class Scheduler:
     def loaded(self, worker: WorkerState) -> None:
         if worker.state == "loading":
             worker.state = "ready"
+            for model in worker.uses.keys() - {ticket.plan.model for ticket in worker.tickets}:
+                worker.uses[model].last_used = self._clock()  # Its caller gave up, and may return.
             for ticket in worker.tickets:
                 self._grant(ticket, worker)
         self.settle()

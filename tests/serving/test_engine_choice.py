@@ -120,7 +120,38 @@ def test_one_killed_load_does_not_keep_a_model_off_the_npu(board, tiny_file, roo
     assert 7000 < board.loaded()["m"]["unloads_in"] <= 7200
 
 
-def test_nor_does_a_dip_in_free_memory(board, tiny_file, tmp_path):
+def test_pinned_copies_that_share_the_second_choice_return_together(board, tiny_file):
+    board.add("m", tiny_file)
+    board.add_npu("m")
+    board.run("cp", "m", "copy")
+    board.configure(memory_limit_mb=int(board.get("/models/m")["memory"] * 1.5 / 1e6))
+
+    def engines():
+        return [it["engine"] for it in board.get("/loaded") if it["state"] == "ready"]
+
+    with npu_taken(board):
+        board.set("m", pinned=True)
+        psutil.Process(eventually(lambda: board.loaded().get("m", {}).get("pid"))).kill()
+        eventually(lambda: engines() == ["llamacpp"])
+        board.set("copy", pinned=True)
+        eventually(lambda: engines() == ["llamacpp"] * 2)
+    eventually(lambda: engines() == ["rkllm"] * 2)
+    assert board.worker("m") == board.worker("copy")
+
+
+def test_a_lasting_fault_is_left_alone_until_the_owner_asks(board, tiny_file):
+    on_cpu = board.text(board.add("m", tiny_file))
+    board.add_npu("m", "E rkllm: failed to open rknpu module")
+    eventually(lambda: board.log.count("It falls back to llamacpp") == 3)
+    worker = board.worker("m")
+    assert board.text("m") == on_cpu and "cannot be opened" in second_choice(board)
+    assert board.log.count("Loading m on rkllm") == 3
+    board.set("m", engine="auto")
+    assert board.text("m") == on_cpu
+    assert board.log.count("Loading m on rkllm") == 4 and board.worker("m") == worker
+
+
+def test_a_dip_in_free_memory_does_not_keep_a_model_off_the_npu(board, tiny_file, tmp_path):
     def free(size):
         kilobytes = (size + 200 * MB) // 1024
         draft = tmp_path / "meminfo"

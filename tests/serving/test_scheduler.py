@@ -193,6 +193,23 @@ def test_keep_alive_counts_from_the_last_reply(world):
         assert world.loaded == loaded
 
 
+def test_keep_alive_counts_from_the_end_of_a_load_whose_caller_gave_up(world):
+    world.release(world.ask(plan("a"), keep_alive=3))
+    world.now += 5
+    world.let_processes_act()
+    assert world.loaded == ["a"]
+
+
+def test_unasked_tries_become_rare_once_a_plan_keeps_failing(world):
+    health = world.scheduler.health
+    for pause in (5, 5, 1800, 3600):
+        health.note(plan("a"), WorkerDiedError("It crashed."), worker_failed=True)
+        world.now += pause - 1
+        assert not health.is_due(plan("a"))
+        world.now += 1
+        assert health.is_due(plan("a"))
+
+
 def test_only_requests_without_a_seat_count_as_waiting(world):
     tickets = [world.ask(plan("a"), max_waiting=3) for _ in range(6)]
     assert list(world.refused) == tickets[5:]

@@ -13,7 +13,7 @@ from appliance.engines.remote.discovery import discover
 from appliance.models.downloads.copies import copy_model
 from appliance.models.library import Library
 from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
-from appliance.settings.declarations import apply_changes
+from appliance.settings.declarations import apply_changes, setting_name
 from appliance.settings.model import GROUPS
 from appliance.status.views import (
     ModelDetails,
@@ -101,6 +101,8 @@ async def change_settings(request: HttpRequest, name: str) -> ModelDetails:
     if template := checked.get("template"):
         await services.renderer.try_out(str(template))
     await services.library.change_settings(model, changes)
+    if "engine" in map(setting_name, changes):
+        services.workers.forget_troubles(model)
     return services.status.model(model.name)
 
 
