@@ -71,17 +71,14 @@ class Outbox:
     def deliver_if_due(self, engine: Engine, *, paused: bool) -> None:
         """Even an empty slice is sent: it tells the daemon that the engine is not stuck."""
         if (now := time.monotonic()) >= self._due:
-            if (workload := _workload(engine, paused=paused)) != self._workload:
+            jobs = {job: (rank.priority, rank.work) for job, rank in engine.ranks.items()}
+            computing = engine.computing if isinstance(engine, SelfDriven) else not paused
+            if (workload := Workload(jobs, computing)) != self._workload:
                 self._workload = workload
                 self._outputs.append(workload)
             self._channel.send(self._outputs)
             self._outputs = []
             self._due = now + SLICE_SECONDS
-
-
-def _workload(engine: Engine, *, paused: bool) -> Workload:
-    jobs = {job: (rank.priority, rank.work) for job, rank in engine.ranks.items()}
-    return Workload(jobs, engine.computing if isinstance(engine, SelfDriven) else not paused)
 
 
 class _AnyCommand(Struct):

@@ -157,8 +157,5 @@ def _require(*programs: str, packages: str) -> None:
 def _run(task: str, *command: str | Path) -> None:
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if result.returncode:
-        raise SourceError(f"{task} failed:\n{_last_lines(result.stderr)}\nTry again. {_OTHERWISE}")
-
-
-def _last_lines(output: bytes) -> str:
-    return "\n".join(output.decode(errors="replace").strip().splitlines()[-12:])
+        last_lines = "\n".join(result.stderr.decode(errors="replace").strip().splitlines()[-12:])
+        raise SourceError(f"{task} failed:\n{last_lines}\nTry again. {_OTHERWISE}")

@@ -65,7 +65,7 @@ class BatchScheduler:
 
     def end_step(self, served: Collection[GenerationJob], seconds: float) -> None:
         ranks = [job.rank for job in served]
-        if self._waiting and min(self.jobs, key=_arrival) not in self.running:
+        if self._waiting and min(self.jobs, key=lambda job: job.rank.arrival) not in self.running:
             # Its own age gets it nowhere unless those that have the room get on.
             age_oldest((job.rank for job in self.running), ranks, seconds)
         pass_time((job.rank for job in self.jobs), ranks, seconds)
@@ -138,10 +138,6 @@ def _size(job: GenerationJob) -> float:
 
 def _queue_order(job: GenerationJob) -> tuple[float, float]:
     return sort_key(job.rank)
-
-
-def _arrival(job: GenerationJob) -> float:
-    return job.rank.arrival
 
 
 def _may_be_preempted(other: GenerationJob, job: GenerationJob) -> bool:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from appliance.core.errors import Failure, RocklingError, UnsupportedError
 from appliance.engines.llamacpp import prompt
@@ -28,9 +27,6 @@ from appliance.engines.protocol import (
     Work,
 )
 from appliance.engines.tokenization import TextEngine, reply_limit
-
-if TYPE_CHECKING:
-    from appliance.engines.llamacpp.grammar import GrammarCompiler
 
 
 class LlamaCppEngine(TextEngine):
@@ -66,8 +62,7 @@ class LlamaCppEngine(TextEngine):
         self._vocabulary.check(command.logit_bias, "logit_bias")
         if command.adapter:
             self._model.load_adapter(command.adapter)
-        grammar = self._grammar_compiler.compile(command.grammar) if command.grammar else None
-        job = GenerationJob(command, given, limit, grammar, self._model)
+        job = GenerationJob(command, given, limit, self._model)
         branch_points = prompt.branch_points(command, given.tokens, self._vocabulary)
         job.marks = self._kv_cache.expect(command.adapter, job.reusable, branch_points)
         self._scheduler.add(job)
@@ -108,13 +103,6 @@ class LlamaCppEngine(TextEngine):
 
     def close(self) -> None:
         self._cache.close(self._kv_cache.save_all)
-
-    @cached_property
-    def _grammar_compiler(self) -> "GrammarCompiler":
-        # A plain chat goes without llguidance.
-        from appliance.engines.llamacpp.grammar import GrammarCompiler
-
-        return GrammarCompiler(self._vocabulary)
 
     @cached_property
     def _projector(self) -> Projector:
@@ -162,10 +150,9 @@ class LlamaCppEngine(TextEngine):
     def _run(self, batch: dict[GenerationJob, Chunk], *, long_step: bool) -> Iterator[EngineOutput]:
         chunks, began = list(batch.values()), time.monotonic()
         size = sum(len(chunk.tokens) for chunk in chunks)
+        should_abort = self._batch_sizer.long_step(size) if long_step else None
         try:
-            if not self._model.decode(
-                chunks, self._batch_sizer.long_step(size) if long_step else None
-            ):
+            if not self._model.decode(chunks, should_abort):
                 self._batch_sizer.note_abort()
                 return
         except RocklingError as error:

@@ -1,5 +1,7 @@
 """Holding a reply to a grammar, with llguidance."""
 
+import functools
+
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
@@ -51,18 +53,13 @@ class _TokenizerAdapter:
 class GrammarState:
     """How far one reply has come in its grammar."""
 
-    def __init__(
-        self,
-        matcher: LLMatcher,
-        trigger: bytes,
-        tokenizer: LLTokenizer,
-        vocabulary: LlamaVocabulary,
-    ) -> None:
-        _check(matcher)
-        self._matcher = matcher
-        self._tokenizer = tokenizer
+    def __init__(self, grammar: Grammar, vocabulary: LlamaVocabulary) -> None:
         self._vocabulary = vocabulary
-        self._trigger = trigger  # Empty once the grammar has begun.
+        self._tokenizer = _tokenizer_for(vocabulary)
+        source = LLMatcher.grammar_from_lark(grammar.lark)
+        self._matcher = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
+        _check(self._matcher)
+        self._trigger = (grammar.trigger or "").encode()  # Empty once the grammar has begun.
         self._recent = b""
 
     @property
@@ -107,19 +104,11 @@ class GrammarState:
         return self._tokenizer.tokenize_bytes(rest) if found else None
 
 
-class GrammarCompiler:
-    """Compiles grammars for one vocabulary. Making it takes up to a second."""
-
-    def __init__(self, vocabulary: LlamaVocabulary) -> None:
-        self._vocabulary = vocabulary
-        adapter = TokenizerWrapper(_TokenizerAdapter(vocabulary))
-        self._tokenizer = LLTokenizer(adapter, eos_token=sorted(vocabulary.ends))
-
-    def compile(self, grammar: Grammar) -> GrammarState:
-        source = LLMatcher.grammar_from_lark(grammar.lark)
-        matcher = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
-        trigger = (grammar.trigger or "").encode()
-        return GrammarState(matcher, trigger, self._tokenizer, self._vocabulary)
+@functools.lru_cache(maxsize=1)
+def _tokenizer_for(vocabulary: LlamaVocabulary) -> LLTokenizer:
+    """Making it takes up to a second."""
+    adapter = TokenizerWrapper(_TokenizerAdapter(vocabulary))
+    return LLTokenizer(adapter, eos_token=sorted(vocabulary.ends))
 
 
 def _check(matcher: LLMatcher) -> None:

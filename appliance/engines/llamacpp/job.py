@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from appliance.core.events import Token
 from appliance.engines.llamacpp import image_tokens
@@ -15,19 +14,9 @@ from appliance.engines.logprobs import scored
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.protocol import Echoed, EngineOutput, Finished, Generate, Sampled
 
-if TYPE_CHECKING:
-    from appliance.engines.llamacpp.grammar import GrammarState
-
 
 class GenerationJob:
-    def __init__(
-        self,
-        command: Generate,
-        prompt: Prompt,
-        limit: int,
-        grammar: "GrammarState | None",
-        model: LlamaModel,
-    ) -> None:
+    def __init__(self, command: Generate, prompt: Prompt, limit: int, model: LlamaModel) -> None:
         self.command = command
         self.tokens = list(prompt.tokens)  # The prompt and the reply so far.
         self.prompt_length = len(prompt.tokens)
@@ -40,7 +29,11 @@ class GenerationJob:
         self.preemptible = True
         self.computed = 0  # Tokens read, as far as is known while it waits.
         self._limit = limit
-        self._grammar = grammar
+        self._grammar = None
+        if command.grammar:  # A plain chat goes without llguidance.
+            from appliance.engines.llamacpp.grammar import GrammarState
+
+            self._grammar = GrammarState(command.grammar, model.vocabulary)
         self._model = model
         self._vocabulary = model.vocabulary
         text = list(filter(image_tokens.is_text, self.tokens))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import llama_cpp as llama
 
 from appliance.engines.llamacpp import image_tokens
-from appliance.engines.llamacpp.model import LlamaModel
+from appliance.engines.llamacpp.model import LlamaModel, is_recurrent
 from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.prompt_cache.entry import MOSTLY, Entry
 from appliance.engines.prompt_cache.memory import State
@@ -73,16 +73,8 @@ class KvCache:
         self._cache = cache
         self._all = [Sequence(index) for index in range(count)]
         self._window: int = llama.llama_model_n_swa(model.handle)
-        self._recurrent = llama.llama_model_is_recurrent(model.handle)
-        self._recurrent |= llama.llama_model_is_hybrid(model.handle)
-
-    @property
-    def count(self) -> int:
-        return len(self._all)
-
-    @property
-    def can_rewind(self) -> bool:
-        return not self._recurrent
+        self.count = count
+        self.can_rewind = not is_recurrent(model.handle)
 
     @property
     def cells_used(self) -> int:
@@ -178,14 +170,14 @@ class KvCache:
         def usable(sequence: Sequence) -> int:
             # A restored sequence has only what was inside its sliding window.
             slid = self._window and llama.llama_memory_seq_pos_min(self._memory, sequence.id) > 0
-            rewinds = not (self._recurrent or slid)
+            rewinds = self.can_rewind and not slid
             return Prefix.of(sequence.adapter, sequence.tokens, rewinds=rewinds).usable_for(prompt)
 
         matches = ((usable(sequence), sequence) for sequence in self._all)
         return max(matches, key=lambda match: (match[0], not match[1].in_use))
 
     def _rewinds_once_saved(self, length: int) -> bool:
-        return not self._recurrent and not 0 < self._window < length
+        return self.can_rewind and not 0 < self._window < length
 
     def _evict(self, sequence: Sequence, keeping: int) -> None:
         """Cut a sequence short, and leave what it loses in the cache."""

@@ -120,6 +120,10 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
     return model
 
 
+def is_recurrent(model: llama.llama_model_p) -> bool:
+    return bool(llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+
+
 def context_params(options: Loading, threads: int) -> llama.llama_context_params:
     params = llama.llama_context_default_params()
     # llama.cpp cuts its batch to the context, and aborts unless every sequence has a row in it.

@@ -38,8 +38,10 @@ class Sampler:
         )
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
         weakref.finalize(self, llama.llama_sampler_free, self._chain)
-        biases = _biases(command.logit_bias | dict.fromkeys(self._banned, -math.inf), vocabulary)
-        for stage in (biases, *adjustments, *_selection_stages(sampling, vocabulary.size)):
+        biases = command.logit_bias | dict.fromkeys(self._banned, -math.inf)
+        table = (llama.llama_logit_bias * len(biases))(*biases.items())
+        biasing = llama.llama_sampler_init_logit_bias(vocabulary.size, len(biases), table)
+        for stage in (biasing, *adjustments, *_selection_stages(sampling, vocabulary.size)):
             llama.llama_sampler_chain_add(self._chain, stage)
 
     def sample(self, model: LlamaModel, row: int) -> int:
@@ -74,11 +76,6 @@ class Sampler:
         array = llama.llama_token_data_array(data, ids.size, -1, False)
         llama.llama_sampler_apply(self._chain, ctypes.byref(array))
         return int(array.data[array.selected].id)
-
-
-def _biases(biases: dict[int, float], vocabulary: LlamaVocabulary) -> llama.llama_sampler_p:
-    array = (llama.llama_logit_bias * len(biases))(*biases.items())
-    return llama.llama_sampler_init_logit_bias(vocabulary.size, len(biases), array)
 
 
 def _penalties(

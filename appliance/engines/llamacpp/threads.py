@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import llama_cpp as llama
 
@@ -34,12 +33,6 @@ class _PoolParams(ctypes.Structure):
     )
 
 
-class _CpuSample(NamedTuple):
-    time: float
-    # CPU seconds of every other process on our cores.
-    others: float
-
-
 class ThreadPool:
     def __init__(self, context: llama.llama_context_p, size: int) -> None:
         self.size = size
@@ -58,16 +51,17 @@ class ThreadPool:
         self._seconds_computed += time.monotonic() - began
         self._adapt()
 
-    def _read(self) -> _CpuSample:
-        return _CpuSample(time.monotonic(), busy_seconds(self._cores) - time.process_time())
+    def _read(self) -> tuple[float, float]:
+        """The time, and the CPU seconds of every other process on our cores."""
+        return time.monotonic(), busy_seconds(self._cores) - time.process_time()
 
     def _adapt(self) -> None:
-        start = self._window_start
-        if time.monotonic() - start.time < _WINDOW_SECONDS:
+        began, others_before = self._window_start
+        if time.monotonic() - began < _WINDOW_SECONDS:
             return
-        end = self._window_start = self._read()
-        seconds = end.time - start.time
-        free = int(len(self._cores) - (end.others - start.others) / seconds + _TOLERATED_SHARE)
+        now, others = self._window_start = self._read()
+        seconds = now - began
+        free = int(len(self._cores) - (others - others_before) / seconds + _TOLERATED_SHARE)
         # What ran while we rested, such as speech recognition, has often just ended.
         fewest = self._active if self._seconds_computed < seconds / 2 else 1
         self._seconds_computed = 0.0

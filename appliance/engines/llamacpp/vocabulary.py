@@ -84,7 +84,8 @@ class LlamaVocabulary(BaseVocabulary):
     def decode(self, tokens: list[int]) -> str:
         # Not llama_detokenize, which also tidies the spaces around punctuation.
         data = b"".join(map(self.piece, tokens))
-        if self._encodes_a_leading_space():
+        adds_a_space = b"".join(map(self.piece, self.encode_plain("a"))).startswith(b" ")
+        if adds_a_space:
             data = data.removeprefix(b" ")
         return data.decode(errors="replace")
 
@@ -108,6 +109,3 @@ class LlamaVocabulary(BaseVocabulary):
         spans = zip([0, *cuts], [*cuts, None], strict=True)
         first, *rest = (ESCAPED.sub(r"\1", text[start:end]) for start, end in spans)
         return self.encode_plain(first) + [t for part in rest for t in self.encode_continuing(part)]
-
-    def _encodes_a_leading_space(self) -> bool:
-        return b"".join(map(self.piece, self.encode_plain("a"))).startswith(b" ")

@@ -166,10 +166,8 @@ class PromptCache:
         return entry
 
     def _similar(self, start: Prefix) -> list[Entry]:
-        return [
-            *self.memory.index.similar(start),
-            *(self._disk.similar(start) if self._disk else []),
-        ]
+        on_disk = self._disk.similar(start) if self._disk else []
+        return [*self.memory.index.similar(start), *on_disk]
 
 
 def _mapped(path: Path) -> mmap.mmap:

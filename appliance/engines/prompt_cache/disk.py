@@ -156,16 +156,10 @@ class DiskCache:
     def publish(self, draft: Path, entry: Entry, checksum: int | None = None) -> DiskEntry | None:
         """Make an entry of a finished draft, which may differ in size from what was expected."""
         with writing():
-            size = draft.stat().st_size
+            name, size = draft.stem, draft.stat().st_size
             checksum = _checksum(draft) if checksum is None else checksum
             filed = DiskEntry(
-                entry.prefix,
-                size,
-                entry.demand,
-                entry.repeated,
-                draft.stem,
-                self._identity,
-                checksum,
+                entry.prefix, size, entry.demand, entry.repeated, name, self._identity, checksum
             )
             with self._folder.locked():
                 if size > entry.size:

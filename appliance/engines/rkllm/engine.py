@@ -178,17 +178,13 @@ class RkllmEngine(TextEngine):
 
 
 def load(command: Load) -> RkllmEngine:
-    _prepare_process()
+    os.umask(0o077)  # Saved prompts are private.
+    os.environ.pop("RKLLM_LOG_LEVEL", None)  # It can make the runtime print prompts.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard)), hard))
     # The runtime pins the thread that calls it to the big cores, so all calls share one.
     thread = ThreadPoolExecutor(1)
     try:
         return RkllmEngine(thread.submit(JobContext, command).result(), thread)
     except OSError as error:
         raise storage_error(error) from None
-
-
-def _prepare_process() -> None:
-    os.umask(0o077)  # Saved prompts are private.
-    os.environ.pop("RKLLM_LOG_LEVEL", None)  # It can make the runtime print prompts.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard)), hard))

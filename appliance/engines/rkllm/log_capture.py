@@ -34,6 +34,5 @@ class LogCapture:
         assert self._relay.stdout
         self._libc.fflush(None)
         os.write(1, log_relay.MARK)
-        return b"".join(takewhile(log_relay.MARK.__ne__, self._relay.stdout)).decode(
-            errors="replace"
-        )
+        lines = takewhile(log_relay.MARK.__ne__, self._relay.stdout)
+        return b"".join(lines).decode(errors="replace")

@@ -25,25 +25,21 @@ _RECURRENT = re.compile(r"rwkv|lfm2|qwen3[._-]5(?![0-9]*b)", re.IGNORECASE)
 
 
 def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
-    context = load.options.context
-    on_device = _device_bytes(file, context)
-    return LoadEstimate(_completed(load, file), on_device + _host_bytes(file, context), on_device)
-
-
-def _completed(load: Load, file: ModelFileInfo) -> Load:
     runtime = runtimes.choose(load.options.rkllm_version)
     version, companions = runtime.version, set(map(Path, load.companions))
     if file.info.vocabulary:  # Beside a file that was copied in, it is no companion yet.
         companions.add(file.path.with_name("tokenizer.json"))
     if file.sees_images and runtimes.rknn_path().exists():
         companions.add(runtimes.rknn_path())
-    return replace(
+    load = replace(
         load,
         stamp=f"{load.stamp}+{runtime.stamp}",
         options=replace(load.options, parallel=1, rkllm_version=version),
         companions=tuple(sorted(map(str, companions))),
         sampling=file.settings.sampling if _fixes_sampling(version) else None,
     )
+    on_device = _device_bytes(file, load.options.context)
+    return LoadEstimate(load, on_device + _host_bytes(file, load.options.context), on_device)
 
 
 def _device_bytes(file: ModelFileInfo, context: int) -> int:

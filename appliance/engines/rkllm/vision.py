@@ -101,10 +101,7 @@ class VisionEncoder:
         self.size: tuple[int, int] = (width, height)
         self._shape: tuple[int, ...] = shapes.pop()
         self._outputs = len(outputs)
-
-    @property
-    def tokens(self) -> int:
-        return self._shape[0]
+        self.tokens = self._shape[0]
 
     def fit(self, image: Image.Image) -> np.ndarray:
         """Centred on a grey square, at the encoder's size. It shrinks first, to spare memory."""

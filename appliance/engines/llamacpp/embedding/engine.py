@@ -4,11 +4,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from appliance.core.errors import ContextLengthError, Failure, InvalidRequestError, RocklingError
-from appliance.engines.llamacpp.embedding.inputs import EncoderInput, InputBuilder, TooLongError
+from appliance.engines.llamacpp.embedding.inputs import EncoderInput, InputBuilder
 from appliance.engines.llamacpp.embedding.model import EncoderModel, Span
 from appliance.engines.llamacpp.embedding.weights import Floats
 from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
@@ -35,16 +36,13 @@ _LONG = 0
 @dataclass(eq=False)
 class EmbeddingJob:
     command: Embed | Rerank
+    rank: JobRank
     prepare: Callable[[str], EncoderInput]
     # Each text becomes an input, and then an output.
     texts: deque[str]
     inputs: deque[EncoderInput] = field(default_factory=deque)
     outputs: list[Floats] = field(default_factory=list)
     tokens: int = 0
-    rank: JobRank = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.rank = JobRank(self.command.priority, 0)
 
     def update_rank(self) -> None:
         unread = tokens_in(self.texts) + sum(len(each.tokens) for each in self.inputs)
@@ -75,17 +73,11 @@ class EmbeddingEngine(TextEngine):
     def submit(self, command: Work) -> Accepted:
         assert not isinstance(command, Generate)
         if isinstance(command, Rerank):
-            job = EmbeddingJob(
-                command, self._inputs.pairs_with(command.query), deque(command.documents)
-            )
+            texts, prepare = command.documents, self._inputs.pairs_with(command.query)
         else:
             self._check_dimensions(command.dimensions)
-            truncate = command.truncate
-            job = EmbeddingJob(
-                command,
-                lambda text: self._inputs.single(text, truncate=truncate),
-                deque(command.texts),
-            )
+            texts, prepare = command.texts, partial(self._inputs.single, truncate=command.truncate)
+        job = EmbeddingJob(command, JobRank(command.priority, 0), prepare, deque(texts))
         accepted = self._prepare_some(job)
         job.update_rank()
         self._jobs.append(job)
@@ -138,15 +130,15 @@ class EmbeddingEngine(TextEngine):
         characters = 0
         while job.texts and characters < _CHARACTERS_PER_STEP:
             text = job.texts.popleft()
-            try:
-                job.inputs.append(job.prepare(text))
-            except TooLongError as error:
+            prepared = job.prepare(text)
+            if (length := len(prepared.tokens)) > self._model.window:
                 raise ContextLengthError(
-                    f"Input {len(job.inputs)} has {error.tokens} tokens, but the model's context "
+                    f"Input {len(job.inputs)} has {length} tokens, but the model's context "
                     f"is {self._model.window} tokens. Split the text, or allow `truncate`.",
                     param="input",
-                ) from None
-            job.tokens += len(job.inputs[-1].tokens)
+                )
+            job.inputs.append(prepared)
+            job.tokens += length
             characters += len(text)
         return Accepted(job.command.job, job.tokens)
 

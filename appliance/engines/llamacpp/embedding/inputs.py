@@ -11,12 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.core.errors import BadModelError, InvalidRequestError
+from appliance.engines.llamacpp.embedding import wordpiece
 from appliance.engines.llamacpp.embedding.weights import Weights
-from appliance.engines.llamacpp.embedding.wordpiece import (
-    LOWERCASE_KEY,
-    STRIP_ACCENTS_KEY,
-    WordPiece,
-)
 from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.protocol import ESCAPE
 
@@ -50,10 +46,9 @@ class InputBuilder:
         self._blank = [max(end, begin, 0)]
 
     def single(self, text: str, *, truncate: bool) -> EncoderInput:
+        """Without `truncate`, it may be longer than the window."""
         tokens, room = self.plain(text), self._room(self.opening, self.closing)
-        if len(tokens) > room and not truncate:
-            raise TooLongError(len(tokens) - room + self._window)
-        return self._input([*self.opening, *tokens[:room], *self.closing])
+        return self._input([*self.opening, *(tokens[:room] if truncate else tokens), *self.closing])
 
     def pairs_with(self, query: str) -> Callable[[str], EncoderInput]:
         query_tokens = self.plain(query)
@@ -107,11 +102,6 @@ class InputBuilder:
         return EncoderInput(np.array(tokens or self._blank, np.int32), document)
 
 
-class TooLongError(Exception):
-    def __init__(self, tokens: int) -> None:
-        self.tokens = tokens
-
-
 def _escaped(text: str) -> str:
     return ESCAPE.join(["", *text])
 
@@ -122,16 +112,14 @@ def _truncate_pair(room: int, query: list[int], document: list[int]) -> tuple[li
     return query, document[: room - len(query)]
 
 
-def _wordpiece(weights: Weights, size: int) -> WordPiece:
+def _wordpiece(weights: Weights, size: int) -> wordpiece.WordPiece:
     texts = (llama.llama_vocab_get_text(weights.vocab, token) for token in range(size))
     tokens = [text.decode(errors="replace") for text in texts]
-    lowercase = weights.metadata(LOWERCASE_KEY) != "false"
-    strip_accents = {"true": True, "false": False}.get(weights.metadata(STRIP_ACCENTS_KEY))
+    lowercase = weights.metadata(wordpiece.LOWERCASE_KEY) != "false"
+    stated = weights.metadata(wordpiece.STRIP_ACCENTS_KEY)
+    strip_accents = {"true": True, "false": False}.get(stated, lowercase)
     # BERT's own id is what llama.cpp assumes too.
     unknown = int(weights.metadata("tokenizer.ggml.unknown_token_id") or 100)
-    return WordPiece(
-        tokens,
-        min(unknown, size - 1),
-        lowercase=lowercase,
-        strip_accents=lowercase if strip_accents is None else strip_accents,
+    return wordpiece.WordPiece(
+        tokens, min(unknown, size - 1), lowercase=lowercase, strip_accents=strip_accents
     )

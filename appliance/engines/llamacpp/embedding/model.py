@@ -13,7 +13,7 @@ from appliance.core.errors import BadModelError
 from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.embedding.inputs import EncoderInput
 from appliance.engines.llamacpp.embedding.weights import Floats, TokenTypes, Weights
-from appliance.engines.llamacpp.model import context_params, create_context
+from appliance.engines.llamacpp.model import context_params, create_context, is_recurrent
 from appliance.engines.llamacpp.threads import ThreadPool
 from appliance.engines.protocol import Load
 
@@ -46,9 +46,8 @@ class EncoderModel:
         # Beyond its table of positions, BERT would abort.
         self.window: int = min(options.context, llama.llama_model_n_ctx_train(handle) or 2**21)
         self.batch_size = options.batch_size
-        has_state = llama.llama_model_is_recurrent(handle) or llama.llama_model_is_hybrid(handle)
-        self.sequences = options.parallel + 1 if has_state else _MOST_SEQUENCES
-        self.sequences = min(self.sequences, self.batch_size)
+        sequences = options.parallel + 1 if is_recurrent(handle) else _MOST_SEQUENCES
+        self.sequences = min(sequences, self.batch_size)
         outputs = llama.llama_model_n_cls_out if ranks else llama.llama_model_n_embd_out
         self.width: int = outputs(handle)
         self._token_types = TokenTypes.of(self.weights) if ranks else None
