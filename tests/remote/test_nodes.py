@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from appliance.core.errors import InvalidRequestError
-from appliance.engines.llamacpp.rpc.tensor_split import spread
+from appliance.engines.llamacpp.spec import spread
 from appliance.settings.model import Loading
 from appliance.settings.nodes import parse_nodes
 from tests.support.daemon import Daemon, error_of, eventually

@@ -1,16 +1,20 @@
-"""What the daemon knows of this engine, and the memory that a GGUF file takes on it."""
+"""What the daemon knows of this engine: the memory that a GGUF file takes, and its nodes."""
 
+import asyncio
 import functools
 import importlib.util
+import socket
 from typing import get_args
 
 from msgspec.structs import replace
 
-from appliance.engines.llamacpp.rpc.tensor_split import nodes_answer, spread
+from appliance.core.errors import InvalidRequestError
+from appliance.engines.llamacpp.rpc.connections import CONNECT_SECONDS
 from appliance.engines.model_info import ModelInfo
 from appliance.engines.protocol import Ability, Load, TaskName
 from appliance.engines.spec import EngineSpec, LoadEstimate, ModelFileInfo
 from appliance.settings.model import Loading, Replying, Sampling, names_in
+from appliance.settings.nodes import parse_nodes
 
 _KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _CACHE_SHARE_OF_MEMORY = 1 / 16
@@ -52,6 +56,32 @@ def _buffer_bytes(info: ModelInfo, options: Loading, task: TaskName) -> int:
     return 4 * per_token * batch
 
 
+def spread(options: Loading, layers: int) -> tuple[Loading, float]:
+    """`options` with the nodes in the place of GPUs, and the share of the model that stays here."""
+    if not options.nodes:
+        return options, 1
+    shares = options.tensor_split or (1,) * (len(options.nodes) + 1)
+    if len(shares) != len(options.nodes) + 1 or not any(shares[1:]):
+        raise InvalidRequestError(
+            f"With these `nodes`, `tensor_split` takes {len(options.nodes) + 1} shares: this "
+            "machine's and then each node's, not all of them 0. Correct it, or leave it empty."
+        )
+    layers += 1  # The output counts as one.
+    lent = round(layers * sum(shares[1:]) / sum(shares))
+    return replace(options, gpu_layers=lent, tensor_split=shares[1:]), 1 - lent / layers
+
+
+async def _nodes_answer(load: Load) -> bool:
+    try:
+        for host, port in parse_nodes(load.options.nodes):
+            async with asyncio.timeout(CONNECT_SECONDS):
+                _, writer = await asyncio.open_connection(host, port, family=socket.AF_INET)
+            writer.close()
+    except OSError:
+        return False
+    return True
+
+
 SPEC = EngineSpec(
     name="llamacpp",
     tasks=frozenset({"generate", "embed", "rerank"}),
@@ -66,6 +96,6 @@ SPEC = EngineSpec(
     ),
     estimate=_estimate,
     weights_per_second=1e11,
-    is_reachable=nodes_answer,
+    is_reachable=_nodes_answer,
     abilities=frozenset(get_args(Ability)),
 )

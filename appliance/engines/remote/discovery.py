@@ -16,8 +16,8 @@ from appliance.core.errors import (
     UnreachableError,
     UnsupportedError,
 )
-from appliance.engines.protocol import Remote
-from appliance.engines.remote import retrieval
+from appliance.engines.protocol import Embed, Load, Remote, Rerank
+from appliance.engines.remote import queries
 from appliance.engines.remote.address import base_urls, clean_key
 from appliance.engines.remote.server import RemoteServer
 
@@ -76,10 +76,11 @@ async def discover(address: str, model: str, key: str) -> Remote:
     raise RemoteError(failure.message, param=failure.param or "url")
 
 
-async def is_up(remote: Remote) -> bool:
+async def is_up(load: Load) -> bool:
     """A refusal counts, so that the next request hears it in place of the outage's message."""
+    assert load.remote
     try:
-        async with aclosing(RemoteServer(remote.url, remote.key)) as server:
+        async with aclosing(RemoteServer(load.remote.url, load.remote.key)) as server:
             await _listing(server)
     except RocklingError as error:
         return not isinstance(error, UnreachableError)
@@ -136,10 +137,11 @@ async def _chats(server: RemoteServer, remote: Remote) -> Remote:
 
 
 async def _embeds(server: RemoteServer, remote: Remote) -> Remote:
-    _, [vector] = await retrieval.embed(server, remote.model, ["Hi"])
-    return replace(remote, kind="embedding", dimensions=len(vector) // 4)
+    trial = Embed(0, ["Hi"], truncate=True, dimensions=None)
+    _, embedded = await queries.embed(server, remote.model, trial, via="")
+    return replace(remote, kind="embedding", dimensions=len(embedded.vectors[0]) // 4)
 
 
 async def _reranks(server: RemoteServer, remote: Remote) -> Remote:
-    await retrieval.rerank(server, remote.model, "Hi", ["Hi"])
+    await queries.rerank(server, remote.model, Rerank(0, "Hi", ["Hi"]), via="")
     return replace(remote, kind="reranking")

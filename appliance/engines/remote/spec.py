@@ -14,11 +14,6 @@ def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstima
     return LoadEstimate(replace(load, remote=file.remote), 0)
 
 
-async def _is_reachable(load: Load) -> bool:
-    assert load.remote
-    return await is_up(load.remote)
-
-
 SPEC = EngineSpec(
     name="remote",
     tasks=frozenset({"generate", "embed", "rerank"}),
@@ -30,6 +25,6 @@ SPEC = EngineSpec(
     estimate=_estimate,
     weights_per_second=math.inf,
     device=None,
-    is_reachable=_is_reachable,
+    is_reachable=is_up,
     abilities=frozenset({"batching", "echo", "grammar", "logit_bias", "logprobs"}),
 )

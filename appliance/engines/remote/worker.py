@@ -10,26 +10,23 @@ from appliance.core.channel import Channel
 from appliance.core.errors import Failure, RocklingError
 from appliance.core.units import MB
 from appliance.engines.protocol import (
-    Accepted,
     Cancel,
     Command,
     Detokenize,
     Embed,
-    Embedded,
     EngineOutput,
     Failed,
     Forward,
     Job,
     Load,
     Loaded,
-    Ranked,
     Remote,
     RemoteGenerate,
     Rerank,
     Started,
     Tokenize,
 )
-from appliance.engines.remote import retrieval, tokens
+from appliance.engines.remote import queries
 from appliance.engines.remote.bodies import route_and_body
 from appliance.engines.remote.server import RemoteServer
 from appliance.engines.remote.stream import ReplyStream
@@ -85,24 +82,13 @@ class Forwarder:
                 )
                 return relay.end()
             case Embed() as work:
-                used, vectors = await retrieval.embed(
-                    server,
-                    model,
-                    work.texts,
-                    via,
-                    truncate=work.truncate,
-                    dimensions=work.dimensions,
-                )
-                return [Accepted(work.job, used), Embedded(work.job, vectors)]
+                return await queries.embed(server, model, work, via)
             case Rerank() as work:
-                used, scores = await retrieval.rerank(
-                    server, model, work.query, work.documents, via
-                )
-                return [Accepted(work.job, used), Ranked(work.job, scores)]
+                return await queries.rerank(server, model, work, via)
             case Tokenize() as work:
-                return [await tokens.tokenize(server, model, work, via)]
+                return [await queries.tokenize(server, model, work, via)]
             case Detokenize() as work:
-                return [await tokens.detokenize(server, model, work, via)]
+                return [await queries.detokenize(server, model, work, via)]
 
     def _report(self, reports: Iterable[EngineOutput]) -> None:
         if news := list(reports):

@@ -7,10 +7,12 @@ import socket
 import sys
 import threading
 import time
+from ctypes import c_char_p, c_size_t, c_void_p
 
 from appliance.core.channel import give_up
 from appliance.core.errors import RocklingError, UnavailableError, UnreachableError
-from appliance.engines.llamacpp.rpc import backend
+from appliance.engines.llamacpp import backends
+from appliance.engines.llamacpp.backends import bind
 from appliance.engines.llamacpp.rpc.connections import (
     CONNECT_SECONDS,
     SILENT_SECONDS,
@@ -23,16 +25,17 @@ from appliance.settings.nodes import Node, parse_nodes
 _HANDSHAKE_SECONDS = SILENT_SECONDS + 5
 _REMEDY = "Check that `rockling node` runs there, or change the model's `nodes`."
 
+_AbortHandler = ctypes.CFUNCTYPE(None, c_char_p)
 _connections: dict[Node, Connection] = {}
 
 
 @functools.cache
-def devices(addresses: tuple[str, ...]) -> "ctypes.Array[ctypes.c_void_p]":
+def devices(addresses: tuple[str, ...]) -> "ctypes.Array[c_void_p]":
     """For `llama_model_params`. From now on, the loss of a node ends this process."""
-    backend.on_abort(_explain_abort)
+    bind("ggml_set_abort_callback", c_void_p, _AbortHandler)(_explain_abort)
     found = [_attach(node) for node in parse_nodes(addresses)]
     threading.Thread(target=_watch_connections, daemon=True).start()
-    return (ctypes.c_void_p * (len(found) + 1))(*found)
+    return (c_void_p * (len(found) + 1))(*found)
 
 
 def _attach(node: Node) -> int:
@@ -54,7 +57,7 @@ def _handshake(node: Node, endpoint: str) -> int:
 
     def attach() -> None:
         try:
-            outcomes.put(backend.attach(endpoint))
+            outcomes.put(_first_device(endpoint))
         except RocklingError as error:
             outcomes.put(error)
 
@@ -72,6 +75,17 @@ def _handshake(node: Node, endpoint: str) -> int:
     )
 
 
+def _first_device(endpoint: str) -> int | None:
+    """The first device of the server at `endpoint`, if one of this version answers there."""
+    add = backends.function("RPC", "ggml_backend_rpc_add_server", c_void_p, c_char_p)
+    if not (server := add(endpoint.encode())):
+        return None
+    device: int = bind("ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)(server, 0)
+    # Never freed, and so the library keeps one connection instead of making one for each question.
+    backend = bind("ggml_backend_dev_init", c_void_p, c_void_p, c_char_p)(device, None)
+    return device if backend else None
+
+
 def _watch_connections() -> None:
     while True:
         time.sleep(1)
@@ -86,6 +100,7 @@ def _give_up_if_lost() -> None:
             give_up(f"The node {node} has hung up; it may have run out of memory. {_REMEDY}")
 
 
+@_AbortHandler
 def _explain_abort(message: bytes) -> None:
     _give_up_if_lost()
     print(message.decode(errors="replace"), file=sys.stderr, flush=True)

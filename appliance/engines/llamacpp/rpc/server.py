@@ -5,11 +5,13 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
 from appliance.core.errors import InvalidRequestError, RocklingError, UnavailableError
-from appliance.engines.llamacpp import native
-from appliance.engines.llamacpp.rpc import backend
+from appliance.engines.llamacpp import backends, native
 from appliance.engines.llamacpp.rpc.connections import connections
+
+_CPU = 0
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:
@@ -29,9 +31,17 @@ def _free_address(host: str, port: int) -> tuple[str, int]:
         ) from None
 
 
+def _lend_cpu(endpoint: str, threads: int) -> None:
+    """Lend this machine's CPU to one client after another. Returns only if that fails."""
+    arguments = c_char_p, c_char_p, c_size_t, c_size_t, c_void_p
+    start = backends.function("RPC", "ggml_backend_rpc_start_server", None, *arguments)
+    cpu = backends.bind("ggml_backend_dev_by_type", c_void_p, c_int)(_CPU)
+    start(endpoint.encode(), None, threads, 1, (c_void_p * 1)(cpu))
+
+
 def _serve(host: str, port: int) -> None:
     endpoint = "{}:{}".format(*_free_address(host, port))
-    server = ThreadPoolExecutor(1).submit(backend.serve, endpoint, native.start(0, "off"))
+    server = ThreadPoolExecutor(1).submit(_lend_cpu, endpoint, native.start(0, "off"))
     announced = False
     while not wait([server], timeout=1 if announced else 0.05).done:
         for connection in connections():
@@ -39,9 +49,8 @@ def _serve(host: str, port: int) -> None:
                 if connection.listens and not announced:
                     announced = True
                     _say(f"This node is listening at {endpoint}, with no authentication")
-                elif (
-                    connection.silent
-                ):  # It would keep its memory, and the next client out, for ever.
+                elif connection.silent:
+                    # It would keep its memory, and the next client out, for ever.
                     peer = connection.socket.getpeername()[0]
                     _say(f"{peer} fell silent, so its model is dropped")
                     connection.socket.shutdown(socket.SHUT_RDWR)

@@ -1,4 +1,7 @@
-"""Embedding and reranking on a server. Each gives the tokens used, and then its results."""
+"""The jobs that a server answers in one piece.
+
+OpenAI has no routes for a tokenizer, but Rockling, llama-server and vLLM do.
+"""
 
 import math
 import struct
@@ -6,11 +9,23 @@ import struct
 from msgspec import Struct
 
 from appliance.core.units import MB
+from appliance.engines.protocol import (
+    Accepted,
+    Detokenize,
+    Detokenized,
+    Embed,
+    Embedded,
+    Ranked,
+    Rerank,
+    Tokenize,
+    Tokenized,
+)
 from appliance.engines.remote.chunks import WireUsage, bounded
 from appliance.engines.remote.server import RemoteServer
 
 # The most inputs that a request may have, with long vectors written out in digits.
 _LARGEST_ANSWER = 256 * MB
+_TOKENIZER_LIMIT = 64 * MB
 
 
 class _Response(Struct, kw_only=True):
@@ -39,25 +54,36 @@ class _Scores(_Response):
     results: list[_Score]
 
 
+class _Described(Struct):
+    id: int
+    piece: str | list[int]
+
+
+class _Tokens(Struct):
+    tokens: list[int | _Described]
+    token_strs: list[str] | None = None
+
+
+class _Text(Struct):
+    content: str = ""
+    prompt: str = ""
+
+
 async def embed(
-    server: RemoteServer,
-    model: str,
-    texts: list[str],
-    via: str = "",
-    *,
-    truncate: bool = True,
-    dimensions: int | None = None,
-) -> tuple[int, list[bytes]]:
+    server: RemoteServer, model: str, command: Embed, via: str
+) -> tuple[Accepted, Embedded]:
+    texts, dimensions = command.texts, command.dimensions
     body: dict[str, object] = {"model": model, "input": texts, "encoding_format": "base64"}
     if dimensions:
         body["dimensions"] = dimensions
-    if not truncate:
+    if not command.truncate:
         body["truncate"] = False
     answer = await server.ask(f"{server.url}/embeddings", body, _Embeddings, via, _LARGEST_ANSWER)
     if len(answer.data) != len(texts):
         raise server.bad_response(f"sent {len(answer.data)} vectors for {len(texts)} texts")
     items = sorted(answer.data, key=lambda item: item.index)
-    return answer.tokens, [_unit_vector(server, item.embedding, dimensions) for item in items]
+    vectors = [_unit_vector(server, item.embedding, dimensions) for item in items]
+    return Accepted(command.job, answer.tokens), Embedded(command.job, vectors)
 
 
 def _unit_vector(server: RemoteServer, given: bytes | list[float], dimensions: int | None) -> bytes:
@@ -72,8 +98,9 @@ def _unit_vector(server: RemoteServer, given: bytes | list[float], dimensions: i
 
 
 async def rerank(
-    server: RemoteServer, model: str, query: str, documents: list[str], via: str = ""
-) -> tuple[int, list[float]]:
+    server: RemoteServer, model: str, command: Rerank, via: str
+) -> tuple[Accepted, Ranked]:
+    query, documents = command.query, command.documents
     body = {"model": model, "query": query, "documents": documents, "top_n": len(documents)}
     answer = await server.ask(f"{server.url}/rerank", body, _Scores, via, _LARGEST_ANSWER)
     results = sorted(answer.results, key=lambda result: result.index)
@@ -82,4 +109,31 @@ async def rerank(
     scores = [result.relevance_score for result in results]
     if not all(0 <= score <= 1 for score in scores):  # llama-server gives logits.
         scores = [(1 + math.tanh(score / 2)) / 2 for score in scores]
-    return answer.tokens, scores
+    return Accepted(command.job, answer.tokens), Ranked(command.job, scores)
+
+
+async def tokenize(server: RemoteServer, model: str, command: Tokenize, via: str) -> Tokenized:
+    text, special = command.text, command.add_special
+    body = {"model": model, "content": text, "add_special": special, "with_pieces": True}
+    for_vllm = {"prompt": text, "add_special_tokens": special, "return_token_strs": True}
+    answer = await server.ask(
+        f"{server.root}/tokenize", body | for_vllm, _Tokens, via, _TOKENIZER_LIMIT
+    )
+    spellings = iter(answer.token_strs or [])
+    tokens = [
+        _Described(token, next(spellings, "")) if isinstance(token, int) else token
+        for token in answer.tokens
+    ]
+    pieces = [
+        it.piece.encode() if isinstance(it.piece, str) else bytes(byte % 256 for byte in it.piece)
+        for it in tokens
+    ]
+    return Tokenized(command.job, [token.id for token in tokens], pieces)
+
+
+async def detokenize(
+    server: RemoteServer, model: str, command: Detokenize, via: str
+) -> Detokenized:
+    body = {"model": model, "tokens": command.tokens}
+    answer = await server.ask(f"{server.root}/detokenize", body, _Text, via, _TOKENIZER_LIMIT)
+    return Detokenized(command.job, answer.content or answer.prompt)
