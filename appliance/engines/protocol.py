@@ -25,7 +25,7 @@ from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
-from appliance.core.errors import Failure
+from appliance.core.errors import Failure, RocklingError
 from appliance.core.events import FinishReason, Token, Usage
 from appliance.core.request import Infill, Request, ToolCall
 from appliance.engines.model_info import Kind
@@ -249,6 +249,10 @@ class Detokenized(Job, frozen=True):
 
 class Failed(Job, frozen=True):
     failure: Failure
+
+    @classmethod
+    def of(cls, job: int, error: RocklingError) -> "Failed":
+        return cls(job, Failure.of(error))
 
 
 Work = Generate | Embed | Rerank

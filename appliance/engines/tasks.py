@@ -2,26 +2,17 @@
 
 from dataclasses import dataclass
 
+from appliance.engines import protocol
 from appliance.engines.model_info import Kind
-from appliance.engines.protocol import (
-    Detokenize,
-    Embed,
-    Generate,
-    Job,
-    RemoteGenerate,
-    Rerank,
-    TaskName,
-    Tokenize,
-)
 from appliance.settings.model import Loading, Replying, Sampling, names_in
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    name: TaskName
+    name: protocol.TaskName
     # The kinds of model that do it, and the jobs that their workers take.
     kinds: tuple[Kind, ...]
-    jobs: tuple[type[Job], ...]
+    jobs: tuple[type[protocol.Job], ...]
     # Those that mean something for it. `Residency` applies to every model.
     settings: frozenset[str]
     route: str
@@ -37,7 +28,7 @@ _ENCODER_SETTINGS = names_in(Loading) - {"drafting"}
 GENERATE = Task(
     name="generate",
     kinds=("chat", "completion"),
-    jobs=(Generate, RemoteGenerate, Tokenize, Detokenize),
+    jobs=(protocol.Generate, protocol.RemoteGenerate, protocol.Tokenize, protocol.Detokenize),
     settings=names_in(Loading, Sampling, Replying),
     route="/v1/chat/completions",
     capability="completion",
@@ -47,7 +38,7 @@ GENERATE = Task(
 EMBED = Task(
     name="embed",
     kinds=("embedding",),
-    jobs=(Embed, Tokenize, Detokenize),
+    jobs=(protocol.Embed, protocol.Tokenize, protocol.Detokenize),
     settings=_ENCODER_SETTINGS,
     route="/v1/embeddings",
     capability="embedding",
@@ -57,7 +48,7 @@ EMBED = Task(
 RERANK = Task(
     name="rerank",
     kinds=("reranking",),
-    jobs=(Rerank, Tokenize, Detokenize),
+    jobs=(protocol.Rerank, protocol.Tokenize, protocol.Detokenize),
     settings=_ENCODER_SETTINGS,
     route="/v1/rerank",
     capability=None,

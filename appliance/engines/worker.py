@@ -9,34 +9,9 @@ from msgspec import Raw, Struct, ValidationError
 from msgspec.json import Decoder, decode
 
 from appliance.core.channel import Channel
-from appliance.core.errors import Failure, RocklingError, UnsupportedError
-from appliance.engines.protocol import (
-    CacheLimits,
-    Cancel,
-    ClearCache,
-    Command,
-    Detokenize,
-    Detokenized,
-    Embed,
-    Engine,
-    EngineOutput,
-    Failed,
-    Generate,
-    HasPromptCache,
-    Interruptible,
-    Job,
-    Load,
-    Loaded,
-    Pause,
-    Quit,
-    Rerank,
-    Sampled,
-    SelfDriven,
-    Started,
-    Tokenize,
-    Tokenized,
-    Workload,
-)
+from appliance.core.errors import RocklingError, UnsupportedError
+from appliance.engines import protocol
+from appliance.engines.protocol import Command, Embed, Engine, EngineOutput, Generate, Rerank
 from appliance.engines.tasks import TASKS, Task
 
 # Each delivery wakes the daemon and a client, which take a core from the inference threads.
@@ -52,16 +27,16 @@ class Outbox:
 
     def __init__(self, channel: Channel[Raw]) -> None:
         self._channel = channel
-        self._outputs: list[EngineOutput | Workload] = []
-        self._workload = Workload()
+        self._outputs: list[EngineOutput | protocol.Workload] = []
+        self._workload = protocol.Workload()
         self._awaiting_first_token: set[int] = set()
         self._due = 0.0
 
     def add(self, output: EngineOutput) -> None:
         self._outputs.append(output)
-        if not isinstance(output, Sampled) or output.job in self._awaiting_first_token:
+        if not isinstance(output, protocol.Sampled) or output.job in self._awaiting_first_token:
             self.forget(output.job)
-        if isinstance(output, Started):
+        if isinstance(output, protocol.Started):
             self._awaiting_first_token.add(output.job)
 
     def forget(self, job: int) -> None:
@@ -72,8 +47,8 @@ class Outbox:
         """Even an empty slice is sent: it tells the daemon that the engine is not stuck."""
         if (now := time.monotonic()) >= self._due:
             jobs = {job: (rank.priority, rank.work) for job, rank in engine.ranks.items()}
-            computing = engine.computing if isinstance(engine, SelfDriven) else not paused
-            if (workload := Workload(jobs, computing)) != self._workload:
+            computing = engine.computing if isinstance(engine, protocol.SelfDriven) else not paused
+            if (workload := protocol.Workload(jobs, computing)) != self._workload:
                 self._workload = workload
                 self._outputs.append(workload)
             self._channel.send(self._outputs)
@@ -100,55 +75,56 @@ def receive(channel: Channel[Raw]) -> Command | None:
         return None
 
 
-def refusal(job: int, command: str) -> Failed:
+def refusal(job: int, command: str) -> protocol.Failed:
     error = UnsupportedError(
         f"This model's worker does not take the command {command}. If Rockling has just been "
         "upgraded, restart it."
     )
-    return Failed(job, Failure.of(error))
+    return protocol.Failed.of(job, error)
 
 
 def obey(engine: Engine, task: Task, command: Command, outbox: Outbox) -> None:
-    job = command.job if isinstance(command, Job) else 0
+    job = command.job if isinstance(command, protocol.Job) else 0
     try:
         match command:
-            case Cancel():
+            case protocol.Cancel():
                 engine.cancel(job)
                 outbox.forget(job)
             case Generate() | Embed() | Rerank() if isinstance(command, task.jobs):
                 outbox.add(engine.submit(command))
-            case Tokenize(_, text, add_special) if Tokenize in task.jobs:
+            case protocol.Tokenize(_, text, add_special) if protocol.Tokenize in task.jobs:
                 tokens = engine.tokenize(text, add_special=add_special)
-                outbox.add(Tokenized(job, tokens, [engine.piece(token) for token in tokens]))
-            case Detokenize(_, tokens) if Detokenize in task.jobs:
-                outbox.add(Detokenized(job, engine.detokenize(tokens)))
-            case CacheLimits() if isinstance(engine, HasPromptCache):
+                pieces = [engine.piece(token) for token in tokens]
+                outbox.add(protocol.Tokenized(job, tokens, pieces))
+            case protocol.Detokenize(_, tokens) if protocol.Detokenize in task.jobs:
+                outbox.add(protocol.Detokenized(job, engine.detokenize(tokens)))
+            case protocol.CacheLimits() if isinstance(engine, protocol.HasPromptCache):
                 engine.allow(command)
-            case ClearCache() if isinstance(engine, HasPromptCache):
+            case protocol.ClearCache() if isinstance(engine, protocol.HasPromptCache):
                 engine.forget()
-            case Quit() if isinstance(engine, HasPromptCache):
+            case protocol.Quit() if isinstance(engine, protocol.HasPromptCache):
                 engine.close()
                 os._exit(0)  # Native destructors could hang.
             case _:
                 outbox.add(refusal(job, type(command).__name__))
     except RocklingError as error:
-        outbox.add(Failed(job, Failure.of(error)))
+        outbox.add(protocol.Failed.of(job, error))
 
 
 def _next_command(engine: Engine, channel: Channel[Raw]) -> Command | None:
     is_idle = not channel.has_message(within=_SECONDS_BEFORE_SETTLING)
-    if is_idle and isinstance(engine, HasPromptCache):
+    if is_idle and isinstance(engine, protocol.HasPromptCache):
         engine.settle()
     return receive(channel)
 
 
 def serve(engine: Engine, task: Task, channel: Channel[Raw]) -> None:
     outbox, paused = Outbox(channel), False
-    if isinstance(engine, Interruptible):
+    if isinstance(engine, protocol.Interruptible):
         engine.watch(channel.has_message)
     while True:
         while not engine.busy or channel.has_message():
-            if isinstance(command := _next_command(engine, channel), Pause):
+            if isinstance(command := _next_command(engine, channel), protocol.Pause):
                 paused = command.paused
             elif command:
                 obey(engine, task, command, outbox)
@@ -159,7 +135,7 @@ def serve(engine: Engine, task: Task, channel: Channel[Raw]) -> None:
 
 
 def _rest(engine: Engine, channel: Channel[Raw]) -> list[EngineOutput]:
-    if isinstance(engine, SelfDriven):
+    if isinstance(engine, protocol.SelfDriven):
         return engine.rest()
     channel.has_message(within=_PAUSED_SLICE_SECONDS)
     return []
@@ -168,16 +144,16 @@ def _rest(engine: Engine, channel: Channel[Raw]) -> list[EngineOutput]:
 def main() -> None:
     gc.disable()  # A request may be waiting, and what loading makes stays for good.
     channel: Channel[Raw] = Channel(Raw)
-    if not isinstance(load := receive(channel), Load):
+    if not isinstance(load := receive(channel), protocol.Load):
         return
     try:
         engine = importlib.import_module(load.engine_module).load(load)
     except RocklingError as error:
-        channel.send([Failed(0, Failure.of(error))])
+        channel.send([protocol.Failed.of(0, error)])
     else:
         gc.freeze()
         gc.enable()
-        channel.send([Loaded(isinstance(engine, HasPromptCache))])
+        channel.send([protocol.Loaded(isinstance(engine, protocol.HasPromptCache))])
         serve(engine, TASKS[load.task], channel)
 
 

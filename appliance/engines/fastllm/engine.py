@@ -5,25 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.core.errors import Failure, RocklingError, storage_error
+from appliance.core.errors import RocklingError, storage_error
 from appliance.core.events import Token
+from appliance.engines import protocol
 from appliance.engines.fastllm.model import FastllmModel
 from appliance.engines.fastllm.shape import pages
 from appliance.engines.fastllm.spec import token_budget
 from appliance.engines.logprobs import scored
 from appliance.engines.priority import JobRank, work_left
-from appliance.engines.protocol import (
-    Accepted,
-    Adapter,
-    EngineOutput,
-    Failed,
-    Finished,
-    Generate,
-    Load,
-    Sampled,
-    Started,
-    Work,
-)
 from appliance.engines.tokenization import TextEngine, prompt_tokens, reply_limit
 from appliance.engines.vocabulary import HfVocabulary
 
@@ -38,7 +27,7 @@ _PREEMPTION_RATIO = 4
 
 @dataclass(eq=False)
 class FastllmJob:
-    command: Generate
+    command: protocol.Generate
     # The prompt and the reply so far.
     tokens: list[int]
     limit: int
@@ -51,7 +40,7 @@ class FastllmJob:
     preemptions: int = 0
 
     @property
-    def adapter(self) -> Adapter | None:
+    def adapter(self) -> protocol.Adapter | None:
         adapter = self.command.adapter
         return adapter if adapter and adapter.scale else None
 
@@ -69,7 +58,7 @@ class FastllmJob:
 class FastllmEngine(TextEngine):
     _vocabulary: HfVocabulary
 
-    def __init__(self, command: Load) -> None:
+    def __init__(self, command: protocol.Load) -> None:
         # fastllm's own tokenizer refuses some models, and splits other models' text wrongly.
         self._vocabulary = HfVocabulary(Path(command.path).with_name("tokenizer.json"))
         self._model = FastllmModel(command, self._vocabulary.ends)
@@ -100,19 +89,19 @@ class FastllmEngine(TextEngine):
         waiting = (job for job in self._jobs.values() if job.handle is None)
         return sorted(waiting, key=lambda job: job.rank.score)
 
-    def submit(self, command: Work) -> Accepted:
-        assert isinstance(command, Generate)
+    def submit(self, command: protocol.Work) -> protocol.Accepted:
+        assert isinstance(command, protocol.Generate)
         tokens, dropped = prompt_tokens(command, self._vocabulary, self._context)
         limit = reply_limit(command, len(tokens), self._context)
         rank = JobRank(command.priority, work_left(len(tokens), 0))
         self._jobs[command.job] = FastllmJob(command, tokens, limit, rank)
-        return Accepted(command.job, len(tokens), dropped)
+        return protocol.Accepted(command.job, len(tokens), dropped)
 
     def cancel(self, job: int) -> None:
         if (ended := self._jobs.pop(job, None)) and ended.handle is not None:
             self._model.abort(ended.handle)
 
-    def step(self) -> list[EngineOutput]:
+    def step(self) -> list[protocol.EngineOutput]:
         began = time.monotonic()
         outputs = [*self._admit(), *self._collect()]
         for job in self._waiting:
@@ -120,24 +109,24 @@ class FastllmEngine(TextEngine):
                 job.rank.waited_for(other.rank, time.monotonic() - began)
         return outputs
 
-    def rest(self) -> list[EngineOutput]:
+    def rest(self) -> list[protocol.EngineOutput]:
         for job in self._running:
             if job.preemptible:
                 self._preempt(job)
         return self._collect()
 
-    def _admit(self) -> Iterator[EngineOutput]:
+    def _admit(self) -> Iterator[protocol.EngineOutput]:
         for job in self._waiting:
             number = job.command.job
             if not job.limit:
                 del self._jobs[number]
-                yield from (Started(number, 0), Finished(number, "length"))
+                yield from (protocol.Started(number, 0), protocol.Finished(number, "length"))
             elif self._make_room(job):
                 try:
                     self._launch(job)
                 except RocklingError as error:
                     del self._jobs[number]
-                    yield Failed(number, Failure.of(error))
+                    yield protocol.Failed.of(number, error)
             else:
                 return
 
@@ -180,7 +169,7 @@ class FastllmEngine(TextEngine):
         job.handle, job.preemptions = None, job.preemptions + 1
         job.rank.work = work_left(len(job.tokens), job.generated)
 
-    def _collect(self) -> list[EngineOutput]:
+    def _collect(self) -> list[protocol.EngineOutput]:
         while not (outputs := [output for job in self._running for output in self._poll(job)]):
             time.sleep(_POLL_SECONDS)
             # Returning would tell the daemon that all is well. Silence leaves it to judge.
@@ -190,7 +179,7 @@ class FastllmEngine(TextEngine):
         self._due = time.monotonic() + _GRACE_SECONDS + _SLOWEST_READING_SECONDS * unread
         return outputs
 
-    def _poll(self, job: FastllmJob) -> Iterator[EngineOutput]:
+    def _poll(self, job: FastllmJob) -> Iterator[protocol.EngineOutput]:
         model, number, handle = self._model, job.command.job, job.handle
         assert handle is not None
         # A fast model must not keep the worker from its commands.
@@ -198,16 +187,16 @@ class FastllmEngine(TextEngine):
         while model.can_fetch(handle) and time.monotonic() < until:
             if not job.started:
                 job.started = True
-                yield Started(number, model.cached_tokens(handle))
+                yield protocol.Started(number, model.cached_tokens(handle))
             token = model.fetch(handle, with_logits=job.command.logprobs is not None)
             if token is None:  # Only the count tells the end token from the limit.
                 del self._jobs[number]
-                yield Finished(number, "length" if job.generated == job.limit else "stop")
+                yield protocol.Finished(number, "length" if job.generated == job.limit else "stop")
                 return
             job.tokens.append(token)
             job.generated, job.prefilling = job.generated + 1, False
             job.rank.work = work_left(0, job.generated)
-            yield Sampled(number, self._describe(token, job.command.logprobs))
+            yield protocol.Sampled(number, self._describe(token, job.command.logprobs))
 
     def _describe(self, token: int, alternatives: int | None) -> Token:
         if alternatives is None:
@@ -215,7 +204,7 @@ class FastllmEngine(TextEngine):
         return scored(token, self._model.logits, alternatives, self._vocabulary)
 
 
-def load(command: Load) -> FastllmEngine:
+def load(command: protocol.Load) -> FastllmEngine:
     try:
         return FastllmEngine(command)
     except OSError as error:

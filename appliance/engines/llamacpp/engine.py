@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from appliance.core.errors import Failure, RocklingError, UnsupportedError
+from appliance.core.errors import RocklingError, UnsupportedError
+from appliance.engines import protocol
 from appliance.engines.llamacpp import prompt
 from appliance.engines.llamacpp.batch_scheduler import BatchScheduler
 from appliance.engines.llamacpp.batch_size import BatchSizer
@@ -16,23 +17,14 @@ from appliance.engines.llamacpp.vision import Projector
 from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.priority import JobRank
 from appliance.engines.prompt_cache.cache import PromptCache
-from appliance.engines.protocol import (
-    Accepted,
-    CacheLimits,
-    EngineOutput,
-    Failed,
-    Finished,
-    Generate,
-    Load,
-    Work,
-)
+from appliance.engines.protocol import EngineOutput
 from appliance.engines.tokenization import TextEngine, reply_limit
 
 
 class LlamaCppEngine(TextEngine):
     _vocabulary: LlamaVocabulary
 
-    def __init__(self, command: Load) -> None:
+    def __init__(self, command: protocol.Load) -> None:
         self._load = command
         self._context = command.options.context
         self._model = LlamaModel(command.path, command.options)
@@ -51,8 +43,8 @@ class LlamaCppEngine(TextEngine):
     def ranks(self) -> dict[int, JobRank]:
         return {job.command.job: job.rank for job in self._scheduler.jobs}
 
-    def submit(self, command: Work) -> Accepted:
-        assert isinstance(command, Generate)
+    def submit(self, command: protocol.Work) -> protocol.Accepted:
+        assert isinstance(command, protocol.Generate)
         if command.images:
             given = prompt.with_images(command, self._vocabulary, self._context, self._projector)
         else:
@@ -66,7 +58,7 @@ class LlamaCppEngine(TextEngine):
         branch_points = prompt.branch_points(command, given.tokens, self._vocabulary)
         job.marks = self._kv_cache.expect(command.adapter, job.reusable, branch_points)
         self._scheduler.add(job)
-        return Accepted(command.job, length, given.dropped)
+        return protocol.Accepted(command.job, length, given.dropped)
 
     def cancel(self, job: int) -> None:
         for other in self._scheduler.jobs:
@@ -90,7 +82,7 @@ class LlamaCppEngine(TextEngine):
     def watch(self, has_commands: Callable[[], bool]) -> None:
         self._batch_sizer.has_commands = has_commands
 
-    def allow(self, limits: CacheLimits) -> None:
+    def allow(self, limits: protocol.CacheLimits) -> None:
         self._cache.allow(limits)
 
     def settle(self) -> None:
@@ -114,7 +106,7 @@ class LlamaCppEngine(TextEngine):
             "This model cannot see images. Use a vision model that has its mmproj file."
         )
 
-    def _prefill_image(self, jobs: list[GenerationJob]) -> Iterator[Failed]:
+    def _prefill_image(self, jobs: list[GenerationJob]) -> Iterator[protocol.Failed]:
         for job in jobs:
             if tile := job.tiles.get(job.computed):
                 sequence = self._scheduler.running[job]
@@ -169,16 +161,16 @@ class LlamaCppEngine(TextEngine):
         try:
             outputs += job.advance(chunk, first_row)
         except RocklingError as error:
-            outputs.append(Failed(job.command.job, Failure.of(error)))
+            outputs.append(protocol.Failed.of(job.command.job, error))
         sequence = self._scheduler.running[job]
         sequence.extend(chunk.tokens)
         self._kv_cache.rewind(sequence, job.computed)
         self._kv_cache.checkpoint(sequence)
-        if outputs and isinstance(outputs[-1], Finished | Failed):
+        if outputs and isinstance(outputs[-1], protocol.Finished | protocol.Failed):
             self._scheduler.remove(job)
         return outputs
 
-    def _fail(self, job: GenerationJob, error: RocklingError) -> Failed:
+    def _fail(self, job: GenerationJob, error: RocklingError) -> protocol.Failed:
         self._kv_cache.discard(self._scheduler.running[job])
         self._scheduler.remove(job)
-        return Failed(job.command.job, Failure.of(error))
+        return protocol.Failed.of(job.command.job, error)

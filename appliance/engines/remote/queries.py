@@ -9,17 +9,7 @@ import struct
 from msgspec import Struct
 
 from appliance.core.units import MB
-from appliance.engines.protocol import (
-    Accepted,
-    Detokenize,
-    Detokenized,
-    Embed,
-    Embedded,
-    Ranked,
-    Rerank,
-    Tokenize,
-    Tokenized,
-)
+from appliance.engines import protocol
 from appliance.engines.remote.chunks import WireUsage, bounded
 from appliance.engines.remote.server import RemoteServer
 
@@ -70,8 +60,8 @@ class _Text(Struct):
 
 
 async def embed(
-    server: RemoteServer, model: str, command: Embed, via: str
-) -> tuple[Accepted, Embedded]:
+    server: RemoteServer, model: str, command: protocol.Embed, via: str
+) -> tuple[protocol.Accepted, protocol.Embedded]:
     texts, dimensions = command.texts, command.dimensions
     body: dict[str, object] = {"model": model, "input": texts, "encoding_format": "base64"}
     if dimensions:
@@ -83,7 +73,7 @@ async def embed(
         raise server.bad_response(f"sent {len(answer.data)} vectors for {len(texts)} texts")
     items = sorted(answer.data, key=lambda item: item.index)
     vectors = [_unit_vector(server, item.embedding, dimensions) for item in items]
-    return Accepted(command.job, answer.tokens), Embedded(command.job, vectors)
+    return protocol.Accepted(command.job, answer.tokens), protocol.Embedded(command.job, vectors)
 
 
 def _unit_vector(server: RemoteServer, given: bytes | list[float], dimensions: int | None) -> bytes:
@@ -98,8 +88,8 @@ def _unit_vector(server: RemoteServer, given: bytes | list[float], dimensions: i
 
 
 async def rerank(
-    server: RemoteServer, model: str, command: Rerank, via: str
-) -> tuple[Accepted, Ranked]:
+    server: RemoteServer, model: str, command: protocol.Rerank, via: str
+) -> tuple[protocol.Accepted, protocol.Ranked]:
     query, documents = command.query, command.documents
     body = {"model": model, "query": query, "documents": documents, "top_n": len(documents)}
     answer = await server.ask(f"{server.url}/rerank", body, _Scores, via, _LARGEST_ANSWER)
@@ -109,10 +99,12 @@ async def rerank(
     scores = [result.relevance_score for result in results]
     if not all(0 <= score <= 1 for score in scores):  # llama-server gives logits.
         scores = [(1 + math.tanh(score / 2)) / 2 for score in scores]
-    return Accepted(command.job, answer.tokens), Ranked(command.job, scores)
+    return protocol.Accepted(command.job, answer.tokens), protocol.Ranked(command.job, scores)
 
 
-async def tokenize(server: RemoteServer, model: str, command: Tokenize, via: str) -> Tokenized:
+async def tokenize(
+    server: RemoteServer, model: str, command: protocol.Tokenize, via: str
+) -> protocol.Tokenized:
     text, special = command.text, command.add_special
     body = {"model": model, "content": text, "add_special": special, "with_pieces": True}
     for_vllm = {"prompt": text, "add_special_tokens": special, "return_token_strs": True}
@@ -128,12 +120,12 @@ async def tokenize(server: RemoteServer, model: str, command: Tokenize, via: str
         it.piece.encode() if isinstance(it.piece, str) else bytes(byte % 256 for byte in it.piece)
         for it in tokens
     ]
-    return Tokenized(command.job, [token.id for token in tokens], pieces)
+    return protocol.Tokenized(command.job, [token.id for token in tokens], pieces)
 
 
 async def detokenize(
-    server: RemoteServer, model: str, command: Detokenize, via: str
-) -> Detokenized:
+    server: RemoteServer, model: str, command: protocol.Detokenize, via: str
+) -> protocol.Detokenized:
     body = {"model": model, "tokens": command.tokens}
     answer = await server.ask(f"{server.root}/detokenize", body, _Text, via, _TOKENIZER_LIMIT)
-    return Detokenized(command.job, answer.content or answer.prompt)
+    return protocol.Detokenized(command.job, answer.content or answer.prompt)

@@ -9,18 +9,7 @@ from typing import TypeVar
 import httpx
 import msgspec
 
-from appliance.core.errors import (
-    BadReplyError,
-    BusyError,
-    ContextLengthError,
-    InvalidRequestError,
-    LoopError,
-    RemoteError,
-    RocklingError,
-    TooLargeError,
-    UnreachableError,
-    UnsupportedError,
-)
+from appliance.core import errors
 from appliance.core.http_client import direct_client
 from appliance.core.units import MB, format_size
 
@@ -35,14 +24,16 @@ _LONGEST_REFUSAL = 100_000
 
 # OpenAI's code, llama-server's type and vLLM's words.
 _TOO_LONG = re.compile(r"context_length_exceeded|exceed_context_size|maximum (context|model) len")
-_SAME_MEANING = {kind.code: kind for kind in (BadReplyError, LoopError, UnsupportedError)}
-_BY_STATUS: dict[int, type[RocklingError]] = {
-    **dict.fromkeys((400, 422), InvalidRequestError),
-    **dict.fromkeys((404, 405, 501), UnsupportedError),
-    **dict.fromkeys((502, 503, 504), UnreachableError),
-    413: TooLargeError,
-    429: BusyError,
-    508: LoopError,
+_SAME_MEANING = {
+    kind.code: kind for kind in (errors.BadReplyError, errors.LoopError, errors.UnsupportedError)
+}
+_BY_STATUS: dict[int, type[errors.RocklingError]] = {
+    **dict.fromkeys((400, 422), errors.InvalidRequestError),
+    **dict.fromkeys((404, 405, 501), errors.UnsupportedError),
+    **dict.fromkeys((502, 503, 504), errors.UnreachableError),
+    413: errors.TooLargeError,
+    429: errors.BusyError,
+    508: errors.LoopError,
 }
 
 
@@ -102,7 +93,7 @@ class RemoteServer:
             raise self.unreachable(f"gave no sign of life for {_PATIENCE_SECONDS} s") from None
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             if "SSL" in str(error):
-                raise RemoteError(
+                raise errors.RemoteError(
                     f"There is no secure connection to {self.url}: {error}. Check that it speaks "
                     "HTTPS; name a private authority's certificate in SSL_CERT_FILE.",
                     param="url",
@@ -117,7 +108,7 @@ class RemoteServer:
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise self.bad_response("sent something that is not OpenAI's format") from None
 
-    def refusal(self, status: int | None, body: bytes) -> RocklingError:
+    def refusal(self, status: int | None, body: bytes) -> errors.RocklingError:
         """Its error as one of Rockling's, which says whose fault it is.
 
         An error inside a stream has no `status`.
@@ -128,7 +119,7 @@ class RemoteServer:
         status = status or (complaint.code if isinstance(complaint.code, int) else 500)
         if status == 401:  # Its own words may quote a part of the key.
             wrong = "does not accept the key" if key else "wants a key"
-            return RemoteError(
+            return errors.RemoteError(
                 f"The server at {url} {wrong}. Connect it again with --key, under the same name.",
                 param="key",
             )
@@ -139,14 +130,14 @@ class RemoteServer:
         message = f"The server at {url} {said}"
         return kind(message if message.endswith((".", "=N")) else f"{message}.")
 
-    def bad_response(self, what: str) -> RemoteError:
-        return RemoteError(
+    def bad_response(self, what: str) -> errors.RemoteError:
+        return errors.RemoteError(
             f"The server at {self.url} {what}. Check the address, and that server's log.",
             param="url",
         )
 
-    def unreachable(self, what: str) -> UnreachableError:
-        return UnreachableError(
+    def unreachable(self, what: str) -> errors.UnreachableError:
+        return errors.UnreachableError(
             f"The server at {self.url} {what}. Check that it is awake and listens on that address.",
             param="url",
         )
@@ -199,10 +190,10 @@ def _extend(deadline: asyncio.Timeout) -> None:
         deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
 
 
-def _kind(status: int, complaint: _ErrorDetail) -> type[RocklingError]:
+def _kind(status: int, complaint: _ErrorDetail) -> type[errors.RocklingError]:
     signs = f"{complaint.code} {complaint.type} {complaint.message}".lower()
     if _TOO_LONG.search(signs):
-        return ContextLengthError
+        return errors.ContextLengthError
     if status == 404 and re.search(r"\bmodel(_not_found)?\b", signs):  # And not just the route.
-        return RemoteError
-    return _SAME_MEANING.get(str(complaint.code)) or _BY_STATUS.get(status, RemoteError)
+        return errors.RemoteError
+    return _SAME_MEANING.get(str(complaint.code)) or _BY_STATUS.get(status, errors.RemoteError)

@@ -9,23 +9,8 @@ from msgspec.structs import replace
 from appliance.core.channel import Channel
 from appliance.core.errors import Failure, RocklingError
 from appliance.core.units import MB
-from appliance.engines.protocol import (
-    Cancel,
-    Command,
-    Detokenize,
-    Embed,
-    EngineOutput,
-    Failed,
-    Forward,
-    Job,
-    Load,
-    Loaded,
-    Remote,
-    RemoteGenerate,
-    Rerank,
-    Started,
-    Tokenize,
-)
+from appliance.engines import protocol
+from appliance.engines.protocol import Command, EngineOutput, Forward
 from appliance.engines.remote import queries
 from appliance.engines.remote.bodies import route_and_body
 from appliance.engines.remote.server import RemoteServer
@@ -38,7 +23,7 @@ _LARGEST_REPLY = 128 * MB
 
 
 class Forwarder:
-    def __init__(self, remote: Remote, task: Task, channel: Channel[Raw]) -> None:
+    def __init__(self, remote: protocol.Remote, task: Task, channel: Channel[Raw]) -> None:
         self._server = RemoteServer(remote.url, remote.key)
         self._model = remote.model
         self._task = task
@@ -54,10 +39,10 @@ class Forwarder:
                 match await commands.get():
                     case Forward(job, work) as command if isinstance(work, self._task.jobs):
                         self._running[job] = group.create_task(self._run(command))
-                    case Cancel(job):
+                    case protocol.Cancel(job):
                         if running := self._running.pop(job, None):
                             running.cancel()
-                    case Job(job) as command:
+                    case protocol.Job(job) as command:
                         self._report([refusal(job, type(command).__name__)])
 
     async def _run(self, command: Forward) -> None:
@@ -65,29 +50,29 @@ class Forwarder:
             self._report(await self._forward(command))
         except RocklingError as error:
             # The server's fields are not the caller's.
-            self._report([Failed(command.job, replace(Failure.of(error), param=None))])
+            self._report([protocol.Failed(command.job, replace(Failure.of(error), param=None))])
         finally:
             self._running.pop(command.job, None)
 
     async def _forward(self, command: Forward) -> Iterable[EngineOutput]:
         server, model, via = self._server, self._model, command.via
         # No server says when it begins to read, so all the time from now on counts as that.
-        self._report([Started(command.job, 0)])
+        self._report([protocol.Started(command.job, 0)])
         match command.work:
-            case RemoteGenerate(job, request):
+            case protocol.RemoteGenerate(job, request):
                 route, body = route_and_body(replace(request, model=model))
                 relay, url = ReplyStream(job, server), f"{server.url}/{route}"
                 await server.exchange(
                     url, body, via, lambda data: self._report(relay.feed(data)), _LARGEST_REPLY
                 )
                 return relay.end()
-            case Embed() as work:
+            case protocol.Embed() as work:
                 return await queries.embed(server, model, work, via)
-            case Rerank() as work:
+            case protocol.Rerank() as work:
                 return await queries.rerank(server, model, work, via)
-            case Tokenize() as work:
+            case protocol.Tokenize() as work:
                 return [await queries.tokenize(server, model, work, via)]
-            case Detokenize() as work:
+            case protocol.Detokenize() as work:
                 return [await queries.detokenize(server, model, work, via)]
 
     def _report(self, reports: Iterable[EngineOutput]) -> None:
@@ -97,14 +82,14 @@ class Forwarder:
 
 def main() -> None:
     channel: Channel[Raw] = Channel(Raw)
-    if not isinstance(load := receive(channel), Load) or not load.remote:
+    if not isinstance(load := receive(channel), protocol.Load) or not load.remote:
         return
     try:
         forwarder = Forwarder(load.remote, TASKS[load.task], channel)
     except RocklingError as error:
-        channel.send([Failed(0, Failure.of(error))])
+        channel.send([protocol.Failed.of(0, error)])
     else:
-        channel.send([Loaded()])
+        channel.send([protocol.Loaded()])
         asyncio.run(forwarder.serve())
 
 

@@ -7,19 +7,9 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
-from appliance.core.errors import Failure, RocklingError, storage_error
+from appliance.core.errors import RocklingError, storage_error
+from appliance.engines import protocol
 from appliance.engines.priority import JobRank, first_in_line, pass_time
-from appliance.engines.protocol import (
-    Accepted,
-    CacheLimits,
-    Embed,
-    EngineOutput,
-    Failed,
-    Generate,
-    Load,
-    Rerank,
-    Work,
-)
 from appliance.engines.rkllm.generation import NpuGeneration
 from appliance.engines.rkllm.job import JobContext, NpuJob
 from appliance.engines.rkllm.retrieval import NpuEmbedding, NpuReranking
@@ -43,7 +33,7 @@ class RkllmEngine(TextEngine):
         self.computing = False
         self._running: tuple[NpuJob, Future[None]] | None = None
         # None only wakes the reader.
-        self._outputs: queue.SimpleQueue[EngineOutput | None] = queue.SimpleQueue()
+        self._outputs: queue.SimpleQueue[protocol.EngineOutput | None] = queue.SimpleQueue()
 
     @property
     def busy(self) -> bool:
@@ -56,15 +46,15 @@ class RkllmEngine(TextEngine):
     def _require_vocabulary(self) -> HfVocabulary:
         return self._context.require_vocabulary()
 
-    def submit(self, command: Work) -> Accepted:
+    def submit(self, command: protocol.Work) -> protocol.Accepted:
         self._await_abort()
         job: NpuJob
         match command:
-            case Generate():
+            case protocol.Generate():
                 job = NpuGeneration(command, self._context)
-            case Embed():
+            case protocol.Embed():
                 job = NpuEmbedding(command, self._context)
-            case Rerank():
+            case protocol.Rerank():
                 job = NpuReranking(command, self._context)
         self._jobs.append(job)
         return job.accepted
@@ -74,13 +64,13 @@ class RkllmEngine(TextEngine):
             job.finished |= job.accepted.job == number
         self._jobs = [job for job in self._jobs if not job.finished]
 
-    def step(self) -> list[EngineOutput]:
+    def step(self) -> list[protocol.EngineOutput]:
         self._rank(paused=False)
         if self._running is None:
             self._begin_turn()
         return self._collect()
 
-    def rest(self) -> list[EngineOutput]:
+    def rest(self) -> list[protocol.EngineOutput]:
         self._rank(paused=True)
         return self._collect()
 
@@ -107,7 +97,7 @@ class RkllmEngine(TextEngine):
         for job in self._jobs:
             job.update_rank()
 
-    def _collect(self) -> list[EngineOutput]:
+    def _collect(self) -> list[protocol.EngineOutput]:
         if self._running is None:
             self.computing = False
             time.sleep(_STEP_SECONDS)
@@ -131,7 +121,7 @@ class RkllmEngine(TextEngine):
             outputs.append(self._outputs.get())
         return [output for output in outputs if output]
 
-    def allow(self, limits: CacheLimits) -> None:
+    def allow(self, limits: protocol.CacheLimits) -> None:
         self._context.runtime_cache.cache.allow(limits)
 
     def settle(self) -> None:
@@ -148,7 +138,7 @@ class RkllmEngine(TextEngine):
             job.run_turn(self._outputs.put)
         except RocklingError as error:
             job.finished = True
-            self._outputs.put(Failed(job.accepted.job, Failure.of(error)))
+            self._outputs.put(protocol.Failed.of(job.accepted.job, error))
 
     def _overdue(self, job: NpuJob) -> bool:
         if run := self._context.model.current:
@@ -177,7 +167,7 @@ class RkllmEngine(TextEngine):
             wait([self._running[1]], _STEP_SECONDS)
 
 
-def load(command: Load) -> RkllmEngine:
+def load(command: protocol.Load) -> RkllmEngine:
     os.umask(0o077)  # Saved prompts are private.
     os.environ.pop("RKLLM_LOG_LEVEL", None)  # It can make the runtime print prompts.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -10,25 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from appliance.core.errors import (
-    BadModelError,
-    BadReplyError,
-    Failure,
-    RocklingError,
-    prompt_too_long,
-)
+from appliance.core.errors import BadModelError, BadReplyError, RocklingError, prompt_too_long
+from appliance.engines import protocol
 from appliance.engines.images import decode
 from appliance.engines.priority import JobRank, work_left
-from appliance.engines.protocol import (
-    ESCAPE,
-    Accepted,
-    EngineOutput,
-    Failed,
-    Finished,
-    Generate,
-    Sampled,
-    Started,
-)
 from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
 from appliance.engines.rkllm.transcript import Transcript
@@ -43,7 +28,7 @@ _FEW_TOKENS = 4
 
 
 class NpuGeneration(NpuJob):
-    def __init__(self, command: Generate, context: JobContext) -> None:
+    def __init__(self, command: protocol.Generate, context: JobContext) -> None:
         self._command = command
         self._context = context
         self._pixels: list[np.ndarray] = []
@@ -55,11 +40,11 @@ class NpuGeneration(NpuJob):
         prompt: str | list[int]
         if isinstance(command.prompt, str) and (command.images or not context.vocabulary):
             prompt, length = self._as_text(command.prompt)
-            self.accepted = Accepted(command.job, length if context.vocabulary else 0)
+            self.accepted = protocol.Accepted(command.job, length if context.vocabulary else 0)
         else:
             prompt, dropped = prompt_tokens(command, context.require_vocabulary(), context.window)
             length = len(prompt)
-            self.accepted = Accepted(command.job, length, dropped)
+            self.accepted = protocol.Accepted(command.job, length, dropped)
         # Left to itself, the runtime would drop the start of a full context and carry on.
         limit = reply_limit(command, length, context.window)
         self._transcript = Transcript(context.vocabulary, limit)
@@ -79,15 +64,15 @@ class NpuGeneration(NpuJob):
         context, command, run = self._context, self._command, self._run
         if not run.limit:
             self.finished = True
-            emit(Started(command.job, 0))
-            emit(Finished(command.job, "length"))
+            emit(protocol.Started(command.job, 0))
+            emit(protocol.Finished(command.job, "length"))
             return
         run.on_token = partial(self._on_output, emit)
         with context.npu.turn():
             if self.finished or self.should_yield:
                 return
             if run is self._first_run:
-                emit(Started(command.job, 0))
+                emit(protocol.Started(command.job, 0))
             self._run_began, self._keeps_turn_until = time.monotonic(), None
             run.adapter = context.model.load_adapter(command.adapter) if command.adapter else None
             if self._pixels:
@@ -138,7 +123,7 @@ class NpuGeneration(NpuJob):
         # At an end token or the limit the runtime may stop by itself, which keeps its KV cache.
         ran_on = transcript.ending is not None
         if not ran_on and (token := transcript.feed(text, token_id, whole)):
-            emit(Sampled(self._command.job, token))
+            emit(protocol.Sampled(self._command.job, token))
         if transcript.runaway:
             print("Ended a reply that did nothing but repeat itself.")
         if ran_on or transcript.runaway or transcript.garbled:
@@ -177,23 +162,23 @@ class NpuGeneration(NpuJob):
         elif not self._transcript.ending and (run.failed or run.refused):
             raise self._context.model.explain(run, "write the reply")
 
-    def _last_output(self) -> EngineOutput:
+    def _last_output(self) -> protocol.EngineOutput:
         job, reason = self._command.job, self._transcript.ending or "stop"
         if self._transcript.garbled:
             error = BadReplyError(
                 f"The model writes padding instead of text on RKLLM {self._context.model.version}. "
                 "Hold it to another version: rockling set MODEL rkllm_version=V"
             )
-            return Failed(job, Failure.of(error))
+            return protocol.Failed.of(job, error)
         read, counted = self._first_run.prompt_tokens_read, self.accepted.prompt_tokens
         if not counted:
-            return Finished(job, reason, prompt_tokens=read)
+            return protocol.Finished(job, reason, prompt_tokens=read)
         # Only a runtime that says it read less than the prompt has proved that it reused the rest.
         reused = counted - read if read and isinstance(self._run.prompt, list) else 0
-        return Finished(job, reason, cached_tokens=max(0, reused))
+        return protocol.Finished(job, reason, cached_tokens=max(0, reused))
 
 
 def _escaped(text: str) -> str:
     """For the runtime's own tokenizer, which knows no escape: a zero-width space breaks a mark."""
-    text = ESCAPED.sub(lambda match: match[1] + "\u200b" * (match[1] != ESCAPE), text)
+    text = ESCAPED.sub(lambda match: match[1] + "\u200b" * (match[1] != protocol.ESCAPE), text)
     return text.replace("<image>", "<\u200bimage>").replace("\0", " ")

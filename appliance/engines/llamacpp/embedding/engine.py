@@ -8,24 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from appliance.core.errors import ContextLengthError, Failure, InvalidRequestError, RocklingError
+from appliance.core.errors import ContextLengthError, InvalidRequestError, RocklingError
+from appliance.engines import protocol
 from appliance.engines.llamacpp.embedding.inputs import EncoderInput, InputBuilder
 from appliance.engines.llamacpp.embedding.model import EncoderModel, Span
 from appliance.engines.llamacpp.embedding.weights import Floats
 from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.priority import JobRank, pass_time, sort_key, tokens_in, work_left
-from appliance.engines.protocol import (
-    Accepted,
-    Embed,
-    Embedded,
-    EngineOutput,
-    Failed,
-    Generate,
-    Load,
-    Ranked,
-    Rerank,
-    Work,
-)
 from appliance.engines.tokenization import TextEngine
 
 _CHARACTERS_PER_STEP = 100_000
@@ -35,7 +24,7 @@ _LONG = 0
 
 @dataclass(eq=False)
 class EmbeddingJob:
-    command: Embed | Rerank
+    command: protocol.Embed | protocol.Rerank
     rank: JobRank
     prepare: Callable[[str], EncoderInput]
     # Each text becomes an input, and then an output.
@@ -50,7 +39,7 @@ class EmbeddingJob:
 
 
 class EmbeddingEngine(TextEngine):
-    def __init__(self, command: Load) -> None:
+    def __init__(self, command: protocol.Load) -> None:
         self._model = EncoderModel(command)
         self._vocabulary = LlamaVocabulary(self._model.weights.handle)
         self._inputs = InputBuilder(self._model.weights, self._vocabulary, self._model.window)
@@ -70,9 +59,9 @@ class EmbeddingEngine(TextEngine):
         tokens = self._inputs.plain(text)
         return [*self._inputs.opening, *tokens, *self._inputs.closing] if add_special else tokens
 
-    def submit(self, command: Work) -> Accepted:
-        assert not isinstance(command, Generate)
-        if isinstance(command, Rerank):
+    def submit(self, command: protocol.Work) -> protocol.Accepted:
+        assert not isinstance(command, protocol.Generate)
+        if isinstance(command, protocol.Rerank):
             texts, prepare = command.documents, self._inputs.pairs_with(command.query)
         else:
             self._check_dimensions(command.dimensions)
@@ -87,7 +76,7 @@ class EmbeddingEngine(TextEngine):
         for cancelled in [other for other in self._jobs if other.command.job == job]:
             self._drop(cancelled)
 
-    def step(self) -> list[EngineOutput]:
+    def step(self) -> list[protocol.EngineOutput]:
         job, began = self._next_job(), time.monotonic()
         outputs = self._advance(job)
         job.update_rank()
@@ -102,7 +91,7 @@ class EmbeddingEngine(TextEngine):
     def _is_at_long_input(self, job: EmbeddingJob) -> bool:
         return bool(job.inputs) and len(job.inputs[0].tokens) > self._model.batch_size
 
-    def _advance(self, job: EmbeddingJob) -> list[EngineOutput]:
+    def _advance(self, job: EmbeddingJob) -> list[protocol.EngineOutput]:
         try:
             # All texts are checked before any is computed, so that a refusal wastes no work.
             if job.texts:
@@ -111,7 +100,7 @@ class EmbeddingEngine(TextEngine):
                 job.outputs += self._model.read(spans)
         except RocklingError as error:
             self._drop(job)
-            return [Failed(job.command.job, Failure.of(error))]
+            return [protocol.Failed.of(job.command.job, error)]
         if job.inputs:
             return []
         self._drop(job)
@@ -125,7 +114,7 @@ class EmbeddingEngine(TextEngine):
                 param="dimensions",
             )
 
-    def _prepare_some(self, job: EmbeddingJob) -> Accepted:
+    def _prepare_some(self, job: EmbeddingJob) -> protocol.Accepted:
         """Tokenise a step's worth of texts, and give the count so far."""
         characters = 0
         while job.texts and characters < _CHARACTERS_PER_STEP:
@@ -140,7 +129,7 @@ class EmbeddingEngine(TextEngine):
             job.inputs.append(prepared)
             job.tokens += length
             characters += len(text)
-        return Accepted(job.command.job, job.tokens)
+        return protocol.Accepted(job.command.job, job.tokens)
 
     def _next_batch(self, job: EmbeddingJob) -> list[Span]:
         room = self._model.batch_size
@@ -168,9 +157,11 @@ class EmbeddingEngine(TextEngine):
             self._model.forget(_LONG)
             self._long_job, self._long_position = None, 0
 
-    def _result(self, job: EmbeddingJob) -> Embedded | Ranked:
-        if isinstance(job.command, Rerank):
-            return Ranked(job.command.job, [self._model.score(output) for output in job.outputs])
+    def _result(self, job: EmbeddingJob) -> protocol.Embedded | protocol.Ranked:
+        if isinstance(job.command, protocol.Rerank):
+            scores = [self._model.score(output) for output in job.outputs]
+            return protocol.Ranked(job.command.job, scores)
         cut = (output[: job.command.dimensions] for output in job.outputs)
         units = (vector / (np.linalg.norm(vector) or 1) for vector in cut)
-        return Embedded(job.command.job, [vector.astype("<f4").tobytes() for vector in units])
+        vectors = [vector.astype("<f4").tobytes() for vector in units]
+        return protocol.Embedded(job.command.job, vectors)

@@ -25,14 +25,13 @@ from appliance.settings.nodes import Node, parse_nodes
 _HANDSHAKE_SECONDS = SILENT_SECONDS + 5
 _REMEDY = "Check that `rockling node` runs there, or change the model's `nodes`."
 
-_AbortHandler = ctypes.CFUNCTYPE(None, c_char_p)
 _connections: dict[Node, Connection] = {}
 
 
 @functools.cache
 def devices(addresses: tuple[str, ...]) -> "ctypes.Array[c_void_p]":
     """For `llama_model_params`. From now on, the loss of a node ends this process."""
-    bind("ggml_set_abort_callback", c_void_p, _AbortHandler)(_explain_abort)
+    bind("ggml_set_abort_callback", c_void_p, c_void_p)(_on_abort)
     found = [_attach(node) for node in parse_nodes(addresses)]
     threading.Thread(target=_watch_connections, daemon=True).start()
     return (c_void_p * (len(found) + 1))(*found)
@@ -100,7 +99,10 @@ def _give_up_if_lost() -> None:
             give_up(f"The node {node} has hung up; it may have run out of memory. {_REMEDY}")
 
 
-@_AbortHandler
 def _explain_abort(message: bytes) -> None:
     _give_up_if_lost()
     print(message.decode(errors="replace"), file=sys.stderr, flush=True)
+
+
+# ggml holds only its address.
+_on_abort = ctypes.CFUNCTYPE(None, c_char_p)(_explain_abort)
