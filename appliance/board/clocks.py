@@ -123,21 +123,17 @@ class GovernorSwitch:
             and domain.writable
         }
         journal = _Journal(_boot(), {domain.name: was for domain, was in originals.items()})
-        if self._write(journal):
-            self._originals = journal.governors
-            for domain in originals:
-                self._set_governor(domain, FASTEST)
-
-    def _write(self, journal: _Journal) -> bool:
-        """The journal outlasts a restore, so a disk sees one write and not one for each request."""
+        # The journal outlasts a restore, so a disk sees one write and not one for each request.
         if journal != self._written:
             try:
                 write_json(self._journal, journal)
             except OSError as error:
                 self._warn_once(f"The clocks stay down, because {self._journal}: {error.strerror}")
-                return False
+                return
             self._written = journal
-        return True
+        self._originals = journal.governors
+        for domain in originals:
+            self._set_governor(domain, FASTEST)
 
     def _set_governor(self, domain: ClockDomain, governor: str) -> None:
         try:

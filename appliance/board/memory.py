@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 import psutil
 
+from appliance.board.storage import Space
 from appliance.board.sysroot import read
 
 # By cgroup version: where it is mounted, its limits, its usage, and the part that is page cache.
@@ -14,21 +14,16 @@ _VERSION_2 = ("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current", 
 _VERSION_1 = ("sys/fs/cgroup/memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_")
 
 
-class Memory(NamedTuple):
-    total: int
-    available: int
-
-
-def memory() -> Memory:
+def memory() -> Space:
     bounds = [_machine(), *_control_groups()]
-    return Memory(min(b.total for b in bounds), min(b.available for b in bounds))
+    return Space(min(b.total for b in bounds), min(b.available for b in bounds))
 
 
-def swap() -> Memory | None:
+def swap() -> Space | None:
     meminfo = read("proc/meminfo") or ""
     if "SwapTotal" not in meminfo:
         return None
-    return Memory(*(_field(meminfo, name) * 1024 for name in ("SwapTotal", "SwapFree")))
+    return Space(*(_field(meminfo, name) * 1024 for name in ("SwapTotal", "SwapFree")))
 
 
 def private_memory(pid: int) -> int:
@@ -40,14 +35,14 @@ def private_memory(pid: int) -> int:
     return usage.rss - usage.shared
 
 
-def _machine() -> Memory:
+def _machine() -> Space:
     if meminfo := read("proc/meminfo"):
-        return Memory(*(_field(meminfo, name) * 1024 for name in ("MemTotal", "MemAvailable")))
+        return Space(*(_field(meminfo, name) * 1024 for name in ("MemTotal", "MemAvailable")))
     readings = psutil.virtual_memory()
-    return Memory(readings.total, readings.available)
+    return Space(readings.total, readings.available)
 
 
-def _control_groups() -> Iterator[Memory]:
+def _control_groups() -> Iterator[Space]:
     for line in (read("proc/self/cgroup") or "").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -60,7 +55,7 @@ def _control_groups() -> Iterator[Memory]:
                     stat = read(f"{folder}/memory.stat") or ""
                     cache = sum(_field(stat, f"{prefix}{k}_file") for k in ("active", "inactive"))
                     used = int(read(f"{folder}/{usage}") or 0) - cache
-                    yield Memory(int(limit), max(0, int(limit) - used))
+                    yield Space(int(limit), max(0, int(limit) - used))
 
 
 def _field(text: str, name: str) -> int:

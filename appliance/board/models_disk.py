@@ -42,15 +42,12 @@ class ModelsDisk:
         absence = self.absence(recorded)
         if self._is_elsewhere() and (recorded or writing):
             with suppress(OSError):  # A full or read-only disk is known by its files alone.
-                self._mark(is_there=not absence)
+                if not absence and not self._marker.exists():
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    self._marker.touch()
+                if not self._is_noted():
+                    write_file(self._note, bytes(self._folder))
         return f"{absence.message} {absence.remedy}" if absence else None
-
-    def _mark(self, *, is_there: bool) -> None:
-        if is_there and not self._marker.exists():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._marker.touch()
-        if not self._is_noted():
-            write_file(self._note, bytes(self._folder))
 
     def _is_elsewhere(self) -> bool:
         folder = self._folder

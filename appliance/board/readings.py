@@ -63,14 +63,13 @@ class Sensors:
         """Blocks: a sensor or a disk can take its time."""
         with self._cpu_lock:
             cpu_load = self._cpu.load()
-        swapping = swap()
         return Readings(
             board=Board(board_name(), soc(), read("proc/sys/kernel/osrelease")),
             npu=Npu(npu.driver(), npu.driver_version(), npu.load()),
             cpu=Cpu(cpu_load),
             clocks={d.name: Clock(d.hertz, d.top_hertz, d.governor) for d in domains()},
-            memory=Space(*memory()),
-            swap=Space(*swapping) if swapping else None,
+            memory=memory(),
+            swap=swap(),
             disk=self._disk_space(),
             temperatures={zone.name: zone.celsius for zone in thermal.zones()},
             throttled=thermal.throttled(),

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from appliance.board.memory import memory
+from appliance.board.storage import Space
 from tests.support.daemon import Daemon, error_of, eventually
 
 
@@ -92,7 +93,7 @@ def test_memory_is_the_tightest_of_the_machine_and_its_cgroups(
     tmp_path, monkeypatch, files, expected
 ):
     monkeypatch.setenv("ROCKLING_SYSROOT", str(write_tree(tmp_path, files)))
-    assert memory() == expected
+    assert memory() == Space(*expected)
 
 
 def test_a_model_that_cannot_fit_its_cgroup_is_refused_with_both_figures(tmp_path, tiny_file):

@@ -51,9 +51,9 @@ def check_heat(_: CheckContext) -> Verdict | None:
 
 def check_memory(_: CheckContext) -> Verdict:
     """With memory nearly gone, the kernel drops a model's pages or kills its worker."""
-    total, available = memory()
-    reading = f"{format_size(available)} of {format_size(total)} of memory is available."
-    if available >= _LOW_MEMORY:
+    room = memory()
+    reading = f"{format_size(room.available)} of {format_size(room.total)} of memory is available."
+    if room.available >= _LOW_MEMORY:
         return Verdict("ok", reading)
     remedy = "Unload a model with `rockling stop`, use a smaller one, or stop another service."
     return Verdict("warning", f"Only {reading}", remedy)
