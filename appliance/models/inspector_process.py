@@ -14,12 +14,7 @@ from appliance.models import disk
 from appliance.models.convert import pipeline
 from appliance.models.convert.checkpoint import stored_tensors
 from appliance.models.formats.filenames import parts_of
-from appliance.models.formats.registry import (
-    MODEL_SUFFIXES,
-    WEIGHT_FORMATS,
-    inspect,
-    sniff,
-)
+from appliance.models.formats.registry import MODEL_SUFFIXES, WEIGHT_FORMATS, inspect, sniff
 from appliance.models.inspector import Inspect, Prepare, Prepared, Progress
 
 _UNQUANTISED = ("f32", "f16", "bf16")

@@ -61,10 +61,10 @@ _SQUARE: tuple[Size, Size] = ("width", "width")
 
 def _llama_like(
     *,
-    qkv_bias: bool | str,
-    output_bias: bool | str,
-    mlp_bias: bool | str,
-    rotary: Layout,
+    qkv_bias: bool | str = False,
+    output_bias: bool | str = False,
+    mlp_bias: bool | str = False,
+    rotary: Layout = Layout.SAME,
     norm_bias: bool = False,
 ) -> tuple[Module, ...]:
     attention, mlp = "layers.{}.self_attn", "layers.{}.mlp"
@@ -153,7 +153,7 @@ ARCHITECTURES = (
         name="qwen2",
         classes={"Qwen2ForCausalLM": "qwen2"},
         prefix="model.",
-        modules=_llama_like(qkv_bias=True, output_bias=False, mlp_bias=False, rotary=Layout.SAME),
+        modules=_llama_like(qkv_bias=True),
         defaults={"use_sliding_window": False},
         fixed={"hidden_act": ("silu", "swish"), "is_causal": (True,)},
     ),
@@ -162,7 +162,7 @@ ARCHITECTURES = (
         classes={"Qwen3ForCausalLM": "qwen3", "Qwen3Model": "qwen3"},
         prefix="model.",
         modules=(
-            *_llama_like(qkv_bias=False, output_bias=False, mlp_bias=False, rotary=Layout.SAME),
+            *_llama_like(),
             Module("layers.{}.self_attn.q_norm", "blk.{}.attn_q_norm", ("head",)),
             Module("layers.{}.self_attn.k_norm", "blk.{}.attn_k_norm", ("head",)),
         ),
@@ -200,13 +200,7 @@ ARCHITECTURES = (
         name="stablelm",
         classes={"StableLmForCausalLM": "stablelm"},
         prefix="model.",
-        modules=_llama_like(
-            qkv_bias="use_qkv_bias",
-            output_bias=False,
-            mlp_bias=False,
-            rotary=Layout.SAME,
-            norm_bias=True,
-        ),
+        modules=_llama_like(qkv_bias="use_qkv_bias", norm_bias=True),
         config_keys={"layer_norm_eps": "rms_norm_eps"},
         defaults={"rms_norm_eps": 1e-5, "partial_rotary_factor": 0.25},
         fixed={

@@ -48,11 +48,6 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
             return "yarn scaling with unusual settings"
         return None
 
-    def reach(self, stated_context: int) -> int:
-        if self.kind != "yarn":
-            return stated_context
-        return min(max(stated_context, int(self.trained_context * self.factor)), LARGEST_COUNT)
-
     def describe(self, writer: gguf.GGUFWriter, rotated: int) -> None:
         writer.add_rope_dimension_count(rotated)
         writer.add_rope_freq_base(self.base)
@@ -123,7 +118,9 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def context(self) -> int:
-        context = self.rope.reach(self.max_position_embeddings)
+        context, rope = self.max_position_embeddings, self.rope
+        if rope.kind == "yarn":
+            context = min(max(context, int(rope.trained_context * rope.factor)), LARGEST_COUNT)
         if self.pooling and self.pooling.window:
             context = min(context, self.pooling.window)
         # llama.cpp slides no window for these architectures, so it is right only inside one.

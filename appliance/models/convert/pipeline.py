@@ -16,13 +16,7 @@ from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, ar
 from appliance.models.convert.checkpoint import read_json, stored_tensors
 from appliance.models.convert.hyperparameters import Hyperparameters, read_hyperparameters
 from appliance.models.convert.pooling import read_pooling
-from appliance.models.convert.tensors import (
-    PRECISIONS,
-    Tensor,
-    plan_tensors,
-    stored_size,
-    write_model,
-)
+from appliance.models.convert.tensors import PRECISIONS, plan_tensors, stored_size, write_model
 from appliance.models.convert.vocabulary import Vocabulary, match_tokenizer, read_vocabulary
 from appliance.models.convert.wordpiece import WordPieces, read_wordpieces
 from appliance.models.formats.gguf_header import FILE_TYPES
@@ -46,7 +40,10 @@ def convert(checkpoint: Path, target: Path, quant: str, progress: Progress) -> N
         # The quantiser reads a file. bf16 stays bf16 there, since f16 has less range.
         interim = "bf16" if any(it.dtype == "BF16" for it in stored.values()) else "f16"
         precision = quant if quant in PRECISIONS else interim
-        _require_room(scratch, tensors, precision, quant)
+        needed: float = sum(stored_size(tensor, precision) for tensor in tensors)
+        if quant != precision:
+            needed *= 1 + QUANTS[quant] / QUANTS[precision]
+        disk.require_room(scratch, needed, "Converting")
         vocabulary = _vocabulary(checkpoint, architecture, sizes, scratch)
 
         writer = gguf.GGUFWriter(None, architecture.name)
@@ -98,10 +95,3 @@ def _scratch_beside(target: Path) -> Iterator[Path]:
             yield Path(scratch)
     except OSError as error:
         raise storage_error(error) from error
-
-
-def _require_room(folder: Path, tensors: list[Tensor], precision: str, quant: str) -> None:
-    needed: float = sum(stored_size(tensor, precision) for tensor in tensors)
-    if quant != precision:
-        needed *= 1 + QUANTS[quant] / QUANTS[precision]
-    disk.require_room(folder, needed, "Converting")

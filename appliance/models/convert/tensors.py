@@ -1,10 +1,9 @@
 """A checkpoint's tensors as GGUF's: planned before any is read, then written block by block."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ _LARGEST_F16 = float(np.finfo(np.float16).max)
 class Tensor:
     name: str
     shape: tuple[int, ...]
-    blocks: Callable[[], Iterator[Floats]]  # its values in order, a few megabytes at a time
+    blocks: Iterable[Floats]  # its values in order, read once and a few megabytes at a time
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,10 @@ def plan_tensors(
     tensors = []
     for name, want in wanted.items():
         if want.zeros:
-            blocks = partial(_zeros, want.shape)
+            tensors.append(Tensor(name, want.shape, [np.zeros(want.shape, np.float32)]))
         else:
-            blocks = partial(_blocks, _checked(unclaimed.pop(want.source, None), want), want, sizes)
-        tensors.append(Tensor(name, want.shape, blocks))
+            source = _checked(unclaimed.pop(want.source, None), want)
+            tensors.append(Tensor(name, want.shape, _blocks(source, want, sizes)))
     if unclaimed:
         raise BadModelError(
             f"The checkpoint holds {min(it.name for it in unclaimed.values()):.200}, which the "
@@ -73,7 +72,7 @@ def plan_tensors(
         )
     if sizes.rope.kind == "llama3":
         divisors = sizes.rope.llama3_divisors(sizes.head)
-        tensors.append(Tensor("rope_freqs.weight", divisors.shape, lambda: iter([divisors])))
+        tensors.append(Tensor("rope_freqs.weight", divisors.shape, [divisors]))
     return tensors
 
 
@@ -112,10 +111,6 @@ def _checked(source: StoredTensor | None, want: _Wanted) -> StoredTensor:
             f"{list(shape)}. Check that the weights and config.json are from the same model."
         )
     return source
-
-
-def _zeros(shape: tuple[int, ...]) -> Iterator[Floats]:
-    yield np.zeros(shape, np.float32)
 
 
 def _blocks(source: StoredTensor, want: _Wanted, sizes: Hyperparameters) -> Iterator[Floats]:
@@ -159,7 +154,7 @@ def write_model(
     with path.open("ab") as file:
         file.write(bytes(-file.tell() % writer.data_alignment))
         for tensor in tensors:
-            for block in tensor.blocks():
+            for block in tensor.blocks:
                 written += file.write(_encode(block, _kind(tensor, precision), tensor.name))
                 progress(written / total)
             file.write(bytes(-file.tell() % writer.data_alignment))

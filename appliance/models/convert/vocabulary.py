@@ -17,13 +17,7 @@ from appliance.models.convert import native
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.checkpoint import damaged, read_json, read_optional_json, read_text
 from appliance.models.convert.tensors import write_header
-from appliance.models.formats.tokenizer import (
-    Token,
-    TokenizerConfig,
-    TokenizerFile,
-    chat_templates,
-    special_ids,
-)
+from appliance.models.formats import tokenizer
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
@@ -100,13 +94,13 @@ class Vocabulary:
 def read_vocabulary(folder: Path, size: int) -> Vocabulary:
     """The tokenizer in `folder`, padded to the `size` rows of the model's embedding."""
     file = read_tokenizer_file(folder)
-    config = read_optional_json(folder / "tokenizer_config.json", TokenizerConfig)
+    config = read_optional_json(folder / "tokenizer_config.json", tokenizer.TokenizerConfig)
     added = config.added_tokens_decoder | {token.id: token for token in file.added_tokens}
     entries = _learnt_tokens(file) | {
         token_id: _added_token(token, file) for token_id, token in added.items()
     }
     tokens, kinds = padded(entries, size)
-    begins, ends = special_ids(folder, config, tokens)
+    begins, ends = tokenizer.special_ids(folder, config, tokens)
     return Vocabulary(
         tokens=tokens,
         kinds=kinds,
@@ -116,17 +110,17 @@ def read_vocabulary(folder: Path, size: int) -> Vocabulary:
         # Left unsaid, it would be an arbitrary token of llama.cpp's choosing.
         begin=next(iter(begins + ends), None),
         ends=ends,
-        templates=chat_templates(folder, config),
+        templates=tokenizer.chat_templates(folder, config),
     )
 
 
-def read_tokenizer_file(folder: Path) -> TokenizerFile:
+def read_tokenizer_file(folder: Path) -> tokenizer.TokenizerFile:
     if not (folder / "tokenizer.json").exists():
         raise BadModelError(
             "The checkpoint has no tokenizer.json. Copy in the one from the model that it was "
             "trained from, or pull a GGUF build instead."
         )
-    return read_json(folder / "tokenizer.json", TokenizerFile)
+    return read_json(folder / "tokenizer.json", tokenizer.TokenizerFile)
 
 
 def padded(
@@ -145,7 +139,7 @@ def padded(
     return tokens, [kind for _, kind in rows]
 
 
-def _learnt_tokens(file: TokenizerFile) -> dict[int, tuple[str, TokenType]]:
+def _learnt_tokens(file: tokenizer.TokenizerFile) -> dict[int, tuple[str, TokenType]]:
     model = file.model
     if model.type != "BPE" or not isinstance(model.vocab, dict):
         raise BadModelError(
@@ -159,7 +153,7 @@ def _learnt_tokens(file: TokenizerFile) -> dict[int, tuple[str, TokenType]]:
     return entries
 
 
-def _added_token(token: Token, file: TokenizerFile) -> tuple[str, TokenType]:
+def _added_token(token: tokenizer.Token, file: tokenizer.TokenizerFile) -> tuple[str, TokenType]:
     text = token.content
     if file.model.byte_fallback:
         if text == file.model.unk_token:
@@ -196,9 +190,9 @@ def reference_tokens(path: Path, samples: Sequence[str]) -> tuple[list[list[int]
     try:
         settings = Tokenizer.from_str(read_text(path))
         settings.padding = settings.truncation = None
-        tokenizer = settings.compile()
-        bare = tokenizer.encode(samples[0], add_special_tokens=False).ids
-        return [tokenizer.encode(text).ids for text in samples], bare
+        reference = settings.compile()
+        bare = reference.encode(samples[0], add_special_tokens=False).ids
+        return [reference.encode(text).ids for text in samples], bare
     except ValueError as error:
         raise damaged(path.name, error) from error
 

@@ -14,15 +14,9 @@ from appliance.engines.llamacpp.embedding.wordpiece import (
     WordPiece,
     gguf_spelling,
 )
+from appliance.models.convert import vocabulary
 from appliance.models.convert.architectures import PULL_A_GGUF
 from appliance.models.convert.checkpoint import damaged, read_json
-from appliance.models.convert.vocabulary import (
-    SAMPLES,
-    mismatch,
-    padded,
-    read_tokenizer_file,
-    reference_tokens,
-)
 
 
 class _Normalizer(msgspec.Struct):
@@ -56,7 +50,7 @@ class WordPieces:
 
 
 def read_wordpieces(folder: Path, size: int) -> WordPieces:
-    path, file = folder / "tokenizer.json", read_tokenizer_file(folder)
+    path, file = folder / "tokenizer.json", vocabulary.read_tokenizer_file(folder)
     model = file.model
     if model.type != "WordPiece" or not isinstance(model.vocab, dict):
         raise BadModelError(
@@ -67,15 +61,15 @@ def read_wordpieces(folder: Path, size: int) -> WordPieces:
         raise damaged(path.name, "it has no token for unknown words")
     words = [token for token in file.added_tokens if not token.special]
     pieces = model.vocab | {token.content: token.id for token in words}
-    tokens, kinds = padded(
+    tokens, kinds = vocabulary.padded(
         {token_id: (gguf_spelling(text), TokenType.NORMAL) for text, token_id in pieces.items()}
         | {it.id: (it.content, TokenType.CONTROL) for it in file.added_tokens if it.special},
         size,
     )
-    samples = [*SAMPLES, *(f"a {token.content} b" for token in words)]
-    expected, _ = reference_tokens(path, samples)
+    samples = [*vocabulary.SAMPLES, *(f"a {token.content} b" for token in words)]
+    expected, _ = vocabulary.reference_tokens(path, samples)
     if len(expected[0]) < 2:
-        raise mismatch(samples[0])
+        raise vocabulary.mismatch(samples[0])
     normalizer = read_json(path, _Normalizing).normalizer or _Normalizer()
     lowercase, strips = normalizer.lowercase, normalizer.strip_accents
     found = WordPieces(
@@ -90,5 +84,5 @@ def read_wordpieces(folder: Path, size: int) -> WordPieces:
     ours = WordPiece(tokens, found.unknown, lowercase=lowercase, strip_accents=found.strip_accents)
     for text, ids in zip(samples, expected, strict=True):
         if [found.begin, *ours.encode(text), found.separator] != ids:
-            raise mismatch(text)
+            raise vocabulary.mismatch(text)
     return found

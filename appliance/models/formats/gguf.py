@@ -8,11 +8,7 @@ from appliance.core.errors import BadModelError
 from appliance.engines.model_info import Kind, ModelInfo
 from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
 from appliance.models.formats.filenames import parts_of
-from appliance.models.formats.gguf_header import (
-    Header,
-    quant_name,
-    read_header,
-)
+from appliance.models.formats.gguf_header import Header, quant_name, read_header
 from appliance.models.formats.registry import sniff, wrong_format
 from appliance.models.prompt_formats import prompt_format
 
