@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from sqlalchemy import Delete
 from sqlmodel import Session, col, delete, update
 
 from appliance.board.models_disk import ModelsDisk
@@ -210,11 +211,7 @@ class Library:
                 )
 
     async def connect(self, name: str, remote: Remote, settings: Mapping[str, object]) -> None:
-        def write(session: Session) -> None:
-            model = records.add_remote(session, name, remote)
-            model.settings = {**model.settings, **settings}
-
-        await self.change(write)
+        await self.change(lambda session: records.add_remote(session, name, remote, settings))
 
     async def remember_fallback(self, model: Model, fallback: Fallback) -> None:
         def write(session: Session) -> None:
@@ -262,14 +259,9 @@ class Library:
         target = await disk.run(disk.move_in, staged, self.folder, name_from(file.model))
         file.path = f"{target.name}/{file.path}"
         file.companions = [f"{target.name}/{name}" for name in file.companions]
-
-        def write(session: Session) -> None:
-            model = records.add_file(session, file)
-            model.settings = {**model.settings, **settings}
-
         try:
             await disk.run(sync, self.folder)
-            await self.change(write)
+            await self.change(lambda session: records.add_file(session, file, settings))
         except RocklingError:
             with suppress(RocklingError):
                 await disk.run(target.rename, staged)
@@ -277,20 +269,17 @@ class Library:
 
     async def remove(self, model: Model) -> None:
         statement = delete(ModelRow).where(col(ModelRow.name) == model.name)
-        files = [*model.files, *model.adapters.values()]
-        await self._delete(model, files, lambda session: session.exec(statement))
+        await self._delete(model, [*model.files, *model.adapters.values()], statement)
 
     async def remove_adapter(self, model: Model, name: str) -> None:
         adapter = model.adapter(normalise(name))
         statement = delete(FileRow).where(col(FileRow.path) == self.relative(adapter.path))
-        await self._delete(model, [adapter], lambda session: session.exec(statement))
+        await self._delete(model, [adapter], statement)
 
     def relative(self, path: Path) -> str:
         return str(path).removeprefix(f"{self.folder}/")
 
-    async def _delete(
-        self, model: Model, files: list[ModelFile], forget: Callable[[Session], object]
-    ) -> None:
+    async def _delete(self, model: Model, files: list[ModelFile], forget: Delete) -> None:
         # Files go first: on a full disk, that is what makes room to record it.
         paths = [path for file in files for path in file.all_paths]
         if paths:  # Or they would return with their disk, as strangers.
@@ -298,7 +287,7 @@ class Library:
         async with self._moving_files(model.name):
             if paths:
                 await disk.run(self._erase, paths)
-            await self.change(forget)
+            await self.change(lambda session: session.exec(forget))
 
     @asynccontextmanager
     async def _moving_files(self, name: str) -> AsyncIterator[None]:

@@ -1,6 +1,5 @@
 """An installed model, as the rest of the daemon sees it: a snapshot that never changes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,18 +117,17 @@ class Model:
 
     @classmethod
     def of(
-        cls, row: ModelRow, files: Iterable[tuple[str | None, ModelFile]], aliases: list[str]
+        cls, row: ModelRow, files: list[tuple[str | None, ModelFile]], aliases: list[str]
     ) -> "Model":
         """Each of `files` comes with its name as an adapter, if it is one."""
-        loaded = list(files)
         if row.remote:
-            loaded.append((None, ModelFile.at(msgspec.convert(row.remote, Remote))))
+            files = [*files, (None, ModelFile.at(msgspec.convert(row.remote, Remote)))]
         return cls(
             row.name,
             row.added,
             aliases,
-            [file for adapter, file in loaded if not adapter],
-            {adapter: file for adapter, file in loaded if adapter},
+            [file for adapter, file in files if not adapter],
+            {adapter: file for adapter, file in files if adapter},
             row.settings,
             ModelSettings.of(row.settings),
             Fallback(row.working_engine, **(row.fallback or {})) if row.working_engine else None,

@@ -1,6 +1,7 @@
 """The library's queries and changes, each within one transaction."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def name_taken(name: str, what: str) -> ConflictError:
     )
 
 
-def add_file(session: Session, file: FileRow) -> ModelRow:
+def add_file(session: Session, file: FileRow, settings: Mapping[str, object]) -> None:
     """Put `file` into the model that it names, in place of one that is missing."""
     if session.get(AliasRow, file.model):
         raise name_taken(file.model, "an alias")
@@ -51,17 +52,17 @@ def add_file(session: Session, file: FileRow) -> ModelRow:
     if model.remote:
         raise name_taken(file.model, "a model on another server")
     for other in _conflicting_files(session, file):
-        if not _replaceable(other):
+        if not (other.missing or _problem(other)):
             raise name_taken(file.adapter or file.model, "a different file")
         session.delete(other)
+    model.settings = {**model.settings, **settings}
     session.add(model)
     session.flush()
     session.add(file)
     session.flush()
-    return model
 
 
-def add_remote(session: Session, name: str, remote: Remote) -> ModelRow:
+def add_remote(session: Session, name: str, remote: Remote, settings: Mapping[str, object]) -> None:
     """In place of the address that `name` has, if it is a remote model already."""
     if session.get(AliasRow, name):
         raise name_taken(name, "an alias")
@@ -70,8 +71,8 @@ def add_remote(session: Session, name: str, remote: Remote) -> ModelRow:
         raise name_taken(name, "a model on this machine")
     model = model or _new_model(session, name)
     model.remote = msgspec.to_builtins(remote)
+    model.settings = {**model.settings, **settings}
     session.add(model)
-    return model
 
 
 def add_found_file(session: Session, file: FileRow) -> None:
@@ -87,7 +88,7 @@ def add_found_file(session: Session, file: FileRow) -> None:
         if not in_use and not session.get(AliasRow, file.model):
             break
         file.model = f"{wanted}-{number}"
-    add_file(session, file)
+    add_file(session, file, {})
 
 
 def _new_model(session: Session, name: str) -> ModelRow:
@@ -106,10 +107,6 @@ def _conflicting_files(session: Session, file: FileRow) -> list[FileRow]:
         if other.adapter == file.adapter
         and (other.findings["format"] == file.findings["format"] or _problem(other))
     ]
-
-
-def _replaceable(file: FileRow) -> bool:
-    return file.missing or _problem(file)
 
 
 def _problem(file: FileRow) -> bool:

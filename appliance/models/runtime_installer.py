@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.core.home import Home
@@ -14,18 +15,15 @@ from appliance.models.sources.http import INTERACTIVE
 from appliance.models.sources.transfer import fetch
 
 
+@dataclass
 class RuntimeInstaller:
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
-
-    def say(self, text: str) -> None:
-        self._say(text)
+    say: Callable[[str], None]
 
     def fetch(self, url: str, target: Path) -> None:
         async def download() -> None:
             async with make_client() as client:
                 file = RemoteFile(target.name, url, None, None)
-                await fetch(client, file, target.parent, lambda _: None, self._say, INTERACTIVE)
+                await fetch(client, file, target.parent, lambda _: None, self.say, INTERACTIVE)
 
         self.say(f"Fetching {url}")
         asyncio.run(download())

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import httpx
@@ -30,24 +31,20 @@ from appliance.store.tables import FileRow
 _TRANSFERS_AT_ONCE = 2
 
 
+@dataclass
 class Installer:
-    def __init__(
-        self,
-        library: Library,
-        staging: Staging,
-        machine: Callable[[], Machine],
-        record: Callable[[Download, State], Awaitable[None]],
-    ) -> None:
-        self._library = library
-        self._staging = staging
-        self._machine = machine
-        self._record = record
+    library: Library
+    staging: Staging
+    machine: Callable[[], Machine]
+    record: Callable[[Download, State], Awaitable[None]]
+
+    def __post_init__(self) -> None:
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
         self._converter = asyncio.Lock()
         self._reserving: set[Download] = set()
 
     async def pull(self, download: Download) -> None:
-        same_source = (file for _, file in self._library.pulled_from(download.spec.key))
+        same_source = (file for _, file in self.library.pulled_from(download.spec.key))
         if installed := next((file for file in same_source if not file.problem), None):
             await self._share(download, installed)
         else:
@@ -56,29 +53,29 @@ class Installer:
 
     async def receive(self, download: Download, upload: Upload) -> None:
         assert download.file_list
-        folder = self._staging.folder(download.id)
-        await self._record(download, "downloading")
+        folder = self.staging.folder(download.id)
+        await self.record(download, "downloading")
         await upload.save(download.file_list, folder, download.meter.update)
 
     async def reserve_space(self, download: Download) -> None:
         """Refuse, before any weights move, what the name or the disk has no room for."""
         assert download.file_list
-        await self._library.require_disk()
+        await self.library.require_disk()
         self._check_name(download, download.file_list)
         self._reserving = {other for other in self._reserving if other.under_way} - {download}
         promised = sum((other.total or 0) - other.meter.completed for other in self._reserving)
-        await disk.run(self._staging.open, download.id, download.file_list, max(0, promised))
+        await disk.run(self.staging.open, download.id, download.file_list, max(0, promised))
         self._reserving.add(download)
 
     async def prepare(self, download: Download) -> FileRow:
         file_list, spec = download.file_list, download.spec
-        folder = self._staging.folder(download.id)
+        folder = self.staging.folder(download.id)
         assert file_list
 
         def on_progress(progress: inspector.Progress) -> None:
             download.note, download.converted = progress.stage, progress.fraction
 
-        await self._record(download, "converting")
+        await self.record(download, "converting")
         stem, keep_checkpoint = name_from(download.name), bool(spec.precision or spec.adapter)
         job = inspector.Prepare(str(folder), stem, file_list.quant, keep_checkpoint)
         is_checkpoint = any(file.name.endswith(".safetensors") for file in file_list.files)
@@ -88,6 +85,7 @@ class Installer:
             prepared = await inspector.prepare(job, on_progress)
         self._check_kind(download, prepared.info)
         footprint = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
+        same_source = (file.spelled_source for _, file in self.library.pulled_from(spec.key))
         return FileRow(
             path=prepared.weights,
             model=download.name,
@@ -95,32 +93,27 @@ class Installer:
             size=footprint.size,
             stamp=footprint.stamp,
             findings=msgspec.to_builtins(prepared.info),
-            source=self._spelled_source(download),
+            source=respelled(spec.key, filter(None, [*download.urls, *same_source, spec.source])),
             load_advice=file_list.load_advice,
             adapter=spec.adapter,
             scale=spec.scale,
         )
-
-    def _spelled_source(self, download: Download) -> str:
-        spec = download.spec
-        same_source = (file.spelled_source for _, file in self._library.pulled_from(spec.key))
-        return respelled(spec.key, filter(None, [*download.urls, *same_source, spec.source]))
 
     async def _share(self, download: Download, installed: ModelFile) -> None:
         """A second name for what is installed takes no network and, with hard links, no disk."""
         download.file_list = FileList(
             [], "Sharing the files of an installed model.", None, installed.load_advice
         )
-        await disk.run(self._staging.clear, download.id)
+        await disk.run(self.staging.clear, download.id)
         await self.reserve_space(download)
-        await disk.run(disk.link_or_copy, installed.all_paths, self._staging.folder(download.id))
+        await disk.run(disk.link_or_copy, installed.all_paths, self.staging.folder(download.id))
 
     async def _fetch(self, download: Download) -> None:
         assert download.spec.source
         source = parse_source(download.spec.source, download.spec.quant)
         async with await asyncio.to_thread(make_client) as client:
             if not (download.file_list and download.file_list.files):
-                download.file_list = await resolve(source, client, self._machine(), INTERACTIVE)
+                download.file_list = await resolve(source, client, self.machine(), INTERACTIVE)
             # A stored list holds no secrets, so the client has to learn a URL's again.
             elif isinstance(source, WebSource) or not download.file_list.pinned:
                 await self._refresh(download, source, client)
@@ -135,26 +128,26 @@ class Installer:
         """List the files again, drop what is held of any that changed, and say if any did."""
         assert download.file_list
         with already_found():
-            file_list = await resolve(source, client, self._machine(), BACKGROUND)
+            file_list = await resolve(source, client, self.machine(), BACKGROUND)
         earlier, current = download.file_list.files, {file.identity for file in file_list.files}
         for file in earlier:
             if file.identity not in current:
-                await discard(file, self._staging.folder(download.id))
+                await discard(file, self.staging.folder(download.id))
         download.file_list = file_list
         return file_list.files != earlier
 
     async def _transfer(self, download: Download, client: httpx.AsyncClient) -> None:
         assert download.file_list
         await self.reserve_space(download)
-        await self._record(download, "downloading")
-        folder, earlier = self._staging.folder(download.id), 0
+        await self.record(download, "downloading")
+        folder, earlier = self.staging.folder(download.id), 0
         for file in download.file_list.files:
             progress = _FileProgress(download, earlier)
             await fetch(client, file, folder, progress, partial(setattr, download, "note"))
             earlier = download.meter.completed
 
     def _check_name(self, download: Download, file_list: FileList) -> None:
-        model = self._library.models.get(download.name)
+        model = self.library.models.get(download.name)
         if model is None or download.spec.adapter or not file_list.files:
             return
         suffixes = {file.name.lower().rpartition(".")[2] for file in file_list.files}
@@ -167,7 +160,7 @@ class Installer:
         if info.kind == "projector":
             raise BadModelError("This is a vision projector. Add the model that it belongs to.")
         if download.spec.adapter:
-            _check_adapter(self._library.resolve(download.name), info)
+            _check_adapter(self.library.resolve(download.name), info)
         elif info.kind == "adapter":
             raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
 

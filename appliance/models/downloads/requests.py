@@ -52,8 +52,7 @@ def new_pull(
     if name is None:
         installed = (model.name for model, _ in library.pulled_from(source.key))
         name = awaited.get(source.key) or next(installed, None)
-    chosen = _choose_name(library, name, source.name, source.quant, spec)
-    return Download(chosen, spec)
+    return Download(_choose_name(library, name, source.name, source.quant, spec), spec)
 
 
 def new_import(

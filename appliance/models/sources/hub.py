@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from appliance.core.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
 from appliance.core.units import format_size
-from appliance.models.convert.architectures import architecture_of
+from appliance.models.convert.architectures import PULL_A_GGUF, architecture_of
 from appliance.models.formats.filenames import (
     EMBEDDER_FILES,
     TOKENIZER_FILES,
@@ -157,8 +157,7 @@ async def _resolve_checkpoint(
     architecture = architecture_of(config)
     if f"{folder}tokenizer.json" not in repository.sizes:
         raise BadModelError(
-            f"{repository.name} has no tokenizer.json, which conversion needs. "
-            "Pull a GGUF build of this model instead."
+            f"{repository.name} has no tokenizer.json, which conversion needs. {PULL_A_GGUF}"
         )
     weights = await _checkpoint_weights(repository, folder)
     size = sum(file.size or 0 for file in weights)
@@ -193,8 +192,7 @@ async def _checkpoint_weights(repository: Repository, folder: str) -> list[Remot
     shards = sorted(set(map(str, names)))
     if not shards or not all(shard.endswith(".safetensors") for shard in shards):
         raise BadModelError(
-            f"{WEIGHTS_INDEX} of {repository.name} does not list safetensors files. "
-            "Pull a GGUF build of this model instead."
+            f"{WEIGHTS_INDEX} of {repository.name} does not list safetensors files. {PULL_A_GGUF}"
         )
     return [repository.file(folder + safe_name(name)) for name in (WEIGHTS_INDEX, *shards)]
 

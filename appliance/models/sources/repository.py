@@ -51,6 +51,7 @@ class Repository:
         self.parameters = info.safetensors.total if info.safetensors else None
         bases = (match[1] for tag in info.tags if (match := _BASE_MODEL_TAG.fullmatch(tag)))
         self.base_model: str | None = next(bases, None)
+        self.pinned = bool(_hex(revision, 40))
         self._reader = reader
         self._revision = revision
         self._gated = bool(info.gated)
@@ -74,10 +75,6 @@ class Repository:
             with suppress(SourceError):  # Some mirrors know files by their branch alone.
                 return await listed_at(commit)
         return await listed_at(revision)
-
-    @property
-    def pinned(self) -> bool:
-        return bool(_hex(self._revision, 40))
 
     def locate(self, wanted: str) -> str:
         """The file or folder that a person means, whatever its case; a file needs no folder."""

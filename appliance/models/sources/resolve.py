@@ -8,44 +8,33 @@ from msgspec.structs import replace
 from appliance.core.errors import BadModelError, UnsupportedError
 from appliance.core.units import format_size
 from appliance.models.formats.filenames import all_parts
-from appliance.models.sources import urls
-from appliance.models.sources.address import (
-    CatalogueSource,
-    HubSource,
-    RegistrySource,
-    Source,
-    WebSource,
-)
+from appliance.models.sources import address, urls
 from appliance.models.sources.client import Keyring
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile, safe_name
-from appliance.models.sources.http import (
-    INTERACTIVE,
-    Reader,
-    RetryPolicy,
-    already_found,
-    content_length,
-)
+from appliance.models.sources.http import Reader, RetryPolicy, already_found, content_length
 from appliance.models.sources.hub import resolve_hub
 from appliance.models.sources.registry import resolve_registry
 from appliance.models.sources.variants import memory_note
 
 
 async def resolve(
-    source: Source, client: httpx.AsyncClient, machine: Machine, policy: RetryPolicy = INTERACTIVE
+    source: address.Source, client: httpx.AsyncClient, machine: Machine, policy: RetryPolicy
 ) -> FileList:
     """`client` comes from `make_client`, and the same one should fetch the files."""
     reader = Reader(client, policy)
-    if isinstance(source, CatalogueSource):
+    if isinstance(source, address.CatalogueSource):
         return await _resolve_catalogue(source, reader, machine)
-    if isinstance(source, HubSource):
+    if isinstance(source, address.HubSource):
         return await resolve_hub(source, reader, machine)
-    if isinstance(source, RegistrySource):
+    if isinstance(source, address.RegistrySource):
         return await resolve_registry(source, reader, machine)
-    assert isinstance(source, WebSource) and isinstance(client.auth, Keyring)
+    assert isinstance(source, address.WebSource) and isinstance(client.auth, Keyring)
     return await _resolve_web(source, reader, client.auth, machine)
 
 
-async def _resolve_catalogue(source: CatalogueSource, reader: Reader, machine: Machine) -> FileList:
+async def _resolve_catalogue(
+    source: address.CatalogueSource, reader: Reader, machine: Machine
+) -> FileList:
     if not (build := source.entry.build_for(machine, source.quant)):
         raise UnsupportedError(
             f"No engine here can run {source.entry.name}. `rockling engine list` says why."
@@ -54,7 +43,7 @@ async def _resolve_catalogue(source: CatalogueSource, reader: Reader, machine: M
     memory_note(source.entry.name, build.size, machine, asked_for=bool(source.quant))
     # Publishers differ in how they name NPU files, so those are chosen by SoC alone.
     quant = source.quant or (build.quant if build.format == "gguf" else None)
-    origin = HubSource(source.key, source.name, quant, build.repository)
+    origin = address.HubSource(source.key, source.name, quant, build.repository)
     with already_found():
         file_list = await resolve_hub(origin, reader, machine, build.base_model)
     reason = f"The catalogue points to {build.repository}. {file_list.reason}"
@@ -62,7 +51,7 @@ async def _resolve_catalogue(source: CatalogueSource, reader: Reader, machine: M
 
 
 async def _resolve_web(
-    source: WebSource, reader: Reader, keyring: Keyring, machine: Machine
+    source: address.WebSource, reader: Reader, keyring: Keyring, machine: Machine
 ) -> FileList:
     name = safe_name(["model", *urls.segments(source.url)][-1])
     if name.lower().endswith(".safetensors"):

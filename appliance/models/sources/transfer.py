@@ -13,17 +13,8 @@ import httpx
 from appliance.core.state_file import sync
 from appliance.core.units import MB
 from appliance.models import disk
+from appliance.models.sources import http
 from appliance.models.sources.file_list import RemoteFile, safe_name
-from appliance.models.sources.http import (
-    BACKGROUND,
-    MismatchError,
-    Retrier,
-    RetryPolicy,
-    TransientError,
-    already_found,
-    content_length,
-    request,
-)
 
 T = TypeVar("T")
 
@@ -37,7 +28,7 @@ async def fetch(
     folder: Path,
     progress: Callable[[int], None],
     on_retry: Callable[[str], None],
-    policy: RetryPolicy = BACKGROUND,
+    policy: http.RetryPolicy = http.BACKGROUND,
 ) -> None:
     """Make `folder/<name>` exist. `progress` hears how many of its bytes are held."""
     part = _PartialFile(file, folder)
@@ -48,8 +39,8 @@ async def fetch(
     while await _on_disk(part.recover_block):
         pass
     progress(part.size)
-    retrier = Retrier(policy, on_retry)
-    with already_found():
+    retrier = http.Retrier(policy, on_retry)
+    with http.already_found():
         await retrier.run(_Transfer(client, part, progress, retrier, part.size).attempt)
     await _on_disk(part.publish)
 
@@ -64,7 +55,7 @@ class _Transfer:
     client: httpx.AsyncClient
     part: "_PartialFile"
     progress: Callable[[int], None]
-    retrier: Retrier
+    retrier: http.Retrier
     furthest: int
     damaged_before: bool = False
 
@@ -75,7 +66,7 @@ class _Transfer:
         # Without a digest, only the server can say that a full part is still current.
         if part.size != file.size or not part.expected_digest:
             policy, headers = self.retrier.policy, self._resume_headers()
-            async with request(self.client, file.url, file.name, policy, headers) as reply:
+            async with http.request(self.client, file.url, file.name, policy, headers) as reply:
                 await self._receive(reply, await self._align(reply))
         if not part.intact:
             await self._reject_damage()
@@ -93,15 +84,15 @@ class _Transfer:
         part = self.part
         version = None if part.expected_digest else _version(reply)
         if reply.status_code == 200:
-            size = self._agreed_size(content_length(reply))
+            size = self._agreed_size(http.content_length(reply))
             await _on_disk(part.restart, version)
             return size
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
         if span and int(span[1]) == part.size and version in (None, part.version):
             return self._agreed_size(None if span[2] == "*" else int(span[2]))
         await _on_disk(part.restart)
-        raise TransientError(
-            f"The server could not continue {self.part.file.name} where it stopped"
+        raise http.TransientError(
+            f"The server could not continue {part.file.name} where it stopped"
         )
 
     def _agreed_size(self, announced: int | None) -> int | None:
@@ -123,23 +114,23 @@ class _Transfer:
                 self.furthest = part.size
                 self.retrier.reset()
         if size is not None and part.size < size:
-            raise TransientError(f"The server stopped short of the end of {self.part.file.name}")
+            raise http.TransientError(f"The server stopped short of the end of {part.file.name}")
 
     async def _reject_damage(self) -> None:
         """Once may be the network or an old part. Twice is the source."""
         await _on_disk(self.part.remove)
         self.progress(0)
         if self.damaged_before:
-            raise MismatchError(
+            raise http.MismatchError(
                 f"{self.part.file.name} arrived twice with the wrong checksum and was discarded. "
                 "The source's copy may be damaged: try later, or use another source."
             )
         self.damaged_before, self.furthest = True, 0
         self.retrier.reset()
-        raise TransientError(f"{self.part.file.name} arrived with the wrong checksum")
+        raise http.TransientError(f"{self.part.file.name} arrived with the wrong checksum")
 
-    def _wrong_size(self) -> MismatchError:
-        return MismatchError(
+    def _wrong_size(self) -> http.MismatchError:
+        return http.MismatchError(
             f"What the server sends as {self.part.file.name} is not of the size that it listed. "
             "The file has changed, or a sign-in page is in the way. Pull it again."
         )
