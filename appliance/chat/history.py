@@ -61,11 +61,8 @@ def with_instruction(messages: list[Message], text: str) -> list[Message]:
     """`text` ends the last user message, where it leaves the cached start of the prompt alone."""
     for at in reversed(range(len(messages))):
         if messages[at].role == "user":
-            return [
-                *messages[:at],
-                _joined(messages[at], Message("user", text)),
-                *messages[at + 1 :],
-            ]
+            instructed = _joined(messages[at], Message("user", text))
+            return [*messages[:at], instructed, *messages[at + 1 :]]
     return [*messages, Message("user", text)]
 
 

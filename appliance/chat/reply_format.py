@@ -2,8 +2,6 @@
 
 from msgspec import Struct
 
-from appliance.engines.protocol import Grammar
-
 # For each tool on offer, the JSON types that each of its parameters takes.
 Signatures = dict[str, dict[str, list[str]]]
 
@@ -45,11 +43,3 @@ class ReplyFormat(Struct, frozen=True):
     ends: tuple[str, ...] = ()
     # White space around the answer belongs to the prompt's form.
     padded: bool = False
-
-
-class RenderedPrompt(Struct, frozen=True, tag=True):
-    text: str
-    grammar: Grammar | None = None
-    reply_format: ReplyFormat = ReplyFormat()
-    # Which of the chat's images each of the text's image marks stands for.
-    images: list[int] = []

@@ -114,14 +114,14 @@ def _is_usable(key: str, value: object) -> bool:
     return key == "const" or (key == "uniqueItems" and value is True)
 
 
-def _with_children(change: Callable[[Schema], Schema], node: Schema) -> Schema:
+def map_nodes(change: Callable[[Schema], Schema], node: Schema) -> Schema:
     def child(value: object) -> Schema | bool:
         if isinstance(value, bool):
             return value
-        return change(value if isinstance(value, dict) else {"type": value})
+        return map_nodes(change, value if isinstance(value, dict) else {"type": value})
 
-    changed = dict(node)
-    for key, value in node.items():
+    changed = dict(change(node))
+    for key, value in changed.items():
         if key in _MAPS:
             changed[key] = {name: child(item) for name, item in value.items()}
         elif key in LISTS:
@@ -129,10 +129,6 @@ def _with_children(change: Callable[[Schema], Schema], node: Schema) -> Schema:
         elif key in _SINGLES:
             changed[key] = child(value)
     return changed
-
-
-def map_nodes(change: Callable[[Schema], Schema], node: Schema) -> Schema:
-    return _with_children(lambda child: map_nodes(change, child), change(node))
 
 
 def filter_keywords(schema: Schema, wanted: Callable[[str], bool]) -> Schema:

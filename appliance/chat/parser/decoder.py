@@ -67,10 +67,8 @@ class Decoder:
         events: list[Event] = [Reasoning(self._choice, delta.reasoning)] if delta.reasoning else []
         if text or delta.tokens:
             events.append(Text(self._choice, text, delta.tokens))
-        return [
-            *events,
-            *(ToolCallEvent(self._choice, at, call) for at, call in enumerate(delta.calls)),
-        ]
+        events += [ToolCallEvent(self._choice, at, call) for at, call in enumerate(delta.calls)]
+        return events
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Whatever was held back. Half a character, cut off by the token limit, is dropped."""
@@ -85,10 +83,8 @@ class Decoder:
         stop = self._stops.found or self._stop_token
         if stop:  # It may have been among what was held back.
             reason = "stop"
-        return [
-            *events,
-            Finish(self._choice, reason, None if stop in self._reply_format.ends else stop),
-        ]
+        stop_string = None if stop in self._reply_format.ends else stop
+        return [*events, Finish(self._choice, reason, stop_string)]
 
     def _is_awaited(self, mark: str) -> bool:
         """Whether a control token is markup that has a meaning at this point."""

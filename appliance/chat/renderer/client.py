@@ -4,8 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from appliance.chat.renderer.protocol import REMEDY, CheckReply, Render
-from appliance.chat.reply_format import RenderedPrompt
+from appliance.chat.renderer.protocol import REMEDY, CheckReply, Render, RenderedPrompt
 from appliance.core.channel import Refused
 from appliance.core.children import Child, ChildGoneError, ChildTimeoutError, start_child
 from appliance.core.errors import (

@@ -53,10 +53,8 @@ def reply_grammar(
         elif not family.trigger:
             answers = [calls, family.prose_rule(rules)]
         elif reasoning_end:  # A trigger would also fire on a call that is only thought about.
-            answers, gap = (
-                [f"{rules.through(family.trigger)} {calls}", family.prose_rule(rules)],
-                "",
-            )
+            answers = [f"{rules.through(family.trigger)} {calls}", family.prose_rule(rules)]
+            gap = ""
         else:
             return Grammar(rules.grammar(calls), family.trigger)
     if not answers:

@@ -3,15 +3,11 @@
 import resource
 
 from appliance.chat.renderer.prompt import allowed_calls, prompt
-from appliance.chat.renderer.protocol import CheckReply, Render
-from appliance.chat.reply_format import RenderedPrompt
+from appliance.chat.renderer.protocol import CheckReply, Render, RenderedPrompt
 from appliance.core.channel import Channel
 from appliance.core.errors import InvalidRequestError
 
 MEMORY_LIMIT = 512 * 2**20
-TOO_INTRICATE = (
-    "A schema in this request is too large, or refers to itself without end. Simplify it."
-)
 
 
 def answer(job: Render | CheckReply) -> RenderedPrompt | str | None:
@@ -22,7 +18,9 @@ def answer(job: Render | CheckReply) -> RenderedPrompt | str | None:
 
         return fault(job.render.schema, allowed_calls(job.render), job.text, job.calls)
     except (RecursionError, MemoryError):  # A template's own have been put into words.
-        raise InvalidRequestError(TOO_INTRICATE) from None
+        raise InvalidRequestError(
+            "A schema in this request is too large, or refers to itself without end. Simplify it."
+        ) from None
 
 
 def main() -> None:

@@ -9,14 +9,8 @@ from appliance.chat.renderer import sandbox
 from appliance.chat.renderer.escaping import Escaper, with_escapes_restored, with_images_unnumbered
 from appliance.chat.renderer.grammars import AllowedCalls, reply_grammar
 from appliance.chat.renderer.layout import layouts
-from appliance.chat.renderer.protocol import Render
-from appliance.chat.reply_format import (
-    THINK_TAGS,
-    ReasoningTags,
-    RenderedPrompt,
-    ReplyFormat,
-    reasoning_tags,
-)
+from appliance.chat.renderer.protocol import Render, RenderedPrompt
+from appliance.chat.reply_format import THINK_TAGS, ReasoningTags, ReplyFormat, reasoning_tags
 from appliance.chat.schemas import Schema, has_descriptions, normalize_parameters, parameter_types
 from appliance.core.errors import RocklingError
 from appliance.core.request import Chat, NamedTool, Tool
@@ -86,10 +80,7 @@ def _conversation(template: str, chat: Chat, job: Render, allowed: AllowedCalls 
     if instruction := _instruction(job.schema, allowed, constrained=job.constrain):
         messages = history.with_instruction(messages, escaper.value(instruction))
     tools = [escaper.tool(_complete(tool)) for tool in chat.tools] if allowed else []
-    fixed = escaper.value(chat.template_arguments) | {
-        "bos_token": job.bos,
-        "eos_token": job.eos,
-    }
+    fixed = escaper.value(chat.template_arguments) | {"bos_token": job.bos, "eos_token": job.eos}
     fixed |= dict.fromkeys(("enable_thinking", "thinking"), bool(chat.think))
 
     failures = []

@@ -2,8 +2,10 @@
 
 from msgspec import Struct
 
+from appliance.chat.reply_format import ReplyFormat
 from appliance.chat.schemas import Schema
 from appliance.core.request import Chat, ToolCall
+from appliance.engines.protocol import Grammar
 
 REMEDY = "Give it another with: rockling set MODEL template=@FILE"
 
@@ -24,6 +26,14 @@ class Render(Struct, frozen=True, tag=True):
     # What ends a turn in this template's form, and whether a reply starts with its white space.
     ends: tuple[str, ...] = ()
     padded: bool = False
+
+
+class RenderedPrompt(Struct, frozen=True, tag=True):
+    text: str
+    grammar: Grammar | None = None
+    reply_format: ReplyFormat = ReplyFormat()
+    # Which of the chat's images each of the text's image marks stands for.
+    images: list[int] = []
 
 
 class CheckReply(Struct, frozen=True, tag=True):
