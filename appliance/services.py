@@ -28,7 +28,6 @@ from appliance.models.watcher import FolderWatcher
 from appliance.serving.inference import Inference
 from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
-from appliance.serving.run import Runner
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
 from appliance.status.snapshot import Status
@@ -97,7 +96,7 @@ async def open_services(
         stack.push_async_callback(cache.save)
         renderer = Renderer()
         stack.push_async_callback(renderer.close)
-        inference = Inference(Runner(library, workers, config), library, renderer, cache)
+        inference = Inference(library, workers, config, renderer, cache)
         preloader = Preloader(home.root / "loaded", library, workers, inference, cache, tracker)
         await library.load()
         stack.push_async_callback(preloader.close)

@@ -95,18 +95,3 @@ class Request(Struct, frozen=True, kw_only=True):
     @property
     def choices(self) -> int:
         return len(self.prompts) * self.n
-
-
-class EmbedRequest(Struct, frozen=True, kw_only=True):
-    model: str
-    texts: list[str]
-    truncate: bool = True
-    dimensions: int | None = None
-    keep_alive: float | None = None
-
-
-class RerankRequest(Struct, frozen=True, kw_only=True):
-    model: str
-    query: str
-    documents: list[str]
-    keep_alive: float | None = None

@@ -1,5 +1,7 @@
 """Writing text: a request's prompts become a worker's jobs, and the jobs' outputs a reply."""
 
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
 from appliance.chat.parser.decoder import Decoder
@@ -33,8 +35,7 @@ class Generation(Work[Reply]):
         self, request: Request, stats: RequestStats, renderer: Renderer, cache: CacheManager | None
     ) -> None:
         """`cache` gets to know the request's system prompt."""
-        super().__init__(request.model, stats)
-        self.keep_alive, self.seats = request.keep_alive, request.choices
+        super().__init__(request.model, stats, keep_alive=request.keep_alive, seats=request.choices)
         self.needs, self.unread = needs_of(request), sum(map(likely_unread, request.prompts))
         self._request = request
         self._renderer = renderer
@@ -127,12 +128,13 @@ class Generation(Work[Reply]):
         return None
 
 
+@dataclass(eq=False)
 class TokenCount(Work[int]):
     """Of a chat without images, on a model that runs here."""
 
-    def __init__(self, request: Request, chat: Chat, stats: RequestStats, renderer: Renderer):
-        super().__init__(request.model, stats)
-        self._request, self._chat, self._renderer = request, chat, renderer
+    _request: Request
+    _chat: Chat
+    _renderer: Renderer
 
     async def admit(self, model: Model, config: Config) -> None:
         check_task(model, GENERATE, self.model)

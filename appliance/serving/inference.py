@@ -1,12 +1,12 @@
 """What a front end can ask of the models, whichever dialect it speaks."""
 
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from appliance.chat.renderer.client import Renderer
 from appliance.core.request import Chat, Request
-from appliance.models.library import Library
 from appliance.models.names import parse_reference
 from appliance.serving.generate import Generation, TokenCount
 from appliance.serving.prompt_cache import CacheManager
@@ -15,22 +15,18 @@ from appliance.serving.run import Runner
 from appliance.serving.tracker import RequestStats
 
 
-class Inference:
-    def __init__(
-        self, runner: Runner, library: Library, renderer: Renderer, cache: CacheManager
-    ) -> None:
-        # Takes any of `queries.py`.
-        self.answer = runner.answer
-        self._runner = runner
-        self._library = library
-        self._renderer = renderer
-        self._cache = cache
+@dataclass(eq=False)
+class Inference(Runner):
+    """Adds the writing of text to `answer`, which takes any of `queries.py`."""
+
+    _renderer: Renderer
+    _cache: CacheManager
 
     def generate(
         self, request: Request, stats: RequestStats, *, warming: bool = False
     ) -> AbstractAsyncContextManager[Reply]:
         cache = None if warming else self._cache
-        return self._runner.run(Generation(request, stats, self._renderer, cache))
+        return self.run(Generation(request, stats, self._renderer, cache))
 
     async def count_tokens(self, request: Request, stats: RequestStats) -> int:
         [chat] = request.prompts
@@ -42,5 +38,7 @@ class Inference:
             async with self.generate(replace(request, max_tokens=0), stats):
                 pass
         else:
-            return await self.answer(TokenCount(request, chat, stats, self._renderer))
+            return await self.answer(
+                TokenCount(request.model, stats, request, chat, self._renderer)
+            )
         return stats.usage.prompt_tokens

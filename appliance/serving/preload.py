@@ -13,6 +13,7 @@ import secrets
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from appliance.core.errors import RocklingError
@@ -41,25 +42,17 @@ _RESUMING, _WARMING = " resuming", " warming"
 _Loaded = dict[str, float | None]
 
 
+@dataclass(eq=False)
 class Preloader:
-    def __init__(
-        self,
-        file: Path,
-        library: Library,
-        workers: WorkerManager,
-        inference: Inference,
-        cache: CacheManager,
-        tracker: RequestTracker,
-    ) -> None:
-        self._file = file
-        self._library = library
-        self._workers = workers
-        self._inference = inference
-        self._cache = cache
-        self._tracker = tracker
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._saved: _Loaded = {}
-        self._untried: _Loaded = {}
+    _file: Path
+    _library: Library
+    _workers: WorkerManager
+    _inference: Inference
+    _cache: CacheManager
+    _tracker: RequestTracker
+    _tasks: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    _saved: _Loaded = field(default_factory=dict)
+    _untried: _Loaded = field(default_factory=dict)
 
     def start(self) -> bool:
         """Whether there is anything to load."""
@@ -96,16 +89,15 @@ class Preloader:
         self._tasks[name] = asyncio.create_task(work)
         self._tasks[name].add_done_callback(lambda _: self._tasks.pop(name))
 
-    async def _load(
-        self,
-        name: str,
-        priority: Priority,
-        keep_alive: float | None = None,
-        used_at: float | None = None,
+    async def _load_again(
+        self, name: str, priority: Priority, keep_alive: float | None, used_at: float
     ) -> None:
-        work = Preload(name, _own_request(priority), keep_alive)
-        work.afresh, work.used_at = True, used_at
-        await self._inference.answer(work)
+        stats = _own_request(priority)
+        work = Preload(name, stats, keep_alive=keep_alive, afresh=True, used_at=used_at)
+        try:
+            await self._inference.answer(work)
+        except RocklingError as error:
+            log.warning("Cannot load %s again: %s", name, error.message)
 
     def _keep_loaded(self) -> None:
         loaded = {it.name: it for it in self._workers.loaded() if not it.use.auxiliary}
@@ -120,7 +112,7 @@ class Preloader:
     async def _load_pinned(self, model: Model) -> None:
         known = self._workers.problem(model)
         try:
-            await self._load(model.name, "normal")
+            await self._inference.answer(Preload(model.name, _own_request("normal"), afresh=True))
         except RocklingError as error:
             if not known:
                 log.error("Cannot load the pinned %s: %s", model.name, error.message)
@@ -130,10 +122,8 @@ class Preloader:
         """To its best engine: beside its present worker, or in a quiet moment in place of that."""
         if len(model.files) == 1 or now.state != "ready" or self._tasks.keys() & now.shared_with:
             return False
-        best, is_quiet = (
-            self._workers.due_plan(now.name),
-            self._tracker.idle_seconds > _QUIET_SECONDS,
-        )
+        best = self._workers.due_plan(now.name)
+        is_quiet = self._tracker.idle_seconds > _QUIET_SECONDS
         return best is not None and self._workers.has_room_for(best, replacing=is_quiet)
 
     async def _move(self, now: LoadedModel) -> None:
@@ -145,10 +135,7 @@ class Preloader:
                 await self._workers.unload(it.name)
         for it in moving:
             priority: Priority = "normal" if it.pinned else "low"
-            try:
-                await self._load(it.name, priority, it.use.keep_alive, it.use.last_used)
-            except RocklingError as error:
-                log.warning("Cannot load %s again: %s", it.name, error.message)
+            await self._load_again(it.name, priority, it.use.keep_alive, it.use.last_used)
 
     async def _resume(self) -> None:
         started = time.monotonic()
@@ -157,11 +144,8 @@ class Preloader:
             if model and all(map(self._workers.has_room_for, self._workers.plans(model)[:1])):
                 # Each counts as used a moment before the last, so that they keep their order.
                 keep_alive, used_at = math.inf if named == -1 else named, started - place / 1000
-                try:
-                    if not self._workers.loaded(name):
-                        await self._load(name, "low", keep_alive, used_at)
-                except RocklingError as error:
-                    log.warning("Cannot load %s again: %s", name, error.message)
+                if not self._workers.loaded(name):
+                    await self._load_again(name, "low", keep_alive, used_at)
             del self._untried[name]
 
     def _loaded(self) -> _Loaded:

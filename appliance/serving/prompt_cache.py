@@ -12,12 +12,7 @@ from appliance.core.errors import RocklingError
 from appliance.core.request import Request
 from appliance.core.state_file import read_sealed, write_sealed
 from appliance.core.units import MB
-from appliance.engines.prompt_cache.folder import (
-    CacheFolder,
-    entries_in,
-    erase,
-    erase_strays,
-)
+from appliance.engines.prompt_cache.folder import CacheFolder, entries_in, erase, erase_strays
 from appliance.engines.protocol import CacheLimits
 from appliance.models.library import Library
 from appliance.models.model import Model

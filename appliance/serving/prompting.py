@@ -61,9 +61,8 @@ class Prompter:
             return PreparedPrompt(raw, [], None, ReplyFormat(), None)
         job = self._render_job(None)
         form = await self._renderer.render(job)
-        return PreparedPrompt(
-            raw, [], form.grammar, form.reply_format, None if job.constrain else job
-        )
+        to_check = None if job.constrain else job
+        return PreparedPrompt(raw, [], form.grammar, form.reply_format, to_check)
 
     async def count(self, chat: Chat) -> int:
         """Its tokens as it stands, but for those of its images."""

@@ -16,15 +16,7 @@ from appliance.core.events import (
     Usage,
 )
 from appliance.core.request import Request
-from appliance.engines.protocol import (
-    Accepted,
-    Echoed,
-    EngineOutput,
-    Finished,
-    RemoteDelta,
-    Sampled,
-    Started,
-)
+from appliance.engines import protocol
 from appliance.serving.tracker import RequestStats
 from appliance.workers.handle import Jobs
 
@@ -74,37 +66,37 @@ class Reply:
             if choice in self._decoders:  # Or a stop string has ended it, and the worker ran on.
                 self._events += self._handle(choice, output)
 
-    def _handle(self, choice: int, output: EngineOutput) -> Iterator[Event]:
+    def _handle(self, choice: int, output: protocol.EngineOutput) -> Iterator[Event]:
         request, stats = self._request, self._stats
         counts_prompt = choice % request.n == 0  # A prompt counts once, however many choices.
         match output:
-            case Accepted(_, prompt_tokens, dropped_tokens):
+            case protocol.Accepted(_, prompt_tokens, dropped_tokens):
                 if dropped_tokens:
                     stats.notices["trimmed"] = f"{dropped_tokens} tokens"
                 self._unaccepted -= 1
                 stats.usage.prompt_tokens += prompt_tokens if counts_prompt else 0
-            case Started(_, cached_tokens):
+            case protocol.Started(_, cached_tokens):
                 stats.started = stats.started or stats.age
                 stats.usage.cached_tokens += cached_tokens if counts_prompt else 0
-            case Echoed(_, text, tokens):
+            case protocol.Echoed(_, text, tokens):
                 prompt = request.prompts[choice // request.n]
                 yield Text(choice, prompt if isinstance(prompt, str) else text, tokens)
-            case Sampled(_, token):
+            case protocol.Sampled(_, token):
                 self._count_token()
                 yield from self._decode(self._decoders[choice], token)
                 if self._decoders[choice].stopped:
                     self._jobs.cancel(output.job)
                     yield from self._finish(choice, "stop")
-            case RemoteDelta():
+            case protocol.RemoteDelta():
                 stats.first_token = stats.first_token or stats.age
                 yield from self._decoders[choice].adopt(output)
-            case Finished(reason=reason, usage=Usage() as usage):
+            case protocol.Finished(reason=reason, usage=Usage() as usage):
                 stats.usage.prompt_tokens += usage.prompt_tokens if counts_prompt else 0
                 stats.usage.cached_tokens += usage.cached_tokens if counts_prompt else 0
                 stats.usage.completion_tokens += usage.completion_tokens
                 stats.usage.reasoning_tokens += usage.reasoning_tokens
                 yield from self._finish(choice, reason)
-            case Finished(_, reason, prompt_tokens, cached_tokens, by_grammar):
+            case protocol.Finished(_, reason, prompt_tokens, cached_tokens, by_grammar):
                 if counts_prompt:
                     stats.usage.prompt_tokens += prompt_tokens or 0
                     stats.usage.cached_tokens += cached_tokens or 0

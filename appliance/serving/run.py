@@ -12,6 +12,7 @@ this, `Renderer` replaces its own process if that has died while idle.
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 
 from appliance.core.errors import (
     BadModelError,
@@ -39,11 +40,11 @@ log = logging.getLogger(__name__)
 _TRIES = 3
 
 
+@dataclass(eq=False)
 class Runner:
-    def __init__(self, library: Library, workers: WorkerManager, config: Configuration) -> None:
-        self._library = library
-        self._workers = workers
-        self._config = config
+    _library: Library
+    _workers: WorkerManager
+    _config: Configuration
 
     @asynccontextmanager
     async def run(self, work: Work[Result]) -> AsyncIterator[Result]:

@@ -5,24 +5,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
-from appliance.core.state_file import read_json, write_file
+from appliance.core.state_file import read_json, write_json
 from appliance.models.model import Model
 from appliance.serving.tracker import RequestStats
 
 SAVE_SECONDS = 3600
 _SAMPLES = 9
-
-
-class Speed(NamedTuple):
-    engine: str
-    # Tokens a second.
-    reading: float | None
-    writing: float | None
 
 
 class _Samples(Struct):
@@ -56,10 +47,11 @@ class Speeds:
                 latest[:] = [*latest, speed][-_SAMPLES:]
         self._changed = True
 
-    def of(self, model: Model) -> list[Speed]:
+    def of(self, model: Model) -> list[tuple[str, float | None, float | None]]:
+        """Each engine, with the tokens a second that it reads and that it writes."""
         stamps = {file.stamp for file in model.files}
         return [
-            Speed(engine, _typical(samples.reading), _typical(samples.writing))
+            (engine, _typical(samples.reading), _typical(samples.writing))
             for engine, samples in self._models.get(model.name, {}).items()
             if samples.stamp in stamps
         ]
@@ -69,7 +61,7 @@ class Speeds:
             installed, self._changed = self._installed(), False
             self._models = {name: it for name, it in self._models.items() if name in installed}
             with suppress(OSError):
-                await asyncio.to_thread(write_file, self._file, msgspec.json.encode(self._models))
+                await asyncio.to_thread(write_json, self._file, self._models)
 
 
 def _typical(samples: list[float]) -> float | None:

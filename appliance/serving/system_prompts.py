@@ -67,10 +67,8 @@ class SystemPrompts:
         if not _SHORTEST <= len(text) <= _LONGEST or bare.images:
             return
         blank = [replace(message, content="") for message in bare.messages]
-        if (
-            len(msgspec.json.encode((blank, bare.template_arguments, request.schema)))
-            > _MOST_BESIDE
-        ):
+        beside = msgspec.json.encode((blank, bare.template_arguments, request.schema))
+        if len(beside) > _MOST_BESIDE:
             return
         noted = SystemPrompt(request.model, bare, request.schema, Demand(1, now), computed_on)
         if earlier := self._most_alike(request.model, text):

@@ -123,20 +123,26 @@ class RequestTracker:
         self.active[stats.id] = stats
         if stats.computes:
             self.on_work()
-        outcome = RocklingError.code
+        failure: str | None = RocklingError.code
         try:
-            async with self._interruptible(stats.id):
+            async with asyncio.timeout(None) as self._deadlines[stats.id]:
                 yield
-            outcome = "ok"
+            failure = None
+        except TimeoutError:
+            if stats.id not in self._interruptions:
+                raise
+            failure = self._interruptions[stats.id].code
+            raise self._interruptions[stats.id] from None
         except RocklingError as error:
-            outcome = error.code
+            failure = error.code
             raise
         except asyncio.CancelledError:
-            outcome = RequestCancelledError.code
+            failure = RequestCancelledError.code
             raise
         finally:
-            del self.active[stats.id]
-            self._remember(stats, None if outcome == "ok" else outcome)
+            del self.active[stats.id], self._deadlines[stats.id]
+            self._interruptions.pop(stats.id, None)
+            self._remember(stats, failure)
 
     def running_and_waiting(self) -> tuple[int, int]:
         running = sum(stats.started is not None for stats in self.active.values())
@@ -149,19 +155,6 @@ class RequestTracker:
             self._interruptions[request_id] = error
             self._deadlines[request_id].reschedule(0)
         return True
-
-    @asynccontextmanager
-    async def _interruptible(self, request_id: str) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(None) as self._deadlines[request_id]:
-                yield
-        except TimeoutError:
-            if request_id not in self._interruptions:
-                raise
-            raise self._interruptions[request_id] from None
-        finally:
-            del self._deadlines[request_id]
-            self._interruptions.pop(request_id, None)
 
     def _remember(self, stats: RequestStats, error: str | None) -> None:
         stats.ended = stats.age

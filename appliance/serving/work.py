@@ -1,7 +1,8 @@
 """What `run.py` needs to know of a request, whatever its task."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Generic, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,22 +23,23 @@ class MalformedReplyError(Exception):
     """A reply lacks its required form, and the caller has heard none of it. The text says how."""
 
 
+@dataclass(eq=False)
 class Work(ABC, Generic[Result]):
     # None is for what any model does. That is about the very model, so none stands in for it.
-    task: Task | None = None
+    task: ClassVar[Task | None] = None
+
+    # As the caller spells it.
+    model: str
+    stats: RequestStats
+    _: KW_ONLY
     keep_alive: float | None = None
     needs: Needs = frozenset()
-    seats = 1
+    seats: int = 1
     # A guess at the tokens to be read, which ranks it until a worker knows better.
-    unread = 0
+    unread: int = 0
     # Only for `Preloader`: see `WorkerManager.choices` and `Ticket`.
-    afresh = False
+    afresh: bool = False
     used_at: float | None = None
-
-    def __init__(self, model: str, stats: RequestStats) -> None:
-        # As the caller spells it.
-        self.model = model
-        self.stats = stats
 
     async def admit(self, model: Model, config: Config) -> None:
         """Refuse all that can be refused before a model is loaded or kept busy."""

@@ -12,7 +12,6 @@ from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.generation import keep_loaded
 from appliance.api.ollama.wire import ModelBody, nanoseconds
 from appliance.api.options import keep_alive_seconds
-from appliance.core.request import EmbedRequest
 from appliance.serving.queries import Embedding
 
 
@@ -37,15 +36,16 @@ async def _vectors(
     if not texts:
         await keep_loaded(http, body.wanted, keep_alive)
         return []
-    request = EmbedRequest(
+    work = Embedding(
         model=body.wanted,
+        stats=http.stats,
         texts=[texts] if isinstance(texts, str) else texts,
         truncate=body.truncate,
         dimensions=body.dimensions or None,
         keep_alive=keep_alive,
     )
     async with http.tracked():
-        vectors = await http.services.inference.answer(Embedding(request, http.stats))
+        vectors = await http.services.inference.answer(work)
     return await asyncio.to_thread(lambda: [vector_json(vector) for vector in vectors])
 
 

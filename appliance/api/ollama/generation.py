@@ -97,6 +97,7 @@ async def keep_loaded(http: HttpRequest, name: str, seconds: float | None) -> No
     http.stats.model = model.name
     if seconds != 0:
         async with http.tracked():
-            await http.services.inference.answer(Preload(model.name, http.stats, seconds))
+            work = Preload(model.name, http.stats, keep_alive=seconds)
+            await http.services.inference.answer(work)
     elif not model.settings.residency.pinned:
         await http.services.workers.unload(model.name)

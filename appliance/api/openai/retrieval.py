@@ -13,7 +13,6 @@ from appliance.api.encoding import Json, vector_json
 from appliance.api.http_request import HttpRequest
 from appliance.api.options import keep_alive_seconds
 from appliance.core.errors import UnsupportedError
-from appliance.core.request import EmbedRequest, RerankRequest
 from appliance.serving.queries import Embedding, Reranking
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
@@ -47,15 +46,16 @@ class RerankBody(Struct):
 @post("/v1/embeddings", status_code=200)
 async def embeddings(request: HttpRequest) -> Response[bytes]:
     body = await request.decode(EmbeddingsBody)
-    core = EmbedRequest(
+    work = Embedding(
         model=body.model,
+        stats=request.stats,
         texts=_texts(body.input),
         truncate=body.truncate,
         dimensions=body.dimensions,
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
     async with request.tracked():
-        vectors = await request.services.inference.answer(Embedding(core, request.stats))
+        vectors = await request.services.inference.answer(work)
     # Millions of numbers take a while to write out.
     data = await asyncio.to_thread(
         lambda: [_entry(*numbered, body.encoding_format) for numbered in enumerate(vectors)]
@@ -69,9 +69,9 @@ async def rerank(request: HttpRequest) -> Json:
     body = await request.decode(RerankBody)
     texts = await asyncio.to_thread(body.texts)
     keep_alive = keep_alive_seconds(body.keep_alive)
-    core = RerankRequest(model=body.model, query=body.query, documents=texts, keep_alive=keep_alive)
+    work = Reranking(body.model, request.stats, body.query, texts, keep_alive=keep_alive)
     async with request.tracked():
-        scores = await request.services.inference.answer(Reranking(core, request.stats))
+        scores = await request.services.inference.answer(work)
     results = [
         {"index": index, "relevance_score": score}
         | ({"document": Document(texts[index])} if body.return_documents else {})
