@@ -4,24 +4,12 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from appliance.core.children import Child, ChildGoneError, running_child
 from appliance.core.errors import RocklingError, UnreachableError, WorkerDiedError
+from appliance.engines import protocol
 from appliance.engines.priority import JobRank
-from appliance.engines.protocol import (
-    Accepted,
-    CacheLimits,
-    Cancel,
-    ClearCache,
-    EngineOutput,
-    Failed,
-    Job,
-    LastOutput,
-    Loaded,
-    Pause,
-    Quit,
-    Workload,
-)
 from appliance.engines.registry import spec_of
 from appliance.workers.plans import Plan
 from appliance.workers.preemption import Lane, Preemption
@@ -34,30 +22,28 @@ _CRASH_ADVICE = (
     "use another build."
 )
 
-Messages = list[EngineOutput | Loaded | Workload]
+Messages = list[protocol.EngineOutput | protocol.Loaded | protocol.Workload]
 
 
+@dataclass(eq=False)
 class Jobs:
     """One request's jobs in a worker, and their outputs in order."""
 
-    def __init__(
-        self, ids: list[int], child: Child[Messages], cancel: Callable[[int], None]
-    ) -> None:
-        self.ids = ids
-        self.accepted = False
-        self.cancel = cancel
-        self._child = child
-        self._outputs: list[EngineOutput] = []
-        self._death: RocklingError | None = None
-        self._arrived = asyncio.Event()
+    ids: list[int]
+    _child: Child[Messages]
+    cancel: Callable[[int], None]
+    accepted: bool = False
+    _outputs: list[protocol.EngineOutput] = field(default_factory=list)
+    _death: RocklingError | None = None
+    _arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def send(self, job: Job) -> None:
+    async def send(self, job: protocol.Job) -> None:
         """One at a time, or a busy worker's commands would pile up here, each with its images."""
         await self._child.drain()
         self._child.send(job)
 
-    def put(self, output: EngineOutput) -> None:
-        self.accepted |= isinstance(output, Accepted)
+    def put(self, output: protocol.EngineOutput) -> None:
+        self.accepted |= isinstance(output, protocol.Accepted)
         self._outputs.append(output)
         self._arrived.set()
 
@@ -65,7 +51,7 @@ class Jobs:
         self._death = death
         self._arrived.set()
 
-    async def receive(self) -> list[EngineOutput]:
+    async def receive(self) -> list[protocol.EngineOutput]:
         """All that has arrived, so that a slow reader catches up in one go."""
         while not self._outputs:
             if self._death:
@@ -74,7 +60,7 @@ class Jobs:
             await self._arrived.wait()
         outputs, self._outputs = self._outputs, []
         for output in outputs:
-            if isinstance(output, Failed):
+            if isinstance(output, protocol.Failed):
                 raise output.failure.error()
         return outputs
 
@@ -82,6 +68,7 @@ class Jobs:
 class WorkerHandle:
     def __init__(self, plan: Plan, preemption: Preemption) -> None:
         self.plan = plan
+        self.loaded = False
         self.launched = asyncio.Event()  # Set also if that has failed.
         self.gone = asyncio.Event()
         self.lane = Lane(spec_of(plan.engine).device, self._set_paused, plan.seconds_per_token)
@@ -89,7 +76,6 @@ class WorkerHandle:
         self._child: Child[Messages] | None = None
         self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
         self._ids = itertools.count(1)
-        self._loading = True
         self._has_cache = False
         self._quitting = False
         self._last_heard = time.monotonic()
@@ -99,20 +85,13 @@ class WorkerHandle:
     def pid(self) -> int | None:
         return self._child.pid if self._child else None
 
-    @property
-    def loaded(self) -> bool:
-        return not self._loading
-
     def silence(self) -> float:
         """For how long it has owed an answer, or held the NPU, without a sign of life."""
         device_state = spec_of(self.plan.engine).device_state(self.pid) if self.pid else None
         if device_state == "waiting":
             self._last_heard = time.monotonic()
-        return (
-            time.monotonic() - self._last_heard
-            if self._loading or self._routes or device_state
-            else 0
-        )
+        is_awaited = not self.loaded or self._routes or device_state
+        return time.monotonic() - self._last_heard if is_awaited else 0
 
     async def run(self, on_loaded: Callable[[], None], wanted_by: JobRank | None) -> RocklingError:
         """Returns why the process ended, once it is gone."""
@@ -126,7 +105,7 @@ class WorkerHandle:
                 self.launched.set()
                 if wanted_by and self.lane.device == "npu":  # Loading needs the NPU to itself.
                     tokens = wanted_by.work / self.plan.seconds_per_token
-                    self._claim(Workload({0: (wanted_by.priority, tokens)}))
+                    self._claim(protocol.Workload({0: (wanted_by.priority, tokens)}))
                 while self._death is None or self._quitting:
                     self._route(await child.receive(), on_loaded)
         except ChildGoneError as gone:
@@ -160,16 +139,18 @@ class WorkerHandle:
         elif self._death is None:
             self._end_jobs(reason)
             self._quitting = True
-            self.tell_cache(Quit())
+            self.tell_cache(protocol.Quit())
             asyncio.get_running_loop().call_later(_SECONDS_TO_QUIT, self.kill, reason)
 
-    def tell_cache(self, command: CacheLimits | ClearCache | Quit) -> None:
+    def tell_cache(
+        self, command: protocol.CacheLimits | protocol.ClearCache | protocol.Quit
+    ) -> None:
         if self._child and self._has_cache:
             self._child.send(command)
 
     def drop_claims(self) -> None:
         """Until it next reports a workload, no other worker pauses for this one."""
-        self._preemption.hear(self.lane, Workload())
+        self._preemption.hear(self.lane, protocol.Workload())
 
     def open_jobs(self, count: int) -> Jobs:
         if self._death:
@@ -181,13 +162,13 @@ class WorkerHandle:
         self._routes |= dict.fromkeys(jobs.ids, jobs)
         return jobs
 
-    def _claim(self, workload: Workload) -> None:
+    def _claim(self, workload: protocol.Workload) -> None:
         if not self._death:  # It may have been stopped even before its process had started.
             self._preemption.hear(self.lane, workload)
 
     def _set_paused(self, paused: bool) -> None:
         assert self._child
-        self._child.send(Pause(paused))
+        self._child.send(protocol.Pause(paused))
 
     def _end_jobs(self, reason: RocklingError) -> None:
         self._death = self._death or reason
@@ -197,23 +178,23 @@ class WorkerHandle:
 
     def _cancel(self, job: int) -> None:
         if self._routes.pop(job, None) and self._child:
-            self._child.send(Cancel(job))
+            self._child.send(protocol.Cancel(job))
 
     def _route(self, outputs: Messages, on_loaded: Callable[[], None]) -> None:
         self._last_heard = time.monotonic()
         for output in outputs:
-            if isinstance(output, Workload):
+            if isinstance(output, protocol.Workload):
                 self._claim(output)
-            elif isinstance(output, Loaded):
-                self._loading, self._has_cache = False, output.has_cache
+            elif isinstance(output, protocol.Loaded):
+                self.loaded, self._has_cache = True, output.has_cache
                 self.drop_claims()
                 on_loaded()
-            elif self._loading and isinstance(output, Failed):
+            elif not self.loaded and isinstance(output, protocol.Failed):
                 error = output.failure.error()
                 if advice := self.plan.file.load_advice:
                     error = type(error)(f"{error.message} {advice}", param=error.param)
                 raise error
             elif jobs := self._routes.get(output.job):
                 jobs.put(output)
-                if isinstance(output, LastOutput):
+                if isinstance(output, protocol.LastOutput):
                     del self._routes[output.job]

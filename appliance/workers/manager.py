@@ -58,10 +58,8 @@ class WorkerManager:
         plans = self._planner.plans(model)
         for engine, plan in plans.items():
             if isinstance(plan, Plan):
-                worker, is_troubled = (
-                    self._scheduler.workers.get(plan),
-                    plan in self._health.troubles,
-                )
+                worker = self._scheduler.workers.get(plan)
+                is_troubled = plan in self._health.troubles
                 if worker and not worker.retiring and (worker.state == "ready" or not is_troubled):
                     return {engine: plan} | plans
                 if afresh or not is_troubled:
@@ -172,9 +170,8 @@ class WorkerManager:
         for engine, plan in self._planner.plans(model).items():
             if plan == usable[0]:
                 break
-            passed_over[engine] = (
-                self._health.troubles[plan].error if isinstance(plan, Plan) else plan
-            )
+            error = self._health.troubles[plan].error if isinstance(plan, Plan) else plan
+            passed_over[engine] = error
         return _falls_back(usable[0].engine, passed_over) if passed_over else None
 
     async def fell_back(self, model: Model, engine: str, failures: Failures) -> None:
