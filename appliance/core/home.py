@@ -1,7 +1,6 @@
 """Where Rockling keeps its state, and where it listens."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_HOST = "127.0.0.1"
@@ -26,10 +25,17 @@ def local_url(host: str, port: int | str) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-@dataclass(frozen=True)
 class Home:
-    root: Path
-    models: Path
+    def __init__(self, root: Path, models: Path) -> None:
+        self.root = root
+        self.models = models
+        self.database = root / "rockling.db"
+        self.token = root / "admin.token"
+        self.runtimes = root / "runtimes"
+        self.cache = root / "cache"
+        self.npu_lock = root / "npu.lock"
+        # Held by the running daemon, which writes its address into it.
+        self.lock = root / "daemon.lock"
 
     @classmethod
     def from_environment(cls) -> "Home":
@@ -37,28 +43,3 @@ class Home:
         root = Path(variable("ROCKLING_HOME") or data / "rockling").expanduser().absolute()
         models = Path(variable("ROCKLING_MODELS") or root / "models").expanduser().absolute()
         return cls(root, models)
-
-    @property
-    def database(self) -> Path:
-        return self.root / "rockling.db"
-
-    @property
-    def token(self) -> Path:
-        return self.root / "admin.token"
-
-    @property
-    def runtimes(self) -> Path:
-        return self.root / "runtimes"
-
-    @property
-    def cache(self) -> Path:
-        return self.root / "cache"
-
-    @property
-    def npu_lock(self) -> Path:
-        return self.root / "npu.lock"
-
-    @property
-    def lock(self) -> Path:
-        """Held by the running daemon, which writes its address into it."""
-        return self.root / "daemon.lock"

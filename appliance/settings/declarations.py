@@ -66,9 +66,8 @@ class Declaration(Struct, frozen=True):
             case inspect.VarTupleType() if word.startswith(('["', "[]")):
                 return msgspec.json.decode(text)
             case inspect.VarTupleType() if self.name == "stop":
-                return [
-                    text.replace("\\n", "\n")
-                ]  # A comma or a space may be the very thing to stop at.
+                # A comma or a space may be the very thing to stop at.
+                return [text.replace("\\n", "\n")]
             case inspect.VarTupleType():
                 return word.strip("[]").replace(",", " ").split()
             case inspect.StrType() if not self.default:
