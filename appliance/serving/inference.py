@@ -38,7 +38,6 @@ class Inference(Runner):
             async with self.generate(replace(request, max_tokens=0), stats):
                 pass
         else:
-            return await self.answer(
-                TokenCount(request.model, stats, request, chat, self._renderer)
-            )
+            work = TokenCount(request.model, stats, request, chat, self._renderer)
+            return await self.answer(work)
         return stats.usage.prompt_tokens
