@@ -24,8 +24,7 @@ from appliance.api.admin import system as admin_system
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
-from appliance.api.ollama import chat as ollama_chat
-from appliance.api.ollama import embed, generate, library, listings
+from appliance.api.ollama import embed, generation, library, listings
 from appliance.api.openai import chat, completions, models, responses, retrieval
 from appliance.api.panel import routes as panel
 from appliance.api.request_log import with_request_log
@@ -45,7 +44,7 @@ def _handlers(*modules: ModuleType) -> list[HTTPRouteHandler]:
 def routes() -> list[Router]:
     for_apps = [
         *_handlers(chat, completions, responses, retrieval, models),
-        *_handlers(ollama_chat, generate, embed, listings, library),
+        *_handlers(generation, embed, listings, library),
         *_handlers(messages, tokens, metrics),
     ]
     for_owner = _handlers(

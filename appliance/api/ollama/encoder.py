@@ -1,7 +1,6 @@
 """A reply as Ollama writes it: a line of JSON for each slice, and a last line with the counts."""
 
 import time
-from abc import ABC, abstractmethod
 
 from appliance.api.encoding import Json, token_logprob
 from appliance.api.errors import ollama_error
@@ -11,17 +10,14 @@ from appliance.core.events import Event, Finish, Reasoning, Text, Token, ToolCal
 from appliance.serving.tracker import RequestStats
 
 
-class LineEncoder(ABC):
+class LineEncoder:
     stream_type = NDJSON
 
-    def __init__(self, model: str, stats: RequestStats) -> None:
+    def __init__(self, model: str, stats: RequestStats, *, is_chat: bool) -> None:
         self._model = model
         self._stats = stats
+        self._is_chat = is_chat
         self._reason = "stop"
-
-    @abstractmethod
-    def content(self, text: str, extras: Json) -> Json:
-        """The part of a line that differs between chat and generate."""
 
     def opening(self, usage: Usage) -> bytes:
         return b""
@@ -69,23 +65,17 @@ class LineEncoder(ABC):
             thinking="".join(event.text for event in events if isinstance(event, Reasoning)),
             tool_calls=[_tool_call(event) for event in events if isinstance(event, ToolCallEvent)],
         )
+        said = "".join(text.text for text in texts)
+        content: Json = {"response": said, **extras}
+        if self._is_chat:
+            content = {"message": {"role": "assistant", "content": said, **extras}}
         return {
             "model": self._model,
             "created_at": moment(time.time()),
-            **self.content("".join(text.text for text in texts), extras),
+            **content,
             **_filled(logprobs=[_logprobs(token) for text in texts for token in text.tokens]),
             "done": False,
         }
-
-
-class ChatLineEncoder(LineEncoder):
-    def content(self, text: str, extras: Json) -> Json:
-        return {"message": {"role": "assistant", "content": text, **extras}}
-
-
-class GenerateEncoder(LineEncoder):
-    def content(self, text: str, extras: Json) -> Json:
-        return {"response": text, **extras}
 
 
 def _filled(**fields: object) -> Json:

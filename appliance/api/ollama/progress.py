@@ -51,7 +51,12 @@ async def _statuses(download: Download | None) -> AsyncIterator[Json]:
     if download and download.task:
         async for status in _follow(download, download.task):
             yield status
-        _raise_unless_done(download)
+        if download.failure:
+            raise download.failure.error()
+        if download.state != "done":
+            raise ConflictError(
+                "The owner has paused or cancelled the download. Pull again to go on."
+            )
     yield {"status": "writing manifest"}
 
 
@@ -92,10 +97,3 @@ def _files(download: Download) -> Iterator[Json]:
         left -= size
         if left < 0:
             return
-
-
-def _raise_unless_done(download: Download) -> None:
-    if download.failure:
-        raise download.failure.error()
-    if download.state != "done":
-        raise ConflictError("The owner has paused or cancelled the download. Pull again to go on.")
