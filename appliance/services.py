@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from appliance.access.callers import Access
 from appliance.access.keys import SAVE_USE_SECONDS
-from appliance.access.token import AdminToken
+from appliance.access.token import read_or_make_token
 from appliance.board.clocks import Clocks
 from appliance.board.history import SAMPLE_SECONDS, History
 from appliance.board.memory import memory
@@ -66,7 +66,7 @@ async def open_services(
         config = Configuration(database)
         await config.load()
 
-        access = Access(database, config, AdminToken(home.token))
+        access = Access(database, config, read_or_make_token(home.token))
         await access.load()
         stack.push_async_callback(access.clock.save)
         stack.push_async_callback(access.keys.save_use)

@@ -9,7 +9,6 @@ from appliance.access.logins import Logins, csrf_token
 from appliance.access.network import ClientInfo
 from appliance.access.password import Password
 from appliance.access.secret import same
-from appliance.access.token import AdminToken
 from appliance.store.config import Configuration
 from appliance.store.database import Database
 from appliance.store.tables import KeyRow, LoginRow
@@ -34,7 +33,7 @@ class Caller:
 
 
 class Access:
-    def __init__(self, database: Database, config: Configuration, token: AdminToken) -> None:
+    def __init__(self, database: Database, config: Configuration, token: str) -> None:
         self.clock = SteadyClock(database)
         self.keys = Keys(database, self.clock)
         self.logins = Logins(database, config, self.clock)
@@ -56,7 +55,7 @@ class Access:
         secrets = [_SCHEME.sub("", secret).strip() for secret in offered if secret]
         # All are looked up, so that a revoked key is refused whatever comes with it.
         keys = [key for secret in secrets if (key := self.keys.identify(secret))]
-        if any(map(self._token.matches, secrets)):
+        if any(same(secret, self._token) for secret in secrets):
             return Caller(has_admin_token=True)
         if keys:
             return Caller(key=keys[0])

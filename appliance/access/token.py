@@ -3,21 +3,18 @@
 import os
 from pathlib import Path
 
-from appliance.access.secret import new_secret, same
+from appliance.access.secret import new_secret
 from appliance.core.state_file import write_file
 
 _SHORTEST = 16
 
 
-class AdminToken:
-    def __init__(self, path: Path) -> None:
-        self._token = read_token(path) if path.exists() and not path.is_symlink() else ""
-        if len(self._token) < _SHORTEST:
-            self._token = new_secret()
-            write_file(path, f"{self._token}\n".encode())
-
-    def matches(self, given: str) -> bool:
-        return same(given, self._token)
+def read_or_make_token(path: Path) -> str:
+    token = read_token(path) if path.exists() and not path.is_symlink() else ""
+    if len(token) < _SHORTEST:
+        token = new_secret()
+        write_file(path, f"{token}\n".encode())
+    return token
 
 
 def read_token(path: Path) -> str:

@@ -11,21 +11,16 @@ from litestar.types import ASGIApp
 
 from appliance import __version__
 from appliance.api import errors, guards, metrics, tokens
-from appliance.api.admin import backup as admin_backup
-from appliance.api.admin import downloads as admin_downloads
-from appliance.api.admin import keys as admin_keys
+from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system
 from appliance.api.admin import logins as admin_logins
-from appliance.api.admin import markdown as admin_markdown
 from appliance.api.admin import models as admin_models
-from appliance.api.admin import openapi as admin_openapi
 from appliance.api.admin import sign_in as admin_sign_in
-from appliance.api.admin import status as admin_status
-from appliance.api.admin import system as admin_system
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
 from appliance.api.ollama import embed, generation, library, listings
 from appliance.api.openai import chat, completions, models, responses, retrieval
+from appliance.api.panel import live
 from appliance.api.panel import routes as panel
 from appliance.api.request_log import with_request_log
 from appliance.services import Services
@@ -47,22 +42,16 @@ def routes() -> list[Router]:
         *_handlers(generation, embed, listings, library),
         *_handlers(messages, tokens, metrics),
     ]
-    for_owner = _handlers(
-        admin_models,
-        admin_downloads,
-        admin_status,
-        admin_system,
-        admin_keys,
-        admin_backup,
-        admin_openapi,
-        admin_markdown,
-    )
+    for_owner = _handlers(admin_models, downloads, status, system, keys, backup, openapi, markdown)
     return [
         Router("/", route_handlers=[health], guards=[guards.anyone]),
         Router("/", route_handlers=for_apps, guards=[guards.apps]),
         Router("/admin/api", route_handlers=for_owner, guards=[guards.owner]),
         Router("/admin/api", route_handlers=_handlers(admin_logins, admin_sign_in)),
-        *panel.routers(),
+        Router("/", route_handlers=[panel.static_file], guards=[guards.anyone]),
+        Router("/", route_handlers=[panel.login_page, panel.setup_page], guards=[guards.visitors]),
+        Router("/", route_handlers=[panel.owners_page], guards=[guards.pages]),
+        Router("/admin", route_handlers=[live.follow], guards=[guards.owner]),
     ]
 
 

@@ -16,6 +16,7 @@ from appliance.core.errors import RequestCancelledError, RequestTimeoutError, To
 from appliance.core.units import MB, format_size
 from appliance.services import Services
 from appliance.serving.tracker import RequestStats
+from appliance.serving.work import Work
 
 Result = TypeVar("Result")
 
@@ -41,10 +42,6 @@ class HttpRequest(Request[Any, Any, Any]):
         return ClientInfo(
             self.client.host if self.client else "", headers, self.services.config.current
         )
-
-    @property
-    def origin(self) -> str:
-        return self.client_info.origin
 
     @cached_property
     def caller(self) -> Caller:
@@ -123,6 +120,10 @@ class HttpRequest(Request[Any, Any, Any]):
                 yield
         finally:
             watcher.cancel()
+
+    async def answer(self, work: Work[Result]) -> Result:
+        async with self.tracked():
+            return await self.services.inference.answer(work)
 
     async def _watch_for_hang_up(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":

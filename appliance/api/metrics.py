@@ -74,19 +74,12 @@ class _Page:
 @get("/metrics")
 async def metrics(request: HttpRequest) -> Response[bytes]:
     status, totals = request.services.status, request.app.state.metrics.registry
-    gauges = [*_gauges(await status.board()), _model_memory(status.loaded())]
+    gauges = _gauges(await status.board(), status.loaded())
     page = prometheus.generate_latest(_Page([*totals.collect(), *gauges]))
     return Response(page, media_type="text/plain; version=0.0.4")
 
 
-def _model_memory(loaded: list[LoadedView]) -> Metric:
-    memory: dict[str, float] = defaultdict(float)
-    for model in loaded:  # So that they add up to what is set aside.
-        memory[model.name] += model.memory / (1 + len(model.shared_with))
-    return _labelled("model_memory_bytes", "Memory set aside for a loaded model.", "model", memory)
-
-
-def _gauges(status: StatusView) -> Iterator[Metric]:
+def _gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
     requests, npu, fan = status.requests, status.npu, status.fan
     yield _gauge("requests_running", "Requests that a model is working on.", requests.running)
     yield _gauge(
@@ -110,6 +103,10 @@ def _gauges(status: StatusView) -> Iterator[Metric]:
         yield _gauge("fan_rpm", "The fan's speed.", fan.rpm)
         duty = None if fan.percent is None else fan.percent / 100
         yield _gauge("fan_ratio", "How hard the fan is driven.", duty)
+    memory: dict[str, float] = defaultdict(float)
+    for model in loaded:  # So that they add up to what is set aside.
+        memory[model.name] += model.memory / (1 + len(model.shared_with))
+    yield _labelled("model_memory_bytes", "Memory set aside for a loaded model.", "model", memory)
 
 
 def _gauge(name: str, meaning: str, value: float | None) -> Metric:

@@ -3,8 +3,8 @@
 from litestar import post
 from msgspec import Struct
 
+from appliance.api.content import required
 from appliance.api.http_request import HttpRequest
-from appliance.core.errors import InvalidRequestError
 from appliance.core.request import TokenId
 from appliance.models.names import DEFAULT
 from appliance.serving.queries import Detokenizing, Tokenizing
@@ -26,12 +26,9 @@ class DetokenizeBody(Struct):
 @post("/tokenize", status_code=200)
 async def tokenize(request: HttpRequest) -> dict[str, object]:
     body = await request.decode(TokenizeBody)
-    text = body.prompt if body.content is None else body.content
-    if text is None:
-        raise InvalidRequestError("`content` is required.", param="content")
-    async with request.tracked():
-        work = Tokenizing(body.model, request.stats, text, add_special=body.add_special)
-        result = await request.services.inference.answer(work)
+    text = required(body.prompt if body.content is None else body.content, "content")
+    work = Tokenizing(body.model, request.stats, text, add_special=body.add_special)
+    result = await request.answer(work)
     pairs = zip(result.tokens, result.pieces, strict=True)
     described = ({"id": token, "piece": _text_or_bytes(piece)} for token, piece in pairs)
     tokens = list(described) if body.with_pieces else result.tokens
@@ -41,9 +38,7 @@ async def tokenize(request: HttpRequest) -> dict[str, object]:
 @post("/detokenize", status_code=200)
 async def detokenize(request: HttpRequest) -> dict[str, str]:
     body = await request.decode(DetokenizeBody)
-    async with request.tracked():
-        work = Detokenizing(body.model, request.stats, body.tokens)
-        return {"content": await request.services.inference.answer(work)}
+    return {"content": await request.answer(Detokenizing(body.model, request.stats, body.tokens))}
 
 
 def _text_or_bytes(piece: bytes) -> str | list[int]:

@@ -35,23 +35,18 @@ async def download_backup(request: HttpRequest) -> Response[Backup]:
 @post("/restore", status_code=200, body=Backup)
 async def restore_backup(request: HttpRequest) -> Restored:
     """Restore a backup, all of it or none, and download the models that are not here."""
-    services = request.services
+    services, keys = request.services, request.services.access.keys
     try:
         backup = await _read(request)
         notes = await restore(
-            backup,
-            services.config,
-            services.access.keys,
-            services.library,
-            services.downloads,
-            services.renderer,
+            backup, services.config, keys, services.library, services.downloads, services.renderer
         )
     except InvalidRequestError as error:
         message = f"Nothing was restored. {error.message}"
         raise InvalidRequestError(message, param=error.param) from None
     await services.access.logins.end_lapsed()
-    keys = sum(not key.revoked for key in backup.keys)
-    return Restored(len(backup.settings), keys, len(backup.models), notes)
+    working = sum(not key.revoked for key in backup.keys)
+    return Restored(len(backup.settings), working, len(backup.models), notes)
 
 
 async def _read(http: HttpRequest) -> Backup:

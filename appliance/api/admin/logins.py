@@ -79,7 +79,7 @@ def _address_for_a_browser(http: HttpRequest) -> str:
     asked = parse_address(hostname(http.client_info.host))
     if asked and asked.is_loopback and listening in ("0.0.0.0", "::") and (lan := lan_address()):
         return f"http://{lan}:{port}"
-    return http.origin
+    return http.client_info.origin
 
 
 @get("/login", guards=[guards.visitors])

@@ -15,10 +15,7 @@ from appliance.models.library import Library
 from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
 from appliance.settings.declarations import apply_changes, setting_name
 from appliance.settings.model import GROUPS
-from appliance.status.views import (
-    ModelDetails,
-    ModelSummary,
-)
+from appliance.status.views import ModelDetails, ModelSummary
 
 
 class ModelChoice(Struct):

@@ -8,7 +8,7 @@ import inspect
 from typing import Any, get_args, get_origin
 
 import msgspec
-from litestar import Litestar, Response, get
+from litestar import Response, get
 from litestar.handlers import HTTPRouteHandler
 from litestar.response import ServerSentEvent
 from litestar.routes import HTTPRoute
@@ -78,7 +78,9 @@ def _any_value(kind: type) -> Json:
     return {"description": "Any JSON value"}
 
 
-def describe(app: Litestar) -> Json:
+@get("/openapi.json")
+async def show_description(request: HttpRequest) -> Json:
+    """Describe these routes."""
     schemas = _Schemas()
     paths = {
         route.path_format: {
@@ -86,7 +88,7 @@ def describe(app: Litestar) -> Json:
             for method, (handler, _) in route.route_handler_map.items()
             if method != "OPTIONS"
         }
-        for route in app.routes
+        for route in request.app.routes
         if isinstance(route, HTTPRoute) and route.path.startswith(_PREFIX)
     }
     return {
@@ -132,9 +134,3 @@ def _answer(handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
     if shape is ServerSentEvent:
         return {"content": {"text/event-stream": {}}}
     return schemas.content(get_args(shape)[0] if get_origin(shape) is Response else shape)
-
-
-@get("/openapi.json")
-async def show_description(request: HttpRequest) -> Json:
-    """Describe these routes."""
-    return describe(request.app)

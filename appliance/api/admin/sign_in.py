@@ -23,12 +23,8 @@ log = logging.getLogger(__name__)
 
 _CALLBACK = "/admin/api/oidc/callback"
 _ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "rockling_sign_in", 600
-_REFUSAL_COOKIE, _REFUSAL_SECONDS = "rockling_refusal", 10
-
-
-def refusal(http: HttpRequest) -> str | None:
-    """Why the last sign-in failed. In the address, anyone's link could put words on the page."""
-    return http.cookies.get(_REFUSAL_COOKIE)
+# Why the last sign-in failed. In the address, anyone's link could put words on the page.
+REFUSAL_COOKIE, _REFUSAL_SECONDS = "rockling_refusal", 10
 
 
 async def _sign_in(http: HttpRequest, secret: str) -> "SignIn":
@@ -42,13 +38,13 @@ async def _sign_in(http: HttpRequest, secret: str) -> "SignIn":
     await asyncio.to_thread(importlib.import_module, "appliance.access.oidc")
     from appliance.access.oidc import SignIn
 
-    return SignIn(config, secret, http.origin + _CALLBACK)
+    return SignIn(config, secret, http.client_info.origin + _CALLBACK)
 
 
 def _back_to_login(http: HttpRequest, error: RocklingError) -> Redirect:
     log.warning("A sign-in from %s failed: %r", http.client_info.address, error.message)
     reason = quote(error.message, safe="")[:3000]
-    note = cookie(http, _REFUSAL_COOKIE, reason, _REFUSAL_SECONDS, guards.LOGIN_PAGE)
+    note = cookie(http, REFUSAL_COOKIE, reason, _REFUSAL_SECONDS, guards.LOGIN_PAGE)
     return Redirect(guards.LOGIN_PAGE, status_code=303, cookies=[note])
 
 

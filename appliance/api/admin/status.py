@@ -46,8 +46,7 @@ async def list_loaded(request: HttpRequest) -> list[LoadedView]:
 async def load(request: HttpRequest, name: str) -> None:
     """Load a model, and wait until it is ready."""
     model = request.services.library.resolve(name[1:])
-    async with request.tracked():
-        await request.services.inference.answer(Preload(model.name, request.stats))
+    await request.answer(Preload(model.name, request.stats))
 
 
 @delete("/loaded/{name:path}")

@@ -44,8 +44,7 @@ async def _vectors(
         dimensions=body.dimensions or None,
         keep_alive=keep_alive,
     )
-    async with http.tracked():
-        vectors = await http.services.inference.answer(work)
+    vectors = await http.answer(work)
     return await asyncio.to_thread(lambda: [vector_json(vector) for vector in vectors])
 
 

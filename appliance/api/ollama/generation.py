@@ -99,9 +99,7 @@ async def keep_loaded(http: HttpRequest, name: str, seconds: float | None) -> No
     model = http.services.library.resolve(parse_reference(name).model)
     http.stats.model = model.name
     if seconds != 0:
-        async with http.tracked():
-            work = Preload(model.name, http.stats, keep_alive=seconds)
-            await http.services.inference.answer(work)
+        await http.answer(Preload(model.name, http.stats, keep_alive=seconds))
     elif not model.settings.residency.pinned:
         await http.services.workers.unload(model.name)
 

@@ -13,13 +13,7 @@ from appliance.api.content import role_of
 from appliance.api.encoding import Json, token_logprob
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
-from appliance.api.openai.common import (
-    OTHER_CONSTRAINTS,
-    ChoicesBody,
-    ChoicesEncoder,
-    choice,
-    text_among,
-)
+from appliance.api.openai.common import ChoicesBody, ChoicesEncoder, choice, text_among
 from appliance.api.options import Alternatives, refuse_fields, thinks
 from appliance.api.replies import reply_to
 from appliance.api.tools import ToolMode, WireCall, WireTool, arguments_text, calls_of, with_tools
@@ -27,7 +21,7 @@ from appliance.core.events import Event, Reasoning, ToolCallEvent, Usage
 from appliance.core.request import Chat, Message
 
 _REFUSED = {
-    **OTHER_CONSTRAINTS,
+    **fields.OTHER_CONSTRAINTS,
     "functions": "Send them as `tools`.",
     "audio": "Rockling answers in text; leave it out.",
     "web_search_options": "Rockling does not search the web; leave it out.",

@@ -16,19 +16,6 @@ from appliance.core.events import Event, Finish, FinishReason, Text, Usage
 from appliance.core.request import Prompt, Request, TokenId
 from appliance.models.names import DEFAULT
 
-# llama-server's and vLLM's own ways to hold a reply to a form.
-OTHER_CONSTRAINTS = dict.fromkeys(
-    (
-        "grammar",
-        "json_schema",
-        "structured_outputs",
-        "guided_json",
-        "guided_choice",
-        "guided_regex",
-    ),
-    "Send a JSON schema in `response_format`.",
-)
-
 _DONE = b"data: [DONE]\n\n"
 
 

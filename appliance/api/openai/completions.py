@@ -12,7 +12,8 @@ from msgspec import Meta
 from appliance.api.bodies import convert
 from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
-from appliance.api.openai.common import OTHER_CONSTRAINTS, ChoicesBody, ChoicesEncoder, text_among
+from appliance.api.openai.common import ChoicesBody, ChoicesEncoder, text_among
+from appliance.api.openai.fields import OTHER_CONSTRAINTS
 from appliance.api.options import Alternatives, refuse_fields, tokens_to_keep
 from appliance.api.replies import reply_to
 from appliance.core.errors import InvalidRequestError

@@ -11,6 +11,19 @@ from appliance.core.request import Image, Message, Role
 
 TokenLimit = Annotated[int, Meta(ge=-1, le=2**63 - 1)]
 
+# llama-server's and vLLM's own ways to hold a reply to a form.
+OTHER_CONSTRAINTS = dict.fromkeys(
+    (
+        "grammar",
+        "json_schema",
+        "structured_outputs",
+        "guided_json",
+        "guided_choice",
+        "guided_regex",
+    ),
+    "Send a JSON schema in `response_format`.",
+)
+
 
 class ImageUrl(Struct):
     url: str

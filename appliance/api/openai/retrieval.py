@@ -54,8 +54,7 @@ async def embeddings(request: HttpRequest) -> Response[bytes]:
         dimensions=body.dimensions,
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
-    async with request.tracked():
-        vectors = await request.services.inference.answer(work)
+    vectors = await request.answer(work)
     # Millions of numbers take a while to write out.
     data = await asyncio.to_thread(
         lambda: [_entry(*numbered, body.encoding_format) for numbered in enumerate(vectors)]
@@ -70,8 +69,7 @@ async def rerank(request: HttpRequest) -> Json:
     texts = await asyncio.to_thread(body.texts)
     keep_alive = keep_alive_seconds(body.keep_alive)
     work = Reranking(body.model, request.stats, body.query, texts, keep_alive=keep_alive)
-    async with request.tracked():
-        scores = await request.services.inference.answer(work)
+    scores = await request.answer(work)
     results = [
         {"index": index, "relevance_score": score}
         | ({"document": Document(texts[index])} if body.return_documents else {})

@@ -11,16 +11,11 @@ _PACKAGE = Path(appliance.__file__).parent
 # A wheel has the folder inside the package, and a checkout beside it.
 WEB = _PACKAGE / "web" if (_PACKAGE / "web").is_dir() else _PACKAGE.parent / "web"
 
-_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-
-
-class Asset(NamedTuple):
-    content: bytes
-    media_type: str
+MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class Assets(NamedTuple):
-    by_name: dict[str, Asset]
+    by_name: dict[str, bytes]
     # One for all, since modules import each other by relative address.
     digest: str
 
@@ -32,9 +27,8 @@ class Assets(NamedTuple):
 def assets() -> Assets:
     """Blocks the first time."""
     by_name = {
-        path.name: Asset(path.read_bytes(), _MEDIA_TYPES[path.suffix])
+        path.name: path.read_bytes()
         for path in sorted((WEB / "static").iterdir())
-        if path.suffix in _MEDIA_TYPES
+        if path.suffix in MEDIA_TYPES
     }
-    everything = b"".join(asset.content for asset in by_name.values())
-    return Assets(by_name, hashlib.sha256(everything).hexdigest()[:10])
+    return Assets(by_name, hashlib.sha256(b"".join(by_name.values())).hexdigest()[:10])

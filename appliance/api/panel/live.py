@@ -48,7 +48,7 @@ async def _changes(http: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
     for second in itertools.count():
         if not _is_still_owner(http):
             return
-        due = {name: await render_region(http, name) for name in names if _due(name, second)}
+        due = {it: await render_region(http, it) for it in names if second % REGIONS[it] == 0}
         if changed := {name: str(html) for name, html in due.items() if html != shown.get(name)}:
             shown |= changed
             yield data_event(changed)
@@ -62,7 +62,3 @@ def _is_still_owner(http: HttpRequest) -> bool:
         return http.identify().is_owner
     except UnauthorizedError:
         return False
-
-
-def _due(name: str, second: int) -> bool:
-    return second % REGIONS[name] == 0

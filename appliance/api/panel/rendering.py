@@ -27,7 +27,7 @@ async def render(http: HttpRequest, template: str, **values: object) -> Markup:
         live=functools.partial(_live, http),
         query=http.query_params,
         chosen_model=http.query_params.get("name", "").strip("/ ") or DEFAULT,
-        address=http.origin,
+        address=http.client_info.origin,
         csrf_token=http.caller.csrf_token,
         **values,
     )

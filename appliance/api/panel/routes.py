@@ -1,18 +1,17 @@
 """The pages, their files, and what browsers are told about everything under /admin."""
 
 import asyncio
+from pathlib import Path
 from typing import Any, cast
 
-from litestar import Response, Router, get
+from litestar import Response, get
 from litestar.response import Redirect
 from litestar.response.redirect import ASGIRedirectResponse
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from appliance.api import guards
-from appliance.api.admin import sign_in
+from appliance.api.admin.sign_in import REFUSAL_COOKIE
 from appliance.api.http_request import HttpRequest
-from appliance.api.panel import live
-from appliance.api.panel.assets import assets
+from appliance.api.panel.assets import MEDIA_TYPES, assets
 from appliance.api.panel.rendering import render
 from appliance.core.errors import NotFoundError
 
@@ -39,10 +38,10 @@ _HEADERS = {
 @get("/admin/static/{digest:str}/{name:str}")
 async def static_file(digest: str, name: str) -> Response[bytes]:
     files = await asyncio.to_thread(assets)
-    if not (asset := files.by_name.get(name)):
+    if name not in files.by_name:
         raise NotFoundError(f"The panel has no file {name[:80]!r}. Reload the page.")
     kept = {"Cache-Control": "max-age=31536000, immutable"} if digest == files.digest else {}
-    return Response(asset.content, media_type=asset.media_type, headers=kept)
+    return Response(files.by_name[name], media_type=MEDIA_TYPES[Path(name).suffix], headers=kept)
 
 
 @get("/admin/login")
@@ -53,7 +52,7 @@ async def login_page(request: HttpRequest) -> Response[str]:
     target = wanted if wanted in (f"/admin/{page}" for page in PAGES) else "/admin"
     if request.caller.login:
         return Redirect(target, status_code=303)
-    return await _page(request, "login", next=target, refusal=sign_in.refusal(request))
+    return await _page(request, "login", next=target, refusal=request.cookies.get(REFUSAL_COOKIE))
 
 
 @get("/admin/setup")
@@ -98,12 +97,3 @@ def with_browser_support(app: ASGIApp) -> ASGIApp:
             await app(scope, receive, send_with_headers)
 
     return serve
-
-
-def routers() -> list[Router]:
-    return [
-        Router("/", route_handlers=[static_file], guards=[guards.anyone]),
-        Router("/", route_handlers=[login_page, setup_page], guards=[guards.visitors]),
-        Router("/", route_handlers=[owners_page], guards=[guards.pages]),
-        Router("/admin", route_handlers=[live.follow], guards=[guards.owner]),
-    ]
