@@ -7,6 +7,7 @@ from urllib.parse import quote
 import click
 
 from appliance.api.admin.access_views import KeyView, LinkView, NewKeyView
+from appliance.cli import rockling
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.core.errors import NotFoundError
@@ -14,7 +15,7 @@ from appliance.core.units import format_duration
 from appliance.settings.model import Priority
 
 
-@click.command("admin-link")
+@rockling.command("admin-link")
 @json_option
 def admin_link(as_json: bool) -> None:
     """Print the one-time link that sets the panel's password."""
@@ -26,7 +27,7 @@ def admin_link(as_json: bool) -> None:
     say(link.url)
 
 
-@click.group()
+@rockling.group()
 def key() -> None:
     """Give each app a key of its own."""
 
@@ -80,6 +81,3 @@ def revoke(name: str) -> None:
         raise NotFoundError(f"There is no key named {name!r}. See `rockling key list`.")
     Client().admin("DELETE", f"/keys/{quote(name, errors='replace')}")
     say(f"Revoked {name.strip()}.")
-
-
-COMMANDS = [admin_link, key]

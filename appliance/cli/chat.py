@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import click
 
+from appliance.cli import rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.output import plain, say
 from appliance.core.errors import InvalidRequestError, RocklingError
@@ -36,7 +37,7 @@ class Conversation:
                 self.messages = [*messages, {"role": "assistant", "content": reply}]
 
 
-@click.command()
+@rockling.command()
 @click.argument("name")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 def run(name: str, words: tuple[str, ...]) -> None:
@@ -78,6 +79,3 @@ def _chat(conversation: Conversation) -> None:
             click.echo()
         except RocklingError as error:
             say(f"Error: {error.message}", err=True)
-
-
-COMMANDS = [run]

@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 from msgspec import Struct
 
 from appliance.board.findings import Finding
+from appliance.cli import rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.self_test import SelfTest
@@ -27,7 +28,7 @@ _ADDRESS = r"\w+://[^\s,]*[^\s,.]"
 _PATH = r"(?<![\w/])/(?!(?:sys|proc|dev|run/rockling)/)[^\s,:'\"`]*[^\s,:'\"`.]"
 
 
-@click.command()
+@rockling.command()
 @click.option(
     "--report",
     "model",
@@ -37,21 +38,15 @@ _PATH = r"(?<![\w/])/(?!(?:sys|proc|dev|run/rockling)/)[^\s,:'\"`]*[^\s,:'\"`.]"
 @json_option
 def doctor(model: str | None, as_json: bool) -> None:
     """Check this machine, and say how to mend what is wrong. Exits with 1 on a failure."""
-    if model is None:
-        findings = _findings()
-        if as_json:
-            print_json({"findings": findings})
-        else:
-            _print(findings)
+    report = None if model is None else _make_report(Client(), model)
+    findings = report.findings if report else _findings()
+    if as_json:
+        print_json(report or {"findings": findings})
     else:
-        report = _make_report(Client(), model)
-        findings = report.findings
-        if as_json:
-            print_json(report)
-        else:
+        if report:
             print_table([], [*status_rows(report.status), ("Model", str(report.model))])
             say("")
-            _print(findings)
+        print_table([], _rows(findings))
     if any(finding.level == "failure" for finding in findings):
         sys.exit(1)
 
@@ -67,13 +62,11 @@ def _findings() -> list[Finding]:
     return [Finding("daemon", "ok", "The daemon answers, and ran the checks."), *findings]
 
 
-def _print(findings: Iterable[Finding]) -> None:
-    rows: list[tuple[str, str, str]] = []
+def _rows(findings: list[Finding]) -> Iterator[tuple[str, str, str]]:
     for finding in findings:
-        rows.append((finding.level, finding.check, finding.message))
+        yield finding.level, finding.check, finding.message
         if finding.remedy:
-            rows.append((" ", " ", f"-> {finding.remedy}"))
-    print_table([], rows)
+            yield " ", " ", f"-> {finding.remedy}"
 
 
 class ModelFacts(Struct):
@@ -129,6 +122,3 @@ def _public(finding: Finding, model: ModelDetails) -> Finding:
 
     remedy = finding.remedy and redacted(finding.remedy)
     return Finding(finding.check, finding.level, redacted(finding.message), remedy)
-
-
-COMMANDS = [doctor]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from appliance.cli import rockling
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.core.errors import NotFoundError
@@ -15,7 +16,7 @@ from appliance.status.views import EngineView
 _INSTALLERS = {name: each for spec in ENGINES for name, each in spec.installers.items()}
 
 
-@click.group()
+@rockling.group()
 def engine() -> None:
     """The engines that run models."""
 
@@ -47,6 +48,3 @@ def install(name: str, version: str | None, copy: Path | None) -> None:
     version = version and version.strip().lower().removeprefix("v")
     path = _INSTALLERS[name](version, copy, RuntimeInstaller(lambda text: say(text, err=True)))
     say(f"{path} is installed. Models use it from their next request.")
-
-
-COMMANDS = [engine]

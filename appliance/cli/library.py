@@ -2,26 +2,24 @@
 
 import click
 
+from appliance.cli import rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.output import json_option, print_json, print_table, say, setting_text
 from appliance.core.units import format_duration, format_size
 from appliance.status.views import LoadedView, ModelDetails, ModelSummary
 
 
-@click.command("list")
+@rockling.command("list")
 @json_option
 def list_models(as_json: bool) -> None:
     """List the installed models."""
     models = Client().admin("GET", "/models", list[ModelSummary])
     if as_json:
         print_json(models)
-    elif models:
-        _print_models(models)
-    else:
+        return
+    if not models:
         say("No models yet. `rockling catalogue` suggests one to pull.")
-
-
-def _print_models(models: list[ModelSummary]) -> None:
+        return
     print_table(
         ["name", "kind", "quant", "size", "engine", "state", "also called"],
         ([m.name, m.kind, m.quant, _size(m), m.engine, m.state, _other_names(m)] for m in models),
@@ -39,7 +37,7 @@ def _other_names(model: ModelSummary) -> str:
     return ", ".join(["default", *model.aliases] if model.active else model.aliases)
 
 
-@click.command()
+@rockling.command()
 @click.argument("name")
 @json_option
 def show(name: str, as_json: bool) -> None:
@@ -70,12 +68,11 @@ def show(name: str, as_json: bool) -> None:
     print_table([], [fact for fact in facts if fact[1]])
     if model.changed_settings:
         say("\nSettings that differ from the defaults (`rockling set NAME` lists all):")
-        print_table(
-            [], [(f"  {k}", setting_text(model.settings[k])) for k in model.changed_settings]
-        )
+        rows = [(f"  {k}", setting_text(model.settings[k])) for k in model.changed_settings]
+        print_table([], rows)
 
 
-@click.command()
+@rockling.command()
 @json_option
 def ps(as_json: bool) -> None:
     """List the loaded models."""
@@ -100,14 +97,14 @@ def _unloads(model: LoadedView) -> str:
     return f"in {format_duration(model.unloads_in)}"
 
 
-@click.command()
+@rockling.command()
 @click.argument("name")
 def stop(name: str) -> None:
     """Unload a model, once its replies under way have finished."""
     Client().admin("DELETE", f"/loaded/{segment(name)}")
 
 
-@click.command()
+@rockling.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 def rm(names: tuple[str, ...]) -> None:
     """Delete a model with its files and settings."""
@@ -117,7 +114,7 @@ def rm(names: tuple[str, ...]) -> None:
         say(f"Deleted {name}.")
 
 
-@click.command()
+@rockling.command()
 @click.argument("name")
 def use(name: str) -> None:
     """Make a model the one that answers to `default`."""
@@ -125,7 +122,7 @@ def use(name: str) -> None:
     say(f"{model.name} now answers to `default`.")
 
 
-@click.command()
+@rockling.command()
 @click.argument("name")
 @click.argument("new")
 def cp(name: str, new: str) -> None:
@@ -134,7 +131,7 @@ def cp(name: str, new: str) -> None:
     say(f"{copy.name} is ready. To change its settings: rockling set {copy.name} KEY=VALUE")
 
 
-@click.group()
+@rockling.group()
 def alias() -> None:
     """Give models more names, for apps that insist on one."""
 
@@ -154,6 +151,3 @@ def add_alias(alias_name: str, name: str) -> None:
 def remove_alias(alias_name: str) -> None:
     """Drop an alias, and keep its model."""
     Client().admin("DELETE", f"/aliases/{segment(alias_name)}")
-
-
-COMMANDS = [list_models, show, ps, stop, rm, cp, use, alias]

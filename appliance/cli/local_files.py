@@ -39,13 +39,8 @@ def _in_folder(folder: Path) -> list[Path]:
     # Mistral ships its weights twice, and the second copy is not in Hugging Face's layout.
     shards = [p for p in files if p.suffix == ".safetensors" and "consolidated" not in p.name]
     if shards:
-        return [
-            *_present(
-                folder,
-                ("config.json", ADAPTER_CONFIG, WEIGHTS_INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES),
-            ),
-            *shards,
-        ]
+        beside = ("config.json", ADAPTER_CONFIG, WEIGHTS_INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES)
+        return [*_present(folder, beside), *shards]
     accessories = [p for p in files if "mmproj" in p.name.lower() or p.suffix == ".rknn"]
     others = [path for path in files if path not in accessories]
     models = [path for path in others if sniff(path) in WEIGHT_FORMATS]

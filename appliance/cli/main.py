@@ -5,15 +5,14 @@ import sys
 
 import click
 
-from appliance import __version__
-from appliance.cli import (
+from appliance.cli import (  # noqa: F401 - each module adds its commands to `rockling`
     access,
-    cache,
     chat,
     doctor,
     engines,
     library,
     remote,
+    rockling,
     settings,
     status,
     transfers,
@@ -22,13 +21,7 @@ from appliance.cli.output import plain
 from appliance.core.errors import RocklingError, storage_error
 from appliance.core.home import DEFAULT_HOST, DEFAULT_PORT, Home
 
-
-@click.group(
-    context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower}
-)
-@click.version_option(__version__, prog_name="rockling", message="%(prog)s %(version)s")
-def rockling() -> None:
-    """A language-model server for the household."""
+__all__ = ["main", "rockling"]
 
 
 @rockling.command()
@@ -52,22 +45,6 @@ def serve(host: str, port: int) -> None:
     from appliance import daemon  # The other commands start faster without its libraries.
 
     daemon.run(Home.from_environment(), host.strip().strip("[]") or DEFAULT_HOST, port)
-
-
-for module in (
-    transfers,
-    remote,
-    library,
-    chat,
-    settings,
-    cache,
-    access,
-    engines,
-    status,
-    doctor,
-):
-    for command in module.COMMANDS:
-        rockling.add_command(command)
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from appliance.cli import rockling
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, say
 from appliance.settings.nodes import NODE_PORT
@@ -13,7 +14,7 @@ from appliance.status.views import ModelDetails
 _NODE = "appliance.engines.llamacpp.rpc.server"
 
 
-@click.command()
+@rockling.command()
 @click.argument("url")
 @click.argument("model", default="")
 @click.option("--name", default="", help="What to call it here.")
@@ -38,7 +39,7 @@ def connect(url: str, model: str, name: str, key: str | None, as_json: bool) -> 
         say(f"{details.name} is {details.remote}.")
 
 
-@click.command()
+@rockling.command()
 @click.option("--host", required=True, help="This board's address on a network that you trust.")
 @click.option("--port", type=click.IntRange(0, 65535), default=NODE_PORT, show_default=True)
 def node(host: str, port: int) -> None:
@@ -47,6 +48,3 @@ def node(host: str, port: int) -> None:
     There is no authentication: whoever reaches the port can take over this process.
     """
     os.execv(sys.executable, [sys.executable, "-P", "-m", _NODE, host.strip(), str(port)])
-
-
-COMMANDS = [connect, node]

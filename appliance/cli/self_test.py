@@ -76,18 +76,15 @@ class SelfTest:
 
     def _generate(self) -> Verdict:
         self._cold = answer = self._ask(self._prompt, 48)
-        message = (
-            f"The reply began after {self._note('first_token_seconds', answer.first_token):.2f} s"
-        )
+        seconds = self._note("first_token_seconds", answer.first_token)
+        message = f"The reply began after {seconds:.2f} s"
         if read := answer.prompt_tokens - answer.cached:
             rate = self._note("prompt_tokens_per_second", read / answer.first_token)
             message += f" ({read} tokens read, {rate:.0f} a second)"
         written = answer.usage["completion_tokens"]
         if written < 2:
             return Verdict("warning", f"{message}, and was too short to time.", _IF_IT_RECURS)
-        rate = self._note(
-            "tokens_per_second", (written - 1) / (answer.seconds - answer.first_token)
-        )
+        rate = self._note("tokens_per_second", (written - 1) / (answer.seconds - seconds))
         return Verdict("ok", f"{message}, and had {written} tokens ({rate:.1f} a second).")
 
     def _abort(self) -> Verdict:
@@ -136,10 +133,8 @@ class SelfTest:
         for event in filter(_text, events):
             request_id = event["id"]
             times.append(time.monotonic())
-            if (
-                times[-1] - times[0] > _SECONDS_BEFORE_ABORT
-                or len(times) > _MOST_EVENTS_BEFORE_ABORT
-            ):
+            seconds = times[-1] - times[0]
+            if seconds > _SECONDS_BEFORE_ABORT or len(times) > _MOST_EVENTS_BEFORE_ABORT:
                 break
         return request_id
 

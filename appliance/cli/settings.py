@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from appliance.cli import rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.output import json_option, print_json, print_table, say, setting_text
 from appliance.core.errors import InvalidRequestError
@@ -19,7 +20,7 @@ _FROM_FILE = ("template", "system")
 pairs_argument = click.argument("pairs", metavar="[KEY=VALUE]...", nargs=-1)
 
 
-@click.command("set")
+@rockling.command("set")
 @click.argument("name")
 @pairs_argument
 @json_option
@@ -42,7 +43,7 @@ def set_model(name: str, pairs: tuple[str, ...], as_json: bool) -> None:
             say(f"`{setting}` has no effect on {details.name}, for its kind and its files.")
 
 
-@click.command()
+@rockling.command()
 @pairs_argument
 @json_option
 def config(pairs: tuple[str, ...], as_json: bool) -> None:
@@ -91,6 +92,3 @@ def _report(
         known = (it for it in declarations(groups).values() if it.name in shown)
         rows = [(it.name, setting_text(values[it.name]), it.help) for it in known]
         print_table(["setting", "value", "meaning"], rows)
-
-
-COMMANDS = [set_model, config]

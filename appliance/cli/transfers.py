@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from appliance.cli import rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
@@ -22,7 +23,7 @@ path_argument = click.argument("path", type=lambda text: Path(text.strip()).expa
 id_argument = click.argument("download_id", metavar="ID")
 
 
-@click.command()
+@rockling.command()
 @json_option
 def catalogue(as_json: bool) -> None:
     """List good models, and say which fit this machine."""
@@ -38,7 +39,7 @@ def _fit(entry: Listed) -> str:
     return "recommended" if entry.recommended else "yes" if entry.fits else "no"
 
 
-@click.command()
+@rockling.command()
 @click.argument("source")
 @name_option
 @quant_option
@@ -57,7 +58,7 @@ def pull(source: str, name: str | None, quant: str | None, as_json: bool) -> Non
         raise
 
 
-@click.command("import")
+@rockling.command("import")
 @path_argument
 @name_option
 @quant_option
@@ -114,7 +115,7 @@ def _announce(download: DownloadView, as_json: bool) -> None:
         say(f"{model.name} is ready. Try: rockling run {model.name}")
 
 
-@click.group(invoke_without_command=True)
+@rockling.group(invoke_without_command=True)
 @json_option
 @click.pass_context
 def downloads(context: click.Context, as_json: bool) -> None:
@@ -152,7 +153,7 @@ def cancel(download_id: str) -> None:
     Client().admin("DELETE", f"/downloads/{segment(download_id)}")
 
 
-@click.group()
+@rockling.group()
 def adapter() -> None:
     """LoRA adapters. A request chooses one as MODEL+ADAPTER or MODEL+ADAPTER@SCALE."""
 
@@ -177,6 +178,3 @@ def add_adapter(model: str, path: Path, name: str | None, scale: float) -> None:
 def remove_adapter(model: str, name: str) -> None:
     """Delete one of MODEL's adapters."""
     Client().admin("DELETE", f"/adapters/{segment(f'{model}+{name}')}")
-
-
-COMMANDS = [catalogue, pull, import_model, downloads, adapter]
