@@ -1,7 +1,5 @@
 """The browsers that the owner is logged in with."""
 
-from collections.abc import Iterable
-
 from sqlmodel import Session, col, delete, select
 
 from appliance.access.clock import SteadyClock
@@ -63,15 +61,14 @@ class Logins:
         await self._database.run(write, urgent=True)  # The owner has to get in, to make room.
         return cookie
 
-    async def end(self, ids: Iterable[str]) -> None:
-        ended = list(ids)
-        statement = delete(LoginRow).where(col(LoginRow.id).in_(ended))
+    async def end(self, ids: list[str]) -> None:
+        statement = delete(LoginRow).where(col(LoginRow.id).in_(ids))
         await self._database.run(lambda session: session.exec(statement), urgent=True)
-        for login_id in ended:
+        for login_id in ids:
             self._all.pop(login_id, None)
 
     async def end_all(self) -> None:
-        await self.end(self._all)
+        await self.end(list(self._all))
 
     async def end_lapsed(self) -> None:
         """After a change of settings, so that changing them back brings no login back."""

@@ -29,15 +29,9 @@ class _TimedReply:
     text: str
     first_token: float
     seconds: float
-    usage: dict[str, Any]
-
-    @property
-    def prompt_tokens(self) -> int:
-        return int(self.usage["prompt_tokens"])
-
-    @property
-    def cached(self) -> int:
-        return int(self.usage["prompt_tokens_details"]["cached_tokens"])
+    prompt_tokens: int
+    cached: int
+    written: int
 
 
 class SelfTest:
@@ -81,7 +75,7 @@ class SelfTest:
         if read := answer.prompt_tokens - answer.cached:
             rate = self._note("prompt_tokens_per_second", read / answer.first_token)
             message += f" ({read} tokens read, {rate:.0f} a second)"
-        written = answer.usage["completion_tokens"]
+        written = answer.written
         if written < 2:
             return Verdict("warning", f"{message}, and was too short to time.", _IF_IT_RECURS)
         rate = self._note("tokens_per_second", (written - 1) / (answer.seconds - seconds))
@@ -149,7 +143,9 @@ class SelfTest:
             usage = event.get("usage") or usage
         if first_token is None:
             raise BadReplyError("The model wrote no text. Its file may be damaged: pull it again.")
-        return _TimedReply(text, first_token, time.monotonic() - began, usage)
+        read, written = usage["prompt_tokens"], usage["completion_tokens"]
+        cached = usage["prompt_tokens_details"]["cached_tokens"]
+        return _TimedReply(text, first_token, time.monotonic() - began, read, cached, written)
 
     def _events(self, prompt: str, max_tokens: int) -> Generator[dict[str, Any]]:
         messages = [{"role": "user", "content": prompt}]
