@@ -143,20 +143,22 @@ def test_a_chat_does_not_wait_for_a_document_because_an_embedding_does(board, po
     assert board.log.count("Loading npu") == loads + 1
 
 
-def test_an_npu_worker_that_is_stopped_as_it_starts_holds_up_nobody(tmp_path, endless_file):
+def test_an_npu_worker_that_is_stopped_as_it_starts_holds_up_nobody(tmp_path, endless_file, pool):
     gate = tmp_path / "gate"
     with Board(tmp_path, "1.3.0", command=[*SLOW_START, gate]) as board:
         board.text(board.add("cpu", endless_file, context=200_000, priority="low"))
         board.add_npu("npu")
         gate.touch()
-        with pytest.raises(httpx.ReadTimeout):
-            board.http.post("/v1/completions", json={"model": "npu", "prompt": "Hi"}, timeout=1)
-        eventually(lambda: not board.get("/requests"))
-        with pytest.raises(httpx.ReadTimeout):
-            board.admin.delete("/loaded/npu", timeout=1)
-        assert board.loaded()["npu"] | {"state": "stopping", "pid": None} == board.loaded()["npu"]
-        gate.unlink()
-        eventually(lambda: "npu" not in board.loaded())
+        try:
+            with pytest.raises(httpx.ReadTimeout):
+                board.admin.put("/loaded/npu", timeout=1)
+            eventually(lambda: "npu" in board.loaded() and not board.get("/requests"))
+            unloading = pool.submit(board.admin.delete, "/loaded/npu")
+            eventually(lambda: board.loaded()["npu"]["state"] == "stopping")
+            assert board.loaded()["npu"]["pid"] is None
+        finally:
+            gate.unlink()
+        unloading.result().raise_for_status()
         board.http.timeout = 60
         assert board.complete("cpu", max_tokens=3000, ignore_eos=True).is_success
 

@@ -123,8 +123,13 @@ def test_a_safe_name_stays_in_its_folder(text):
     assert (Path("/no/such/folder") / name).resolve().parent == Path("/no/such/folder")
 
 
-@pytest.mark.parametrize("suffix", [".gguf", ".rkllm", ".flm", ".safetensors", ".bin"])
-def test_every_formats_suffix_marks_a_file(suffix):
+@pytest.mark.parametrize("suffix", [".gguf", ".rkllm", ".safetensors"])
+def test_a_models_suffix_marks_a_file(suffix):
     assert isinstance(parse_source(f"nas.example/m{suffix}"), WebSource)
     with pytest.raises(InvalidRequestError, match="path on disk"):
         parse_source(f"m{suffix}")
+
+
+@pytest.mark.parametrize("name", ["acme/llama.bin", "acme/chat.flm"])
+def test_other_suffixes_may_end_a_repositorys_name(name):
+    assert parse_source(name).key == f"hf.co/{name}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import NamedTuple
 
 import llama_cpp as llama
@@ -45,11 +46,16 @@ class LlamaModel:
         self.handle = load_weights(path, options)
         self.context = create_context(self.handle, context_params(options, threads))
         self.threads = ThreadPool(self.context, threads)
-        self.vocabulary = LlamaVocabulary(self.handle)
+        self._logits_per_row = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.handle))
         self.batch_size: int = llama.llama_n_batch(self.context)
         self._batch = llama.llama_batch_init(self.batch_size, 0, 1)
         self._loras: dict[tuple[str, str], llama.llama_adapter_lora_p] = {}
         self._adapter: Adapter | None = None
+
+    @cached_property
+    def vocabulary(self) -> LlamaVocabulary:
+        """On demand, since the model that proves a build has no tokenizer."""
+        return LlamaVocabulary(self.handle)
 
     def decode(self, chunks: list[Chunk], unless: Callable[[], bool] | None = None) -> bool:
         """False if `unless` came true meanwhile. None of the batch has been read then."""
@@ -74,7 +80,7 @@ class LlamaModel:
     def logits(self, row: int) -> NDArray[np.float32]:
         """A view that lasts until the next batch."""
         pointer = llama.llama_get_logits_ith(self.context, row)
-        return np.ctypeslib.as_array(pointer, (self.vocabulary.size,))
+        return np.ctypeslib.as_array(pointer, (self._logits_per_row,))
 
     def load_adapter(self, adapter: Adapter) -> llama.llama_adapter_lora_p:
         key = adapter.path, adapter.stamp
