@@ -49,17 +49,19 @@ class Status:
                 message = f"{model.name} does not run on its best engine. {reason}"
                 remedy = (
                     "Rockling tries that engine again once the cause may have gone. To stay on "
-                    f"this one: rockling set {model.name} engine={self._summary(model).engine}"
+                    f"this one: rockling set {model.name} engine={self.model(model.name).engine}"
                 )
                 findings.append(Finding("engine", "warning", message, remedy))
         return findings
 
     def models(self) -> list[views.ModelSummary]:
-        return [self._summary(model) for model in self._library.listed()]
+        active = self._library.active
+        return [self._summary(model, model is active) for model in self._library.listed()]
 
     def model(self, name: str) -> views.ModelDetails:
         model = self._library.resolve(name)
-        summary, plans = self._summary(model), self._workers.plans(model)
+        summary = self._summary(model, model is self._library.active)
+        plans = self._workers.plans(model)
         file, applicable = plans[0].file if plans else model.main_file, applicable_settings(model)
         settings = with_defaults(GROUPS, model.changed_settings)
         return views.ModelDetails(
@@ -128,7 +130,7 @@ class Status:
     async def cache(self) -> views.CacheView:
         return await asyncio.to_thread(self._read_cache, self._library.listed())
 
-    def _summary(self, model: Model) -> views.ModelSummary:
+    def _summary(self, model: Model, is_active: bool) -> views.ModelSummary:
         info, remote, problem = model.main_file.info, model.remote, self._workers.problem(model)
         loaded = self._workers.loaded(model.name)
         loaded.sort(key=lambda it: (it.use.auxiliary, it.state != "ready"))
@@ -137,7 +139,7 @@ class Status:
         return views.ModelSummary(
             name=model.name,
             aliases=model.aliases,
-            active=model is self._library.active,
+            active=is_active,
             kind=info.kind,
             task=model.task.name if model.task else None,
             architecture=info.architecture,

@@ -164,7 +164,7 @@ class WorkerManager:
         """Why `model` does not run on the best engine that it has a file for."""
         if model.fallback and model.fallback.circumstances == self._planner.circumstances(model):
             return model.fallback.reason
-        if not (usable := self.plans(model)):
+        if len(model.files) == 1 or not (usable := self.plans(model)):
             return None
         passed_over = {}
         for engine, plan in self._planner.plans(model).items():
