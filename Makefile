@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench docs lock
+.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay docs lock
 
 setup: $(READY)
 
@@ -68,6 +68,12 @@ format: setup
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)
+
+bench-command: setup
+	$(BIN)/python -m bench.command measure $(ARGS)
+
+bench-replay: setup
+	$(BIN)/python -m bench.command replay $(ARGS)
 
 docs: setup
 	$(BIN)/python -m scripts.settings_reference

@@ -2,10 +2,8 @@
 
 import os
 import secrets
-import signal
 import sys
-from collections.abc import Iterable
-from typing import IO, Any, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 import click
 
@@ -13,45 +11,16 @@ from bench.chart import chart
 from bench.client import Endpoint
 from bench.errors import BenchError
 from bench.footprint import FOOTPRINTS
+from bench.options import SERVERS, Output, SomeOf, unwind_on_signals
 from bench.runs import RANDOM_MODEL, Plan, measure_local, measure_remote
 from bench.scenarios import SCENARIOS
-from bench.servers.base import LocalServer
-from bench.servers.llama_server import LlamaServer, TunedLlamaServer
-from bench.servers.ollama import Ollama
-from bench.servers.rockling import Rockling
 
-_SERVERS: dict[str, type[LocalServer]] = {
-    server.name: server for server in (Rockling, LlamaServer, TunedLlamaServer, Ollama)
-}
 _SCENARIOS = [*(scenario.figure.scenario for scenario in SCENARIOS), *FOOTPRINTS]
 
 
-class _SomeOf(click.ParamType[list[str]]):
-    name = "name,..."
-
-    def __init__(self, choices: Iterable[str]) -> None:
-        self._choices = list(choices)
-
-    def convert(
-        self, value: str, param: click.Parameter | None, ctx: click.Context | None
-    ) -> list[str]:
-        chosen = {click.Choice(self._choices).convert(v, param, ctx) for v in value.split(",")}
-        return [choice for choice in self._choices if choice in chosen]
-
-
-class _Output(click.File):
-    """A file that is known to be writable before the run, and keeps its contents until the end."""
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> IO[Any]:
-        click.File("a", lazy=False).convert(value, param, ctx)
-        return super().convert(value, param, ctx)
-
-
 @click.command()
-@click.option("--servers", type=_SomeOf(_SERVERS), help=f"Any of {', '.join(_SERVERS)}.")
-@click.option("--scenarios", type=_SomeOf(_SCENARIOS), help=f"Any of {', '.join(_SCENARIOS)}.")
+@click.option("--servers", type=SomeOf(SERVERS), help=f"Any of {', '.join(SERVERS)}.")
+@click.option("--scenarios", type=SomeOf(_SCENARIOS), help=f"Any of {', '.join(_SCENARIOS)}.")
 @click.option("--rounds", type=click.IntRange(1), default=8, show_default=True)
 @click.option(
     "--model", help=f"A GGUF file, or {RANDOM_MODEL}; SmolLM2-135M-Instruct in Q4_0 by default."
@@ -60,8 +29,8 @@ class _Output(click.File):
 @click.option("--url", help="Measure the server that is running at this address instead.")
 @click.option("--name", help="The model to ask for at --url.")
 @click.option("--seed", type=int, help="For the long prompts; new each run, so none is cached.")
-@click.option("--json", "json_file", type=_Output("wb"), help="Save every sample.")
-@click.option("--chart", "svg_file", type=_Output("w"), help="Draw the waits as SVG.")
+@click.option("--json", "json_file", type=Output("wb"), help="Save every sample.")
+@click.option("--chart", "svg_file", type=Output("w"), help="Draw the waits as SVG.")
 def main(
     servers: list[str] | None,
     scenarios: list[str] | None,
@@ -84,16 +53,14 @@ def main(
         raise click.UsageError("--url starts with http:// or https://.")
     if url and (servers or model or threads):
         raise click.UsageError("--servers, --model and --threads cannot be set for a --url.")
-    # Unwind as for Ctrl-C, so that no server outlives the run.
-    for ending in signal.SIGTERM, signal.SIGHUP:
-        signal.signal(ending, signal.default_int_handler)
+    unwind_on_signals()
 
     plan = Plan(scenarios or _SCENARIOS, rounds, secrets.randbits(24) if seed is None else seed)
     try:
         if url and name:
             report = measure_remote(plan, Endpoint(url, name))
         else:
-            kinds = [_SERVERS[server] for server in servers or _SERVERS]
+            kinds = [SERVERS[server] for server in servers or SERVERS]
             report = measure_local(plan, kinds, model, threads or len(os.sched_getaffinity(0)))
     except BenchError as error:
         raise click.ClickException(str(error)) from error

@@ -32,7 +32,7 @@ class Report:
         return any(error.verdict == BenchError.verdict for _, _, error in self._errors())
 
     def markdown(self) -> str:
-        blocks = ["\n".join(f"- {name}: {_one_line(fact)}" for name, fact in self.setup.items())]
+        blocks = ["\n".join(f"- {name}: {one_line(fact)}" for name, fact in self.setup.items())]
         if self.compared:
             blocks += [_SPREAD, _figure_table(self.compared)]
         if any(_ratios(figure, servers) for figure, servers in self.compared.items()):
@@ -40,7 +40,7 @@ class Report:
         if self.footprints:
             blocks += ["The daemon by itself:", _figure_table(self.footprints)]
         if notes := [
-            f"- {server}, `{figure.scenario}`, {error.verdict}: {_one_line(str(error))}"
+            f"- {server}, `{figure.scenario}`, {error.verdict}: {one_line(str(error))}"
             for figure, server, error in self._errors()
         ]:
             blocks.append("\n".join(notes))
@@ -84,7 +84,7 @@ def _series_json(series: Series) -> dict[str, object]:
 
 
 def _figure_table(results: Results) -> str:
-    return _table(
+    return table(
         [
             {"Scenario": figure.scenario, "Figure": figure.label}
             | {server: _cell(series) for server, series in servers.items()}
@@ -94,10 +94,10 @@ def _figure_table(results: Results) -> str:
 
 
 def _ratio_table(results: Results) -> str:
-    return _table(
+    return table(
         [
             {"Scenario": figure.scenario}
-            | {peer: _shown(times, decimals=2) for peer, times in _ratios(figure, servers).items()}
+            | {peer: shown(times, decimals=2) for peer, times in _ratios(figure, servers).items()}
             for figure, servers in results.items()
         ]
     )
@@ -107,17 +107,17 @@ def _cell(series: Series) -> str:
     if series.error:
         return series.error.verdict
     summary = series.summary
-    return _shown(summary, decimals=1 if summary and summary.median < 20 else 0)
+    return shown(summary, decimals=1 if summary and summary.median < 20 else 0)
 
 
-def _shown(summary: Summary | None, decimals: int) -> str:
+def shown(summary: Summary | None, decimals: int) -> str:
     if summary is None:
         return "-"
     median, low, high = (f"{n:,.{decimals}f}" for n in (summary.median, summary.low, summary.high))
     return median if low == high else f"{median} ({low}-{high})"
 
 
-def _table(rows: Sequence[dict[str, str]]) -> str:
+def table(rows: Sequence[dict[str, str]]) -> str:
     widths = {title: max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
     titles = {title: title for title in widths}
     rule = {title: "-" * width for title, width in widths.items()}
@@ -127,5 +127,5 @@ def _table(rows: Sequence[dict[str, str]]) -> str:
     )
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return " ".join(text.split())

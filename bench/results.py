@@ -57,7 +57,7 @@ def ratio(figure: Figure, ours: Series, theirs: Series) -> Summary | None:
     """
     if not (ours.summary and theirs.summary):
         return None
-    above, below = (theirs, ours) if figure.unit == "ms" else (ours, theirs)
+    above, below = (theirs, ours) if figure.unit in ("ms", "s") else (ours, theirs)
     pairs = zip(above.rounds, below.rounds, strict=True)
     if figure.distinct_cases:
         return Summary.of([a / b for both in pairs for a, b in zip(*both, strict=True)])

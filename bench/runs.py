@@ -1,7 +1,8 @@
 """A whole run: of servers started on this machine, or of one that is running elsewhere."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,15 @@ class Plan:
         return f"{self.rounds}{exceptions}, seed {self.seed}"
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    # Not in /tmp, which may be held in memory: Rockling's cache and a 2 GB download land here.
+    folder = CACHE / "bench"
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=folder) as temporary:
+        yield Path(temporary)
+
+
 def measure_remote(plan: Plan, endpoint: Endpoint) -> Report:
     setup = {"Server": endpoint.url, "Model": endpoint.model, "Client": this_machine()}
     return Report(
@@ -61,11 +71,7 @@ def measure_remote(plan: Plan, endpoint: Endpoint) -> Report:
 def measure_local(
     plan: Plan, kinds: Sequence[type[LocalServer]], wanted: str | None, threads: int
 ) -> Report:
-    # Not in /tmp, which may be held in memory: Rockling's cache and a 2 GB download land here.
-    folder = CACHE / "bench"
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="run-", dir=folder) as temporary:
-        scratch = Path(temporary)
+    with scratch_folder() as scratch:
         model = _model(wanted, scratch)
         report = Report(
             {

@@ -12,8 +12,6 @@ from bench.servers.base import CONTEXT, MODEL_NAME, LocalServer
 from scripts.llama_cpp_build import CACHE
 
 _PROGRAM = Path(sys.executable).with_name("rockling")
-_DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_DEFAULT_MODEL = CACHE / "bench" / "SmolLM2-135M-Instruct-Q4_0.gguf"
 
 
 class Rockling(LocalServer):
@@ -38,11 +36,16 @@ class Rockling(LocalServer):
 
 
 def default_model(scratch: Path) -> Path:
-    if not _DEFAULT_MODEL.exists():
-        click.echo(f"Pulling {_DEFAULT_SOURCE} and converting it to Q4_0, once.", err=True)
+    return converted("HuggingFaceTB/SmolLM2-135M-Instruct", scratch)
+
+
+def converted(source: str, scratch: Path) -> Path:
+    path = CACHE / "bench" / f"{Path(source).name}-Q4_0.gguf"
+    if not path.exists():
+        click.echo(f"Pulling {source} and converting it to Q4_0, once.", err=True)
         rockling = Rockling(scratch)
         with rockling.running():
-            rockling.call("pull", _DEFAULT_SOURCE, "--name", MODEL_NAME, "--quant", "q4_0")
+            rockling.call("pull", source, "--name", MODEL_NAME, "--quant", "q4_0")
             shown = json.loads(rockling.call("show", MODEL_NAME, "--json"))
-        shutil.move(shown["files"][0]["path"], _DEFAULT_MODEL)
-    return _DEFAULT_MODEL
+        shutil.move(shown["files"][0]["path"], path)
+    return path

@@ -4,19 +4,36 @@ import re
 
 import pytest
 
-from tests.apps.home_assistant import HomeAssistant, install
+from bench.home_assistant.driver import HomeAssistant, install
 from tests.support.daemon import eventually
 from tests.support.parrot import TOOL_TEMPLATE, write_parrot
 
 # The first run downloads Home Assistant, and may compile some of its dependencies.
 pytestmark = [pytest.mark.apps, pytest.mark.timeout(1800)]
 
+PORCH = """\
+template:
+  - light:
+      - name: Porch light
+        unique_id: porch
+        turn_on: []
+        turn_off: []
+"""
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     install()
-    with HomeAssistant(tmp_path_factory.mktemp("home-assistant")) as home:
+    with HomeAssistant(tmp_path_factory.mktemp("home-assistant"), PORCH) as home:
         yield home
+    assert not re.search(r"ERROR .*\[homeassistant\.\w|leave loopback", home.log), home.log
+
+
+def say(home, *words):
+    """The spoken answer, and the id under which the conversation goes on."""
+    answer = home.say(*words)
+    assert not answer.failed, answer
+    return answer.speech, answer.conversation
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +47,7 @@ def add(home, entry):
 
     def add(kind, name, **fields):
         form = {"name": name, "model": "smol:latest", "num_ctx": 8192, "max_history": 20}
-        step = home.add_to_entry(entry, kind, form | {"keep_alive": -1, "think": False} | fields)
-        assert step["type"] == "create_entry", step
+        home.add_to_entry(entry, kind, form | {"keep_alive": -1, "think": False} | fields)
         return home.wait_for(f"{kind.removesuffix('_data')}.{name}")
 
     return add
@@ -39,17 +55,17 @@ def add(home, entry):
 
 def test_a_conversation_remembers_its_earlier_turns(home, add):
     agent = add("conversation", "talker", prompt="Answer in one short sentence.")
-    answer, conversation = home.say(agent, "What is the capital of France?")
+    answer, conversation = say(home, agent, "What is the capital of France?")
     assert "Paris" in answer
-    home.say(agent, "My dog is called Biscuit.", conversation)
-    answer, _ = home.say(agent, "What is my dog called?", conversation)
+    say(home, agent, "My dog is called Biscuit.", conversation)
+    answer, _ = say(home, agent, "What is my dog called?", conversation)
     assert "Biscuit" in answer
 
 
 def test_the_tools_and_devices_are_read_once_for_all_conversations(home, house, add):
     agent = add("conversation", "butler", llm_hass_api=["assist"])
     for question in ("What is the capital of France?", "What is the capital of Italy?"):
-        assert home.say(agent, question)[0]
+        assert say(home, agent, question)[0]
 
     def reused_nearly_all():
         prompt, cached = re.findall(r"tokens=(\d+)\+\d+ cached=(\d+)", house.log)[-1]
@@ -80,12 +96,12 @@ def test_an_ai_task_returns_data_that_fits_its_structure(home, add):
 
 def test_a_name_typed_without_its_tag_is_pulled_at_once(home, add):
     agent = add("conversation", "untagged", model="smol")
-    assert "Paris" in home.say(agent, "What is the capital of France?")[0]
+    assert "Paris" in say(home, agent, "What is the capital of France?")[0]
 
 
 def test_the_llama_cpp_integration_streams_a_conversation(home, house):
     home.add_integration("llama_cpp", {"base_url": f"{house.url}/v1"}, {"chat_model": "smol"})
-    answer, _ = home.say(home.wait_for("conversation.smol"), "What is the capital of France?")
+    answer, _ = say(home, home.wait_for("conversation.smol"), "What is the capital of France?")
     assert "Paris" in answer
 
 
@@ -109,5 +125,5 @@ def test_a_tool_call_switches_the_light_and_is_followed_by_speech(
     home.post("/services/light/turn_off", {"entity_id": "light.porch_light"})
     assert home.states()["light.porch_light"] == "off"
 
-    answer, _ = home.say(home.wait_for(f"conversation.{name}"), "Let there be light.")
+    answer, _ = say(home, home.wait_for(f"conversation.{name}"), "Let there be light.")
     assert (answer, home.states()["light.porch_light"]) == ("It is on.", "on")

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from bench.__main__ import _Output
+from bench.options import Output
 
 
 def bench(*arguments):
@@ -22,5 +22,5 @@ def test_a_file_that_cannot_be_written_is_refused_before_the_run(tmp_path):
 
 
 def test_a_dash_stands_for_standard_output(capsysbinary):
-    _Output("wb")("-").write(b"samples")
+    Output("wb")("-").write(b"samples")
     assert capsysbinary.readouterr().out == b"samples"

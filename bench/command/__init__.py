@@ -1,0 +1,1 @@
+"""Voice commands through a real Home Assistant, judged by what they do to the house."""

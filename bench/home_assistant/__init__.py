@@ -1,0 +1,1 @@
+"""A real Home Assistant. What is in `inside` runs in its Python, not in ours."""

@@ -1,0 +1,185 @@
+"""A real Home Assistant, installed once per machine and driven as its web page drives it."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import click
+import httpx
+import psutil
+
+from bench.errors import BenchError, UnavailableError
+from bench.processes import Command, environment_with, last_lines, run, terminate
+from bench.servers.base import free_port
+from scripts.llama_cpp_build import CACHE
+
+VERSION = "2026.12.2"
+
+_PREFIX = CACHE / "apps" / f"home-assistant-{VERSION}"
+_PYTHON = _PREFIX / "bin" / "python"
+_INSIDE = Path(__file__).with_name("inside")
+_PATIENCE_SECONDS = 300
+
+# Those that are set up or that these import, where they have requirements of their own.
+_INTEGRATIONS = ("conversation", "llama_cpp", "network", "ollama")
+
+_CONFIGURATION = """\
+http:
+  server_host: 127.0.0.1
+  server_port: {port}
+api:
+config:
+conversation:
+"""
+
+Form = Mapping[str, object]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Answer:
+    speech: str
+    conversation: str
+    failed: bool
+
+
+def install() -> None:
+    done = _PREFIX / "installed"
+    if done.exists():
+        return
+    if not shutil.which("micromamba"):
+        raise UnavailableError(
+            "Home Assistant needs Python 3.14, which comes from conda-forge. "
+            "Put micromamba on the PATH and try again."
+        )
+    click.echo(f"Installing Home Assistant {VERSION} in {_PREFIX}, once.", err=True)
+    shutil.rmtree(_PREFIX, ignore_errors=True)
+    run(["micromamba", "create", "--yes", "-p", _PREFIX, "-c", "conda-forge", "python=3.14"])
+    pip: Command = [sys.executable, "-m", "uv", "pip", "install", "--python", _PYTHON]
+    run([*pip, f"homeassistant=={VERSION}"])
+    package = _PREFIX / "lib" / "python3.14" / "site-packages" / "homeassistant"
+    manifests = (package / "components" / name / "manifest.json" for name in _INTEGRATIONS)
+    pins = [pin for path in manifests for pin in json.loads(path.read_text())["requirements"]]
+    run([*pip, "--constraints", package / "package_constraints.txt", *pins])
+    done.touch()
+
+
+class HomeAssistant:
+    def __init__(self, folder: Path, configuration: str = "") -> None:
+        self._folder = folder
+        self._configuration = configuration
+        self._log = folder / "output.log"
+
+    def __enter__(self) -> Self:
+        port = free_port()
+        configuration = _CONFIGURATION.format(port=port) + self._configuration
+        (self._folder / "configuration.yaml").write_text(configuration)
+        (self._folder / "custom_components").symlink_to(_INSIDE / "custom_components")
+        # No limit on reading: a slow machine takes many minutes over a cold prompt.
+        self._http = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}/api", timeout=None, trust_env=False
+        )
+        with self._log.open("w") as log:
+            self._process = psutil.Popen(
+                [str(_PYTHON), "-I", str(_INSIDE / "main.py"), str(self._folder)],
+                env=environment_with({}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            self._await("start", self._is_running)
+        except BaseException:
+            terminate(self._process)
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+        terminate(self._process)
+
+    def _is_running(self) -> bool:
+        if self._process.poll() is not None:
+            raise self._failure("ended")
+        with suppress(FileNotFoundError, httpx.TransportError):
+            if token := (self._folder / "token").read_text():
+                self._http.headers["Authorization"] = f"Bearer {token}"
+                return bool(self.get("/core/state")["state"] == "RUNNING")
+        return False
+
+    def _await(self, what: str, attempt: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (result := attempt()):
+            if time.monotonic() > deadline:
+                raise self._failure(f"did not {what}")
+            time.sleep(0.1)
+        return result
+
+    def _failure(self, what: str) -> BenchError:
+        return BenchError(f"Home Assistant {what}. Its log ends:\n{last_lines(self.log)}")
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text()
+
+    def get(self, path: str) -> Any:
+        return self._checked(self._http.get(path))
+
+    def post(self, path: str, body: object) -> Any:
+        return self._checked(self._http.post(path, json=body))
+
+    def _checked(self, response: httpx.Response) -> Any:
+        if not response.is_success:
+            raise self._failure(f"answered {response.url.path} with {response.text!r}")
+        return response.json()
+
+    def add_integration(self, domain: str, *forms: Form) -> str:
+        """Fill in the forms of "Add integration", and return the new entry's id."""
+        step = self._fill_in("/config/config_entries/flow", domain, forms)
+        return str(step["result"]["entry_id"])
+
+    def add_to_entry(self, entry: str, kind: str, form: Form) -> None:
+        """Fill in "Add conversation agent" or "Add AI task"."""
+        self._fill_in("/config/config_entries/subentries/flow", [entry, kind], [form])
+
+    def _fill_in(self, flows: str, handler: object, forms: Iterable[Form]) -> Any:
+        step = self.post(flows, {"handler": handler})
+        flow = f"{flows}/{step['flow_id']}"
+        for form in forms:
+            if step["type"] != "form" or step["errors"]:
+                break
+            step = self.post(flow, form)
+        if step["type"] == "progress":
+            step = self._await(
+                "go on", lambda: (now := self.get(flow))["type"] != "progress" and now
+            )
+        if step["type"] != "create_entry":
+            raise self._failure(f"did not add {handler}: {step.get('errors') or step}")
+        return step
+
+    def states(self) -> dict[str, str]:
+        return {state["entity_id"]: state["state"] for state in self.get("/states")}
+
+    def wait_for(self, entity: str) -> str:
+        self._await(
+            f"bring up {entity}", lambda: self.states().get(entity, "unavailable") != "unavailable"
+        )
+        return entity
+
+    def say(
+        self, agent: str, text: str, conversation: str | None = None, device: str | None = None
+    ) -> Answer:
+        body = {"agent_id": agent, "text": text, "language": "en", "device_id": device}
+        if conversation:
+            body["conversation_id"] = conversation
+        result = self.post("/conversation/process", body)
+        response = result["response"]
+        speech = response["speech"]["plain"]["speech"]
+        return Answer(speech, result["conversation_id"], response["response_type"] == "error")
