@@ -79,7 +79,8 @@ def furnished(fixtures: Fixtures, url: str, max_replies: int, scratch: Path) -> 
     relay = Relay(url, max_replies)
     with serving(relay.answer) as address, HomeAssistant(folder) as assistant:
         assistant.add_integration("house")
-        assistant.get("/house")
+        if assistant.get("/config/config_entries/entry?domain=house")[0]["state"] != "loaded":
+            raise assistant.failure("could not furnish the house")
         forms = {"base_url": f"{address}/v1"}, {"chat_model": MODEL_NAME}
         entry = assistant.add_integration("llama_cpp", *forms)
         if failure := relay.exchange.failure:

@@ -27,11 +27,11 @@ def judge(
 ) -> Verdict:
     if _as_expected(scene, before, after) and _answers(scene, answer):
         return Verdict.RIGHT
+    if changes(before, after):
+        return Verdict.WRONG
     if not calls:
         return Verdict.NO_CALL
-    if not changes(before, after) and any(call.error for call in calls):
-        return Verdict.REFUSED
-    return Verdict.WRONG
+    return Verdict.REFUSED if any(call.error for call in calls) else Verdict.WRONG
 
 
 def changes(before: States, after: States) -> Changes:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from bench.command.wire import Call, Request, Usage, calls_in, event, reply, usage_in
+from bench.command.wire import Call, Request, Usage, calls_in, refusal, reply, usage_in
 from bench.servers.base import loopback
 
 _PATIENCE_SECONDS = 3600
@@ -43,13 +43,13 @@ class Relay:
                 f"{self._url}/v1/chat/completions", json=request, timeout=_PATIENCE_SECONDS
             )
         except httpx.TransportError as error:
-            return self._fail(repr(error))
+            return self._fail(request, repr(error))
         if not response.is_success:
-            return self._fail(f"HTTP {response.status_code}: {response.text[:300]}")
+            return self._fail(request, f"HTTP {response.status_code}: {response.text[:300]}")
         if usage := usage_in(response.content):
             self.exchange.usage.append(usage)
         return response.content
 
-    def _fail(self, reason: str) -> bytes:
+    def _fail(self, request: Request, reason: str) -> bytes:
         self.exchange.failure = reason
-        return event({"error": {"message": reason}})
+        return refusal(request, reason)

@@ -18,7 +18,7 @@ from bench.report import table
 from bench.servers.base import MODEL_NAME
 from bench.servers.rockling import Rockling
 
-# Home Assistant asks ten times, so the tenth request is the last that can show results.
+# Home Assistant asks ten times, and only a request shows what became of the reply before it.
 _MAX_REPLIES = 9
 _GUARDED = {"lock", "cover", "valve"}
 

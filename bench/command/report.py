@@ -45,7 +45,7 @@ class Report:
                 {"Outcome": name} | {server: str(count) for server, count in servers.items()}
                 for name, servers in self._counts().items()
             ]
-            blocks += [_COUNTS, table(counts), "\n".join(self._wrong_actions())]
+            blocks += [_COUNTS, table(counts), "\n".join(self._mishaps())]
         return "\n\n".join(blocks).rstrip()
 
     def json(self) -> bytes:
@@ -103,11 +103,14 @@ class Report:
             for name, holds in _TALLIES.items()
         }
 
-    def _wrong_actions(self) -> Iterator[str]:
+    def _mishaps(self) -> Iterator[str]:
         for server in self.commands:
             for outcome in self._first_times(server):
                 if outcome.verdict is Verdict.WRONG:
                     yield f'- {server}, wrong, "{outcome.sentence}": {described(outcome)}'
+                if outcome.failed:
+                    reason = one_line(outcome.exchange.failure or outcome.speech)
+                    yield f'- {server}, error, "{outcome.sentence}": {reason}'
 
 
 def described(outcome: Outcome) -> str:

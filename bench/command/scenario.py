@@ -11,6 +11,7 @@ import click
 
 from bench.command.cases import Case, House
 from bench.command.home import Outcome, furnished
+from bench.errors import BenchError
 from bench.processes import run
 from bench.servers.base import MODEL_NAME, LocalServer
 from bench.servers.llama_server import llama_cpp_sources
@@ -61,6 +62,8 @@ class Plan:
             for phase, case in in_order(house.cases[: self.sentences], self.repeats):
                 time.sleep(_PAUSE_SECONDS)
                 outcome = home.say(case, server.url)
+                if server.process.poll() is not None:
+                    raise BenchError(f'{server.name} ended during "{case.sentence}".')
                 progress = f"{outcome.seconds:.1f} s, {outcome.verdict}: {case.sentence}"
                 click.echo(f"{server.name}, {phase}, {progress}", err=True)
                 yield Command(phase, outcome)

@@ -70,10 +70,16 @@ def reply(request: Request, text: str | None, calls: Sequence[Call] = ()) -> byt
     if not request.get("stream"):
         return json.dumps({"choices": [ending | {"message": message | rest}]}).encode()
     choices = {"index": 0, "delta": message}, ending | {"delta": rest}
-    return b"".join(event({"choices": [choice]}) for choice in choices) + b"data: [DONE]\n\n"
+    return b"".join(_event({"choices": [choice]}) for choice in choices) + b"data: [DONE]\n\n"
 
 
-def event(data: object) -> bytes:
+def refusal(request: Request, reason: str) -> bytes:
+    """Under the status 200, since Home Assistant would answer another by asking twice more."""
+    error = {"error": {"message": reason}}
+    return _event(error) if request.get("stream") else json.dumps(error).encode()
+
+
+def _event(data: object) -> bytes:
     return f"data: {json.dumps(data)}\n\n".encode()
 
 

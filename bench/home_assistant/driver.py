@@ -107,7 +107,7 @@ class HomeAssistant:
 
     def _is_running(self) -> bool:
         if self._process.poll() is not None:
-            raise self._failure("ended")
+            raise self.failure("ended")
         with suppress(FileNotFoundError, httpx.TransportError):
             if token := (self._folder / "token").read_text():
                 self._http.headers["Authorization"] = f"Bearer {token}"
@@ -118,11 +118,11 @@ class HomeAssistant:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not (result := attempt()):
             if time.monotonic() > deadline:
-                raise self._failure(f"did not {what}")
+                raise self.failure(f"did not {what}")
             time.sleep(0.1)
         return result
 
-    def _failure(self, what: str) -> BenchError:
+    def failure(self, what: str) -> BenchError:
         return BenchError(f"Home Assistant {what}. Its log ends:\n{last_lines(self.log)}")
 
     @property
@@ -137,7 +137,7 @@ class HomeAssistant:
 
     def _checked(self, response: httpx.Response) -> Any:
         if not response.is_success:
-            raise self._failure(f"answered {response.url.path} with {response.text!r}")
+            raise self.failure(f"answered {response.url.path} with {response.text!r}")
         return response.json()
 
     def add_integration(self, domain: str, *forms: Form) -> str:
@@ -161,7 +161,7 @@ class HomeAssistant:
                 "go on", lambda: (now := self.get(flow))["type"] != "progress" and now
             )
         if step["type"] != "create_entry":
-            raise self._failure(f"did not add {handler}: {step.get('errors') or step}")
+            raise self.failure(f"did not add {handler}: {step.get('errors') or step}")
         return step
 
     def states(self) -> dict[str, str]:

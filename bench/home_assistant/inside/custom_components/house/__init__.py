@@ -7,6 +7,7 @@ from homeassistant.components.homeassistant.exposed_entities import async_expose
 from homeassistant.components.http import HomeAssistantView
 from homeassistant.components.intent import async_register_timer_handler
 from homeassistant.components.intent.const import TIMER_DATA
+from homeassistant.exceptions import ConfigEntryError
 from homeassistant.helpers import area_registry, device_registry, entity_registry, floor_registry
 from homeassistant.helpers.entity_component import DATA_INSTANCES
 from homeassistant.setup import async_setup_component
@@ -20,6 +21,8 @@ async def async_setup_entry(hass, entry):
     areas = {area["id"]: _add_area(hass, area) for area in house["areas"]}
     devices = {device["id"]: _add_device(hass, entry, device, areas) for device in house["devices"]}
     entities = [await _add_entity(hass, entity, areas, devices) for entity in house["entities"]]
+    # No timer runs out, or a command that a model put off would cut into a later sentence.
+    hass.data[TIMER_DATA]._timer_finished = lambda _timer: None
     hass.http.register_view(HouseView(hass, entities, devices))
     return True
 
@@ -44,6 +47,8 @@ def _add_device(hass, entry, device, areas):
 
 async def _add_entity(hass, description, areas, devices):
     domain = description["id"].partition(".")[0]
+    if domain not in KINDS:
+        raise ConfigEntryError(f"A house can have {', '.join(KINDS)}, but no {domain}")
     await async_setup_component(hass, domain, {})
     entity = KINDS[domain](description)
     await hass.data[DATA_INSTANCES][domain].async_add_entities([entity])
@@ -75,7 +80,7 @@ class HouseView(HomeAssistantView):
         """Puts everything back as it was furnished, but for the states in the body."""
         setup = await request.json()
         for timer in list(self._timers.timers):
-            self._timers.cancel_timer(timer)
+            await self._timers.async_cancel_timer(timer)
         for entity in self._entities:
             entity.reset(**setup.get(entity.entity_id, {}))
             entity.async_write_ha_state()
