@@ -66,6 +66,14 @@ def with_instruction(messages: list[Message], text: str) -> list[Message]:
     return [*messages, Message("user", text)]
 
 
+def with_lead_in(messages: list[Message], text: str) -> list[Message]:
+    """`text` begins the first user message."""
+    for at, message in enumerate(messages):
+        if message.role == "user":
+            return [*messages[:at], _joined(Message("user", text), message), *messages[at + 1 :]]
+    return [*messages, Message("user", text)]
+
+
 def system_as_user(messages: list[Message], start: int) -> list[Message]:
     """From `start` on, system text is said by the user."""
     changed = [replace(m, role="user") if m.role == "system" else m for m in messages[start:]]

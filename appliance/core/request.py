@@ -50,6 +50,12 @@ class Chat(Struct, frozen=True, tag=True):
     parallel_calls: bool = True
     # None leaves it to the model's settings.
     think: bool | None = None
+    # What the model reads in place of `tools`, which its calls are still held to.
+    shown_tools: list[Tool] | None = None
+    # Whether it reads them as outlines, and not as JSON schemas.
+    short_tools: bool = False
+    # System text that changes often. It comes after the tools, which then stay cached.
+    late_system: str = ""
 
     @property
     def images(self) -> list[Image]:
@@ -91,6 +97,8 @@ class Request(Struct, frozen=True, kw_only=True):
     # How many tokens at the start of a plain prompt survive `overflow=trim`.
     n_keep: int = 0
     keep_alive: float | None = None
+    # In place of the model's setting.
+    short_tools: Literal["on", "off"] | None = None
 
     @property
     def choices(self) -> int:

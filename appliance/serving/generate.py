@@ -1,16 +1,19 @@
 """Writing text: a request's prompts become a worker's jobs, and the jobs' outputs a reply."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
 from appliance.chat.parser.decoder import Decoder
 from appliance.chat.renderer.client import Renderer
+from appliance.chat.short_tools import abridged
 from appliance.core.errors import BadModelError
 from appliance.core.events import Event, Finish, Text, ToolCallEvent
 from appliance.core.request import Chat, Request
 from appliance.engines.protocol import Adapter, Generate
 from appliance.engines.tasks import GENERATE
+from appliance.home_assistant.assist import Assist
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.serving.admission import admit, check_task, likely_unread, needs_of
@@ -42,9 +45,11 @@ class Generation(Work[Reply]):
         self._cache = cache
         self._max_pixels = 0
         self._adapter: Adapter | None = None
+        self._assist: Assist | None = None
 
     async def admit(self, model: Model, config: Config) -> None:
         admit(self._request, model, config)
+        self._assist = await Assist.recognise(self._request)
         if not model.remote:
             self._max_pixels = config.max_image_megapixels * 10**6
             self._adapter = _adapter(model, self.model)
@@ -52,9 +57,17 @@ class Generation(Work[Reply]):
                 await self._renderer.wake()
 
     async def start(self, lease: Lease, attempt: int) -> Reply:
-        request, model = self._request, lease.model
-        if model.remote:
-            return await forward(request, lease, self.stats)
+        if lease.model.remote:
+            reply = await forward(self._request, lease, self.stats)
+        else:
+            reply = await self._start_here(lease, attempt)
+        if self._assist:
+            reply.revise_call = partial(self._assist.revised, dropped=self.stats.dropped_arguments)
+        return reply
+
+    async def _start_here(self, lease: Lease, attempt: int) -> Reply:
+        model = lease.model
+        request = _as_shown(self._request, self._assist, model)
         prompter = Prompter(self._renderer, request, lease, self.stats)
         prompts = [await prompter.prepare(prompt) for prompt in request.prompts]
         choices = [prompt for prompt in prompts for _ in range(request.n)]
@@ -74,7 +87,8 @@ class Generation(Work[Reply]):
     def finish(self, model: Model) -> None:
         if self._cache and not model.remote:
             name = self.stats.notices.get("failover", self.model)
-            self._cache.note(replace(self._request, model=name), model, self.stats)
+            owners_text = self._assist.owners_text if self._assist else None
+            self._cache.note(replace(self._request, model=name), model, self.stats, owners_text)
 
     def _sampling(self, model: Model, repeat: int, attempt: int) -> Sampling:
         sampling = replace(model.settings.sampling, **self._request.sampling)
@@ -133,7 +147,6 @@ class TokenCount(Work[int]):
     """Of a chat without images, on a model that runs here."""
 
     _request: Request
-    _chat: Chat
     _renderer: Renderer
 
     async def admit(self, model: Model, config: Config) -> None:
@@ -141,7 +154,21 @@ class TokenCount(Work[int]):
         admit(self._request, model, config)
 
     async def start(self, lease: Lease, attempt: int) -> int:
-        return await Prompter(self._renderer, self._request, lease, self.stats).count(self._chat)
+        request = _as_shown(self._request, await Assist.recognise(self._request), lease.model)
+        [chat] = request.prompts
+        assert isinstance(chat, Chat)
+        return await Prompter(self._renderer, request, lease, self.stats).count(chat)
+
+
+def _as_shown(request: Request, assist: Assist | None, model: Model) -> Request:
+    """`request` as the model is to read it."""
+    short_tools = request.short_tools or model.settings.replying.short_tools
+    if assist:
+        return replace(request, prompts=[assist.chat(short=short_tools != "off")])
+    if short_tools == "on" and isinstance(chat := request.prompts[0], Chat):
+        shown = [*map(abridged, chat.tools)]
+        return replace(request, prompts=[replace(chat, shown_tools=shown, short_tools=True)])
+    return request
 
 
 def _adapter(model: Model, name: str) -> Adapter | None:

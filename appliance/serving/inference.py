@@ -38,6 +38,6 @@ class Inference(Runner):
             async with self.generate(replace(request, max_tokens=0), stats):
                 pass
         else:
-            work = TokenCount(request.model, stats, request, chat, self._renderer)
+            work = TokenCount(request.model, stats, request, self._renderer)
             return await self.answer(work)
         return stats.usage.prompt_tokens

@@ -56,9 +56,11 @@ class CacheManager:
         self._advance_clock(max([stored, *(it.demand.last for it in self.system_prompts.known)]))
         self._workers.limit_caches(self.limits)
 
-    def note(self, request: Request, model: Model, stats: RequestStats) -> None:
+    def note(
+        self, request: Request, model: Model, stats: RequestStats, owners_text: int | None
+    ) -> None:
         if self._config.current.cache and stats.first_token:
-            self.system_prompts.note(request, stats, self.setup_of(model), self._now())
+            self.system_prompts.note(request, stats, self.setup_of(model), self._now(), owners_text)
 
     def model_of(self, prompt: SystemPrompt) -> Model | None:
         with suppress(RocklingError):
@@ -72,7 +74,14 @@ class CacheManager:
         """Changes with whatever may make the model's saved states useless."""
         loads = [plan.load for plan in self._workers.plans(model)[:1]]
         replying, adapters = model.settings.replying, [it.stamp for it in model.adapters.values()]
-        setup = __version__, loads, adapters, replying.template, replying.think
+        setup = (
+            __version__,
+            loads,
+            adapters,
+            replying.template,
+            replying.think,
+            replying.short_tools,
+        )
         return hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
 
     async def clear(self) -> None:

@@ -1,7 +1,9 @@
 """A worker's outputs on one request, turned into its events and its usage."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+
+from msgspec.structs import replace
 
 from appliance.chat.parser.decoder import Decoder
 from appliance.core.errors import BadReplyError
@@ -15,7 +17,7 @@ from appliance.core.events import (
     ToolCallEvent,
     Usage,
 )
-from appliance.core.request import Request
+from appliance.core.request import Request, ToolCall
 from appliance.engines import protocol
 from appliance.serving.tracker import RequestStats
 from appliance.workers.handle import Jobs
@@ -31,6 +33,8 @@ class Reply:
         self._events: list[Event] = []
         # Why a tool call is lost, as a clause.
         self.fault: str | None = None
+        # Has the last word on each call before the caller hears of it.
+        self.revise_call: Callable[[ToolCall], ToolCall] = lambda call: call
         stats.usage = Usage()
 
     async def accepted(self) -> None:
@@ -58,7 +62,12 @@ class Reply:
                 raise unusable_reply(self.fault)
             events, self._events = joined(self._events), []
             if events:
-                yield events
+                yield [*map(self._revised, events)]
+
+    def _revised(self, event: Event) -> Event:
+        if isinstance(event, ToolCallEvent):
+            return replace(event, call=self.revise_call(event.call))
+        return event
 
     async def _receive(self) -> None:
         for output in await self._jobs.receive():

@@ -57,8 +57,18 @@ class SystemPrompts:
     def forget(self, noted: SystemPrompt) -> None:
         self._texts.pop(noted, None)
 
-    def note(self, request: Request, stats: RequestStats, computed_on: str, now: float) -> None:
-        """Count a request that has been answered, and explain a slow start if it can."""
+    def note(
+        self,
+        request: Request,
+        stats: RequestStats,
+        computed_on: str,
+        now: float,
+        owners_text: int | None = None,
+    ) -> None:
+        """Count a request that has been answered, and explain a slow start if it can.
+
+        `owners_text` is how much of the system text's start the owner can edit, if that is known.
+        """
         chat = request.prompts[0]
         if not isinstance(chat, Chat):
             return
@@ -75,7 +85,8 @@ class SystemPrompts:
             before = self._texts.pop(earlier)
             same = len(text) if text == before else _common_characters(text, before)
             noted.demand, noted.steady = earlier.demand.again(now), same >= _SHORTEST
-            stats.cache_hint = _hint(chat, text, same, stats)
+            if owners_text is None or same < owners_text:
+                stats.cache_hint = _hint(chat, text, same, stats)
         elif len(self._texts) >= _MOST_KNOWN:
             self.forget(self.known[-1])
         self._texts[noted] = text
@@ -143,7 +154,9 @@ def _hint(chat: Chat, text: str, same: int, stats: RequestStats) -> str | None:
     line = text.count("\n", 0, same) + 1
     nearby = text[max(0, same - _AROUND_A_CLOCK) : same + _AROUND_A_CLOCK]
     cause = "A clock" if _CLOCK.search(nearby) else "Text that changes"
+    is_last = line > _system_text(chat).rstrip().count("\n")
+    place = "into the user's message" if is_last else "to the end, or into the user's message"
     return (
         f"{cause} in line {line} of this app's system prompt {cost}, since all that follows is "
-        "read again. Move it to the end, or into the user's message."
+        f"read again. If you wrote that line, move it {place}."
     )

@@ -47,6 +47,8 @@ class RequestStats:
     ended: float | None = None
     # Why the prompt cache could not help, as a sentence for the owner.
     cache_hint: str | None = None
+    # The names of the needless arguments that were taken out of its tool calls.
+    dropped_arguments: list[str] = field(default_factory=list)
     # False for a request that only waits, such as one that follows a download.
     computes: bool = True
 

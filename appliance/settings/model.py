@@ -167,6 +167,13 @@ class Replying(Struct, frozen=True):
     think: Annotated[
         bool, Meta(description="Let a reasoning model think first, unless the request says.")
     ] = False
+    short_tools: Annotated[
+        Literal["auto", "on", "off"],
+        Meta(
+            description="Show the model an app's tools in a short form, which is several times "
+            "faster. auto does so for Home Assistant alone."
+        ),
+    ] = "auto"
     overflow: Annotated[
         Literal["refuse", "trim"],
         Meta(description="For a prompt that cannot fit: refuse it, or drop its oldest turns."),

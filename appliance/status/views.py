@@ -162,6 +162,8 @@ class RecentView(Struct):
     outcome: str
     failed: bool
     cache_hint: str | None
+    # Needless target arguments that were taken out of its calls to Home Assistant.
+    dropped_arguments: list[str]
 
 
 class ModelCacheView(Struct):

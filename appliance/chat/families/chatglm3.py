@@ -2,14 +2,15 @@
 
 import json
 import re
+from typing import Any
 
-from appliance.chat.families.family import Family, Parsed, definition
+from appliance.chat.families.family import Family, Parsed
 from appliance.chat.families.keywords import keywords_rule, write_keywords
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, lacking, literal
 from appliance.chat.reply_format import Signatures
 from appliance.chat.schemas import Schema
-from appliance.core.request import Message, Tool, ToolCall
+from appliance.core.request import Message, ToolCall
 
 _TURN, _RESULT = "<|assistant|>", "<|observation|>"
 _HEAD = r"([\w.-]*\w)\n\s*```python\s*tool_call\("
@@ -44,12 +45,12 @@ class ChatGlm3(Family):
     def write(self, calls: list[ToolCall]) -> str:
         return "\n".join(f"{c.name}\n{_FENCE}{write_keywords(c.arguments)}{_END}" for c in calls)
 
-    def describe(self, tools: list[Tool]) -> str:
+    def describe(self, definitions: list[dict[str, Any]]) -> str:
         """In the words that the model was trained on."""
         return (
             "Answer the following questions as best as you can. "
             "You have access to the following tools:\n"
-        ) + json.dumps([definition(tool) for tool in tools], indent=4, ensure_ascii=False)
+        ) + json.dumps(definitions, indent=4, ensure_ascii=False)
 
     def result_text(self, result: Message) -> str:
         return f"{_RESULT}\n{result.content}"

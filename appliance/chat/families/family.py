@@ -54,9 +54,9 @@ class Family(ABC):
     @abstractmethod
     def write(self, calls: list[ToolCall]) -> str: ...
 
-    def describe(self, tools: list[Tool]) -> str:
+    def describe(self, definitions: list[dict[str, Any]]) -> str:
         example = self.write([ToolCall("", "tool_name", {"parameter": "value"})])
-        listing = "\n".join(to_json(definition(tool)) for tool in tools)
+        listing = "\n".join(map(to_json, definitions))
         return (
             f"You can use these tools:\n{listing}\n\n"
             f"To use a tool, reply in exactly this form, and wait for the result:\n{example}\n"

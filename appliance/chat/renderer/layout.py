@@ -1,6 +1,7 @@
 """Finding out what a template shows, and saying the rest in plain text."""
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,10 @@ from appliance.chat import history
 from appliance.chat.families import GENERIC, family_of
 from appliance.chat.families.family import Family, definition
 from appliance.chat.renderer import sandbox
+from appliance.chat.short_tools import outline
 from appliance.core.errors import RocklingError
-from appliance.core.request import Message, Tool, ToolCall
+from appliance.core.request import Chat, Message, Tool, ToolCall
+from appliance.engines.protocol import ESCAPE
 
 
 class MessageLayout(Struct, frozen=True):
@@ -26,10 +29,22 @@ class MessageLayout(Struct, frozen=True):
     results: bool = False
     any_order: bool = False
 
-    def variables(self, messages: list[Message], tools: list[Tool]) -> dict[str, Any]:
-        messages = history.paired(messages, self.family)
+    # It prints a tool as it is given, so that an outline can stand in for the schema.
+    outlines: bool = False
+    # It prints the system text after the tools.
+    tools_first: bool = False
+    # Where the tools follow the system text within one turn, the mark that ends that turn.
+    tools_end: str = ""
+
+    def variables(self, chat: Chat) -> dict[str, Any]:
+        messages, tools = history.paired(chat.messages, self.family), chat.tools
         if tools and not self.tools:
-            messages = history.with_system_text(messages, self.family.describe(tools))
+            listed = [*map(outline if chat.short_tools else definition, tools)]
+            messages = history.with_system_text(messages, self.family.describe(listed))
+        if chat.late_system and (self.tools_first or not (tools and self.tools)):
+            messages = history.with_system_text(messages, chat.late_system)
+        elif chat.late_system and not self.tools_end:
+            messages = history.with_lead_in(messages, chat.late_system)
         if not self.calls:
             messages = history.calls_as_text(messages, self.family)
         if not self.results:
@@ -40,7 +55,21 @@ class MessageLayout(Struct, frozen=True):
             messages = history.system_as_user(messages, 0)
         if not self.any_order:
             messages = history.alternating(messages)
-        return _variables(messages, tools if self.tools else [])
+        return _variables(messages, self._listed(chat) if self.tools else [])
+
+    def finished(self, prompt: str, chat: Chat) -> str:
+        """What the template has written, with the text for which it has no place."""
+        if chat.late_system and chat.tools and self.tools_end:
+            # In a turn of its own, a small model takes it for a new chat, which has no tools.
+            end = re.search(f"(?<!{ESCAPE}){re.escape(self.tools_end)}|$", prompt)
+            assert end
+            prompt = f"{prompt[: end.start()]}\n\n{chat.late_system}{prompt[end.start() :]}"
+        return self.family.amend(prompt)
+
+    def _listed(self, chat: Chat) -> list[dict[str, Any]]:
+        if chat.short_tools and self.outlines:
+            return [*map(outline, chat.tools)]
+        return [*map(_function, chat.tools)]
 
 
 def layouts(template: str, *, with_tools: bool) -> Iterator[MessageLayout]:
@@ -52,11 +81,13 @@ def layouts(template: str, *, with_tools: bool) -> Iterator[MessageLayout]:
     yield MessageLayout(own.family)
 
 
-def _variables(messages: list[Message], tools: list[Tool]) -> dict[str, Any]:
+def _variables(messages: list[Message], tools: list[dict[str, Any]]) -> dict[str, Any]:
     variables = {"messages": [*map(history.as_variable, messages)], "add_generation_prompt": True}
-    if tools:
-        variables["tools"] = [{"type": "function", "function": definition(tool)} for tool in tools]
-    return variables
+    return variables | {"tools": tools} if tools else variables
+
+
+def _function(tool: Tool) -> dict[str, Any]:
+    return {"type": "function", "function": definition(tool)}
 
 
 @functools.lru_cache(maxsize=16)
@@ -65,9 +96,10 @@ def _own_layout(template: str, with_tools: bool) -> MessageLayout:
     family = family_of(template)
     text = {"type": "string", "description": "Text."}
     parameters = {"type": "object", "properties": {"text": text}, "required": ["text"]}
-    tools = [Tool("probe", "@tools", parameters)] if with_tools and family is not GENERIC else []
+    probe = Tool("probe", "@tools", parameters)
+    tools = [_function(probe)] if with_tools and family is not GENERIC else []
 
-    def output(*messages: Message) -> str:
+    def output(*messages: Message, tools: list[dict[str, Any]] = tools) -> str:
         variables = _variables([*messages], tools) | {"bos_token": "", "eos_token": ""}
         try:
             return sandbox.run(template, variables, 100_000)
@@ -83,6 +115,11 @@ def _own_layout(template: str, with_tools: bool) -> MessageLayout:
     )
     used = "" if family is GENERIC else output(user, *exchange)
     later = output(user, Message("assistant", "Yes."), system, user)
+    opening = output(system, user)
+    tools_at, system_at = opening.find("@tools"), opening.find("@system")
+    turn_end = re.search(r"@system\s*(<[^<>\s]+>)", output(system, user, tools=[]))
+    in_one_turn = turn_end and 0 <= system_at < tools_at < opening.find(turn_end[1])
+    outlined = output(user, tools=[{"name": "probe", "description": "", "arguments": ["@outline"]}])
     return MessageLayout(
         family,
         # Mistral Nemo shows it only while the user has the last word.
@@ -92,4 +129,7 @@ def _own_layout(template: str, with_tools: bool) -> MessageLayout:
         calls="@calls" in used,
         results="@results" in used and "tool" in template,  # Some print any role they are given.
         any_order=True,
+        outlines="@outline" in outlined,
+        tools_first=0 <= tools_at < system_at,
+        tools_end=turn_end[1] if turn_end and in_one_turn else "",
     )

@@ -79,19 +79,22 @@ def _conversation(template: str, chat: Chat, job: Render, allowed: AllowedCalls 
     messages = [escaper.message(message) for message in chat.messages]
     if instruction := _instruction(job.schema, allowed, constrained=job.constrain):
         messages = history.with_instruction(messages, escaper.value(instruction))
-    tools = [escaper.tool(_complete(tool)) for tool in chat.tools] if allowed else []
+    listed = (chat.shown_tools or chat.tools) if allowed else []
+    tools = [escaper.tool(_complete(tool)) for tool in listed]
+    late_system = escaper.value(chat.late_system)
+    shown = Chat(messages, tools=tools, short_tools=chat.short_tools, late_system=late_system)
     fixed = escaper.value(chat.template_arguments) | {"bos_token": job.bos, "eos_token": job.eos}
     fixed |= dict.fromkeys(("enable_thinking", "thinking"), bool(chat.think))
 
     failures = []
     for layout in layouts(template, with_tools=bool(tools)):
-        variables = fixed | layout.variables(messages, tools)
+        variables = fixed | layout.variables(shown)
         try:
             text = with_escapes_restored(sandbox.run(template, variables, job.longest))
         except RocklingError as error:
             failures.append(error)
         else:
-            return layout.family.amend(text)
+            return layout.finished(text, shown)
     raise failures[0]
 
 

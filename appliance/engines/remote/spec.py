@@ -14,11 +14,14 @@ def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstima
     return LoadEstimate(replace(load, remote=file.remote), 0)
 
 
+# The server has the template.
+_FOR_TEMPLATES = {"template", "short_tools", "overflow"}
+
 SPEC = EngineSpec(
     name="remote",
     tasks=frozenset({"generate", "embed", "rerank"}),
     formats=frozenset({"remote"}),
-    settings=names_in(Sampling, Replying) - {"template", "overflow"} | {"context", "parallel"},
+    settings=names_in(Sampling, Replying) - _FOR_TEMPLATES | {"context", "parallel"},
     module=f"{__package__}.worker",
     own_worker=True,
     unavailable_reason=lambda: None,
