@@ -51,7 +51,8 @@ class Visit:
             self.ask_as(app)
 
     def write(self, chat: Chat, tokens: int) -> Reply:
-        reply = self.server.endpoint.ask(chat, tokens)
+        # Without a seed, Rockling would draft each sample from the one before.
+        reply = self.server.endpoint.ask(chat, tokens, seed=1)
         if reply.tokens != tokens:
             raise BenchError(
                 f"the reply has {reply.tokens} tokens, not {tokens}, so rates would not "

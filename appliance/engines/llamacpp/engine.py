@@ -132,7 +132,8 @@ class LlamaCppEngine(TextEngine):
             last = len(tokens) - 1
             # Beside other jobs a token is cheap already, and a draft would only hold them up.
             if self._drafts and reaches_end and len(jobs) == 1:
-                tokens = tokens + job.draft(min(room - len(tokens), self._scheduler.spare_cells))
+                spare = min(room - len(tokens), self._scheduler.spare_cells)
+                tokens = tokens + job.draft(spare, self._cache.history)
             needed = range(last, len(tokens)) if reaches_end else ()
             logits = range(len(tokens)) if job.scores_prompt else needed
             batch[job] = Chunk(sequence.id, sequence.position, tokens, logits)
@@ -168,6 +169,9 @@ class LlamaCppEngine(TextEngine):
         self._kv_cache.checkpoint(sequence)
         if outputs and isinstance(outputs[-1], protocol.Finished | protocol.Failed):
             self._scheduler.remove(job)
+            if self._drafts and job.is_routine:
+                prompt_length = job.prompt_length
+                self._cache.note_reply(job.tokens[:prompt_length], job.tokens[prompt_length:])
         return outputs
 
     def _fail(self, job: GenerationJob, error: RocklingError) -> protocol.Failed:

@@ -12,6 +12,7 @@ from appliance.engines.llamacpp.prompt import Prompt
 from appliance.engines.llamacpp.sampler import Sampler
 from appliance.engines.logprobs import scored
 from appliance.engines.priority import JobRank, work_left
+from appliance.engines.prompt_cache.replies import ReplyHistory
 from appliance.engines.protocol import Echoed, EngineOutput, Finished, Generate, Sampled
 
 
@@ -40,6 +41,7 @@ class GenerationJob:
         self._sampler = Sampler(command, text, limit, model.vocabulary)
         self._echoed: list[Token] = []
         self._drafter = Drafter()
+        self._drafted_from_text = False
         self._last_generated = 0  # The token that was last sampled, and those forced after it.
         self._ending = None if limit else Finished(command.job, "length")
         # What the grammar begins with is read with the prompt, and reported after it.
@@ -48,6 +50,11 @@ class GenerationJob:
     @property
     def scores_prompt(self) -> bool:
         return self.command.echo and self.command.logprobs is not None and not self.generated
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether it may share in the history. With a seed, a reply must not depend on others."""
+        return self.command.sampling.seed == -1 and not self.tiles
 
     @property
     def reusable(self) -> list[int]:
@@ -74,10 +81,13 @@ class GenerationJob:
         repeatable = sampling.seed != -1 or not sampling.temperature
         return tokens[:-1] if repeatable and not self._last_generated and tokens[1:] else tokens
 
-    def draft(self, room: int) -> list[int]:
-        """What may come next."""
+    def draft(self, room: int, history: ReplyHistory) -> list[int]:
+        """What may come next: what earlier replies suggest, or else the text so far."""
         room = max(0, min(room, self._limit - self.generated - 1))
-        return self._drafter.draft(self.tokens)[:room] if self.decoding else []
+        has_history = self.is_routine and self.marks.repeated and not self.scores_prompt
+        draft = history.draft(self.tokens) if has_history else []
+        self._drafted_from_text = self.decoding and not draft
+        return (self._drafter.draft(self.tokens) if self._drafted_from_text else draft)[:room]
 
     def advance(self, chunk: Chunk, first_row: int) -> Iterator[EngineOutput]:
         """Go on from the logits of `chunk`. Then `computed` leaves out a draft's wrong part."""
@@ -96,7 +106,7 @@ class GenerationJob:
             yield from self._sample(first_row + self.computed - start - 1)
             pairs = zip(self.tokens[known:], draft, strict=False)
             self.set_computed(known + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
-        if draft:
+        if draft and self._drafted_from_text:
             self._drafter.learn(len(draft), self.computed - known)
         if self._ending:
             yield self._ending

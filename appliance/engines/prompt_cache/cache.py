@@ -4,6 +4,7 @@ A start that a second prompt has had is likely to come again. It is written to d
 background, and no one-off takes its place. One-offs reach the disk only as the model is unloaded.
 """
 
+import math
 import mmap
 import os
 import time
@@ -16,12 +17,15 @@ from appliance.engines.prompt_cache.folder import DiskEntry, erase
 from appliance.engines.prompt_cache.index import Index
 from appliance.engines.prompt_cache.memory import MemoryCache, MemoryEntry, State
 from appliance.engines.prompt_cache.prefix import Prefix
+from appliance.engines.prompt_cache.replies import ReplyHistory
 from appliance.engines.prompt_cache.writer import DiskWriter
 from appliance.engines.protocol import CacheLimits
 
 _PROMPTS_REMEMBERED, _PROMPTS_RECORDED = 64, 16
 # A file is read whole, which takes about as long as computing this share of its tokens.
 _COST_OF_READING = 1 / 16
+# A power cut may lose the replies of this long, and an SD card is spared a write for each.
+_SECONDS_BETWEEN_RECORDS = 600
 
 
 class PromptCache:
@@ -29,6 +33,9 @@ class PromptCache:
         """`identity` is whatever makes the model's states useless when it changes."""
         self.enabled = True
         self.memory = MemoryCache(capacity)
+        self.history = ReplyHistory()
+        self._has_new_replies = False
+        self._replies_recorded = -math.inf
         self._model = model
         self._identity = identity
         self._disk: DiskCache | None = None
@@ -43,6 +50,7 @@ class PromptCache:
             self._disk = DiskCache(limits, self._model, self._identity, self._now)
             for prompt in self._disk.recent_prompts():
                 self._recent.add(prompt)
+            self.history = ReplyHistory(self._disk.replies() if self.enabled else ())
         self._disk.limits = limits
 
     def note(self, prompt: Prefix) -> int:
@@ -64,6 +72,11 @@ class PromptCache:
             disk.credit(prompt.start(repeated), now)
             self._writer.later(disk.record_demand)
         return repeated
+
+    def note_reply(self, prompt: list[int], reply: list[int]) -> None:
+        if self.enabled and reply and len(prompt) >= WORTH_KEEPING:
+            self.history.add(prompt, reply)
+            self._has_new_replies = True
 
     def best(self, wanted: Prefix, have: int = 0) -> tuple[int, MemoryEntry | DiskEntry | None]:
         """The most of `wanted` that can be had, and its entry if that beats the caller's `have`."""
@@ -132,15 +145,18 @@ class PromptCache:
     def settle(self) -> None:
         """The engine is idle until the next `note`, so writing can go at full speed."""
         self._writer.idle.set()
+        if time.monotonic() > self._replies_recorded + _SECONDS_BETWEEN_RECORDS:
+            self._record_replies()
 
     def forget(self) -> None:
         """All that is in memory. The files are the daemon's to delete."""
-        self._recent = Index()
+        self._recent, self.history = Index(), ReplyHistory()
         for entry in self.memory.index:
             self.memory.drop(entry)
 
     def close(self, save_the_rest: Callable[[], None] = lambda: None) -> None:
         """Write what the disk lacks, the most wanted first, since time may run out."""
+        self._record_replies()
         self._writer.finish()
         self._closing = True
         if self._disk:
@@ -150,6 +166,12 @@ class PromptCache:
         for entry in sorted(self.memory.index, key=rank, reverse=True):
             self._write(entry, one_off_too=True)
         self._writer.finish()
+
+    def _record_replies(self) -> None:
+        if (disk := self._disk) and self._has_new_replies:
+            self._has_new_replies, self._replies_recorded = False, time.monotonic()
+            # Read only then, since the owner may clear the cache meanwhile.
+            self._writer.later(lambda: disk.record_replies(self.history.replies))
 
     def _now(self) -> float:
         return time.monotonic() + self._epoch

@@ -11,10 +11,11 @@ from typing import TypeVar
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from appliance.core.state_file import sync, write_sealed
+from appliance.core.state_file import read_sealed, sync, write_sealed
 from appliance.engines.prompt_cache.entry import WORTH_KEEPING, Entry, rank
 from appliance.engines.prompt_cache.folder import (
     RECENT,
+    REPLIES,
     CacheFolder,
     DiskEntry,
     entries_in,
@@ -24,6 +25,7 @@ from appliance.engines.prompt_cache.folder import (
 )
 from appliance.engines.prompt_cache.index import Index
 from appliance.engines.prompt_cache.prefix import Prefix
+from appliance.engines.prompt_cache.replies import EarlierReply
 from appliance.engines.protocol import CacheLimits
 
 Result = TypeVar("Result")
@@ -129,6 +131,19 @@ class DiskCache:
             with suppress(OSError):
                 self._folder.make(self._place)
                 write_sealed(self._place / RECENT, prompts)
+
+    def replies(self) -> list[EarlierReply]:
+        saved = read_sealed(self._place / REPLIES, dict[str, list[EarlierReply]]) or {}
+        return saved.get(self._identity, [])
+
+    def record_replies(self, replies: list[EarlierReply]) -> None:
+        if replies and self._may_write:
+            with writing():
+                self._folder.make(self._place)
+                with self._folder.locked():
+                    if self._folder.written_today() < self.limits.daily:
+                        write_sealed(file := self._place / REPLIES, {self._identity: replies})
+                        self._folder.charge(file.stat().st_size)
 
     def lacks(self, entry: Entry) -> bool:
         core = entry.core

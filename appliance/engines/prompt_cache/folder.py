@@ -21,6 +21,8 @@ from appliance.engines.prompt_cache.entry import Entry, rank
 
 # In a model's subfolder: the tokens of its last prompts, to know a repeat after an unload.
 RECENT = "recent"
+# And the tokens of its last replies, to draft from.
+REPLIES = "replies"
 
 _DAY_SECONDS = 86400
 # Bounds what a worker reads as it starts and holds in its index, however small the states are.
@@ -62,7 +64,7 @@ def erase(file: Path) -> None:
 def erase_strays(place: Path, entries: Collection[Path]) -> None:
     """Delete all but `entries`. Another process's work in progress would go too."""
     for file in _listing(place):
-        if file.name != RECENT and file.with_suffix(".head") not in entries:
+        if file.name not in (RECENT, REPLIES) and file.with_suffix(".head") not in entries:
             with suppress(OSError):
                 file.unlink()
 
