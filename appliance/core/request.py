@@ -54,8 +54,9 @@ class Chat(Struct, frozen=True, tag=True):
     shown_tools: list[Tool] | None = None
     # Whether it reads them as outlines, and not as JSON schemas.
     short_tools: bool = False
-    # System text that changes often. It comes after the tools, which then stay cached.
-    late_system: str = ""
+    # System text that comes after the tools, so that they stay cached when it changes. The last
+    # part is what may differ from one request to the next.
+    late_system: list[str] = []
 
     @property
     def images(self) -> list[Image]:

@@ -63,7 +63,7 @@ class Assist:
             tools=held_to,
             shown_tools=shown,
             short_tools=short,
-            late_system=f"{devices}\n{changing}".rstrip(),
+            late_system=[devices, changing],
         )
 
     def revised(self, call: ToolCall, dropped: list[str]) -> ToolCall:

@@ -103,10 +103,12 @@ class SystemPrompts:
 
 
 def preamble_length(chat: Chat, prompt: str) -> int:
-    """Where in the rendered `prompt` the conversation seems to begin, or 0.
+    """Where in the rendered `prompt` what differs between requests seems to begin, or 0.
 
     It only places a checkpoint, so a wrong guess costs time and never changes an answer.
     """
+    if chat.late_system and (changing := chat.late_system[-1][:_PROBE]):
+        return max(0, prompt.find(changing))
     system = _system_messages(chat)
     conversation = chat.messages[len(system) :]
     if not conversation or not (opening := conversation[0].content.strip()[:_PROBE]):

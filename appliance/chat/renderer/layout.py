@@ -41,10 +41,11 @@ class MessageLayout(Struct, frozen=True):
         if tools and not self.tools:
             listed = [*map(outline if chat.short_tools else definition, tools)]
             messages = history.with_system_text(messages, self.family.describe(listed))
-        if chat.late_system and (self.tools_first or not (tools and self.tools)):
-            messages = history.with_system_text(messages, chat.late_system)
-        elif chat.late_system and not self.tools_end:
-            messages = history.with_lead_in(messages, chat.late_system)
+        late = "\n".join(chat.late_system)
+        if late and (self.tools_first or not (tools and self.tools)):
+            messages = history.with_system_text(messages, late)
+        elif late and not self.tools_end:
+            messages = history.with_lead_in(messages, late)
         if not self.calls:
             messages = history.calls_as_text(messages, self.family)
         if not self.results:
@@ -59,11 +60,11 @@ class MessageLayout(Struct, frozen=True):
 
     def finished(self, prompt: str, chat: Chat) -> str:
         """What the template has written, with the text for which it has no place."""
-        if chat.late_system and chat.tools and self.tools_end:
+        if (late := "\n".join(chat.late_system)) and chat.tools and self.tools_end:
             # In a turn of its own, a small model takes it for a new chat, which has no tools.
             end = re.search(f"(?<!{ESCAPE}){re.escape(self.tools_end)}|$", prompt)
             assert end
-            prompt = f"{prompt[: end.start()]}\n\n{chat.late_system}{prompt[end.start() :]}"
+            prompt = f"{prompt[: end.start()]}\n\n{late}{prompt[end.start() :]}"
         return self.family.amend(prompt)
 
     def _listed(self, chat: Chat) -> list[dict[str, Any]]:
