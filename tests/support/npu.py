@@ -9,6 +9,7 @@ stand_ins/rkllm.c lists the habits that a model file can have, and the cues that
 import atexit
 import functools
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -51,7 +52,7 @@ def write_rkllm(path, complaint="", size=1_100_000, **habits):
     return path
 
 
-def write_tokenizer(folder, template=CHATML):
+def write_tokenizer(folder, template=CHATML, architecture="qwen3"):
     """Every byte is a token, whose id is its value."""
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
@@ -69,7 +70,7 @@ def write_tokenizer(folder, template=CHATML):
         "tokenizer_config.json": {"chat_template": template, "eos_token": "<|im_end|>"},
         "generation_config.json": {"eos_token_id": [len(WORDS)]},
         "config.json": {
-            "model_type": "qwen3",
+            "model_type": architecture,
             "hidden_size": 64,
             "num_hidden_layers": 2,
             "num_attention_heads": 2,
@@ -105,10 +106,12 @@ class Board(Daemon):
         shutil.copy(stand_in(version), target)
 
     def add_npu(self, name, complaint="", *, tokenizer=True, encoder=None, habits=None, **settings):
+        """One whose name begins with qwen3.5 has that architecture."""
         folder = self._originals / name
         files = [write_rkllm(folder / f"{name}.rkllm", complaint, **habits or {})]
         if tokenizer:
-            files += write_tokenizer(folder)
+            architecture = "qwen3_5" if name.startswith("qwen3.5") else "qwen3"
+            files += write_tokenizer(folder, architecture=architecture)
         if encoder:
             files.append(folder / "vision.rknn")
             files[-1].write_bytes(b"RKNN " + encoder.encode())
@@ -143,6 +146,11 @@ class Board(Daemon):
     def noted(self, text):
         """Whether a stand-in has written `text` down, as the cue "!show" makes it do."""
         return text in self._device.read_text(errors="replace")
+
+    def tokens_read(self):
+        """In all runs so far, by the stand-in's own count."""
+        notes = self._device.read_bytes() if self._device.exists() else b""
+        return sum(map(int, re.findall(rb"^read (\d+)$", notes, re.MULTILINE)))
 
     def unload_all(self):
         for name in self.loaded():

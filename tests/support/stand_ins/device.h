@@ -27,3 +27,26 @@ static void enter_npu(void) {
 }
 
 static void leave_npu(void) { flock(open_device(), LOCK_UN); }
+
+/* A process has memory on the NPU until it ends, however it ends. So it has one of these locks. */
+enum { FIRST_TENANT = 16, TENANTS = 32 };
+
+static struct flock tenant(int n) {
+    return (struct flock){.l_type = F_WRLCK, .l_start = FIRST_TENANT + n, .l_len = 1};
+}
+
+static void allocate(void) {
+    for (int n = 0; n < TENANTS; n++) {
+        struct flock place = tenant(n);
+        if (fcntl(open_device(), F_SETLK, &place) == 0) return;
+    }
+}
+
+static uint32_t neighbours(void) {
+    uint32_t found = 0;
+    for (int n = 0; n < TENANTS; n++) {
+        struct flock place = tenant(n);
+        if (fcntl(open_device(), F_GETLK, &place) == 0 && place.l_type != F_UNLCK) found |= 1u << n;
+    }
+    return found;
+}

@@ -2,6 +2,7 @@
  *
  * It aborts on a misplaced field or a call out of order. Its tokens are bytes. The model file's
  * first line sets its habits (see `habit`), and the prompt can hold a cue (see `generate`).
+ * What it remembers and reports follows measurements of 1.3.1 and 1.2.3 on an RK3588.
  */
 #define _GNU_SOURCE
 #include "device.h"
@@ -83,7 +84,7 @@ static char habits[1024], adapters[8][32], text[LONGEST + 1];
 static float adapter_scales[8];
 static int32_t prompt[LONGEST], held[LONGEST];
 static int length, held_length, adapter_count;
-static bool initialised, dirty, used, cache_loaded, template_off;
+static bool initialised, dirty, used, seeded, paused, template_off;
 static volatile bool running, aborted;
 static void *userdata;
 
@@ -151,11 +152,13 @@ int rkllm_init(void **handle, Param *given, void *listener) {
     getrlimit(RLIMIT_NOFILE, &descriptors);
     REQUIRE(descriptors.rlim_cur >= 102400 || descriptors.rlim_cur == descriptors.rlim_max);
     struct flock domain = {.l_type = F_WRLCK, .l_start = param.extend.domain, .l_len = 1};
-    if (getenv("STAND_IN_DEVICE")) REQUIRE(fcntl(open_device(), F_SETLK, &domain) == 0);
+    if (getenv("STAND_IN_DEVICE") && !habit("shares_domain", 0))
+        REQUIRE(fcntl(open_device(), F_SETLK, &domain) == 0);
 
     FILE *file = fopen(param.path, "rb");
     REQUIRE(file && fseek(file, 8, SEEK_SET) == 0 && fgets(habits, sizeof habits, file));
     enter_npu();
+    allocate();
     int status = load(handle, file);
     leave_npu();
     fclose(file);
@@ -164,20 +167,23 @@ int rkllm_init(void **handle, Param *given, void *listener) {
 
 static void emit(const char *piece, int token, int state) {
     Result result = {.text = piece, .token = token};
-    REQUIRE(callback(&result, userdata, state) == 0);
+    int answer = callback(&result, userdata, state);
+    REQUIRE(answer == 0 || answer == 1);
+    paused = answer && token != TURN_END;
     usleep(habit("pace_us", 500));
 }
 
 /* A character's bytes are a token each. `split` says what the callbacks then carry:
- * 0 each its own byte, 1 all bytes so far, 2 nothing until the last has all, 3 only their ids. */
+ * 0 each its own byte, 1 all bytes so far, 2 nothing until the last has all, 3 only their ids,
+ * 4 their ids, and the last has all bytes. */
 static void emit_byte(const unsigned char *start, int at) {
-    int first = at, split = habit("split", 0);
+    int first = at, split = habit("split", 4);
     while ((start[first] & 0xC0) == 0x80) first--;
     bool whole = (start[at + 1] & 0xC0) != 0x80;
     char piece[8] = "";
-    if (split == 1 || (split == 2 && whole)) memcpy(piece, start + first, at - first + 1);
+    if (split == 1 || ((split == 2 || split == 4) && whole)) memcpy(piece, start + first, at - first + 1);
     else if (split == 0 || whole) piece[0] = start[at];
-    emit(*piece ? piece : NULL, split == 3 || whole ? start[at] : 0, whole ? NORMAL : WAITING);
+    emit(*piece ? piece : NULL, split >= 3 || whole ? start[at] : 0, whole ? NORMAL : WAITING);
 }
 
 static void *straggle(void *run) {
@@ -186,20 +192,33 @@ static void *straggle(void *run) {
     return NULL;
 }
 
+static bool ends_with(const char *end) {
+    return length >= strlen(end) && !strcmp(text + length - strlen(end), end);
+}
+
+/* `thinks`: 1 soundly, 2 takes "</think>" for the end and keeps it back, 3 ends its turn there. */
+static char *thought(void) {
+    if (ends_with("Hm.</think>")) return "say:Yes.;";
+    if (!habit("thinks", 0) || !ends_with("assistant\n")) return NULL;
+    return habit("thinks", 0) == 1 ? "say:<think>Hm.</think>Yes.;" : "say:<think>Hm.;";
+}
+
 /* Cues: "say:TEXT;" recites, and the words below misbehave. Without one, it babbles for ever. */
 static int generate(uint32_t seed, int limit, bool random) {
     const char *cue = random && strstr(text, "hot:") ? "hot:" : "say:"; /* "hot:" when sampling. */
-    char *script = strstr(text, cue), *end = script ? strchr(script, ';') : NULL;
+    char *script = thought() ?: strstr(text, cue), *end = script ? strchr(script, ';') : NULL;
+    bool tells_end = habit("eos", 1) && !(habit("thinks", 0) == 2 && ends_with("assistant\n"));
     if (strstr(text, "!hang")) for (;;) pause();
     if (random) seed ^= rand();
-    for (int n = 0, late = habit("late", 0); n < limit; n++) {
+    for (int n = 0, late = habit("late", 0); n < limit && !paused; n++) {
         if (aborted && !strstr(text, "!freeze") && late-- <= 0) break;
         if (n == 3 && strstr(text, "!crash")) SAY("ggml.c:1: GGML_ASSERT(n) failed"), raise(SIGSEGV);
         if (n == 3 && strstr(text, "!freeze")) for (;;) pause();
         if (n == 3 && strstr(text, "!error")) return callback(NULL, userdata, ERROR), -1;
+        if (n == 3 && strstr(text, "!fail")) return -1;
         if (end && script + 4 + n == end) {
             if (strstr(text, "!other-end")) emit("<|endoftext|>", END_OF_TEXT, NORMAL), end = NULL;
-            else if (habit("eos", 0)) emit(param.skip_special ? "" : "<|im_end|>", TURN_END, NORMAL);
+            else if (tells_end) emit(param.skip_special ? "" : "<|im_end|>", TURN_END, NORMAL);
             if (end) break;
         }
         unsigned char letter[2] = {strstr(text, "!loop") ? "abc"[n % 3] : 'a' + (seed * 2654435761u >> 16) % 26};
@@ -258,6 +277,7 @@ static uint32_t read_prompt(Input *input) {
     } else {
         REQUIRE(input->type == MULTIMODAL_INPUT || (input->type == TEXT_INPUT && !template_off));
         REQUIRE(!strcmp(input->role, "user") && (length = strlen(input->text)) < LONGEST);
+        REQUIRE(!habit("adds_bos", 0) || strncmp(input->text, "<bos>", 5));
         for (int n = 0; n < length; n++) prompt[n] = (unsigned char)input->text[n];
     }
     for (int n = 0; n < length; n++) {
@@ -269,10 +289,26 @@ static uint32_t read_prompt(Input *input) {
     return seed;
 }
 
+/* The last prompt is all that it remembers, or else a file that was loaded since. A recurrent model
+ * can build only on the whole of a file. */
+static int reusable(void) {
+    int shared = 0;
+    while (shared < held_length && shared < length && held[shared] == prompt[shared]) shared++;
+    if (habit("recurrent", 0)) return !seeded ? 0 : shared == held_length && shared < length ? shared : -1;
+    return seeded || habit("reuse", 1) ? shared : 0;
+}
+
+static void save(const char *path) {
+    FILE *file = fopen(path, "wb");
+    REQUIRE(file && fwrite(&length, sizeof length, 1, file) && fwrite(prompt, sizeof *prompt, length, file));
+    REQUIRE(fflush(file) == 0 && ftruncate(fileno(file), length * habit("token_bytes", 8)) == 0);
+    fclose(file);
+}
+
 static int run(Input *input, Options *options) {
     uint32_t seed = read_prompt(input);
     Sampling sampling = {param.top_k, param.knobs};
-    int limit = param.max_new_tokens > 0 ? param.max_new_tokens : LONGEST, reused = 0;
+    int limit = param.max_new_tokens > 0 ? param.max_new_tokens : LONGEST;
 #if LAYOUT >= 130
     if (options->sampling) sampling = *options->sampling;
     if (options->max_new_tokens > 0) limit = options->max_new_tokens;
@@ -288,13 +324,13 @@ static int run(Input *input, Options *options) {
         REQUIRE(n < adapter_count);
         seed += (int)(1000 * adapter_scales[n]);
     }
+    int reused = reusable();
+    if (reused < 0) return SAY("E rkllm: the prompt must begin with the whole cache"), -1;
     if (options->cache && options->cache->save) {
-        if (habit("recurrent", 0)) return SAY("E rkllm: does not support kv cache reuse"), -1;
-        FILE *file = fopen(options->cache->path, "wb");
-        REQUIRE(file && fwrite(prompt, sizeof *prompt, length, file) && fclose(file) == 0);
+        if (habit("recurrent", 0) && LAYOUT < 131) return SAY("E rkllm: does not support kv cache reuse"), -1;
+        if (habit("saves", 1)) save(options->cache->path);
     }
-    if (habit("reuse", 1) || cache_loaded)
-        while (reused < held_length && reused < length - 1 && held[reused] == prompt[reused]) reused++;
+    NOTE("read %d\n", length - reused);
     memcpy(held, prompt, sizeof held), held_length = length;
     usleep(habit("read_us", 0) * (length - reused));
     if (strstr(text, "!show")) NOTE("top_k %d, temperature %.2f, penalty %.2f, tau %.2f, text %s\n",
@@ -302,17 +338,19 @@ static int run(Input *input, Options *options) {
 
     if (generate(seed, limit, sampling.knobs.temperature > 0 && sampling.top_k > 1)) return -1;
     if (aborted && habit("straggler", 0)) pthread_create(&(pthread_t){0}, NULL, straggle, userdata);
-    Result last = {.perf.prefill_tokens = habit("counts_reused", 0) ? length : length - reused};
-    if (!aborted || habit("finish", 1)) callback(&last, userdata, FINISH);
+    Result last = {.perf.prefill_tokens = length - reused};
+    if (!paused && (!aborted || habit("finish", 1))) callback(&last, userdata, FINISH);
     return aborted ? habit("abort_status", 0) : 0;
 }
 
 int rkllm_run(void *handle, Input *input, Options *options, void *context) {
     REQUIRE(handle == &param && !running && !dirty && options->keep_history == 0);
     enter_npu();
-    userdata = context, aborted = false, running = true;
+    userdata = context, aborted = paused = false, running = true;
+    uint32_t before = neighbours();
     int status = run(input, options);
-    running = false, used = true, dirty = aborted || input->type == MULTIMODAL_INPUT;
+    if (before & ~neighbours()) NOTE("memory was freed during a run\n");
+    running = seeded = false, used = true, dirty = aborted || paused || input->type == MULTIMODAL_INPUT;
     leave_npu();
     return status;
 }
@@ -325,13 +363,13 @@ int rkllm_abort(void *handle) {
 
 int rkllm_clear_kv_cache(void *handle, int keep_system, int *start, int *end) {
     REQUIRE(handle == &param && !running && !keep_system && !start && !end);
-    held_length = 0, dirty = used = false;
+    held_length = 0, dirty = used = seeded = false;
     return 0;
 }
 
 int rkllm_set_chat_template(void *handle, const char *system, const char *before, const char *after) {
     REQUIRE(handle == &param && !running && !*system && !*before && !*after);
-    template_off = true;
+    template_off = true, held_length = 0;
     return 0;
 }
 
@@ -344,17 +382,17 @@ int rkllm_load_lora(void *handle, Lora *lora) {
 }
 
 int rkllm_load_prompt_cache(void *handle, const char *path) {
-    REQUIRE(handle == &param && !running && !cache_loaded);
+    REQUIRE(handle == &param && !running);
     FILE *file = fopen(path, "rb");
-    held_length = file ? fread(held, sizeof *held, LONGEST, file) : 0;
+    seeded = file && fread(&held_length, sizeof held_length, 1, file) && held_length <= LONGEST;
+    held_length = seeded ? fread(held, sizeof *held, held_length, file) : 0;
     if (file) fclose(file);
-    cache_loaded = held_length > 0;
-    return cache_loaded ? 0 : -1;
+    return seeded ? 0 : -1;
 }
 
 int rkllm_release_prompt_cache(void *handle) {
-    REQUIRE(handle == &param && !running && cache_loaded);
-    cache_loaded = false;
+    REQUIRE(handle == &param && !running);
+    seeded = false, held_length = 0;
     return 0;
 }
 
