@@ -9,6 +9,7 @@ from appliance.engines.rkllm.npu_lock import device_state
 from tests.support.daemon import error_of, eventually
 
 NO_MEMORY = "E RKNN: failed to allocate handle, errno: {}\nE rkllm: failed to malloc npu memory"
+LOWER = "The rkllm-runtime version is lower than the rkllm-toolkit version"
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,10 @@ def model(running_board):
         ("E rkllm: The model version is too old", "toolkit too old"),
         ("E rkllm: runtime version is lower than the rkllm-toolkit version", "newer runtime"),
         ("E rkllm: Unsupported model architecture", "newer runtime"),
+        (f"E rkllm: {LOWER}. Please update rkllm-runtime to 1.3.1", "rkllm --version 1.3.1`"),
+        (f"E rkllm: {LOWER}. Please update rkllm-runtime to 1.4.0", "cannot use RKLLM 1.4.0"),
+        ("I rkllm: rkllm-toolkit version: 1.3.1,\nload model file error!", "--version 1.3.1`"),
+        ("I rkllm: rkllm-toolkit version: 1.2.3,\nload model file error!", "could not load"),
         ("E rkllm: invalid magic characters", "truncated or damaged"),
         (NO_MEMORY.format(12), "ran out of memory"),
         (NO_MEMORY.format(14), "IOMMU domain"),

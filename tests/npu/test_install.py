@@ -40,25 +40,27 @@ def sha256(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def test_checked_downloads_stand_side_by_side(publish, monkeypatch):
+@pytest.mark.parametrize("rknn", [None, "2.5.0"])
+def test_checked_downloads_stand_side_by_side(publish, monkeypatch, rknn):
     blob = subprocess.check_output(["git", "hash-object", stand_in("1.2.1")], text=True).strip()
     for version, digest in (
-        ("1.3.0", {"sha256": sha256(stand_in("1.3.0"))}),
+        ("1.3.1", {"sha256": sha256(stand_in("1.3.1"))}),
         ("1.2.1", {"git_blob": blob}),
     ):
         monkeypatch.setitem(installer.RKLLM, version, installer.RKLLM[version]._replace(**digest))
         publish(installer.RKLLM[version], stand_in(version))
-    monkeypatch.setattr(installer, "RKNN", installer.RKNN._replace(sha256=sha256(stand_in("rknn"))))
-    publish(installer.RKNN, stand_in("rknn"))
+    release = installer.RKNN[rknn or "2.3.2"]._replace(sha256=sha256(stand_in("rknn")))
+    monkeypatch.setitem(installer.RKNN, rknn or "2.3.2", release)
+    publish(release, stand_in("rknn"))
 
     installer.install_rkllm(None, None, DEPOT)
     installer.install_rkllm("1.2.1", None, DEPOT)
-    installer.install_rknn(None, None, DEPOT)
-    assert runtimes.names() == ["rkllm 1.3.0", "rkllm 1.2.1", "rknn"]
-    assert [runtimes.choose(held).version for held in ("auto", "1.2.1")] == ["1.3.0", "1.2.1"]
+    installer.install_rknn(rknn, None, DEPOT)
+    assert runtimes.names() == ["rkllm 1.3.1", "rkllm 1.2.1", "rknn"]
+    assert [runtimes.choose(held).version for held in ("auto", "1.2.1")] == ["1.3.1", "1.2.1"]
 
 
-@pytest.mark.parametrize("version", ["1.2.1", "1.3.0"])
+@pytest.mark.parametrize("version", runtimes.VERSIONS)
 def test_a_download_with_another_digest_leaves_nothing(publish, tmp_path, version):
     publish(installer.RKLLM[version], stand_in(version))
     with pytest.raises(RocklingError, match="does not match the recorded digest"):
@@ -70,7 +72,6 @@ def test_a_download_with_another_digest_leaves_nothing(publish, tmp_path, versio
     ("version", "copy", "message"),
     [
         ("1.3.0", None, "--from FILE"),
-        ("1.3.1", None, "No digest is recorded"),
         ("1.1.4", None, "cannot use RKLLM 1.1.4"),
         (None, "1.2.1b1", "is RKLLM 1.2.1b1, not one of"),
         ("1.2.3", "1.3.0", "is RKLLM 1.3.0, not 1.2.3"),

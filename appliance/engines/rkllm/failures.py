@@ -3,6 +3,7 @@
 import re
 
 from appliance.core.errors import BadModelError, NoMemoryError, RocklingError, UnavailableError
+from appliance.engines.rkllm import runtimes
 
 
 class ContextLimitError(RocklingError):
@@ -14,6 +15,10 @@ class ContextLimitError(RocklingError):
 _ERROR_LINE = re.compile(r"^.*(?:\bE rkllm|load model file error).*", re.IGNORECASE | re.MULTILINE)
 _CONTEXT_LIMIT = re.compile(
     r"must be less than.*max_context_limit\[([1-9]\d{0,6})\]", re.IGNORECASE
+)
+_NEEDED_RUNTIME = re.compile(
+    r"(?:toolkit version:|update rkllm-runtime to)\D{0,12}(\d{1,4}\.\d{1,4}\.\d{1,4})",
+    re.IGNORECASE,
 )
 _OLD_DRIVER = r"driver version is too low|driver version: 0\.(?:[0-8]\.|9\.[0-6]\b)"
 _NO_NPU_MEMORY = "failed to malloc npu memory"
@@ -50,8 +55,7 @@ _CAUSES: list[tuple[tuple[str, ...], type[RocklingError], str]] = [
     (
         ("runtime version is lower than|unsupported rope type|unsupported model architecture",),
         BadModelError,
-        "The file needs a newer runtime than RKLLM {version}. Install one with `rockling engine "
-        "install rkllm`, and check the model's `rkllm_version` setting.",
+        "The file needs a newer runtime than RKLLM {version}. {newer}",
     ),
     (
         (_NO_NPU_MEMORY, r"errno: 12\b"),
@@ -106,12 +110,23 @@ def explain(printed: str, version: str, action: str) -> RocklingError:
             f"rockling set MODEL context={limit[1]}",
             param=limit[1],
         )
+    needed = max([*_NEEDED_RUNTIME.findall(printed), version], key=runtimes.release)
+    is_behind = runtimes.release(needed) > runtimes.release(version)
+    newer = _newer_than(version, needed if is_behind else runtimes.VERSIONS[-1])
     for patterns, kind, sentence in _CAUSES:
         if all(re.search(pattern, printed, re.IGNORECASE) for pattern in patterns):
-            return kind(sentence.format(version=version))
+            return kind(sentence.format(version=version, newer=newer))
+    if is_behind:  # Often all that it says is "load model file error".
+        return BadModelError(f"Toolkit {needed} made the file, and RKLLM is {version}. {newer}")
     line = _ERROR_LINE.search(printed)
     said = f"said {line[0].strip()[:200]!r}" if line else "gave no reason"
     return UnavailableError(
         f"RKLLM {version} could not {action}, and {said}. Run `rockling doctor`, or try another "
         "build of the model or another `rkllm_version`."
     )
+
+
+def _newer_than(version: str, wanted: str) -> str:
+    if wanted == version:
+        return "Rockling knows none yet: upgrade it, or pull another build."
+    return runtimes.way_to(wanted)

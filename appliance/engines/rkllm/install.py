@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from appliance.core.home import variable
 from appliance.engines.libraries import InstallContext, foreign
 from appliance.engines.rkllm import runtimes
 
-DEFAULT_VERSION = "1.3.0"
-ORIGIN = "https://raw.githubusercontent.com/airockchip/rknn-llm"
+DEFAULT_VERSION = "1.3.1"
+ORIGIN = "https://raw.githubusercontent.com/airockchip"
 
 
 class Release(NamedTuple):
@@ -32,7 +33,7 @@ class Release(NamedTuple):
 
 
 def _rkllm_address(version: str) -> str:
-    return f"release-v{version}/rkllm-runtime/Linux/librkllm_api/aarch64/librkllmrt.so"
+    return f"rknn-llm/release-v{version}/rkllm-runtime/Linux/librkllm_api/aarch64/librkllmrt.so"
 
 
 RKLLM = {
@@ -44,13 +45,23 @@ RKLLM = {
     "1.3.0": Release(
         _rkllm_address("1.3.0"), "6a9e4fc5324c68921c3a900340361e107af7599fe34dc8fa7759b2c5ae22a6e6"
     ),
+    "1.3.1": Release(
+        _rkllm_address("1.3.1"), "f25e9b099db08aaacd0a3ac62b4697d3951d6ae61ae41ea09f6702cfa89eb32c"
+    ),
 }
-RKNN_VERSION = "2.3.2"
-RKNN = Release(
-    "release-v1.2.3/examples/multimodal_model_demo/deploy/3rdparty/librknnrt/Linux/librknn_api/"
-    "aarch64/librknnrt.so",
-    "d31fc19c85b85f6091b2bd0f6af9d962d5264a4e410bfb536402ec92bac738e8",
-)
+DEFAULT_RKNN = "2.3.2"
+RKNN = {
+    "2.3.2": Release(
+        "rknn-llm/release-v1.2.3/examples/multimodal_model_demo/deploy/3rdparty/librknnrt/Linux/"
+        "librknn_api/aarch64/librknnrt.so",
+        "d31fc19c85b85f6091b2bd0f6af9d962d5264a4e410bfb536402ec92bac738e8",
+    ),
+    "2.5.0": Release(
+        "rknn-toolkit2/2c723177a94fac65cbc036d722907ddbc91980cf/rknpu2/runtime/Linux/librknn_api/"
+        "aarch64/librknnrt.so",
+        "4b6cc575bedf8952b13db4b1190fa3b3d2ac213f00be774ff6ccd19d651970c0",
+    ),
+}
 
 
 def install_rkllm(version: str | None, copy: Path | None, context: InstallContext) -> Path:
@@ -67,31 +78,27 @@ def install_rkllm(version: str | None, copy: Path | None, context: InstallContex
             raise InvalidRequestError(
                 f"{copy} is RKLLM {found.version}, not {version}. Leave out --version."
             )
-        return _take(copy, RKLLM.get(found.version), runtimes.rkllm_path(found.version), context)
+        return _take(copy, [RKLLM[found.version]], runtimes.rkllm_path(found.version), context)
     version = version or DEFAULT_VERSION
-    if version not in RKLLM:
-        raise UnsupportedError(
-            f"No digest is recorded for RKLLM {version}, so a download cannot be checked. Get "
-            f"{ORIGIN}/{_rkllm_address(version)} yourself, and install it with --from FILE."
-        )
     return _download(RKLLM[version], runtimes.rkllm_path(version), context)
 
 
 def install_rknn(version: str | None, copy: Path | None, context: InstallContext) -> Path:
-    if version not in (None, RKNN_VERSION):
-        raise UnsupportedError(f"Only RKNN {RKNN_VERSION} is offered. Leave out --version.")
+    if version and version not in RKNN:
+        known = ", ".join(RKNN)
+        raise UnsupportedError(f"RKNN {version[:40]} is not offered. Choose from: {known}.")
     if copy is None:
         context.say("This library is under Rockchip's RKNN SDK licence, not Rockling's.")
-        return _download(RKNN, runtimes.rknn_path(), context)
+        return _download(RKNN[version or DEFAULT_RKNN], runtimes.rknn_path(), context)
     if problem := foreign(copy):
         raise InvalidRequestError(f"{problem}.")
     if b"rknn_inputs_set" not in copy.read_bytes():
         raise InvalidRequestError(f"{copy} is not the RKNN runtime. Name a librknnrt.so.")
-    return _take(copy, RKNN, runtimes.rknn_path(), context)
+    return _take(copy, RKNN.values(), runtimes.rknn_path(), context)
 
 
-def _take(copy: Path, release: Release | None, target: Path, context: InstallContext) -> Path:
-    if release and not release.matches(copy):
+def _take(copy: Path, releases: Iterable[Release], target: Path, context: InstallContext) -> Path:
+    if not any(release.matches(copy) for release in releases):
         context.say(
             f"Warning: {copy} differs from Rockchip's release. It is installed as you asked."
         )

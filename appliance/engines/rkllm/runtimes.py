@@ -67,6 +67,28 @@ def choose(held: str) -> Runtime:
     )
 
 
+def release(version: str) -> tuple[int, ...]:
+    """For comparing. A beta counts as its release."""
+    return tuple(map(int, re.findall(r"[0-9]{1,4}", version)[:3]))
+
+
+def saves_recurrent(version: str) -> bool:
+    return release(version) >= (1, 3, 1)
+
+
+def way_to(version: str) -> str:
+    """A sentence on how to run a file that needs this runtime."""
+    if version not in VERSIONS:
+        return (
+            f"This Rockling cannot use RKLLM {version}: upgrade it, or pull a build made with "
+            f"toolkit {VERSIONS[-1]} or earlier."
+        )
+    return (
+        f"Run `rockling engine install rkllm --version {version}`, and check the model's "
+        "`rkllm_version` setting."
+    )
+
+
 def unavailable_reason() -> str | None:
     chip, runtimes = soc(), installed()
     if chip and not runs_rkllm(chip):

@@ -132,7 +132,8 @@ class VisionEncoder:
         if status < 0:
             raise UnavailableError(
                 f"The RKNN runtime could not run {self._name} (error {status}). Use an encoder "
-                "built for this board's chip, or free some memory; the log has the details."
+                "built for this board's chip, or free some memory; the log has the details. One "
+                "from a newer toolkit needs: rockling engine install rknn --version 2.5.0"
             )
 
 
