@@ -12,6 +12,8 @@ Driver = Literal["rknpu", "rocket"]
 # Only root may enter debugfs, so a service is given the driver's folder here.
 SHARED_FOLDER = "run/rockling/rknpu"
 _FOLDERS = (SHARED_FOLDER, "proc/rknpu", "sys/kernel/debug/rknpu")
+# The driver's source names the first. Ports of it to mainline kernels use the second.
+_HEAPS = ("dev/rk_dma_heap/rk-dma-heap-cma", "dev/dma_heap/system")
 
 
 def driver() -> Driver | None:
@@ -36,6 +38,17 @@ def driver_version() -> str | None:
     return match[0] if match else None
 
 
+def driver_release() -> tuple[int, ...] | None:
+    version = driver_version()
+    return tuple(map(int, version.split("."))) if version else None
+
+
+def guards_domains() -> bool | None:
+    """Whether the driver lets a running job finish before it attaches another IOMMU domain."""
+    release = driver_release()
+    return release >= (0, 9, 8) if release else None
+
+
 def load() -> list[int] | None:
     """A percentage for each core. Devfreq's `load` is no substitute: it always says 100."""
     text = _driver_file("load")
@@ -46,7 +59,7 @@ def load() -> list[int] | None:
 def device_nodes() -> list[str]:
     """What the runtime opens: a render node, or in the DMA-heap build its own node and a heap."""
     if locate("dev/rknpu").exists():
-        return ["dev/rknpu", *matching("dev/dma_heap/system")]
+        return ["dev/rknpu", *(node for heap in _HEAPS for node in matching(heap))]
     return [f"dev/dri/{name}" for name in _bound("drm/renderD*", "rknpu")]
 
 

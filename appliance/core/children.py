@@ -101,6 +101,13 @@ class Child(Generic[Incoming]):
                 raise UnreachableError(self._last_line) from None
             raise ChildGoneError(self._describe_end(), self._process.returncode) from None
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.returncode is not None
+
+    async def wait(self) -> None:
+        await self._process.wait()
+
     def kill(self) -> None:
         if self._process.returncode is None:
             with suppress(ProcessLookupError):

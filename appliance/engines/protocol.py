@@ -87,6 +87,8 @@ class Load(Struct, frozen=True, tag=True):
     # The model's own values, for a runtime that fixes them as it loads.
     sampling: Sampling | None = None
     remote: Remote | None = None
+    # Whether its state can be taken back to fewer tokens, for a runtime that does not say.
+    rewinds: bool = True
 
 
 class CacheLimits(Struct, frozen=True, tag=True):

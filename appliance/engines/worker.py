@@ -150,6 +150,8 @@ def main() -> None:
         engine = importlib.import_module(load.engine_module).load(load)
     except RocklingError as error:
         channel.send([protocol.Failed.of(0, error)])
+        while True:  # Ending frees memory on the NPU, so the daemon chooses the moment.
+            channel.receive()
     else:
         gc.freeze()
         gc.enable()

@@ -83,6 +83,15 @@ class Loading(Struct, frozen=True):
         Literal["auto", RkllmVersion],
         Meta(description="The RKLLM runtime for its NPU file. auto is the newest installed."),
     ] = "auto"
+    iommu_domain: Annotated[
+        int,
+        Meta(
+            ge=-1,
+            le=15,
+            description="The first IOMMU domain of its NPU file. -1 finds it free ones, and 0 is "
+            "where other NPU programs are.",
+        ),
+    ] = -1
     precision: Annotated[
         Literal["float16", "int8", "int4"],
         Meta(description="How fastllm holds a safetensors checkpoint's weights."),

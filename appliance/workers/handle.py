@@ -11,6 +11,7 @@ from appliance.core.errors import RocklingError, UnreachableError, WorkerDiedErr
 from appliance.engines import protocol
 from appliance.engines.priority import JobRank
 from appliance.engines.registry import spec_of
+from appliance.workers.departure import Departure
 from appliance.workers.plans import Plan
 from appliance.workers.preemption import Lane, Preemption
 
@@ -74,6 +75,7 @@ class WorkerHandle:
         self.lane = Lane(spec_of(plan.engine).device, self._set_paused, plan.seconds_per_token)
         self._preemption = preemption
         self._child: Child[Messages] | None = None
+        self._departure: Departure | None = None
         self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
         self._ids = itertools.count(1)
         self._has_cache = False
@@ -101,21 +103,35 @@ class WorkerHandle:
         try:
             async with process as child:
                 self._child = child
-                child.send(self.plan.load)
+                self._departure = Departure(child, from_npu=self.lane.device == "npu")
                 self.launched.set()
-                if wanted_by and self.lane.device == "npu":  # Loading needs the NPU to itself.
-                    tokens = wanted_by.work / self.plan.seconds_per_token
-                    self._claim(protocol.Workload({0: (wanted_by.priority, tokens)}))
-                while self._death is None or self._quitting:
-                    self._route(await child.receive(), on_loaded)
+                try:
+                    if self._death is None:
+                        child.send(self.plan.load)
+                        self.claim_npu(wanted_by)
+                    while self._death is None or self._quitting:
+                        self._route(await child.receive(), on_loaded)
+                finally:
+                    await self._departure.finish()
         except ChildGoneError as gone:
             self._die(str(gone), spec.rebuild_advice if gone.illegal_instruction else _CRASH_ADVICE)
         except RocklingError as error:
             self.kill(error)
         finally:
             self.launched.set()
+            self.drop_claims()
         assert self._death
         return self._death
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._death is not None
+
+    def claim_npu(self, wanted_by: JobRank | None) -> None:
+        """Loading and leaving need the NPU to themselves, and rank as whoever waits for them."""
+        if wanted_by and self._child and self.lane.device == "npu":
+            tokens = wanted_by.work / self.plan.seconds_per_token
+            self._preemption.hear(self.lane, protocol.Workload({0: (wanted_by.priority, tokens)}))
 
     def give_up_waiting(self, seconds: int) -> None:
         silent = f"was silent for over {seconds} s (`stall_seconds`)"
@@ -129,8 +145,8 @@ class WorkerHandle:
 
     def kill(self, reason: RocklingError) -> None:
         self._end_jobs(reason)
-        if self._child:
-            self._child.kill()
+        if self._departure:
+            self._departure.kill()
 
     def stop(self, reason: RocklingError) -> None:
         """Like `kill`, but it may save its prompt cache first."""
@@ -139,12 +155,11 @@ class WorkerHandle:
         elif self._death is None:
             self._end_jobs(reason)
             self._quitting = True
-            self.tell_cache(protocol.Quit())
+            assert self._departure
+            self._departure.quit()
             asyncio.get_running_loop().call_later(_SECONDS_TO_QUIT, self.kill, reason)
 
-    def tell_cache(
-        self, command: protocol.CacheLimits | protocol.ClearCache | protocol.Quit
-    ) -> None:
+    def tell_cache(self, command: protocol.CacheLimits | protocol.ClearCache) -> None:
         if self._child and self._has_cache:
             self._child.send(command)
 
@@ -163,7 +178,7 @@ class WorkerHandle:
         return jobs
 
     def _claim(self, workload: protocol.Workload) -> None:
-        if not self._death:  # It may have been stopped even before its process had started.
+        if not self._death:
             self._preemption.hear(self.lane, workload)
 
     def _set_paused(self, paused: bool) -> None:
@@ -193,7 +208,7 @@ class WorkerHandle:
                 error = output.failure.error()
                 if advice := self.plan.file.load_advice:
                     error = type(error)(f"{error.message} {advice}", param=error.param)
-                raise error
+                self.kill(error)
             elif jobs := self._routes.get(output.job):
                 jobs.put(output)
                 if isinstance(output, protocol.LastOutput):

@@ -126,12 +126,13 @@ class WorkerManager:
     def has_room_for(self, plan: Plan, *, replacing: bool = False) -> bool:
         """Without unloading a worker, or else only one whose models would all rather have this."""
         others = [
-            worker.plan.memory
+            worker.plan
             for worker in self._scheduler.workers.values()
             if worker.plan != plan
             and not (replacing and all(self._best_plan(name) == plan for name in worker.uses))
         ]
-        return sum(others) + plan.memory <= self._pool.budget()
+        fits = sum(other.memory for other in others) + plan.memory <= self._pool.budget()
+        return fits and not any(map(plan.excludes, others))
 
     def due_plan(self, name: str) -> Plan | None:
         """The model's best plan, if it is not on that and a try that nobody asked for is due."""

@@ -42,6 +42,11 @@ class Plan:
     device_memory: int = field(default=0, compare=False)
     # A rough guess at the time to read one, by which different models' work is compared.
     seconds_per_token: float = field(default=1, compare=False)
+    # Why it cannot be loaded beside another of its engine's workers, if so.
+    alone: str | None = field(default=None, compare=False)
+
+    def excludes(self, other: "Plan") -> bool:
+        return bool(self.alone) and other.engine == self.engine and other != self
 
 
 # By engine: a plan, or why there is none.
@@ -116,7 +121,8 @@ class Planner:
         of_engine: Needs = spec.abilities | {"images"} if spec.sees_images else spec.abilities
         abilities = frozenset(name for name in of_engine if of_file.get(name, True))
         pace = _LEAST_SECONDS_PER_TOKEN + (info.parameters or file.size) / spec.weights_per_second
-        return Plan(model.name, spec.name, load, size, file, abilities, on_device, pace)
+        alone = spec.one_at_a_time()
+        return Plan(model.name, spec.name, load, size, file, abilities, on_device, pace, alone)
 
 
 def notes(model: Model) -> list[str]:

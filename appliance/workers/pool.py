@@ -48,6 +48,7 @@ class Pool:
                 handle.give_up_waiting(config.stall_seconds)
             elif silence > _SUSPECT_SECONDS:
                 handle.drop_claims()
+        self._hurry_departures()
         self._preemption.review()
         if config.memory_limit_mb:  # It may have been lowered.
             self.scheduler.make_room(config.memory_limit_mb * MB)
@@ -78,12 +79,20 @@ class Pool:
 
     def stop(self, worker: WorkerState) -> None:
         self.handles[worker].stop(UnavailableError(f"{', '.join(worker.uses)} was unloaded."))
+        self._hurry_departures()
 
     def grant(self, ticket: Ticket, worker: WorkerState) -> None:
         self._answer(ticket, self.handles[worker])
 
     def refuse(self, ticket: Ticket, error: RocklingError) -> None:
         self._answer(ticket, error)
+
+    def _hurry_departures(self) -> None:
+        """A reply on the NPU is broken off for one only while some request has no worker."""
+        first = min((ticket.rank for ticket in self._answers), key=sort_key, default=None)
+        for handle in self.handles.values():
+            if handle.is_leaving:
+                handle.claim_npu(first) if first else handle.drop_claims()
 
     def _answer(self, ticket: Ticket, result: WorkerHandle | RocklingError) -> None:
         if (answer := self._answers.get(ticket)) and not answer.cancelled():

@@ -223,6 +223,11 @@ class Scheduler:
         elif shortage := self._never_fits(plan, budget):
             self.health.note(plan, shortage)
             self._refuse(ticket, shortage)
+        elif rivals := [it for it in self.workers.values() if plan.excludes(it.plan)]:
+            for rival in rivals:
+                if not rival.tickets:
+                    self._stop(rival)
+            return False
         elif sum(other.memory for other in self.workers) + plan.memory > budget:
             self.make_room(budget - plan.memory)
             return False
@@ -234,6 +239,12 @@ class Scheduler:
 
     def _never_fits(self, plan: Plan, budget: int) -> NoMemoryError | None:
         pinned = [worker for worker in self._staying() if self._pins_on(worker)]
+        if rival := next((it for it in pinned if plan.excludes(it.plan)), None):
+            name = self._pins_on(rival)[0]
+            return NoMemoryError(
+                f"{plan.model} cannot be loaded beside the pinned {name}: {plan.alone}. Update "
+                f"the kernel, or let them take turns: rockling set {name} pinned=false"
+            )
         room = max(0, budget - sum(worker.plan.memory for worker in pinned))
         if plan.memory <= room:
             return None

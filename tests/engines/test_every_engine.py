@@ -18,7 +18,7 @@ CONTEXT = 4096
 HABITS = {
     "1.2.3": {"late": 5, "finish": 0, "abort_status": -1, "stderr": 1, "reuse": 0},
     "1.3.0": {"eos": 1, "straggler": 1},
-    "1.3.1": {"late": 2, "counts_reused": 1},
+    "1.3.1": {"late": 2},
 }
 
 

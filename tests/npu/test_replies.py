@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from tests.support.daemon import error_of, eventually
-from tests.support.npu import write_rkllm, write_tokenizer
+from tests.support.npu import Board, write_rkllm, write_tokenizer
 from tests.support.parrot import TOOL_TEMPLATE
+from tests.support.tiny_models import CHATML
 
 SYSTEM = "You run the house. " * 20
 
@@ -30,7 +31,7 @@ def image_part(size):
     return [{"type": "image_url", "image_url": {"url": url}}]
 
 
-@pytest.mark.parametrize("split", range(4))
+@pytest.mark.parametrize("split", range(5))
 def test_split_characters_arrive_whole_and_counted(board, split):
     text = "é€ 🙂🙂 ok"
     name = board.add_npu(f"split-{split}", habits={"split": split, "eos": split % 2})
@@ -46,7 +47,8 @@ def test_a_reply_ends_where_the_runtime_would_not_end_it(board, model):
     assert looping["usage"]["completion_tokens"] < 300
     assert board.logs("did nothing but repeat itself")
     assert "rkllm_version" in error_of(board.complete(model, "!pad"), 502)["message"]
-    assert "could not write the reply" in error_of(board.complete(model, "!error"), 503)["message"]
+    for cue in ("!error", "!fail"):
+        assert "could not write the reply" in error_of(board.complete(model, cue), 503)["message"]
     assert board.text(model, "say:Fine;") == "Fine"
 
 
@@ -189,6 +191,21 @@ def test_images_ask_for_the_rknn_runtime_and_are_centred_on_grey(board):
     assert board.reply(name, "Hello")
     board.configure(stall_seconds=2)
     assert "was silent" in error_of(board.chat(name, image_part((8, 8))), 500)["message"]
+
+
+def test_a_prompt_with_images_leaves_its_bos_to_the_runtime(tmp_path):
+    with Board(tmp_path, "1.3.1", "rknn") as board:
+        template = f"<bos>{CHATML}"
+        board.add_npu("gemma", encoder="good", habits={"adds_bos": 1}, template=template)
+        assert board.reply("gemma", image_part((8, 8)))
+
+
+@pytest.mark.parametrize("thinks", [1, 2], ids=["to its end", "stops at the thought's"])
+def test_a_thought_is_followed_by_its_answer(board, thinks):
+    name = board.add_npu(f"thinker-{thinks}", habits={"thinks": thinks}, template=TOOL_TEMPLATE)
+    [choice] = board.chat(name, "Well?", reasoning_effort="low", max_tokens=99).json()["choices"]
+    assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == ("Hm.", "Yes.")
+    assert choice["finish_reason"] == "stop"
 
 
 def test_json_is_validated_since_there_is_no_grammar(board, model):

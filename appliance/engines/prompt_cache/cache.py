@@ -116,10 +116,16 @@ class PromptCache:
                 return
             erase(draft)
 
-    def draft(self, prefix: Prefix, size: int, repeated: int) -> Path | None:
-        """For a runtime that writes its files itself: where to, if at all. `size` is a guess."""
-        if self._disk and self.enabled and (repeated or self._closing):
-            return self._disk.draft(self._new_entry(prefix, size, repeated))
+    def draft(
+        self, prefix: Prefix, size: int, repeated: int, *, on_a_guess: bool = False
+    ) -> Path | None:
+        """For a runtime that writes its files itself: where to, if at all. `size` may be off.
+
+        What is written `on_a_guess` that it will be needed has a one-off's share of the budget.
+        """
+        if self._disk and self.enabled and (repeated or self._closing or on_a_guess):
+            entry = self._new_entry(prefix, size, repeated)
+            return self._disk.draft_spare(entry) if on_a_guess else self._disk.draft(entry)
         return None
 
     def publish(self, draft: Path, prefix: Prefix, size: int, repeated: int) -> None:

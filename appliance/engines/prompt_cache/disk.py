@@ -138,8 +138,12 @@ class DiskCache:
     def draft(self, entry: Entry) -> Path | None:
         """A file to write the state into, if it is wanted and quota and budget allow."""
         share = 1 if entry.repeated else _ONE_OFFS_SHARE_OF_BUDGET
+        return self.draft_spare(entry, share) if self.lacks(entry) else None
+
+    def draft_spare(self, entry: Entry, share: float = _ONE_OFFS_SHARE_OF_BUDGET) -> Path | None:
+        """The same, however little it adds, while no more than `share` of the budget is spent."""
         orphaned = entry.prefix.adapter and not Path(entry.prefix.adapter).exists()
-        if orphaned or not (self._may_write and self.lacks(entry)):
+        if orphaned or not self._may_write:
             return None
         with writing():
             self._folder.make(self._place)

@@ -14,17 +14,22 @@ from appliance.core.errors import BadModelError, BadReplyError, RocklingError, p
 from appliance.engines import protocol
 from appliance.engines.images import decode
 from appliance.engines.priority import JobRank, work_left
+from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.rkllm.job import Emit, JobContext, NpuJob
 from appliance.engines.rkllm.model import Run
+from appliance.engines.rkllm.prompt_cache import Landmarks
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.rkllm.vision import ImageEmbeddings, VisionEncoder
 from appliance.engines.tokenization import ESCAPED, prompt_tokens, reply_limit, split_at_images
+from appliance.engines.vocabulary import HfVocabulary
 
 # Its start and end tags, and a BOS token that the runtime may add.
 _TOKENS_AROUND_AN_IMAGE = 3
 _BYTES_PER_TOKEN = 4
 # A reply is not preempted this close to the start of a run, or to its limit.
 _FEW_TOKENS = 4
+_THINK, _END_OF_THOUGHT = "<think>", "</think>"
+_TOKENS_OF_AN_OPENING = 16
 
 
 class NpuGeneration(NpuJob):
@@ -38,6 +43,7 @@ class NpuGeneration(NpuJob):
                 "adapter, or: rockling set MODEL engine=llamacpp"
             )
         prompt: str | list[int]
+        self._landmarks = Landmarks()
         if isinstance(command.prompt, str) and (command.images or not context.vocabulary):
             prompt, length = self._as_text(command.prompt)
             self.accepted = protocol.Accepted(command.job, length if context.vocabulary else 0)
@@ -45,6 +51,7 @@ class NpuGeneration(NpuJob):
             prompt, dropped = prompt_tokens(command, context.require_vocabulary(), context.window)
             length = len(prompt)
             self.accepted = protocol.Accepted(command.job, length, dropped)
+            self._landmarks = _landmarks(command, prompt, context.require_vocabulary())
         # Left to itself, the runtime would drop the start of a full context and carry on.
         limit = reply_limit(command, length, context.window)
         self._transcript = Transcript(context.vocabulary, limit)
@@ -78,13 +85,17 @@ class NpuGeneration(NpuJob):
             if self._pixels:
                 self._run_with_images()
             else:
-                context.runtime_cache.run(run, command.adapter, resumed=run is not self._first_run)
+                resumed = run is not self._first_run
+                context.runtime_cache.run(run, command.adapter, self._landmarks, resumed=resumed)
         if self.preempted:
             self._run, self.preempted = self._continuation(), False
         elif not self.finished:
-            self.finished = True
             self._check_outcome()
-            emit(self._last_output())
+            if self._close_thought(emit):
+                self._run = self._continuation()
+            else:
+                self.finished = True
+                emit(self._last_output())
 
     def _as_text(self, prompt: str) -> tuple[str, int]:
         """The prompt for the runtime's own tokenizer, and its length."""
@@ -97,6 +108,11 @@ class NpuGeneration(NpuJob):
                 math.ceil(len(prompt.encode()) / _BYTES_PER_TOKEN), context.window * 7 // 8
             )
         if images:
+            # The runtime puts a BOS before text. Gemma 4's tokenizer does not tell that it has one.
+            start = (
+                context.vocabulary.decode(context.vocabulary.start) if context.vocabulary else ""
+            )
+            stretches[0] = stretches[0].removeprefix(start or "<bos>")
             if isinstance(context.encoder, RocklingError):
                 raise context.encoder
             length += len(images) * (context.encoder.tokens + _TOKENS_AROUND_AN_IMAGE)
@@ -146,6 +162,27 @@ class NpuGeneration(NpuJob):
             and time.monotonic() >= (self._keeps_turn_until or 0)
         )
 
+    def _close_thought(self, emit: Emit) -> bool:
+        """1.3.0 is reported to end a run at the end of a thought, and to keep that token back."""
+        vocabulary, transcript, prompt = (
+            self._context.vocabulary,
+            self._transcript,
+            self._run.prompt,
+        )
+        if transcript.ending or not (vocabulary and isinstance(prompt, list)):
+            return False
+        opening = vocabulary.decode(prompt[: self._first_run.length][-_TOKENS_OF_AN_OPENING:])
+        reply = vocabulary.decode(transcript.ids)
+        thinks = opening.rstrip().endswith(_THINK) or reply.lstrip().startswith(_THINK)
+        closing = vocabulary.encode(_END_OF_THOUGHT, add_special=False)
+        if not thinks or _END_OF_THOUGHT in reply or transcript.room <= len(closing):
+            return False
+        print("The runtime stopped at the end of a thought, and is asked to go on.")
+        for token_id in closing:
+            if token := transcript.feed(vocabulary.piece(token_id), token_id, True):
+                emit(protocol.Sampled(self._command.job, token))
+        return not transcript.ending
+
     def _continuation(self) -> Run:
         assert isinstance(self._first_run.prompt, list)
         tokens = self._first_run.prompt + self._transcript.ids
@@ -170,12 +207,22 @@ class NpuGeneration(NpuJob):
                 "Hold it to another version: rockling set MODEL rkllm_version=V"
             )
             return protocol.Failed.of(job, error)
-        read, counted = self._first_run.prompt_tokens_read, self.accepted.prompt_tokens
-        if not counted:
-            return protocol.Finished(job, reason, prompt_tokens=read)
-        # Only a runtime that says it read less than the prompt has proved that it reused the rest.
-        reused = counted - read if read and isinstance(self._run.prompt, list) else 0
-        return protocol.Finished(job, reason, cached_tokens=max(0, reused))
+        first = self._first_run
+        if not self.accepted.prompt_tokens:
+            return protocol.Finished(job, reason, prompt_tokens=first.prompt_tokens_read or 0)
+        return protocol.Finished(job, reason, cached_tokens=first.cached)
+
+
+def _landmarks(
+    command: protocol.Generate, tokens: list[int], vocabulary: HfVocabulary
+) -> Landmarks:
+    preamble = 0
+    if command.preamble and isinstance(command.prompt, str):
+        start = vocabulary.encode(command.prompt[: command.preamble], add_special=True)
+        preamble = common_length(start[:-1], tokens)  # Its last token may merge with a question.
+    after = enumerate(tokens[preamble:-1], preamble + 1)
+    turn_ends = [place for place, token in after if token in vocabulary.ends]
+    return Landmarks(preamble, max(turn_ends, default=0), is_conversation=len(turn_ends) > 2)
 
 
 def _escaped(text: str) -> str:

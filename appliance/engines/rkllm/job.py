@@ -13,6 +13,7 @@ from appliance.engines.rkllm.log_capture import LogCapture
 from appliance.engines.rkllm.model import InitParams, RkllmModel
 from appliance.engines.rkllm.npu_lock import NpuLock
 from appliance.engines.rkllm.prompt_cache import RuntimeCache
+from appliance.engines.rkllm.states import States
 from appliance.engines.rkllm.vision import image_tags_of, load_encoder
 from appliance.engines.vocabulary import HfVocabulary
 from appliance.settings.model import Sampling
@@ -44,8 +45,7 @@ class JobContext:
             show_control_tokens=self.vocabulary is not None,
             image_tags=image_tags_of(path, self.vocabulary),
             cpu_mask=0x0F if small else 0xF0,
-            # Domain 0 is where image encoders and other programs' models live.
-            first_domain=self.npu.claim_domains(path.stat().st_size, lowest=0 if small else 1),
+            first_domain=self._domain(command.options.iommu_domain, path.stat().st_size, small),
         )
         log = LogCapture()
         with self.npu.turn():
@@ -53,7 +53,16 @@ class JobContext:
             self.encoder = load_encoder(companions)  # Or why images cannot be read.
         log.take()
         cache = PromptCache(0, path, (command.stamp, runtime.version, context))
-        self.runtime_cache = RuntimeCache(self.model, cache)
+        can_save = command.rewinds or runtimes.saves_recurrent(runtime.version)
+        states = States(cache, command.cache_bytes, can_save=can_save)
+        self.runtime_cache = RuntimeCache(self.model, cache, states, rewinds=command.rewinds)
+
+    def _domain(self, chosen: int, weights: int, small: bool) -> int:
+        """Domain 0 is where image encoders and other programs' models live."""
+        if chosen < 0:
+            return self.npu.claim_domains(weights, lowest=0 if small else 1)
+        self.npu.share_domains(weights, chosen)
+        return chosen
 
     def require_vocabulary(self) -> HfVocabulary:
         if self.vocabulary is None:

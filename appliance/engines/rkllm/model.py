@@ -20,7 +20,7 @@ from appliance.settings.model import Sampling
 
 _SPARE_INPUT_BYTES = 512  # Zeros, for a build whose struct has grown.
 _SLOWEST_PROMPT_TOKENS_PER_SECOND = 10
-_FREE_THE_BUFFER = 2
+_PAUSE, _FREE_THE_BUFFER = 1, 2
 _MOST_ADAPTERS = 8
 
 
@@ -49,14 +49,19 @@ class Run:
     limit: int = 0
     adapter: bytes | None = None
     save_to: Path | None = None
+    # It is there to read and save its prompt, and stops at the first token.
+    only_reads: bool = False
     # Hears a token's text, its id, and whether a character is whole with it.
     on_token: Callable[[bytes, int, bool], None] = lambda *_: None
 
     last_row: np.ndarray | None = None
-    prompt_tokens_read: int = 0
+    prompt_tokens_read: int | None = None
+    cached: int = 0
     has_output: bool = False
     failed: bool = False
     aborted: float | None = None
+    # Unless the KV cache is cleared, the next run would carry on from this one.
+    paused: bool = False
     printed: str = ""
     # When the runtime should next be heard from.
     due: float = field(default_factory=time.monotonic)
@@ -140,9 +145,6 @@ class RkllmModel:
     def load_prompt(self, path: Path) -> None:
         self._call("load a saved prompt", "rkllm_load_prompt_cache", bytes(path))
 
-    def release_prompt(self) -> None:
-        self._call("release a saved prompt", "rkllm_release_prompt_cache")
-
     def _call(self, action: str, function: str, *arguments: object) -> None:
         status = self._library[function](self._handle, *arguments)
         printed = self._log.take()
@@ -212,6 +214,8 @@ class RkllmModel:
         if run.sampling and self._layout.per_run:
             sampling = self._fill_sampling(abi.SamplingParam(), run.sampling)
             options.sampling_params, options.max_new_tokens = ctypes.pointer(sampling), run.limit
+        if run.only_reads and self._layout.per_run:
+            options.max_new_tokens = 1
         return options
 
     def _on_output(self, pointer: Any, run_number: int | None, state: int) -> int:
@@ -231,7 +235,8 @@ class RkllmModel:
         else:
             run.has_output = True
             run.on_token(result.text or b"", result.token_id, state == abi.State.NORMAL)
-        return 0
+            run.paused = run.only_reads and not self._layout.per_run
+        return _PAUSE if run.paused and state != abi.State.FINISH else 0
 
 
 def _last_row(result: Any, mode: abi.Mode) -> np.ndarray | None:

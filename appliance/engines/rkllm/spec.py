@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from appliance.board import npu
 from appliance.board.soc import soc
 from appliance.core.errors import UnavailableError
 from appliance.engines.protocol import Load
@@ -18,36 +19,51 @@ from appliance.settings.model import Replying, names_in
 _FILE_BYTES_PER_KV_BYTE = 30_000
 _BUFFERS_SHARE_OF_WEIGHTS = 0.1
 _SETTINGS = {
-    *("context", "rkllm_version", "temperature", "top_k", "top_p", "repeat_penalty"),
+    *("context", "rkllm_version", "iommu_domain"),
+    *("temperature", "top_k", "top_p", "repeat_penalty"),
     *("frequency_penalty", "presence_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
 }
 _RECURRENT = re.compile(r"rwkv|lfm2|qwen3[._-]5(?![0-9]*b)", re.IGNORECASE)
 
 
-def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstimate:
+def _estimate(load: Load, file: ModelFileInfo, total_memory: int) -> LoadEstimate:
     runtime = runtimes.choose(load.options.rkllm_version)
     version, companions = runtime.version, set(map(Path, load.companions))
     if file.info.vocabulary:  # Beside a file that was copied in, it is no companion yet.
         companions.add(file.path.with_name("tokenizer.json"))
     if file.sees_images and runtimes.rknn_path().exists():
         companions.add(runtimes.rknn_path())
+    context = load.options.context
+    on_device = _device_bytes(file, context)
+    memory = on_device + _host_bytes(file, context)
+    # Room to park a prompt of any length, on a board that will not miss it.
+    parks = load.task == "generate" and file.info.vocabulary
+    parking = _kv_bytes(file, context) if parks else 0
     load = replace(
         load,
+        cache_bytes=parking if memory + parking <= total_memory / 2 else 0,
+        rewinds=not _is_recurrent(file),
         stamp=f"{load.stamp}+{runtime.stamp}",
         options=replace(load.options, parallel=1, rkllm_version=version),
         companions=tuple(sorted(map(str, companions))),
         sampling=file.settings.sampling if _fixes_sampling(version) else None,
     )
-    on_device = _device_bytes(file, load.options.context)
-    return LoadEstimate(load, on_device + _host_bytes(file, load.options.context), on_device)
+    return LoadEstimate(load, memory + load.cache_bytes, on_device)
+
+
+def _is_recurrent(file: ModelFileInfo) -> bool:
+    return bool(_RECURRENT.search(file.info.architecture or file.path.name))
+
+
+def _kv_bytes(file: ModelFileInfo, context: int) -> int:
+    return context * (2 * file.info.kv_per_token or file.size // _FILE_BYTES_PER_KV_BYTE)
 
 
 def _device_bytes(file: ModelFileInfo, context: int) -> int:
     info = file.info
     # The table of token embeddings, in FP16, is read from storage.
     table = 2 * info.vocabulary * (info.dimensions or 0)
-    kv_per_token = 2 * info.kv_per_token or file.size // _FILE_BYTES_PER_KV_BYTE
-    return max(file.size - table, file.size // 2) + kv_per_token * context + info.vision_bytes
+    return max(file.size - table, file.size // 2) + _kv_bytes(file, context) + info.vision_bytes
 
 
 def _host_bytes(file: ModelFileInfo, context: int) -> int:
@@ -66,19 +82,21 @@ def _notes(file: ModelFileInfo) -> list[str]:
             "neither counted in advance, trimmed nor saved, and /tokenize, embedding and reranking "
             "are refused. To mend that: rockling import FILE --tokenizer DIR"
         )
-    if _RECURRENT.search(info.architecture or file.path.name):
-        found.append(
-            "RKLLM cannot cache the prompts of a recurrent or hybrid model, so each is read in "
-            "full. For an app with a long prompt, use another model, or a GGUF file on the CPU."
-        )
     if chip and info.soc not in (None, chip):
         found.append(f"By its name, its NPU file is for the {info.soc}, not this {chip}.")
     if file.sees_images and not runtimes.rknn_path().exists():
         found.append("Images need the RKNN runtime: rockling engine install rknn")
     with suppress(UnavailableError):
-        version = runtimes.choose(file.settings.loading.rkllm_version).version
+        version = runtimes.choose(file.settings.loading.rkllm_version).version or ""
         made = f" Toolkit {info.toolkit} made it." if info.toolkit else ""
         found.append(f"Its NPU file runs on RKLLM {version}.{made}")
+        if info.toolkit and runtimes.release(info.toolkit) > runtimes.release(version):
+            found.append(f"That runtime is too old for it. {runtimes.way_to(info.toolkit)}")
+        if _is_recurrent(file) and not runtimes.saves_recurrent(version):
+            found.append(
+                f"RKLLM {version} cannot cache the prompts of a recurrent or hybrid model, so each "
+                f"is read in full. 1.3.1 can for Qwen3.5. {runtimes.way_to('1.3.1')}"
+            )
         if _fixes_sampling(version):
             found.append(
                 "RKLLM 1.2 fixes sampling when it loads, so the model's settings apply and a "
@@ -89,6 +107,12 @@ def _notes(file: ModelFileInfo) -> list[str]:
 
 def _fixes_sampling(version: str | None) -> bool:
     return (version or "").startswith("1.2.")
+
+
+def _one_at_a_time() -> str | None:
+    if npu.guards_domains() is False:
+        return f"NPU driver {npu.driver_version()} is safe with one model only; 0.9.8 takes several"
+    return None
 
 
 SPEC = EngineSpec(
@@ -107,4 +131,5 @@ SPEC = EngineSpec(
     installers={"rkllm": install_rkllm, "rknn": install_rknn},
     libraries=runtimes.names,
     device_state=npu_lock.device_state,
+    one_at_a_time=_one_at_a_time,
 )

@@ -151,12 +151,12 @@ int rkllm_init(void **handle, Param *given, void *listener) {
     struct rlimit descriptors;
     getrlimit(RLIMIT_NOFILE, &descriptors);
     REQUIRE(descriptors.rlim_cur >= 102400 || descriptors.rlim_cur == descriptors.rlim_max);
-    struct flock domain = {.l_type = F_WRLCK, .l_start = param.extend.domain, .l_len = 1};
-    if (getenv("STAND_IN_DEVICE") && !habit("shares_domain", 0))
-        REQUIRE(fcntl(open_device(), F_SETLK, &domain) == 0);
 
     FILE *file = fopen(param.path, "rb");
     REQUIRE(file && fseek(file, 8, SEEK_SET) == 0 && fgets(habits, sizeof habits, file));
+    struct flock domain = {.l_type = F_WRLCK, .l_start = param.extend.domain, .l_len = 1};
+    if (getenv("STAND_IN_DEVICE") && !habit("shares_domain", 0))
+        REQUIRE(fcntl(open_device(), F_SETLK, &domain) == 0);
     enter_npu();
     allocate();
     int status = load(handle, file);
