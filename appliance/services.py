@@ -30,6 +30,7 @@ from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
+from appliance.status.npu_watch import NpuWatch
 from appliance.status.snapshot import Status
 from appliance.store.config import Configuration
 from appliance.store.database import Database
@@ -117,6 +118,7 @@ async def open_services(
             files = (it.plan.file for it in workers.loaded())
             await renderer.keep(any(it.task is GENERATE and not it.remote for it in files))
 
+        npu = NpuWatch(workers, tracker)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
         upkeep = repeating(
@@ -125,6 +127,7 @@ async def open_services(
             PeriodicTask(access.clock.tend, 2),
             PeriodicTask(workers.tend, 1),
             PeriodicTask(workers.probe_outages, 3),
+            PeriodicTask(npu.look, 1),
             PeriodicTask(preloader.tend, 1),
             PeriodicTask(preloader.save, 2),
             PeriodicTask(cache.tend, 2),
@@ -151,7 +154,7 @@ async def open_services(
             renderer=renderer,
             inference=inference,
             tracker=tracker,
-            status=Status(home, config, library, workers, tracker, cache, speeds, sensors),
+            status=Status(home, config, library, workers, tracker, cache, speeds, sensors, npu),
             log=recent_log,
             history=history,
             machine=machine,

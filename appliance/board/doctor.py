@@ -13,6 +13,7 @@ _CHECKS: dict[str, _Check] = {
     "npu_access": npu.check_npu_access,
     "npu_runtime": npu.check_npu_runtime,
     "npu_load": npu.check_npu_load,
+    "npu_shared": npu.check_npu_shared,
     "descriptors": npu.check_descriptors,
     "clocks": system.check_clocks,
     "heat": system.check_heat,

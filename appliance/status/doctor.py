@@ -8,9 +8,10 @@ from appliance.engines.rkllm import runtimes
 from appliance.settings.appliance import Config
 
 
-def examine(home: Home, config: Config) -> list[Finding]:
+def examine(home: Home, config: Config, npu_is_shared: bool | None = None) -> list[Finding]:
     """Blocks."""
-    return doctor.run_checks(CheckContext(home, config.raise_clocks, _usable_runtimes))
+    context = CheckContext(home, config.raise_clocks, _usable_runtimes, npu_is_shared)
+    return doctor.run_checks(context)
 
 
 def _usable_runtimes() -> list[str]:

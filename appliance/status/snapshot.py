@@ -21,6 +21,7 @@ from appliance.settings.declarations import with_defaults
 from appliance.settings.model import GROUPS
 from appliance.status import views
 from appliance.status.doctor import examine
+from appliance.status.npu_watch import NpuWatch
 from appliance.store.config import Configuration
 from appliance.workers.manager import WorkerManager
 from appliance.workers.plans import applicable_settings, notes
@@ -36,6 +37,7 @@ class Status:
     _cache: CacheManager
     _speeds: Speeds
     _sensors: Sensors
+    _npu: NpuWatch
 
     async def board(self) -> views.StatusView:
         readings = await asyncio.to_thread(self._sensors.read)
@@ -43,7 +45,7 @@ class Status:
         return views.StatusView(**asdict(readings), version=__version__, requests=requests)
 
     async def findings(self) -> list[Finding]:
-        findings = await disk.run(examine, self._home, self._config.current)
+        findings = await disk.run(examine, self._home, self._config.current, self._npu.is_shared)
         for model in self._library.listed():
             if reason := self._workers.fallback(model):
                 message = f"{model.name} does not run on its best engine. {reason}"

@@ -1,3 +1,5 @@
+from pathlib import PurePath
+
 import pytest
 
 from appliance.board import doctor
@@ -46,6 +48,7 @@ def test_each_machine_gets_its_findings(findings, files, expected, words):
 
 
 NO_VERSION = {"sys/module/rknpu/version": None, f"{DEBUGFS}/version": None}
+HEAP = "dev/rk_dma_heap/rk-dma-heap-cma"
 NO_NODE = {"sys/class/drm/renderD129/device/driver": None}
 
 
@@ -60,6 +63,7 @@ NO_NODE = {"sys/class/drm/renderD129/device/driver": None}
         ({"dev/dri/card1": None}, "npu_access", "warning", "/dev/dri/card1 is hidden"),
         (NO_NODE, "npu_access", "failure", "no device"),
         (NO_NODE | {"dev/rknpu": ""}, "npu_access", "ok", "/dev/rknpu"),
+        (NO_NODE | {"dev/rknpu": "", HEAP: PurePath("nowhere")}, "npu_access", "failure", HEAP),
         ({f"{DEBUGFS}/load": None}, "npu_load", "warning", "unknown"),
         ({f"{THERMAL}/thermal_zone6/temp": 82000}, "heat", "warning", "npu-thermal is at 82"),
         ({f"{THERMAL}/thermal_zone6/temp": 76000}, "heat", "ok", "npu-thermal is at 76"),

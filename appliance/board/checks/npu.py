@@ -13,8 +13,11 @@ from appliance.core.errors import RocklingError
 _VENDOR_KERNEL = (
     "Boot a kernel with Rockchip's rknpu driver 0.9.8, such as Armbian's `vendor` kernel."
 )
-_RECOMMENDED_DRIVER = (0, 9, 8)
 _OLDEST_SOUND_DRIVER = (0, 9, 7)
+_ONE_MODEL = (
+    "Before 0.9.8, freeing one model's memory can break another's running job, so Rockling loads "
+    "one NPU model at a time."
+)
 _INSTALL = "Run: rockling engine install rkllm"
 # What Rockchip's own server sets.
 _ENOUGH_FILES = 102_400
@@ -44,18 +47,17 @@ def check_npu_version(_: CheckContext) -> Verdict | None:
     """Old drivers fail to load large models, however much memory is free."""
     if not npu.suits_rkllm():
         return None
-    version = npu.driver_version()
-    if version is None:
+    version, release = npu.driver_version(), npu.driver_release()
+    if release is None:
         remedy = "It should be 0.9.8. To see it: sudo cat /sys/kernel/debug/rknpu/version"
         return Verdict("warning", "The NPU driver's version cannot be read.", remedy)
-    release = tuple(map(int, version.split(".")))
-    if release >= _RECOMMENDED_DRIVER:
+    if npu.guards_domains():
         return Verdict("ok", f"The NPU driver is {version}.")
     if release >= _OLDEST_SOUND_DRIVER:
-        message = f"The NPU driver is {version}, which works, but Rockchip asks for 0.9.8."
+        message = f"The NPU driver is {version}. {_ONE_MODEL}"
         return Verdict("warning", message, _VENDOR_KERNEL)
     message = f"The NPU driver is {version}, which fails to load models of 3 GB and more."
-    return Verdict("failure", message, _VENDOR_KERNEL)
+    return Verdict("failure", f"{message} {_ONE_MODEL}", _VENDOR_KERNEL)
 
 
 def check_npu_access(_: CheckContext) -> Verdict | None:
@@ -112,8 +114,24 @@ def check_npu_load(_: CheckContext) -> Verdict | None:
         return Verdict("ok", "The NPU's load can be read.")
     return Verdict(
         "warning",
-        "The NPU's load cannot be read, and shows as unknown. Models are not affected.",
+        "The NPU's load cannot be read, so it shows as unknown, and other programs that use the "
+        "NPU go unnoticed.",
         f"Give the service BindReadOnlyPaths=-/sys/kernel/debug/rknpu:/{npu.SHARED_FOLDER}",
+    )
+
+
+def check_npu_shared(context: CheckContext) -> Verdict | None:
+    """Other programs do not know Rockling's lock."""
+    if context.npu_is_shared is None or not npu.suits_rkllm() or npu.load() is None:
+        return None
+    if not context.npu_is_shared:
+        return Verdict("ok", "No other program has been seen using the NPU in the last hour.")
+    return Verdict(
+        "warning",
+        "Another program, such as Frigate's detector, uses the NPU. If it and a model do so at "
+        "the same moment, the board can hang.",
+        "Move one of them off the NPU; for a model, pull a GGUF build. If both have to stay, "
+        "sharing its IOMMU domain is likely to be safer: rockling set MODEL iommu_domain=0",
     )
 
 
