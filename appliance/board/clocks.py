@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from appliance.board import thermal
-from appliance.board.governors import FASTEST, ClockDomain, domains
+from appliance.board.governors import ClockDomain, domains
 from appliance.board.soc import soc
 from appliance.board.sysroot import read
 from appliance.core.state_file import read_json, write_json
@@ -68,11 +68,12 @@ class Clocks:
 class _Journal(msgspec.Struct):
     # A reboot resets the governors, and makes the journal void.
     boot: str | None
+    # By domain, what its control file said.
     governors: dict[str, str]
 
 
 class GovernorSwitch:
-    """Changes governors, having first written down what they were. Its methods block."""
+    """Raises clocks, having first written down what they were. Its methods block."""
 
     def __init__(self, journal: Path) -> None:
         self._journal = journal
@@ -96,9 +97,9 @@ class GovernorSwitch:
     def restore(self) -> None:
         originals, self._originals = self._originals or {}, None
         for domain in domains():
-            # Any other governor is a choice that the owner has made meanwhile.
-            if domain.name in originals and domain.governor == FASTEST:
-                self._set_governor(domain, originals[domain.name])
+            # Any other setting is a choice that the owner has made meanwhile.
+            if domain.name in originals and domain.is_raised:
+                self._apply(domain, originals[domain.name])
 
     def recover(self) -> None:
         """Undo what a daemon that was killed has left."""
@@ -115,9 +116,9 @@ class GovernorSwitch:
 
     def _raise(self) -> None:
         originals = {
-            domain: governor
+            domain: setting
             for domain in domains()
-            if (governor := domain.governor)
+            if (setting := domain.setting)
             and not domain.fixed
             and domain.offers_fastest
             and domain.writable
@@ -133,13 +134,13 @@ class GovernorSwitch:
             self._written = journal
         self._originals = journal.governors
         for domain in originals:
-            self._set_governor(domain, FASTEST)
+            self._apply(domain, domain.fastest_setting)
 
-    def _set_governor(self, domain: ClockDomain, governor: str) -> None:
+    def _apply(self, domain: ClockDomain, setting: str) -> None:
         try:
-            domain.set_governor(governor)
+            domain.apply(setting)
         except OSError as error:
-            self._warn_once(f"Cannot set the {domain.name} governor: {error.strerror}")
+            self._warn_once(f"Cannot set the {domain.name} clock: {error.strerror}")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

@@ -1,4 +1,8 @@
-"""The clocks that decide a model's speed: each CPU cluster's, the NPU's and the memory's."""
+"""The clocks that decide a model's speed: each CPU cluster's, the NPU's and the memory's.
+
+A CPU cluster is raised by its lowest allowed rate. Leaving `ondemand` would discard the tuning that
+Armbian gives it at boot, and only root could put that back.
+"""
 
 import os
 from dataclasses import dataclass
@@ -20,11 +24,24 @@ class ClockDomain:
 
     @property
     def governor(self) -> str | None:
-        return read(self.governor_file) or None
+        return read(self._file("governor")) or None
 
     @property
-    def governor_file(self) -> str:
-        return self._file("governor")
+    def control_file(self) -> str:
+        return self._file("min_freq" if self._is_cpu else "governor")
+
+    @property
+    def setting(self) -> str | None:
+        return read(self.control_file) or None
+
+    @property
+    def fastest_setting(self) -> str:
+        return str((self.top_hertz or 0) // 1000) if self._is_cpu else FASTEST
+
+    @property
+    def is_raised(self) -> bool:
+        """The kernel shows a cluster's floor no higher than its ceiling, which heat may lower."""
+        return self.setting in (self.fastest_setting, self._is_cpu and read(self._file("max_freq")))
 
     @property
     def hertz(self) -> int | None:
@@ -42,15 +59,17 @@ class ClockDomain:
 
     @property
     def offers_fastest(self) -> bool:
+        if self._is_cpu:
+            return bool(self.top_hertz)
         offered = read(self._file("available_governors"))
         return offered is None or FASTEST in offered.split()
 
     @property
     def writable(self) -> bool:
-        return os.access(locate(self.governor_file), os.W_OK)
+        return os.access(locate(self.control_file), os.W_OK)
 
-    def set_governor(self, governor: str) -> None:
-        locate(self.governor_file).write_text(f"{governor}\n")
+    def apply(self, setting: str) -> None:
+        locate(self.control_file).write_text(f"{setting}\n")
 
     @property
     def _is_cpu(self) -> bool:

@@ -5,8 +5,12 @@ from tests.support.boards import BOOT_ID, PC, POLICY, RK3588, THERMAL, write_tre
 from tests.support.daemon import Daemon, eventually
 
 MEMORY = "sys/class/devfreq/dmc/governor"
-STOCK = {name: governor for name, governor in RK3588.items() if name.endswith("governor")}
-RAISED = {name: "simple_ondemand" if ".gpu" in name else "performance" for name in STOCK}
+NPU = "sys/class/devfreq/fdab0000.npu/governor"
+TOPS = {0: "1800000", 4: "2256000", 6: "2256000"}
+FLOORS = {f"{POLICY}{core}/scaling_min_freq": top for core, top in TOPS.items()}
+STOCK = {name: str(it) for name, it in RK3588.items() if name.endswith(("governor", "min_freq"))}
+# A CPU's governor stays, since the kernel would discard its tuning.
+RAISED = STOCK | FLOORS | {MEMORY: "performance", NPU: "performance"}
 
 
 def governors(root):
@@ -52,7 +56,7 @@ def test_clocks_follow_work_heat_the_setting_a_crash_and_a_stop(tmp_path, endles
 
 
 def test_another_makers_machine_is_left_alone(tmp_path, tiny_file):
-    file = write_tree(tmp_path / "root", PC) / f"{POLICY}0/scaling_governor"
+    file = write_tree(tmp_path / "root", PC) / f"{POLICY}0/scaling_min_freq"
     written = file.stat().st_mtime_ns
     with Daemon(tmp_path, ROCKLING_SYSROOT=tmp_path / "root") as daemon:
         daemon.text(daemon.add("m", tiny_file))
@@ -76,11 +80,19 @@ def test_the_owners_own_governors_stay(machine, journal):
     chosen = {f"{POLICY}0/scaling_governor": "performance", MEMORY: "userspace"}
     root, switch = machine(RK3588 | chosen), GovernorSwitch(journal)
     switch.hold()
-    assert governors(root) == RAISED | chosen
-    meanwhile = {f"{POLICY}4/scaling_governor": "powersave"}
+    assert governors(root) == RAISED | chosen | {f"{POLICY}0/scaling_min_freq": "408000"}
+    meanwhile = {f"{POLICY}4/scaling_min_freq": "816000", NPU: "powersave"}
     machine(meanwhile)
     switch.restore()
     assert governors(root) == STOCK | chosen | meanwhile
+
+
+def test_a_floor_that_heat_has_capped_is_restored_too(machine, journal):
+    root, switch = machine(RK3588), GovernorSwitch(journal)
+    switch.hold()
+    machine({f"{POLICY}4/scaling_{limit}_freq": 1608000 for limit in ("min", "max")})
+    switch.restore()
+    assert governors(root) == STOCK
 
 
 def test_the_journal_is_written_once_for_many_requests(machine, journal):

@@ -164,7 +164,7 @@ def test_on_a_board_it_reads_the_load_raises_clocks_and_drives_the_npu(box):
 
     assert "denied" in box.refuses("cat /sys/kernel/debug/rknpu/load", "rockling")
     assert admin(box, "/status")["npu"]["load"] == [0, 45, 100]
-    governors = f"/{boards.POLICY}4/scaling_governor /sys/class/devfreq/{{dmc,*.npu}}/governor"
+    governors = f"/{boards.POLICY}4/scaling_min_freq /sys/class/devfreq/{{dmc,*.npu}}/governor"
     box.run(f"touch --date=@0 {governors}")
     answers(box)
     wait_until(lambda: "0" not in box.run(f"stat -c %Y {governors}").split())

@@ -53,6 +53,8 @@ def _clusters(governor, top_kilohertz):
             scaling_governor=governor,
             scaling_available_governors=f"{governor} userspace powersave performance ",
             scaling_cur_freq=408000,
+            scaling_min_freq=408000,
+            scaling_max_freq=top,
             cpuinfo_max_freq=top,
         )
     return files
