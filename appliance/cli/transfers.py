@@ -31,12 +31,23 @@ def catalogue(as_json: bool) -> None:
     if as_json:
         print_json(entries)
         return
-    rows = [(e.name, e.kind, format_size(e.size), _fit(e), e.licence, e.good_for) for e in entries]
+    rows = [(e.name, e.kind, format_size(e.size), _fit(e), e.licence, _uses(e)) for e in entries]
     print_table(["name", "kind", "size", "fits", "licence", "good for"], rows)
 
 
+def _uses(entry: Listed) -> str:
+    figures = (
+        entry.voice_percent and f"{entry.voice_percent}% of voice commands right",
+        entry.tokens_per_second and f"about {entry.tokens_per_second:.0f} tokens/s on this NPU",
+        entry.context and f"context up to {entry.context}",
+    )
+    known = ", ".join(figure for figure in figures if figure)
+    return f"{entry.good_for} ({known})" if known else entry.good_for
+
+
 def _fit(entry: Listed) -> str:
-    return "recommended" if entry.recommended else "yes" if entry.fits else "no"
+    praise = ["recommended"] * entry.recommended + ["best for voice"] * entry.recommended_for_voice
+    return ", ".join(praise) or ("yes" if entry.fits else "no")
 
 
 @rockling.command()

@@ -8,6 +8,10 @@ import msgspec
 
 from appliance.engines.model_info import Kind
 from appliance.models.sources.file_list import Machine
+from appliance.settings.model import DEFAULT_CONTEXT
+
+# How many voice commands each model was given in Home Assistant's published runs.
+COMMANDS = 465
 
 
 class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,6 +23,10 @@ class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     soc: str | None = None
     # Where the tokenizer of an NPU build comes from.
     base_model: str | None = None
+    # The limit that an NPU build was converted with, which only the runtime can read from it.
+    context: int | None = None
+    # Of writing, as published for `soc`.
+    tokens_per_second: float | None = None
 
     def runs_on(self, machine: Machine) -> bool:
         return self.format in machine.formats and self.soc in (None, machine.soc)
@@ -30,6 +38,7 @@ class CatalogueEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     good_for: str
     licence: str
     builds: tuple[Build, ...]
+    commands_right: int | None = None
 
     def build_for(self, machine: Machine, quant: str | None = None) -> Build | None:
         """The first build that fits; failing that, the smallest that could run."""
@@ -42,11 +51,15 @@ class CatalogueEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return next((build for build in runnable if machine.fits(build.size)), smallest)
 
 
-class Listed(CatalogueEntry, frozen=True):
+class Listed(CatalogueEntry, frozen=True, kw_only=True):
     # Of the build that a pull would choose here.
     size: int
+    context: int | None
+    tokens_per_second: float | None
     fits: bool
     recommended: bool
+    recommended_for_voice: bool
+    voice_percent: int | None
 
 
 @functools.cache
@@ -65,22 +78,45 @@ def spelling_of(repository: str) -> str:
     return next((name for name in known if name.lower() == repository.lower()), repository)
 
 
+def context_limit(repository: str, soc: str | None) -> int | None:
+    builds = (build for entry in entries() for build in entry.builds if build.soc == soc)
+    return next((it.context for it in builds if it.repository.lower() == repository.lower()), None)
+
+
 def listing(machine: Machine) -> list[Listed]:
-    recommended = _recommendation(machine)
+    recommended, for_voice = _recommendation(machine), _for_voice(machine)
+    builds = ((entry, entry.build_for(machine) or entry.builds[-1]) for entry in entries())
     return [
         Listed(
             **msgspec.structs.asdict(entry),
-            size=(entry.build_for(machine) or entry.builds[-1]).size,
+            size=build.size,
+            context=build.context,
+            tokens_per_second=build.tokens_per_second,
             fits=_fits(entry, machine),
             recommended=entry is recommended,
+            recommended_for_voice=entry is for_voice,
+            voice_percent=entry.commands_right and round(100 * entry.commands_right / COMMANDS),
         )
-        for entry in entries()
+        for entry, build in builds
     ]
 
 
 def _fits(entry: CatalogueEntry, machine: Machine) -> bool:
     build = entry.build_for(machine)
     return build is not None and machine.fits(build.size)
+
+
+def _for_voice(machine: Machine) -> CatalogueEntry | None:
+    """The best score, on the NPU if it can be, and there in a build known to hold a house."""
+
+    def merit(entry: CatalogueEntry) -> tuple[bool, bool, int]:
+        build = entry.build_for(machine)
+        assert build
+        is_roomy = (build.context or 0) >= DEFAULT_CONTEXT
+        return build.format == "rkllm", is_roomy, entry.commands_right or 0
+
+    able = (entry for entry in entries() if (entry.commands_right or 0) > COMMANDS / 2)
+    return max((entry for entry in able if _fits(entry, machine)), key=merit, default=None)
 
 
 def _recommendation(machine: Machine) -> CatalogueEntry | None:

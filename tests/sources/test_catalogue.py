@@ -41,3 +41,36 @@ def test_a_board_with_an_npu_is_recommended_a_model_for_it(memory):
     machine = replace(NPU_BOARD, memory=int(memory * GB))
     [chosen] = [entry for entry in catalogue.listing(machine) if entry.recommended]
     assert chosen.build_for(machine).format == "rkllm"
+
+
+def listed_on(soc, memory):
+    machine = replace(NPU_BOARD, soc=soc, memory=int(memory * GB))
+    return machine, {entry.name: entry for entry in catalogue.listing(machine)}
+
+
+@pytest.mark.parametrize(("memory", "name"), [(3.4, "qwen3-1.7b"), (7.5, "qwen3-4b")])
+def test_an_rk3576_is_recommended_a_chat_model_for_its_npu(memory, name):
+    machine, listed = listed_on("rk3576", memory)
+    assert listed[name].recommended and listed[name].build_for(machine).soc == "rk3576"
+
+
+@pytest.mark.parametrize(
+    ("soc", "memory", "names"),
+    [
+        ("rk3588", 2.9, []),
+        ("rk3588", 7.5, ["qwen3-4b-instruct"]),
+        ("rk3588", 15.5, ["qwen3-4b-instruct"]),
+        ("rk3576", 7.5, ["qwen3.5-4b"]),
+        (None, 3.4, ["qwen3-4b-instruct"]),
+        (None, 16, ["qwen3.5-4b"]),
+    ],
+)
+def test_only_a_model_that_gets_most_commands_right_is_recommended_for_voice(soc, memory, names):
+    _, listed = listed_on(soc, memory)
+    assert [name for name, entry in listed.items() if entry.recommended_for_voice] == names
+
+
+def test_figures_are_those_of_the_build_for_this_chip():
+    entries = [listed_on(soc, 7.5)[1]["qwen3-1.7b"] for soc in ("rk3588", "rk3576", None)]
+    figures = [(entry.tokens_per_second, entry.context) for entry in entries]
+    assert figures == [(13.6, 4096), (13.3, None), (None, None)]

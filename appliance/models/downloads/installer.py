@@ -8,6 +8,7 @@ from functools import partial
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.engines.model_info import ModelInfo
@@ -84,6 +85,7 @@ class Installer:
         async with self._converter if converts else nullcontext():
             prepared = await inspector.prepare(job, on_progress)
         self._check_kind(download, prepared.info)
+        limit = prepared.info.context_limit or file_list.context_limit
         footprint = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
         same_source = (file.spelled_source for _, file in self.library.pulled_from(spec.key))
         return FileRow(
@@ -92,7 +94,7 @@ class Installer:
             companions=prepared.companions,
             size=footprint.size,
             stamp=footprint.stamp,
-            findings=msgspec.to_builtins(prepared.info),
+            findings=msgspec.to_builtins(replace(prepared.info, context_limit=limit)),
             source=respelled(spec.key, filter(None, [*download.urls, *same_source, spec.source])),
             load_advice=file_list.load_advice,
             adapter=spec.adapter,
@@ -102,7 +104,10 @@ class Installer:
     async def _share(self, download: Download, installed: ModelFile) -> None:
         """A second name for what is installed takes no network and, with hard links, no disk."""
         download.file_list = FileList(
-            [], "Sharing the files of an installed model.", None, installed.load_advice
+            [],
+            "Sharing the files of an installed model.",
+            load_advice=installed.load_advice,
+            context_limit=installed.info.context_limit,
         )
         await disk.run(self.staging.clear, download.id)
         await self.reserve_space(download)

@@ -34,6 +34,8 @@ class FileList(msgspec.Struct, frozen=True):
     load_advice: str | None = None
     # False when the addresses name a branch, which may have moved by the time they are used.
     pinned: bool = True
+    # For a file that does not tell its own.
+    context_limit: int | None = None
 
 
 class Machine(msgspec.Struct, frozen=True):

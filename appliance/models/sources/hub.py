@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from appliance.core.errors import BadModelError, ModelNotFoundError, RocklingError, UnsupportedError
 from appliance.core.units import format_size
+from appliance.models import catalogue
 from appliance.models.convert.architectures import PULL_A_GGUF, architecture_of
 from appliance.models.formats.filenames import (
     EMBEDDER_FILES,
@@ -89,6 +90,8 @@ class _FileSelector:
         folder = build.paths[0].removesuffix(basename(build.paths[0]))
         tokenizer = await self._tokenizer(folder)
         file_list = self._file_list(build, why, encoder, tokenizer, asked_for)
+        limit = catalogue.context_limit(self.repository.name, self.machine.soc)
+        file_list = replace(file_list, context_limit=limit)
         warning = " No tokenizer.json was found for it; `rockling show` says what that costs."
         return file_list if tokenizer else replace(file_list, reason=file_list.reason + warning)
 
