@@ -193,11 +193,15 @@ def test_images_ask_for_the_rknn_runtime_and_are_centred_on_grey(board):
     assert "was silent" in error_of(board.chat(name, image_part((8, 8))), 500)["message"]
 
 
-def test_a_prompt_with_images_leaves_its_bos_to_the_runtime(tmp_path):
+def test_images_leave_the_bos_to_the_runtime_and_do_not_cost_another_app_its_prompt(tmp_path):
     with Board(tmp_path, "1.3.1", "rknn") as board:
         template = f"<bos>{CHATML}"
         board.add_npu("gemma", encoder="good", habits={"adds_bos": 1}, template=template)
+        board.text("gemma", SYSTEM)
+        before = board.tokens_read()
         assert board.reply("gemma", image_part((8, 8)))
+        board.text("gemma", SYSTEM)
+        assert board.tokens_read() - before < 50
 
 
 @pytest.mark.parametrize("thinks", [1, 2], ids=["to its end", "stops at the thought's"])

@@ -128,9 +128,7 @@ class NpuGeneration(NpuJob):
         if self.finished:  # Once begun, the reading of a prompt cannot be aborted.
             return
         self._run.images = ImageEmbeddings(embeddings, encoder.size)
-        if context.vocabulary:
-            context.model.disable_chat_template()
-        context.runtime_cache.run_uncached(self._run)
+        context.runtime_cache.run_uncached(self._run, is_rendered=context.vocabulary is not None)
 
     def _on_output(self, emit: Emit, text: bytes, token_id: int, whole: bool) -> None:
         if self.finished or self.preempted:

@@ -100,8 +100,14 @@ async def taken(unless: Callable[[], bool]) -> AsyncIterator[None]:
         while not (taking.done() or unless()):
             await asyncio.wait([taking], timeout=_POLL_SECONDS)
         yield
-    finally:  # Without the file, which a full disk can prevent, no worker has had a turn either.
-        taking.add_done_callback(lambda done: done.exception() or os.close(done.result()))
+    finally:
+        taking.add_done_callback(_let_go)
+
+
+def _let_go(taking: asyncio.Future[int]) -> None:
+    """If the file could not be made, as on a full disk, no worker has had a turn either."""
+    if not taking.exception():
+        os.close(taking.result())
 
 
 def _take() -> int:

@@ -69,9 +69,11 @@ class RuntimeCache:
         self._states.forget()
         self._held = None
 
-    def run_uncached(self, run: Run) -> None:
+    def run_uncached(self, run: Run, *, is_rendered: bool = False) -> None:
         """For vectors, which come out as noise otherwise, and images, whose tokens are alike."""
         if self._park(_NOTHING.prompt, run):
+            if is_rendered:  # Not before parking, since this empties the KV cache.
+                self._model.disable_chat_template()
             self._model.clear()
             self._held = None
             self._model.run(run)
@@ -168,7 +170,7 @@ class RuntimeCache:
 
     def _read(self, run: Run, wanted: _Held, state: State | None, *, loaded: bool) -> None:
         expected = 0 if loaded else self._in_runtime(wanted.prompt)
-        run.save_to, self._held = state and state.path, None
+        run.save_to, self._held = state.path if state else None, None
         self._model.run(run)
         if not (run.aborted or run.failed or run.paused):  # What those leave is not documented.
             self._held = wanted
