@@ -11,6 +11,7 @@ from tests.support import boards
 from tests.support.boards import DEBUGFS, RK3588, write_tree
 from tests.support.daemon import ROCKLING, Daemon, error_of, eventually
 from tests.support.npu import Board
+from tests.support.parrot import TOOL_TEMPLATE
 
 # Root, whom file modes do not bind, gives that privilege up.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
@@ -176,3 +177,31 @@ def test_the_report_on_the_npu_claims_only_what_it_saw(
     assert cache in findings["cache"]["message"]
     assert ("prompt_tokens_per_second" in report["measurements"]) == tokenizer
     assert report["status"]["clocks"]["memory"]["governor"] == "performance"
+
+
+@pytest.fixture(scope="module")
+def npu(tmp_path_factory):
+    with Board(tmp_path_factory.mktemp("unknowns"), "1.3.1") as board:
+        yield board
+
+
+@pytest.mark.parametrize(
+    ("name", "habits", "troubles", "thinking"),
+    [
+        ("sound", {"thinks": 1}, {}, "thought to the end"),
+        ("amnesic", {"reuse": 0, "thinks": 2}, {"reuse": "warning"}, "answered once asked"),
+        (
+            "fileless",
+            {"saves": 0, "thinks": 3},
+            {"cache": "warning", "interruption": "warning", "thinking": "failure"},
+            "unanswered",
+        ),
+    ],
+)
+def test_the_report_settles_what_is_not_known_of_a_runtime(npu, name, habits, troubles, thinking):
+    npu.add_npu(name, habits=habits, template=TOOL_TEMPLATE)
+    findings, report = doctor(npu, "--report", name)
+    steps = ("reuse", "cache", "interruption", "long_prompt", "thinking")
+    assert {it: findings[it]["level"] for it in steps} == dict.fromkeys(steps, "ok") | troubles
+    assert thinking in findings["thinking"]["message"]
+    assert 1900 < report["measurements"]["long_prompt_tokens"] < 2100
