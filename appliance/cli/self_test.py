@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, takewhile
 from typing import Any
 
 from appliance.board.findings import Finding, Verdict
@@ -27,7 +27,8 @@ _IF_IT_RECURS = "Try again with the model's `temperature` set to 0. If it recurs
 _NOT_COMPARED = "Answers vary here, so they were not compared."
 _LONG_PROMPT_TOKENS, _ROOM_FOR_A_REPLY = 2000, 200
 _THINKING_TASK, _THINKING_TOKENS = "What is 7 plus 5?", 1024
-# What an engine logs when it has had to ask for the answer after a thought.
+# What the NPU's engine logs as it works around its runtime, which no reply shows.
+_NEEDS_FILES = "does not reuse its last prompt"
 _ASKED_TO_GO_ON = "stopped at the end of a thought"
 _NEEDS_A_TOKENIZER = "Import the model with its tokenizer: rockling import PATH --tokenizer DIR"
 _READS_EVERYTHING = "Some models cannot reuse a prompt. For long prompts, choose another."
@@ -116,7 +117,11 @@ class SelfTest:
     def _reuse_the_last(self) -> Verdict:
         """On the NPU, whether the runtime builds on its last prompt when it is given tokens."""
         self._ask(turns := [_new_prompt(self._length)], 4)
-        return self._carry_on(turns, "In a chat's next turn", "reused_tokens")
+        verdict = self._carry_on(turns, "In a chat's next turn", "reused_tokens")
+        if verdict.level == "ok" and self._has_logged(_NEEDS_FILES):
+            message = f"{verdict.message} That took a file, since the runtime reuses none itself."
+            return Verdict("warning", message, "Try another `rkllm_version`, and report this.")
+        return verdict
 
     def _interrupt_a_chat(self) -> Verdict:
         self._ask(turns := [_new_prompt(self._length), *_NEXT_TURN], 4)
@@ -152,7 +157,6 @@ class SelfTest:
         """Some runtimes are reported to take the end of a thought for that of the reply."""
         if self._model.kind != "chat":
             return Verdict("ok", "The model does not think first.")
-        logged = max((line.number for line in self._log_after(0)), default=0)
         messages = [{"role": "user", "content": _THINKING_TASK}]
         options = {"reasoning_effort": "low", "max_tokens": _THINKING_TOKENS}
         thought, ending = False, None
@@ -173,12 +177,16 @@ class SelfTest:
         if ending != "answer":
             remedy = "Leave `think` off, or hold the model to another `rkllm_version`."
             return Verdict("failure", "The reply ended with its thought, unanswered.", remedy)
-        if any(_ASKED_TO_GO_ON in line.text for line in self._log_after(logged)):
+        if self._has_logged(_ASKED_TO_GO_ON):
             return Verdict("ok", "The runtime stopped after the thought, and answered once asked.")
         return Verdict("ok", "The model thought to the end, and then answered.")
 
-    def _log_after(self, number: int) -> list[LogLine]:
-        return self._client.admin("GET", f"/log?after={number}", list[LogLine])
+    def _has_logged(self, words: str) -> bool:
+        """The model's worker, since it was loaded."""
+        name, log = self._model.name, self._client.admin("GET", "/log", list[LogLine])
+        lines = (line.text for line in reversed(log))
+        since = takewhile(lambda line: not line.startswith(f"Loading {name} on "), lines)
+        return any(line.startswith(f"{name}: ") and words in line for line in since)
 
     def _reuse(self) -> Verdict:
         """The first prompt again, after another has come between. On the NPU, that takes a file."""

@@ -39,7 +39,7 @@ def _uses(entry: Listed) -> str:
     figures = (
         entry.voice_percent and f"{entry.voice_percent}% of voice commands right",
         entry.tokens_per_second and f"about {entry.tokens_per_second:.0f} tokens/s on this NPU",
-        entry.context and f"context up to {entry.context}",
+        entry.context and f"{entry.context} tokens of context",
     )
     known = ", ".join(figure for figure in figures if figure)
     return f"{entry.good_for} ({known})" if known else entry.good_for

@@ -201,7 +201,7 @@ def test_images_leave_the_bos_to_the_runtime_and_do_not_cost_another_app_its_pro
         before = board.tokens_read()
         assert board.reply("gemma", image_part((8, 8)))
         board.text("gemma", SYSTEM)
-        assert board.tokens_read() - before < 50
+        assert board.tokens_read() - before < len(SYSTEM)
 
 
 @pytest.mark.parametrize("thinks", [1, 2], ids=["to its end", "stops at the thought's"])
