@@ -39,9 +39,12 @@ def list_engines(as_json: bool) -> None:
 @engine.command()
 @click.argument("name", type=click.Choice(sorted(_INSTALLERS), case_sensitive=False))
 @click.option("--version", help="For a library that comes in several, as rkllm does.")
-@click.option("--from", "copy", type=Path, metavar="FILE", help="A copy to use, offline.")
+@click.option("--from", "copy", type=Path, metavar="FILE", help="A copy to use, or a back end.")
 def install(name: str, version: str | None, copy: Path | None) -> None:
-    """Fetch or build an engine's library, such as rkllm for NPU models or rknn for their images."""
+    """Fetch or build an engine's library, such as rkllm for NPU models or rknn for their images.
+
+    ggml takes a back end that you have built, such as ggml-rocket for GGUF models on the NPU.
+    """
     os.umask(0o002)  # The package's daemon is another user, and its whole group may install.
     if copy and not (copy := copy.expanduser()).is_file():
         raise NotFoundError(f"There is no file {copy}. Name the library itself.")

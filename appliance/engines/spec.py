@@ -49,6 +49,8 @@ class EngineSpec:
     huge_pages: bool = False
     # Why it cannot run on this machine, or None if it can.
     unavailable_reason: Callable[[], str | None]
+    # Whether a model with these settings is to be tried on it at all.
+    is_wanted: Callable[[ModelSettings], bool] = lambda _: True
     # What to do if its library turns out to be built for another processor.
     rebuild_advice: str = "Install Rockling again on this machine."
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.

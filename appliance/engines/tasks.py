@@ -23,7 +23,7 @@ class Task:
     noun: str
 
 
-_ENCODER_SETTINGS = names_in(Loading) - {"drafting"}
+_ENCODER_SETTINGS = names_in(Loading) - {"drafting", "backend_memory_mb"}
 
 GENERATE = Task(
     name="generate",

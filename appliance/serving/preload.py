@@ -28,6 +28,7 @@ from appliance.serving.system_prompts import SystemPrompt
 from appliance.serving.tracker import RequestStats, RequestTracker
 from appliance.settings.model import Priority
 from appliance.workers.manager import LoadedModel, WorkerManager
+from appliance.workers.plans import has_second_choice
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,8 @@ class Preloader:
 
     def _may_move(self, model: Model, now: LoadedModel) -> bool:
         """To its best engine: beside its present worker, or in a quiet moment in place of that."""
-        if len(model.files) == 1 or now.state != "ready" or self._tasks.keys() & now.shared_with:
+        is_settled = now.state == "ready" and not self._tasks.keys() & now.shared_with
+        if not (is_settled and has_second_choice(model)):
             return False
         best = self._workers.due_plan(now.name)
         is_quiet = self._tracker.idle_seconds > _QUIET_SECONDS

@@ -10,6 +10,7 @@ from appliance.core.units import parse_duration
 from appliance.settings.nodes import parse_nodes
 
 DEFAULT_CONTEXT = 8192
+BACKEND_NAME, NO_BACKEND = r"[a-z0-9][a-z0-9_-]{0,31}", "none"
 
 # The releases whose struct layouts are known, oldest first.
 RkllmVersion = Literal["1.2.1", "1.2.2", "1.2.3", "1.3.0", "1.3.1"]
@@ -79,6 +80,23 @@ class Loading(Struct, frozen=True):
         Literal["off", "distribute", "isolate", "numactl"],
         Meta(description="How threads are placed on a machine with several memory nodes."),
     ] = "off"
+    backend: Annotated[
+        str,
+        Meta(
+            pattern=f"^{BACKEND_NAME}$",
+            description="A ggml back end from `rockling engine list` that reads its GGUF file's "
+            "prompts, such as rocket on the NPU.",
+        ),
+    ] = NO_BACKEND
+    backend_memory_mb: Annotated[
+        int,
+        Meta(
+            ge=0,
+            le=2**20,
+            description="The most that this back end may keep of the weights in a faster form, "
+            "which takes 2 MB for a million parameters.",
+        ),
+    ] = 0
     rkllm_version: Annotated[
         Literal["auto", RkllmVersion],
         Meta(description="The RKLLM runtime for its NPU file. auto is the newest installed."),

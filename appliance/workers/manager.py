@@ -14,7 +14,7 @@ from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
 from appliance.store.config import Configuration
 from appliance.workers.lease import Lease
-from appliance.workers.plans import Plan, Planner, Plans
+from appliance.workers.plans import Plan, Planner, Plans, has_second_choice
 from appliance.workers.pool import Pool
 from appliance.workers.scheduler import PlanChangedError, Ticket, Use
 
@@ -164,7 +164,7 @@ class WorkerManager:
         """Why `model` does not run on the best engine that it has a file for."""
         if model.fallback and model.fallback.circumstances == self._planner.circumstances(model):
             return model.fallback.reason
-        if len(model.files) == 1 or not (usable := self.plans(model)):
+        if not has_second_choice(model) or not (usable := self.plans(model)):
             return None
         passed_over = {}
         for engine, plan in self._planner.plans(model).items():

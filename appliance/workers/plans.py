@@ -76,12 +76,11 @@ class Planner:
 
     def _by_merit(self, model: Model) -> Plans:
         plans: Plans = {}
-        for spec, file in _engines_with_files(model):
-            if model.settings.residency.engine in ("auto", spec.name):
-                try:
-                    plans[spec.name] = self._shared_plan(model, spec, file)
-                except RocklingError as error:
-                    plans[spec.name] = error
+        for spec, file in _engines_to_try(model):
+            try:
+                plans[spec.name] = self._shared_plan(model, spec, file)
+            except RocklingError as error:
+                plans[spec.name] = error
         return plans
 
     def _shared_plan(self, model: Model, spec: EngineSpec, file: ModelFile) -> Plan:
@@ -129,6 +128,18 @@ def applicable_settings(model: Model) -> frozenset[str]:
     pairs = _engines_with_files(model)
     groups = (spec.settings & file.task.settings for spec, file in pairs if file.task)
     return names_in(Residency).union(*groups)
+
+
+def has_second_choice(model: Model) -> bool:
+    return len(_engines_to_try(model)) > 1
+
+
+def _engines_to_try(model: Model) -> list[tuple[EngineSpec, ModelFile]]:
+    return [
+        (spec, file)
+        for spec, file in _engines_with_files(model)
+        if model.settings.residency.engine in ("auto", spec.name) and spec.is_wanted(model.settings)
+    ]
 
 
 def _engines_with_files(model: Model) -> list[tuple[EngineSpec, ModelFile]]:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from appliance.engines.registry import ENGINES, spec_of
+from tests.ggml import blas
 from tests.support import fastllm, tiny_models
 from tests.support.daemon import error_of, eventually
 from tests.support.npu import LAYOUTS, Board, write_rkllm
@@ -40,6 +41,14 @@ def on_llamacpp(board, folder, name, kind, _variant):
     return board.add_files(name, write[kind](), threads=1)
 
 
+def on_ggml(board, folder, name, kind, _variant):
+    blas.place(board)
+    added = on_llamacpp(board, folder, name, kind, None)
+    if kind != "adapter":
+        board.set(name, engine="ggml")
+    return added
+
+
 def on_rkllm(board, folder, name, kind, version):
     if kind == "adapter":
         return [write_rkllm(folder / "tuned.rkllm")]
@@ -62,7 +71,13 @@ def on_remote(board, folder, name, kind, _variant):
 
 
 # Each installs its engine's model of a kind and returns its name, or else an adapter's files.
-RIGS = {"llamacpp": on_llamacpp, "rkllm": on_rkllm, "fastllm": on_fastllm, "remote": on_remote}
+RIGS = {
+    "llamacpp": on_llamacpp,
+    "ggml": on_ggml,
+    "rkllm": on_rkllm,
+    "fastllm": on_fastllm,
+    "remote": on_remote,
+}
 VARIANTS = {"rkllm": LAYOUTS}
 
 

@@ -19,6 +19,7 @@ from appliance.engines.priority import JobRank
 from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.protocol import EngineOutput
 from appliance.engines.tokenization import TextEngine, reply_limit
+from appliance.settings.model import NO_BACKEND
 
 
 class LlamaCppEngine(TextEngine):
@@ -73,8 +74,8 @@ class LlamaCppEngine(TextEngine):
         self._model.use_adapter(jobs[0].command.adapter)
         outputs += self._prefill_image(jobs)
         running = [job for job in jobs if job in self._scheduler.running]
-        long_step = self._may_take_long_step(running)
-        if batch := self._next_batch(running, self._batch_sizer.tokens(long_step=long_step)):
+        room, long_step = self._size_step(running)
+        if batch := self._next_batch(running, room):
             outputs += self._run(batch, long_step=long_step)
         self._scheduler.end_step({jobs[0], *batch}, time.monotonic() - began)
         return outputs
@@ -117,10 +118,13 @@ class LlamaCppEngine(TextEngine):
                     yield self._fail(job, error)
                 return
 
-    def _may_take_long_step(self, jobs: list[GenerationJob]) -> bool:
-        """It would hold up replies, and aborting it would spoil a recurrent state."""
-        decoding = any(job.decoding for job in jobs)
-        return self._batch_sizer.may_take_long_step and self._kv_cache.can_rewind and not decoding
+    def _size_step(self, jobs: list[GenerationJob]) -> tuple[int, bool]:
+        """Its most tokens, and whether it is a long one, which a command aborts."""
+        may_last = self._batch_sizer.may_take_long_step and not any(job.decoding for job in jobs)
+        long_step = may_last and self._kv_cache.can_rewind  # An abort spoils a recurrent state.
+        if may_last and self._load.options.backend != NO_BACKEND:
+            return self._model.batch_size, long_step  # It leaves smaller batches to the CPU.
+        return self._batch_sizer.tokens(long_step=long_step), long_step
 
     def _next_batch(self, jobs: list[GenerationJob], room: int) -> dict[GenerationJob, Chunk]:
         batch = {}

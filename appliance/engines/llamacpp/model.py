@@ -18,7 +18,7 @@ from appliance.engines.llamacpp.rpc import client
 from appliance.engines.llamacpp.threads import ThreadPool
 from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.protocol import Adapter
-from appliance.settings.model import Loading
+from appliance.settings.model import NO_BACKEND, Loading
 
 _ABORTED = 2
 _KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
@@ -77,6 +77,12 @@ class LlamaModel:
             raise native.compute_error()
         return not status
 
+    def warm_up(self) -> None:
+        """Read a full batch, and forget it."""
+        tokens = [row % self._logits_per_row for row in range(self.batch_size)]
+        self.decode([Chunk(0, 0, tokens, [len(tokens) - 1])])
+        llama.llama_memory_clear(llama.llama_get_memory(self.context), True)
+
     def logits(self, row: int) -> NDArray[np.float32]:
         """A view that lasts until the next batch."""
         pointer = llama.llama_get_logits_ith(self.context, row)
@@ -112,6 +118,8 @@ def load_weights(path: str, options: Loading) -> llama.llama_model_p:
     params.load_mode = _LOAD_MODES[options.mmap, options.mlock]
     params.n_gpu_layers = options.gpu_layers
     params.main_gpu = options.main_gpu
+    # Only the CPU's own kernels can read weights that have been repacked for them.
+    params.use_extra_bufts = options.backend == NO_BACKEND
     if options.nodes:
         params.devices = ctypes.addressof(client.devices(options.nodes))
     if options.tensor_split:

@@ -18,7 +18,10 @@ from appliance.settings.nodes import parse_nodes
 
 _KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _CACHE_SHARE_OF_MEMORY = 1 / 16
-_OTHER_ENGINES_SETTINGS = {"rkllm_version", "precision", "low_memory", "device_map"}
+_OTHER_ENGINES_SETTINGS = {
+    *("backend", "backend_memory_mb", "rkllm_version"),
+    *("precision", "low_memory", "device_map"),
+}
 
 
 @functools.cache
