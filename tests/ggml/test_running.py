@@ -59,7 +59,8 @@ def test_it_reads_a_prompt_in_full_batches_and_says_what_the_cpu_says(
     assert answered_on(board) == "llamacpp" and not notices(board)
     board.set("m", backend="blas")
     assert board.text("m", PROMPT) == on_cpu
-    assert answered_on(board) == "ggml" and 512 in blas.batches(board)
+    assert answered_on(board) == "ggml"
+    assert blas.batches(board) == {512, (len(PROMPT) - 1) % 512}  # The last token is read alone.
 
 
 def test_quantised_weights_reach_it_since_they_are_not_repacked(board, file):
