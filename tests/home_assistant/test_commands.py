@@ -71,7 +71,7 @@ def test_another_server_gets_the_request_as_it_came_and_its_call_is_trimmed(home
     answer = sse(delta(tool_calls=[{"index": 0, "function": function}]), delta("tool_calls"))
     with ForeignServer() as server:
         server.answers["/v1/models"] = 200, {"data": [{"id": "big"}]}
-        server.answers["/v1/chat/completions"] = 200, sse(delta(content="Hi"), delta("stop"))
+        server.answers["/v1/chat/completions"] = 200, {"choices": []}
         home.connect("big", server.url)
         server.answers["/v1/chat/completions"] = 200, answer
         reply = ask(home, "big", "Kettle now")
