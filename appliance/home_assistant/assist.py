@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from appliance.core.request import Chat, Message, Request, Tool, ToolCall
 from appliance.home_assistant import short_form, targets
-from appliance.home_assistant.house import Mentions
+from appliance.home_assistant.sentence import Sentence
 from appliance.home_assistant.system_text import SystemText, has_device_list, take_apart
 from appliance.home_assistant.tool_names import bare_name, needs_timers, short_names
 
@@ -16,7 +16,7 @@ from appliance.home_assistant.tool_names import bare_name, needs_timers, short_n
 class Assist:
     _chat: Chat
     _system: SystemText
-    _said: Mentions
+    _said: Sentence
 
     @classmethod
     async def recognise(cls, request: Request) -> "Assist | None":
@@ -34,44 +34,48 @@ class Assist:
         if not (system := take_apart(chat.messages[0].content)):
             return None
         sentences = [message.content for message in chat.messages if message.role == "user"]
-        return cls(chat, system, system.house.mentions(sentences[-1] if sentences else ""))
+        return cls(chat, system, Sentence(sentences[-1] if sentences else "", system.house))
 
     @property
-    def owners_text(self) -> int:
-        """How many of the system text's first characters the owner may have written."""
-        return self._system.owners_text
+    def fixed_text(self) -> str:
+        """The only part of the system text that the owner can rearrange."""
+        return self._system.fixed
+
+    @property
+    def shared_start(self) -> Chat:
+        """What all rooms send at all times, as Home Assistant would."""
+        text = f"{self._system.fixed}\n{self._system.devices}"
+        return replace(self._chat, messages=[Message("system", text), *self._chat.messages[1:]])
 
     def chat(self, *, short: bool) -> Chat:
         """In the order of how often things change: rules, tools, timers, devices, room, clock."""
         system, conversation = self._system, self._chat.messages[1:]
         shown = sorted(self._chat.tools, key=lambda tool: needs_timers(tool.name))
-        held_to = [targets.narrowed(tool, self._said) for tool in self._chat.tools]
+        held_to = targets.narrowed(self._chat.tools, self._said)
         fixed, devices, changing = system.fixed, system.devices, system.changing
         if short:
             names = short_names(shown)
             fixed = f"{short_form.renamed(fixed, names)}\n{short_form.examples(shown)}"
-            devices, changing = (
-                short_form.devices(system.house),
-                short_form.renamed(changing, names),
-            )
+            devices = short_form.devices(system.house)
+            changing = short_form.renamed(changing, names)
             conversation = [short_form.message(message, names) for message in conversation]
             shown = [short_form.tool(tool, names) for tool in shown]
-            held_to += [replace(it, name=names[it.name]) for it in held_to if it.name in names]
+            aliases = [replace(it, name=names[it.name]) for it in held_to if it.name in names]
+            held_to = held_to + aliases
         return replace(
             self._chat,
             messages=[Message("system", fixed), *conversation],
             tools=held_to,
             shown_tools=shown,
             short_tools=short,
-            late_system=[devices, changing],
+            late_system=[f"{devices}\n{system.additions}".rstrip(), changing],
         )
 
-    def revised(self, call: ToolCall, dropped: list[str]) -> ToolCall:
-        """As Home Assistant is to get it. The names of needless arguments go to `dropped`."""
+    def revised(self, call: ToolCall) -> ToolCall:
+        """As Home Assistant is to get it: under its full name, and without needless targets."""
         if not (tool := self._tool_named(call.name)):
             return call
         needless = targets.needless(tool, call.arguments, self._said)
-        dropped += needless
         kept = {name: value for name, value in call.arguments.items() if name not in needless}
         return ToolCall(call.id, tool.name, kept)
 

@@ -1,9 +1,9 @@
 """Home Assistant's tools, devices and results in fewer tokens, and plainer to a small model."""
 
-import json
 import re
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from appliance.chat.families.family import to_json
@@ -21,7 +21,7 @@ _EXAMPLES = (
     ("Open the turret shutter", "HassTurnOn", {"name": "Turret Shutter"}),
     ("Close the turret shutter", "HassTurnOff", {"name": "Turret Shutter"}),
     ("Switch the crypt lights off", "HassTurnOff", {"area": "Crypt", "domain": ["light"]}),
-    ("All lights off upstairs", "HassTurnOff", {"floor": "Upstairs", "domain": ["light"]}),
+    ("Lights off on the top deck", "HassTurnOff", {"floor": "Top Deck", "domain": ["light"]}),
     ("Set the jetty lamp to 40%", "HassLightSet", {"name": "Jetty Lamp", "brightness": 40}),
     ("Is the kiln on?", "GetLiveContext", {"name": "Kiln"}),
 )
@@ -32,12 +32,10 @@ _LONGEST_RESULT = 200_000
 
 def tool(full: Tool, names: dict[str, str]) -> Tool:
     shown = replace(full, name=names.get(full.name, full.name))
-    if full.name.startswith("script__"):  # Only the owner's words say what it is for.
+    if not is_intent(full.name):  # Of a script, only its owner's words say what it is for.
         return shown
-    if is_intent(full.name):
-        listed = {n: s for n, s in properties_of(full).items() if not _goes_unlisted(n, s)}
-        shown = replace(shown, parameters=full.parameters | {"properties": listed})
-    return abridged(shown)
+    listed = {n: s for n, s in properties_of(full).items() if not _goes_unlisted(n, s)}
+    return abridged(replace(shown, parameters=full.parameters | {"properties": listed}))
 
 
 def _goes_unlisted(name: str, schema: dict[str, Any]) -> bool:
@@ -58,14 +56,11 @@ def examples(tools: list[Tool]) -> str:
 
 def devices(house: House) -> str:
     """A line for each area takes half the tokens of the YAML."""
-    areas: dict[tuple[str, ...], list[str]] = {}
+    areas: dict[str, list[str]] = {}
     for device in house.devices:
-        names = " or ".join(map(to_json, device.names))
-        areas.setdefault(device.areas, []).append(f"{device.domain} {names}")
-    lines = (
-        f"{'area ' + ' or '.join(area) if area else 'no area'}: {', '.join(listed)}"
-        for area, listed in areas.items()
-    )
+        area = f"area {device.areas[0]}" if device.areas else "no area"
+        areas.setdefault(area, []).append(f"{device.domain} {to_json(device.names[0])}")
+    lines = (f"{area}: {', '.join(listed)}" for area, listed in areas.items())
     return "\n".join(["Static Context:", *lines])
 
 
@@ -84,7 +79,7 @@ def message(full: Message, names: dict[str, str]) -> Message:
 def _result(text: str) -> str:
     """An intent's success as the names that it reached, and the live context as plain text."""
     try:
-        result: Any = json.loads(text) if len(text) <= _LONGEST_RESULT else None
+        result: Any = msgspec.json.decode(text) if len(text) <= _LONGEST_RESULT else None
     except (ValueError, RecursionError):
         return text
     match result:

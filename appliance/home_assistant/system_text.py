@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
@@ -13,14 +14,16 @@ from appliance.home_assistant.house import Device, House
 _LONGEST = 100_000
 _HEADING = "An overview of the areas and the devices in this smart home:\n- names: "
 _END_OF_LIST = re.compile(r"\n(?!- names: | )|$")
-# The first words of the only lines in Home Assistant's own text that are the same for every room.
-_RULES, _HINT = "You ARE equipped to answer", "When controlling Home Assistant"
+_HINT = "When controlling Home Assistant"
 _ROOM = ("You are in area ", "When a user asks to turn on all", "This device is not able to start")
-_CLOCK = re.compile(r"\d\d?:\d\d")
+# A line that tells the time, and not a rule that has one in it.
+_CLOCK = re.compile(r"(?i)\W*(the )?(current (date|time)|time is|it is|today is).*\d:\d\d[^:]*$")
+# Where several APIs are merged. The names differ by device, and each has its API in it anyway.
+_TOOL_NAMES = re.compile(r'(?m)^(Follow these instructions for tools from "[^"\n]*") \(.*\):$')
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
-    names: str
+    names: Annotated[str, msgspec.Meta(min_length=1)]
     domain: str
     areas: str = ""
 
@@ -31,10 +34,11 @@ class SystemText:
     fixed: str
     # As YAML, under a heading.
     devices: str
-    # The room, the clock, and whatever an automation has added.
+    # What another API or an automation has added.
+    additions: str
+    # The room and the clock.
     changing: str
     house: House
-    owners_text: int
 
 
 def has_device_list(message: Message) -> bool:
@@ -44,6 +48,7 @@ def has_device_list(message: Message) -> bool:
 
 def take_apart(text: str) -> SystemText | None:
     """None if its devices are not listed in the known way."""
+    text = _TOOL_NAMES.sub(r"\1:", text)
     start = text.index("\n", text.index(_HEADING)) + 1
     end = _END_OF_LIST.search(text, start)
     assert end
@@ -52,19 +57,16 @@ def take_apart(text: str) -> SystemText | None:
         return None
     *before, heading = text[: start - 1].split("\n")
     after = text[end.start() :].strip("\n").split("\n")
-    fixed = [line for line in before if not _changes(line)]
-    fixed += [line for line in after if line.startswith(_HINT)]
-    changing = [line for line in after if not line.startswith(_HINT)]
-    changing += [line for line in before if _changes(line)]
-    rules = text.find(_RULES, 0, start)
-    owners_text = rules if rules >= 0 else start - len(heading) - 1
-    return SystemText(
-        "\n".join(fixed), f"{heading}\n{devices}", "\n".join(changing), house, owners_text
-    )
+    fixed = [it for it in before if not _changes(it)] + [it for it in after if it.startswith(_HINT)]
+    additions = [it for it in after if not (_changes(it) or it.startswith(_HINT))]
+    changing = [it for it in (*after, *before) if _changes(it)]
+    parts = fixed, [heading, devices], additions, changing
+    fixed_text, device_text, added_text, changing_text = map("\n".join, parts)
+    return SystemText(fixed_text, device_text, added_text, changing_text, house)
 
 
 def _changes(line: str) -> bool:
-    return line.startswith(_ROOM) or bool(_CLOCK.search(line))
+    return line.startswith(_ROOM) or bool(_CLOCK.match(line))
 
 
 @functools.lru_cache(maxsize=4)
@@ -74,10 +76,12 @@ def _house(listing: str) -> House | None:
     try:
         # This loader makes nothing but text, lists and maps, so a lamp called 12 stays a name.
         entries = msgspec.convert(yaml.load(listing, yaml.BaseLoader), list[_Entry])
-    except (yaml.YAMLError, msgspec.ValidationError, RecursionError):
+        msgspec.json.encode(entries)  # An escape may stand for half a character.
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
         return None
     return House([Device(_split(it.names), it.domain, _split(it.areas)) for it in entries])
 
 
 def _split(names: str) -> tuple[str, ...]:
-    return tuple(filter(None, names.split(", ")))
+    """A comma may also be part of a name."""
+    return tuple(dict.fromkeys(filter(None, (names, *names.split(", ")))))

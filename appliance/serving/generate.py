@@ -1,7 +1,6 @@
 """Writing text: a request's prompts become a worker's jobs, and the jobs' outputs a reply."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,7 +9,7 @@ from appliance.chat.renderer.client import Renderer
 from appliance.chat.short_tools import abridged
 from appliance.core.errors import BadModelError
 from appliance.core.events import Event, Finish, Text, ToolCallEvent
-from appliance.core.request import Chat, Request
+from appliance.core.request import Chat, Request, ToolCall
 from appliance.engines.protocol import Adapter, Generate
 from appliance.engines.tasks import GENERATE
 from appliance.home_assistant.assist import Assist
@@ -61,9 +60,13 @@ class Generation(Work[Reply]):
             reply = await forward(self._request, lease, self.stats)
         else:
             reply = await self._start_here(lease, attempt)
-        if self._assist:
-            reply.revise_call = partial(self._assist.revised, dropped=self.stats.dropped_arguments)
+        reply.revise_call = self._revised
         return reply
+
+    def _revised(self, call: ToolCall) -> ToolCall:
+        revised = self._assist.revised(call) if self._assist else call
+        self.stats.dropped_arguments |= call.arguments.keys() - revised.arguments.keys()
+        return revised
 
     async def _start_here(self, lease: Lease, attempt: int) -> Reply:
         model = lease.model
@@ -86,9 +89,12 @@ class Generation(Work[Reply]):
 
     def finish(self, model: Model) -> None:
         if self._cache and not model.remote:
-            name = self.stats.notices.get("failover", self.model)
-            owners_text = self._assist.owners_text if self._assist else None
-            self._cache.note(replace(self._request, model=name), model, self.stats, owners_text)
+            request = replace(self._request, model=self.stats.notices.get("failover", self.model))
+            owners_text = None
+            if assist := self._assist:
+                request = replace(request, prompts=[assist.shared_start])
+                owners_text = len(assist.fixed_text)
+            self._cache.note(request, model, self.stats, owners_text)
 
     def _sampling(self, model: Model, repeat: int, attempt: int) -> Sampling:
         sampling = replace(model.settings.sampling, **self._request.sampling)

@@ -48,7 +48,7 @@ class RequestStats:
     # Why the prompt cache could not help, as a sentence for the owner.
     cache_hint: str | None = None
     # The names of the needless arguments that were taken out of its tool calls.
-    dropped_arguments: list[str] = field(default_factory=list)
+    dropped_arguments: set[str] = field(default_factory=set)
     # False for a request that only waits, such as one that follows a download.
     computes: bool = True
 

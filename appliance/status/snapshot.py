@@ -198,5 +198,5 @@ def _recent(ended: Ended) -> views.RecentView:
         outcome=ended.error or stats.outcome or "ok",
         failed=ended.error is not None,
         cache_hint=stats.cache_hint,
-        dropped_arguments=sorted(set(stats.dropped_arguments)),
+        dropped_arguments=sorted(stats.dropped_arguments),
     )

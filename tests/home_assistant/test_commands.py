@@ -23,7 +23,7 @@ def home(tmp_path_factory):
                 folder / f"{name}.gguf", [script], template=TOOL_TEMPLATE, context=8192
             )
             board.add(name, file)
-        recurrent, _ = write_gguf(folder / "mamba.gguf", "mamba", context=8192)
+        [recurrent] = write_gguf(folder / "mamba.gguf", "mamba", context=8192)
         board.add("recurrent", recurrent, template=TOOL_TEMPLATE, max_tokens=1)
         files = [write_rkllm(folder / "npu.rkllm"), *write_tokenizer(folder, TOOL_TEMPLATE)]
         board.add_files("npu", files)

@@ -66,9 +66,26 @@ def test_the_short_form_keeps_ranges_domains_aliases_and_the_owners_words():
     assert listed["HassLightSet"]["arguments"] == ["name", "area", "brightness: 0..100"]
     assert listed["feed"]["description"] == "Feeds the cat. Never twice."
     assert listed["feed"]["arguments"][-1] == "grams: 0..100 (How bright.)"
-    assert 'area Study: light "Desk Lamp" or "Work Light"' in text
-    assert 'no area: valve "Garden Tap"' in text and "area Den or Snug: " in text
+    assert 'area Study: light "Desk Lamp, Work Light"' in text
+    assert 'no area: valve "Garden Tap"' in text and "area Den, Snug: " in text
     assert "__" not in text
+
+
+def test_an_owners_rule_with_a_time_in_it_stays_where_it_is():
+    rule = (
+        "From 22:00 to 07:00, never:\n- start the vacuum\nIt is quiet after 21:30, so:\n- whisper"
+    )
+    assert rule in rendered(chat("Hello", opening=rule)).text
+
+
+def test_merged_apis_name_no_tool_ahead_of_the_tools():
+    heading = 'Follow these instructions for tools from "assist"'
+    assert f"{heading}:\n" in rendered(chat("Hello", opening=f"{heading} (a__b, a__c):")).text
+
+
+def test_the_start_that_is_computed_ahead_is_the_one_that_every_room_has():
+    ahead, asked = rendered(recognised(chat("Hi")).shared_start), rendered(chat("Hi", room="Den"))
+    assert asked.text.removeprefix(shared(ahead.text, asked.text)).startswith("You are in area Den")
 
 
 def test_the_full_form_loses_no_line():
@@ -86,7 +103,11 @@ def test_the_full_form_loses_no_line():
         ("Dim it", "HassTurnOn", {"device_class": ["light"]}, False),
         ("Turn on the kettle", "HassTurnOn", {"name": "Kettle"}, True),
         ("Turn on the kettle", "HassTurnOn", {"name": "Kettle", "area": "Den"}, False),
-        ("Kettle on, and the sauna", "HassTurnOn", {"name": "Sauna"}, True),
+        *(
+            ("Kettle on, and that", "HassTurnOn", {"name": name, "floor": "Top"}, True)
+            for name in ("Garage Door", "all", "", "Kett", "Kettle 2", "Kéttle")
+        ),
+        ("Set the süße Lampe", "HassTurnOn", {"name": "Süße Lampe", "floor": "Top"}, False),
         ("Kettle and lights on", "HassTurnOn", {"area": "Den", "domain": ["light"]}, True),
         ("Desk lamp to 9", "HassLightSet", {"name": "Desk Lamp", "brightness": 9}, True),
         ("The kettle in the attic", "HassTurnOn", {"name": "Kettle", "area": "Attic"}, True),
@@ -113,6 +134,7 @@ RESULT = {"speech": {}, "response_type": "action_done", "data": DONE}
         (RESULT | {"data": DONE | {"failed": [{"name": "Radio"}]}}, None),
         (RESULT | {"speech_slots": {"timers": []}}, None),
         ({"data": {"error": "MatchFailedError"}, "error": True}, None),
+        ({"result": "\ud83d"}, None),
         ("plain", None),
     ],
 )
@@ -145,11 +167,13 @@ def with_system(text):
         with_system("Be brief."),
         with_system(system_text().replace("  domain: lock", "  domain: lock\n  state: locked")),
         with_system(system_text().replace("Kettle", "[" * 20_000)),
+        with_system(system_text().replace("Kettle", r'"\ud800"')),
+        with_system(system_text().replace("Kettle", r'"\U99999999"')),
         replace(chat("Hello"), tools=tools()[-2:]),
         replace(chat("Hello"), tool_choice="required"),
         replace(chat("Hello"), messages=[Message("user", system_text())]),
     ],
-    ids=["no devices", "states", "nesting", "other tools", "required", "quoted by a user"],
+    ids=["none", "states", "nesting", "surrogate", "no character", "tools", "required", "quoted"],
 )
 def test_any_other_request_is_not_recognised(asked):
     assert recognised(asked) is None

@@ -12,10 +12,7 @@ LIGHT, JUNK = {"domain": ["light"]}, {"floor": "Ground", "device_class": ["tv"]}
 
 
 def revised(asked, arguments, tool=ON):
-    dropped = []
-    call = recognised(asked).revised(ToolCall("id", tool, arguments), dropped)
-    assert sorted([*call.arguments, *dropped]) == sorted(arguments)
-    return call.arguments
+    return recognised(asked).revised(ToolCall("id", tool, arguments)).arguments
 
 
 @pytest.mark.parametrize(
@@ -49,6 +46,14 @@ def test_what_the_person_and_the_call_both_name_needs_nothing_more(sentence, tar
         ("Turn on the sauna in the kitchen", {"name": "Sauna", "area": "Kitchen"} | LIGHT),
         ("Turn on the disco light in the kitchen", {"area": "Kitchen"} | LIGHT),
         ("Turn on the downstairs sauna", {"name": "Acme Downstairs"}),
+        ("Turn on the old kettle", {"name": "Kettle", "area": "Kitchen"}),
+        ("Turn on the radio backlight", {"name": "Radio"} | LIGHT),
+        ("Turn on the radio in the guest room", {"name": "Radio", "area": "guest_room"}),
+        ("Turn on the radio upstairs", {"name": "Radio"}),
+        ("Turn on all except the radio", {"name": "Radio"}),
+        ("Mach das Radio im Keller an", {"name": "Radio", "area": "Basement"}),
+        ("Turn on the study light strip", {"area": "Study"} | LIGHT),
+        ("Turn on the lamp by my desk", {"name": "Desk Lamp"}),
         ("Turn on the kettledrum", {"name": "Kettle"}),
         ("Turn on the desk lamp in the den", {"name": "Desk Lamp", "area": "Study"}),
         ("Turn on the ceiling light", {"name": "Ceiling Light", "area": "Den"}),
@@ -69,8 +74,8 @@ def test_any_other_call_stays_as_it_is(sentence, target):
 @pytest.mark.parametrize(
     ("sentence", "tool", "kept"),
     [
-        ("The desk lamp in the attic", ON, {"name": "Desk Lamp", "area": "Attic"}),
-        ("The desk lamp upstairs", ON, {"name": "Desk Lamp", "floor": "Upstairs"}),
+        ("The desk lamp in the study", ON, {"name": "Desk Lamp", "area": "Study"}),
+        ("Radio oben an", ON, {"name": "Radio", "floor": "Oben"}),
         ("Desk lamp to 5", "light__HassLightSet", {"name": "Desk Lamp", "brightness": 5}),
         ("Dim the lights in the den", "light__HassLightSet", {"area": "Den", "brightness": 5}),
         ("Acme Downstairs, go", "HassVacuumCleanArea", {"name": "Acme Downstairs", "area": "Den"}),

@@ -64,7 +64,7 @@ class LlamaCppEngine(TextEngine):
     def cancel(self, job: int) -> None:
         for other in self._scheduler.jobs:
             if other.command.job == job:
-                self._scheduler.remove(other)
+                self._end(other)  # A stop string ends a reply in this way too.
 
     def step(self) -> list[EngineOutput]:
         outputs: list[EngineOutput] = list(self._scheduler.admit())
@@ -172,11 +172,13 @@ class LlamaCppEngine(TextEngine):
         self._kv_cache.rewind(sequence, job.computed)
         self._kv_cache.checkpoint(sequence)
         if outputs and isinstance(outputs[-1], protocol.Finished | protocol.Failed):
-            self._scheduler.remove(job)
-            if self._drafts and job.is_routine:
-                prompt_length = job.prompt_length
-                self._cache.note_reply(job.tokens[:prompt_length], job.tokens[prompt_length:])
+            self._end(job)
         return outputs
+
+    def _end(self, job: GenerationJob) -> None:
+        self._scheduler.remove(job)
+        if self._drafts and job.is_routine:
+            self._cache.note_reply(job.tokens[: job.prompt_length], job.tokens[job.prompt_length :])
 
     def _fail(self, job: GenerationJob, error: RocklingError) -> protocol.Failed:
         self._kv_cache.discard(self._scheduler.running[job])

@@ -24,7 +24,7 @@ from appliance.engines.protocol import CacheLimits
 _PROMPTS_REMEMBERED, _PROMPTS_RECORDED = 64, 16
 # A file is read whole, which takes about as long as computing this share of its tokens.
 _COST_OF_READING = 1 / 16
-# A power cut may lose the replies of this long, and an SD card is spared a write for each.
+# To spare an SD card, replies that follow sooner wait for a later one, or for the unloading.
 _SECONDS_BETWEEN_RECORDS = 600
 
 

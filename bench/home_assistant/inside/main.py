@@ -10,6 +10,7 @@ from pathlib import Path
 
 from homeassistant import bootstrap, runner
 from homeassistant.auth.const import GROUP_ID_ADMIN
+from homeassistant.components.http import config as http_config
 from homeassistant.components.network import util as network
 
 LOOPBACK = "127.0.0.1"
@@ -33,6 +34,8 @@ async def main(folder):
     network.async_get_source_ip = lambda _target: LOOPBACK
 
     hass = await bootstrap.async_setup_hass(runner.RuntimeConfig(str(folder), skip_pip=True))
+    # Unless its HTTP settings are confirmed, it stops after five minutes to take them back.
+    await (await http_config.async_get_and_load_store(hass)).async_promote_pending()
     owner = await hass.auth.async_create_user("Owner", group_ids=[GROUP_ID_ADMIN])
     login = await hass.auth.async_create_refresh_token(owner, f"http://{LOOPBACK}/")
     token = hass.auth.async_create_access_token(login)
