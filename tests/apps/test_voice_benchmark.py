@@ -6,11 +6,15 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
-from bench.command.cases import BUILT_IN, read_houses
+from bench.command.cases import BUILT_IN, Case, Scene, read_houses
 from bench.command.home import furnished
 from bench.command.recordings import Script
 from bench.command.wire import Call, serving
+from bench.servers.base import MODEL_NAME
+from bench.servers.llama_server import llama_cpp_sources
+from tests.support import hub
 from tests.support.parrot import TOOL_TEMPLATE, write_parrot
 
 pytestmark = [pytest.mark.apps, pytest.mark.timeout(1800)]
@@ -130,3 +134,27 @@ def test_a_recorded_run_is_replayed_directly_and_through_the_daemon(tmp_path):
     (tmp_path / "recorded-tiny.jsonl").write_text(json.dumps(line))
     [run] = bench(tmp_path, "replay", tmp_path)
     assert run["direct"]["verdict"] == run["through"]["verdict"] == "right"
+
+
+def test_the_real_prompt_is_short_and_one_copy_serves_the_house(daemon, tmp_path):
+    template = llama_cpp_sources() / "models" / "templates" / "Qwen-Qwen2.5-7B-Instruct.jinja"
+    daemon.run("pull", hub.SMOLLM, "--name", MODEL_NAME, "--quant", "q4_0")
+    daemon.set(MODEL_NAME, template=template.read_text())
+
+    def usage(home, device):
+        scene = Scene(["Hello"], context_device=device)
+        return home.say(Case(BUILT_IN, "Hello", scene), daemon.url).exchange.usage[0]
+
+    def unread(home, device):
+        counts = usage(home, device)
+        return counts.prompt - counts.cached
+
+    with furnished(FLAT.fixtures, daemon.url, 1, tmp_path) as home:
+        assert usage(home, "kitchen_satellite").prompt <= 2500
+        assert unread(home, "bedroom_satellite") <= 100
+        assert unread(home, None) <= 350
+        assert unread(home, "office_tablet") <= 100
+    first, *others = FLAT.fixtures.entities
+    renamed = replace(FLAT.fixtures, entities=[replace(first, name="A Lantern"), *others])
+    with furnished(renamed, daemon.url, 1, tmp_path) as home:
+        assert unread(home, "kitchen_satellite") <= 250  # The devices, the room and the sentence.

@@ -30,7 +30,7 @@ def home(tmp_path_factory):
         yield board
 
 
-def ask(home, model, sentence="Hello", **house):
+def ask(home, model, sentence="say:Hi;", **house):
     return home.openai.chat.completions.create(
         model=model, max_tokens=200, **body(sentence, **house)
     )
