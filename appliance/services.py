@@ -30,6 +30,7 @@ from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
+from appliance.serving.trials import Trials
 from appliance.status.snapshot import Status
 from appliance.store.config import Configuration
 from appliance.store.database import Database
@@ -52,6 +53,7 @@ class Services:
     renderer: Renderer
     inference: Inference
     tracker: RequestTracker
+    trials: Trials
     status: Status
     log: RecentLog
     history: History
@@ -107,6 +109,9 @@ async def open_services(
         stack.push_async_callback(speeds.save)
         tracker.on_undisturbed = speeds.add
 
+        trials = Trials(library, inference, tracker)
+        stack.push_async_callback(trials.close)
+
         downloads = Downloads(database, library, machine)
         stack.push_async_callback(downloads.close)
         await downloads.start()
@@ -151,6 +156,7 @@ async def open_services(
             renderer=renderer,
             inference=inference,
             tracker=tracker,
+            trials=trials,
             status=Status(home, config, library, workers, tracker, cache, speeds, sensors),
             log=recent_log,
             history=history,

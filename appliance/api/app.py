@@ -11,7 +11,7 @@ from litestar.types import ASGIApp
 
 from appliance import __version__
 from appliance.api import errors, guards, metrics, tokens
-from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system
+from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system, trials
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import sign_in as admin_sign_in
@@ -42,7 +42,10 @@ def routes() -> list[Router]:
         *_handlers(generation, embed, listings, library),
         *_handlers(messages, tokens, metrics),
     ]
-    for_owner = _handlers(admin_models, downloads, status, system, keys, backup, openapi, markdown)
+    for_owner = [
+        *_handlers(admin_models, downloads, trials),
+        *_handlers(status, system, keys, backup, openapi, markdown),
+    ]
     return [
         Router("/", route_handlers=[health], guards=[guards.anyone]),
         Router("/", route_handlers=for_apps, guards=[guards.apps]),

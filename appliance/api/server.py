@@ -60,6 +60,7 @@ class Server(uvicorn.Server):
         ending.cancel()
 
     async def _end_connections(self) -> None:
+        await self._services.trials.close()  # It would go on asking.
         tracker, seconds = self._services.tracker, self._services.config.current.stop_seconds
         if tracker.active:
             log.info("Stopping. Requests under way have %d s to finish", seconds)

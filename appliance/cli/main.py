@@ -16,6 +16,7 @@ from appliance.cli import (  # noqa: F401 - each module adds its commands to `ro
     settings,
     status,
     transfers,
+    trial,
 )
 from appliance.cli.output import plain
 from appliance.core.errors import RocklingError, storage_error

@@ -1,0 +1,1 @@
+"""The house, the sentences and the judging of `rockling try`. `serving/trials.py` runs them."""
