@@ -93,7 +93,7 @@ class FormTrial:
         return judge(sentence, house, speech), requests
 
     async def _read_afresh(self, sentence: Sentence) -> RequestStats:
-        """Sent only once, so it stays a one-off, which pushes no app's prompt out of the cache."""
+        """Sent only once, so to the cache it stays a one-off, which is the first to go."""
         chat = prompt.marked(prompt.opening(sentence, self._clock), secrets.token_hex(3))
         stats = _own_request()
         with suppress(BadReplyError):

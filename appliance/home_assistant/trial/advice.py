@@ -25,7 +25,7 @@ def advise(scores: list[Score], present: Form | None) -> Advice:
     elif len(tried) == 1:
         text = f"It is not good enough for a house: in the {best.form} form {fault}."
     else:
-        text = f"Neither form is good enough for a house. Even in the {best.form} one {fault}."
+        text = f"Neither form is good enough for a house. In the {best.form} one {fault}."
     if fault:
         text += " Try a larger model, or one that was trained to call tools."
     setting = None if best.form == present else _SETTINGS[best.form]
