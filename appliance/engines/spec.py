@@ -49,6 +49,8 @@ class EngineSpec:
     huge_pages: bool = False
     # Why it cannot run on this machine, or None if it can.
     unavailable_reason: Callable[[], str | None]
+    # Whether a model with these settings is to be tried on it at all.
+    is_wanted: Callable[[ModelSettings], bool] = lambda _: True
     # What to do if its library turns out to be built for another processor.
     rebuild_advice: str = "Install Rockling again on this machine."
     # Completes a `Load`, given the machine's memory. Raises a `RocklingError` to pass.
@@ -61,6 +63,8 @@ class EngineSpec:
     sees_images: bool = True
     # Whether the other machines that a model depends on can be reached.
     is_reachable: Callable[[Load], Awaitable[bool]] | None = None
+    # Why only one of its workers may be loaded on this machine, as a clause. None if many may.
+    one_at_a_time: Callable[[], str | None] = lambda: None
     # What the owner should know about how a file runs.
     notes: Callable[[ModelFileInfo], list[str]] = lambda _: []
     # Deletes what it has made from files that are about to be removed.

@@ -14,7 +14,7 @@ from appliance.models.library import Library
 from appliance.models.model import Fallback, Model
 from appliance.store.config import Configuration
 from appliance.workers.lease import Lease
-from appliance.workers.plans import Plan, Planner, Plans
+from appliance.workers.plans import Plan, Planner, Plans, has_second_choice
 from appliance.workers.pool import Pool
 from appliance.workers.scheduler import PlanChangedError, Ticket, Use
 
@@ -126,12 +126,13 @@ class WorkerManager:
     def has_room_for(self, plan: Plan, *, replacing: bool = False) -> bool:
         """Without unloading a worker, or else only one whose models would all rather have this."""
         others = [
-            worker.plan.memory
+            worker.plan
             for worker in self._scheduler.workers.values()
             if worker.plan != plan
             and not (replacing and all(self._best_plan(name) == plan for name in worker.uses))
         ]
-        return sum(others) + plan.memory <= self._pool.budget()
+        fits = sum(other.memory for other in others) + plan.memory <= self._pool.budget()
+        return fits and not any(map(plan.excludes, others))
 
     def due_plan(self, name: str) -> Plan | None:
         """The model's best plan, if it is not on that and a try that nobody asked for is due."""
@@ -164,7 +165,7 @@ class WorkerManager:
         """Why `model` does not run on the best engine that it has a file for."""
         if model.fallback and model.fallback.circumstances == self._planner.circumstances(model):
             return model.fallback.reason
-        if len(model.files) == 1 or not (usable := self.plans(model)):
+        if not has_second_choice(model) or not (usable := self.plans(model)):
             return None
         passed_over = {}
         for engine, plan in self._planner.plans(model).items():

@@ -42,6 +42,11 @@ class Plan:
     device_memory: int = field(default=0, compare=False)
     # A rough guess at the time to read one, by which different models' work is compared.
     seconds_per_token: float = field(default=1, compare=False)
+    # Why it cannot be loaded beside another of its engine's workers, if so.
+    alone: str | None = field(default=None, compare=False)
+
+    def excludes(self, other: "Plan") -> bool:
+        return bool(self.alone) and other.engine == self.engine and other != self
 
 
 # By engine: a plan, or why there is none.
@@ -76,12 +81,11 @@ class Planner:
 
     def _by_merit(self, model: Model) -> Plans:
         plans: Plans = {}
-        for spec, file in _engines_with_files(model):
-            if model.settings.residency.engine in ("auto", spec.name):
-                try:
-                    plans[spec.name] = self._shared_plan(model, spec, file)
-                except RocklingError as error:
-                    plans[spec.name] = error
+        for spec, file in _engines_to_try(model):
+            try:
+                plans[spec.name] = self._shared_plan(model, spec, file)
+            except RocklingError as error:
+                plans[spec.name] = error
         return plans
 
     def _shared_plan(self, model: Model, spec: EngineSpec, file: ModelFile) -> Plan:
@@ -116,7 +120,8 @@ class Planner:
         of_engine: Needs = spec.abilities | {"images"} if spec.sees_images else spec.abilities
         abilities = frozenset(name for name in of_engine if of_file.get(name, True))
         pace = _LEAST_SECONDS_PER_TOKEN + (info.parameters or file.size) / spec.weights_per_second
-        return Plan(model.name, spec.name, load, size, file, abilities, on_device, pace)
+        alone = spec.one_at_a_time()
+        return Plan(model.name, spec.name, load, size, file, abilities, on_device, pace, alone)
 
 
 def notes(model: Model) -> list[str]:
@@ -129,6 +134,18 @@ def applicable_settings(model: Model) -> frozenset[str]:
     pairs = _engines_with_files(model)
     groups = (spec.settings & file.task.settings for spec, file in pairs if file.task)
     return names_in(Residency).union(*groups)
+
+
+def has_second_choice(model: Model) -> bool:
+    return len(_engines_to_try(model)) > 1
+
+
+def _engines_to_try(model: Model) -> list[tuple[EngineSpec, ModelFile]]:
+    return [
+        (spec, file)
+        for spec, file in _engines_with_files(model)
+        if model.settings.residency.engine in ("auto", spec.name) and spec.is_wanted(model.settings)
+    ]
 
 
 def _engines_with_files(model: Model) -> list[tuple[EngineSpec, ModelFile]]:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from appliance.engines.registry import ENGINES, spec_of
+from tests.ggml import blas
 from tests.support import fastllm, tiny_models
 from tests.support.daemon import error_of, eventually
 from tests.support.npu import LAYOUTS, Board, write_rkllm
@@ -18,7 +19,7 @@ CONTEXT = 4096
 HABITS = {
     "1.2.3": {"late": 5, "finish": 0, "abort_status": -1, "stderr": 1, "reuse": 0},
     "1.3.0": {"eos": 1, "straggler": 1},
-    "1.3.1": {"late": 2, "counts_reused": 1},
+    "1.3.1": {"late": 2},
 }
 
 
@@ -38,6 +39,14 @@ def on_llamacpp(board, folder, name, kind, _variant):
         "vision": lambda: write_vision_model(folder),
     }
     return board.add_files(name, write[kind](), threads=1)
+
+
+def on_ggml(board, folder, name, kind, _variant):
+    blas.place(board)
+    added = on_llamacpp(board, folder, name, kind, None)
+    if kind != "adapter":
+        board.set(name, engine="ggml")
+    return added
 
 
 def on_rkllm(board, folder, name, kind, version):
@@ -62,7 +71,13 @@ def on_remote(board, folder, name, kind, _variant):
 
 
 # Each installs its engine's model of a kind and returns its name, or else an adapter's files.
-RIGS = {"llamacpp": on_llamacpp, "rkllm": on_rkllm, "fastllm": on_fastllm, "remote": on_remote}
+RIGS = {
+    "llamacpp": on_llamacpp,
+    "ggml": on_ggml,
+    "rkllm": on_rkllm,
+    "fastllm": on_fastllm,
+    "remote": on_remote,
+}
 VARIANTS = {"rkllm": LAYOUTS}
 
 
