@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_a_model_that_never_stops_calling_is_cut_short(home, butler):
     assert (score["wrong"], butler.count(CHAT)) == (20, 20 * 4 + 1)
 
 
-def test_both_forms_are_tried_and_a_second_trial_gains_nothing_from_the_first(home, tmp_path):
+def test_both_forms_are_tried_and_a_second_trial_is_as_cold_as_the_first(home, tmp_path):
     add_burglar(home, "burglar", tmp_path)
     output = home.run("try", "burglar")
     assert '"Switch on the writing lamp": it unlocked Back Door, but did nothing to' in output
@@ -100,11 +101,21 @@ def test_both_forms_are_tried_and_a_second_trial_gains_nothing_from_the_first(ho
     requests = home.get("/activity")[: 23 + 21][::-1]
     cold = [it for it in requests if it["cached_tokens"] < 128]
     assert cold == [requests[22], requests[-1]]
-    # Nor is any sentence known: each request reads at least the end of its own.
-    assert min(it["prompt_tokens"] - it["cached_tokens"] for it in requests) > 25
     assert not any(it["cache_hint"] for it in requests)
     eventually(lambda: home.get("/cache")["models"][0]["entries"] >= 2)
     assert home.get("/cache")["models"][0]["entries"] == 2
+
+
+def test_two_trials_share_their_system_text_up_to_its_last_line(home, butler):
+    """So a cache holds it once, and yet knows no sentence from before."""
+    texts = []
+    for pause in (1, 0):
+        butler.asked.clear()
+        tried(home, "butler")
+        texts.append(next(body for *_, body in butler.asked if body)["messages"][0]["content"])
+        time.sleep(pause)
+    first, second = (text.splitlines() for text in texts)
+    assert first[:-1] == second[:-1] and first[-1] != second[-1]
 
 
 def test_a_form_that_does_not_fit_leaves_the_other(home, tmp_path):
