@@ -30,6 +30,7 @@ from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
+from appliance.serving.trials import Trials
 from appliance.status.npu_watch import NpuWatch
 from appliance.status.snapshot import Status
 from appliance.store.config import Configuration
@@ -53,6 +54,7 @@ class Services:
     renderer: Renderer
     inference: Inference
     tracker: RequestTracker
+    trials: Trials
     status: Status
     log: RecentLog
     history: History
@@ -108,6 +110,9 @@ async def open_services(
         stack.push_async_callback(speeds.save)
         tracker.on_undisturbed = speeds.add
 
+        trials = Trials(library, inference, tracker)
+        stack.push_async_callback(trials.close)
+
         downloads = Downloads(database, library, machine)
         stack.push_async_callback(downloads.close)
         await downloads.start()
@@ -154,6 +159,7 @@ async def open_services(
             renderer=renderer,
             inference=inference,
             tracker=tracker,
+            trials=trials,
             status=Status(home, config, library, workers, tracker, cache, speeds, sensors, npu),
             log=recent_log,
             history=history,
