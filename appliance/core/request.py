@@ -57,6 +57,8 @@ class Chat(Struct, frozen=True, tag=True):
     # System text that comes after the tools, so that they stay cached when it changes. The last
     # part is what may differ from one request to the next.
     late_system: list[str] = []
+    # Where there is a grammar, the reply is prose, although the tools stay in the prompt.
+    words_only: bool = False
 
     @property
     def images(self) -> list[Image]:

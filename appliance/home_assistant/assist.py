@@ -2,14 +2,19 @@
 
 import asyncio
 from dataclasses import dataclass
+from itertools import takewhile
 
 from msgspec.structs import replace
 
+from appliance.core.events import Event, Text, ToolCallEvent
 from appliance.core.request import Chat, Message, Request, Tool, ToolCall
 from appliance.home_assistant import short_form, targets
 from appliance.home_assistant.sentence import Sentence
 from appliance.home_assistant.system_text import SystemText, has_device_list, take_apart
 from appliance.home_assistant.tool_names import bare_name, needs_timers, short_names
+
+# Only for a model that is stuck. Any other might answer it in English, or stop before it is done.
+_NUDGE = Message("user", "Tell me the result in plain words.")
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Assist:
         text = f"{self._system.fixed}\n{self._system.devices}"
         return replace(self._chat, messages=[Message("system", text), *self._chat.messages[1:]])
 
-    def chat(self, *, short: bool) -> Chat:
+    def chat(self, *, short: bool, words_only: bool = False) -> Chat:
         """In the order of how often things change: rules, tools, timers, devices, room, clock."""
         system, conversation = self._system, self._chat.messages[1:]
         shown = sorted(self._chat.tools, key=lambda tool: needs_timers(tool.name))
@@ -64,12 +69,30 @@ class Assist:
             held_to = held_to + aliases
         return replace(
             self._chat,
-            messages=[Message("system", fixed), *conversation],
+            messages=[Message("system", fixed), *conversation, *[_NUDGE] * words_only],
             tools=held_to,
             shown_tools=shown,
             short_tools=short,
             late_system=[f"{devices}\n{system.additions}".rstrip(), changing],
+            words_only=words_only,
         )
+
+    @property
+    def has_results(self) -> bool:
+        return self._chat.messages[-1].role == "tool"
+
+    def is_stuck(self, beginning: list[Event]) -> bool:
+        """Whether a reply to results recites them, or only makes the same calls again.
+
+        Home Assistant would read the markup aloud, or go round ten times.
+        """
+        text = "".join(event.text for event in beginning if isinstance(event, Text)).lstrip()
+        calls = [self.revised(it.call) for it in beginning if isinstance(it, ToolCallEvent)]
+        turn = takewhile(lambda message: message.role != "user", reversed(self._chat.messages))
+        last = next((message.tool_calls for message in turn if message.tool_calls), [])
+        made = [(call.name, call.arguments) for call in last]
+        repeats = bool(calls) and all((call.name, call.arguments) in made for call in calls)
+        return repeats or text.startswith(("<", "{"))
 
     def revised(self, call: ToolCall) -> ToolCall:
         """As Home Assistant is to get it: under its full name, and without needless targets."""

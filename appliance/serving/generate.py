@@ -45,6 +45,7 @@ class Generation(Work[Reply]):
         self._max_pixels = 0
         self._adapter: Adapter | None = None
         self._assist: Assist | None = None
+        self._was_stuck = False
 
     async def admit(self, model: Model, config: Config) -> None:
         admit(self._request, model, config)
@@ -70,7 +71,7 @@ class Generation(Work[Reply]):
 
     async def _start_here(self, lease: Lease, attempt: int) -> Reply:
         model = lease.model
-        request = _as_shown(self._request, self._assist, model)
+        request = _as_shown(self._request, self._assist, model, words_only=self._was_stuck)
         prompter = Prompter(self._renderer, request, lease, self.stats)
         prompts = [await prompter.prepare(prompt) for prompt in request.prompts]
         choices = [prompt for prompt in prompts for _ in range(request.n)]
@@ -78,13 +79,18 @@ class Generation(Work[Reply]):
         settings = replace(settings, stop=(*settings.stop, *request.stop))
         jobs, decoders, skip = lease.jobs(len(choices)), [], request.skip_special_tokens
         for index, (job, prompt) in enumerate(zip(jobs.ids, choices, strict=True)):
-            sampling = self._sampling(model, index % request.n, attempt)
+            sampling = self._sampling(model, index % request.n, 0 if prompt.grammar else attempt)
             await jobs.send(self._job(job, model, prompt, sampling))
             decoders.append(Decoder(index, settings, prompt.reply_format, skip_special_tokens=skip))
         reply = Reply(request, decoders, jobs, self.stats)
         await reply.accepted()
         if fault := await self._fault(choices, reply):
             raise MalformedReplyError(fault)
+        assist = self._assist if not attempt else None
+        if assist and assist.has_results and assist.is_stuck(await reply.first_words()):
+            self._was_stuck = True
+            reply.abandon()
+            raise MalformedReplyError("it only repeats what has been said")
         return reply
 
     def finish(self, model: Model) -> None:
@@ -166,11 +172,14 @@ class TokenCount(Work[int]):
         return await Prompter(self._renderer, request, lease, self.stats).count(chat)
 
 
-def _as_shown(request: Request, assist: Assist | None, model: Model) -> Request:
+def _as_shown(
+    request: Request, assist: Assist | None, model: Model, *, words_only: bool = False
+) -> Request:
     """`request` as the model is to read it."""
     short_tools = request.short_tools or model.settings.replying.short_tools
     if assist:
-        return replace(request, prompts=[assist.chat(short=short_tools != "off")])
+        shown_chat = assist.chat(short=short_tools != "off", words_only=words_only)
+        return replace(request, prompts=[shown_chat])
     if short_tools == "on" and isinstance(chat := request.prompts[0], Chat):
         shown = [*map(abridged, chat.tools)]
         return replace(request, prompts=[replace(chat, shown_tools=shown, short_tools=True)])

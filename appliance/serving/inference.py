@@ -23,9 +23,10 @@ class Inference(Runner):
     _cache: CacheManager
 
     def generate(
-        self, request: Request, stats: RequestStats, *, warming: bool = False
+        self, request: Request, stats: RequestStats, *, is_own: bool = False
     ) -> AbstractAsyncContextManager[Reply]:
-        cache = None if warming else self._cache
+        """The system prompt of a request that `is_own` is not taken for an app's."""
+        cache = None if is_own else self._cache
         return self.run(Generation(request, stats, self._renderer, cache))
 
     async def count_tokens(self, request: Request, stats: RequestStats) -> int:

@@ -181,7 +181,7 @@ class Preloader:
         try:
             for question in _QUESTIONS:
                 stats = _own_request("low")
-                asking = self._inference.generate(prompt.request(question), stats, warming=True)
+                asking = self._inference.generate(prompt.request(question), stats, is_own=True)
                 async with self._tracker.track(stats), asking as reply:
                     await reply.preview()
         except RocklingError as error:

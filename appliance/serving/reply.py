@@ -42,10 +42,15 @@ class Reply:
         while self._unaccepted:
             await self._receive()
 
-    async def first_words(self) -> None:
+    async def first_words(self) -> list[Event]:
         """Wait until there is something to stream, or else for the end."""
         while self._decoders and (self.fault or not self._events):
             await self._receive()
+        return joined(self._events)
+
+    def abandon(self) -> None:
+        for choice in self._decoders:
+            self._jobs.cancel(self._jobs.ids[choice])
 
     async def preview(self) -> list[Event]:
         """Wait for the end, and return the events that iterating will then give."""

@@ -3,7 +3,7 @@
     run         the next model that `failover` lists
     _on_model   a new worker for one that was dead; an engine with grammars for one without
     _lease      the next engine; a new plan, if the model changes or the NPU wants less context
-    _on_worker  the same worker again, for a reply that lacks its required form
+    _on_worker  the same worker again, for a reply that lacks its required form or goes round
 
 All of it happens before the caller has heard a word, so a reply is one worker's alone. Below all
 this, `Renderer` replaces its own process if that has died while idle.

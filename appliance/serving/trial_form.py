@@ -110,7 +110,7 @@ class FormTrial:
             max_tokens=_MOST_WITH_THOUGHTS if may_think else _MOST_TOKENS,
             short_tools="on" if self._form == "short" else "off",
         )
-        asking = self._inference.generate(request, stats, warming=True)
+        asking = self._inference.generate(request, stats, is_own=True)
         async with self._tracker.track(stats), asking as reply:
             if stats.model != model.name:
                 raise UnavailableError(

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.engines.prompt_cache import folder, prefix
+from appliance.engines.prompt_cache import folder, prefix, writer
 from appliance.engines.prompt_cache.cache import PromptCache
 from appliance.engines.prompt_cache.disk import DiskCache
 from appliance.engines.prompt_cache.entry import Demand, Entry
@@ -155,6 +155,16 @@ def test_one_offs_are_written_at_the_end_from_half_the_budget(tmp_path):
     worker = Worker(tmp_path, daily=4)
     assert [worker.found(app) >= LENGTH for app in ("old", "newer", "newest")] == [0, 1, 1]
     assert len(worker.ask("voice", "voice").files(".state")) == 3
+
+
+def test_a_state_that_is_dropped_while_it_is_written_costs_only_what_was(tmp_path, monkeypatch):
+    worker = Worker(tmp_path).ask("voice")
+    monkeypatch.setattr(writer, "PIECE_BYTES", 100)
+    pauses = iter([lambda: None, worker.cache.forget])  # Before the first piece, and after it.
+    monkeypatch.setattr(worker.cache._writer.idle, "wait", lambda _: next(pauses)())
+    worker.cache.note(worker.prompt("voice"))
+    worker.cache._writer.finish()
+    assert (worker.folder.written_today(), worker.files(".state")) == (100, [])
 
 
 def test_the_budget_returns_the_next_day(tmp_path, clock):

@@ -66,6 +66,38 @@ def test_a_call_for_something_else_is_left_to_be_refused(home):
     assert home.get("/activity")[0]["dropped_arguments"] == []
 
 
+def after_a_call(sentence, name):
+    request = body(sentence)
+    function = {"name": "intent__HassTurnOn", "arguments": json.dumps({"name": name})}
+    calls = [{"id": "one", "type": "function", "function": function}]
+    request["messages"] += [
+        {"role": "assistant", "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "one", "content": "{}"},
+    ]
+    return request
+
+
+@pytest.mark.parametrize(
+    "stuck", [written("HassTurnOn", name="Kettle"), "<tool_response>{}"], ids=["repeats", "recites"]
+)
+def test_a_model_that_is_stuck_after_a_result_is_made_to_speak(home, tmp_path, stuck):
+    template = TOOL_TEMPLATE + "{% if 'plain words' in messages[-1].content %}<cue>{% endif %}"
+    script = [stuck, "<cue>", "It is on."]
+    file = write_parrot(tmp_path / "stuck.gguf", script, template=template, context=8192)
+    model = home.add(f"stuck-{len(stuck)}", file, stop=["<cue>"])
+    request = after_a_call("Boil", "Kettle") | {"parallel_tool_calls": False}
+    reply = home.openai.chat.completions.create(model=model, **request)
+    assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
+        "It is on.",
+        "stop",
+    )
+
+
+def test_a_further_call_after_a_result_goes_through(home):
+    reply = home.openai.chat.completions.create(model="cpu", **after_a_call("Both", "Radio"))
+    assert call_in(reply) == ("intent__HassTurnOn", WORDY)
+
+
 def test_another_server_gets_the_request_as_it_came_and_its_call_is_trimmed(home):
     function = {"name": "intent__HassTurnOn", "arguments": json.dumps(WORDY)}
     answer = sse(delta(tool_calls=[{"index": 0, "function": function}]), delta("tool_calls"))

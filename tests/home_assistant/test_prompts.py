@@ -21,9 +21,9 @@ QWEN = "Qwen-Qwen2.5-7B-Instruct"
 CONTROLS = ("<|im_start|>", "<|im_end|>")
 
 
-def rendered(asked, name=QWEN, *, short=True):
+def rendered(asked, name=QWEN, *, short=True, words_only=False):
     template = (llama_cpp_sources() / "models" / "templates" / f"{name}.jinja").read_text()
-    shown = recognised(asked).chat(short=short)
+    shown = recognised(asked).chat(short=short, words_only=words_only)
     return prompt(Render(template, shown, None, "<s>", "</s>", CONTROLS, 100_000, True))
 
 
@@ -119,6 +119,16 @@ def test_the_full_form_loses_no_line():
 def test_calls_are_held_to_the_real_schemas(sentence, tool, arguments, is_allowed):
     grammar = rendered(chat(sentence)).grammar
     assert accepts(grammar, written(tool, **arguments)) == is_allowed
+
+
+@pytest.mark.parametrize("think", [False, True])
+def test_a_reply_in_words_only_has_neither_call_nor_markup(think):
+    asked = replace(chat("Hello"), think=think)
+    grammar = rendered(asked, "Qwen-Qwen3-0.6B", words_only=True).grammar
+    thought, call = "Hm.</think>\n\n" * think, written("HassTurnOn")
+    assert accepts(grammar, f"{thought}It is <5 °C.")
+    for reply in (call, f"Well {call}", "<tool_response>", '{"a": 1}'):
+        assert not accepts(grammar, thought + reply)
 
 
 DONE = {"success": [{"name": "Kettle", "type": "entity", "id": "switch.kettle"}], "failed": []}

@@ -11,7 +11,7 @@ from msgspec import Struct
 from appliance.chat import schemas
 from appliance.chat.families import FAMILIES
 from appliance.chat.families.family import Family
-from appliance.chat.lark import Rules, either
+from appliance.chat.lark import Rules, either, lacking
 from appliance.chat.schemas import DEFINITIONS, LISTS, Schema
 from appliance.core.request import Tool
 from appliance.engines.protocol import Grammar
@@ -61,6 +61,16 @@ def reply_grammar(
         return None
     reasoning = f"{rules.through(reasoning_end)} {gap} " if reasoning_end else ""
     return Grammar(rules.grammar(reasoning + either(answers)))
+
+
+def words_grammar(
+    family: Family, reasoning_end: str | None, control_tokens: Collection[str]
+) -> Grammar:
+    """Prose that has no call, and does not begin as markup or JSON does."""
+    rules = Rules(frozenset(control_tokens))
+    reasoning = rf"{rules.through(reasoning_end)} /\n{{1,2}}/? " if reasoning_end else ""
+    no_call = f" & {lacking(family.trigger)}" if family.trigger else ""
+    return Grammar(rules.grammar(reasoning + rules.terminal(rf"/[^\s<{{\[`](?s:.*)/{no_call}")))
 
 
 def _call_rule(rules: Rules, family: Family, tool: Tool) -> str:

@@ -7,7 +7,7 @@ from appliance.chat.families import GENERIC, family_of
 from appliance.chat.families.family import to_json
 from appliance.chat.renderer import sandbox
 from appliance.chat.renderer.escaping import Escaper, with_escapes_restored, with_images_unnumbered
-from appliance.chat.renderer.grammars import AllowedCalls, reply_grammar
+from appliance.chat.renderer.grammars import AllowedCalls, reply_grammar, words_grammar
 from appliance.chat.renderer.layout import layouts
 from appliance.chat.renderer.protocol import Render, RenderedPrompt
 from appliance.chat.reply_format import THINK_TAGS, ReasoningTags, ReplyFormat, reasoning_tags
@@ -38,11 +38,11 @@ def prompt(job: Render) -> RenderedPrompt:
     if tags:
         constrained = job.constrain and (schema is not None or allowed is not None)
         text, thinking = _with_reasoning_tags(text, template, tags, bool(chat.think), constrained)
-    grammar = None
-    if job.constrain:
-        reasoning_end = tags.closing if tags and thinking else None
+    grammar, reasoning_end = None, tags.closing if tags and thinking else None
+    if job.constrain and chat.words_only:
+        grammar = words_grammar(family_of(template), reasoning_end, job.control_tokens)
+    elif job.constrain:
         grammar = reply_grammar(schema, allowed, reasoning_end, job.control_tokens)
-
     ends = job.ends if job.template else (_CHATML_END,)
     reply_format = ReplyFormat(
         tags or THINK_TAGS, thinking, json=schema is not None, ends=ends, padded=job.padded

@@ -172,6 +172,12 @@ class DiskCache:
             return draft
         return None
 
+    def abandon(self, draft: Path, entry: Entry) -> None:
+        """The budget gets back what was not written, or a busy hour would spend it on nothing."""
+        with suppress(OSError), self._folder.locked():
+            self._folder.charge(min(0, draft.stat().st_size - entry.size))
+        erase(draft)
+
     def publish(self, draft: Path, entry: Entry, checksum: int | None = None) -> DiskEntry | None:
         """Make an entry of a finished draft, which may differ in size from what was expected."""
         with writing():

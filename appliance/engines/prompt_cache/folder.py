@@ -105,7 +105,7 @@ class CacheFolder:
         return ledger.written if ledger and ledger.day == self._today() else 0
 
     def charge(self, size: int) -> None:
-        write_sealed(self._ledger, _Ledger(self._today(), self.written_today() + size))
+        write_sealed(self._ledger, _Ledger(self._today(), max(0, self.written_today() + size)))
 
     def has_space_for(self, size: int) -> bool:
         return shutil.disk_usage(self.root).free > size + _LEFT_FREE

@@ -8,7 +8,6 @@ from xxhash import xxh3_64
 
 from appliance.engines.prompt_cache.disk import PIECE_BYTES, DiskCache, writing
 from appliance.engines.prompt_cache.entry import Entry
-from appliance.engines.prompt_cache.folder import erase
 from appliance.engines.prompt_cache.memory import MemoryEntry
 
 # A piece takes about a millisecond, so a model that is never idle loses under a hundredth.
@@ -64,4 +63,4 @@ class DiskWriter:
                 if not self._hurried:
                     disk.sync(filed)
                 return
-        erase(draft)
+        disk.abandon(draft, entry)
