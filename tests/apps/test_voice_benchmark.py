@@ -98,6 +98,11 @@ def test_a_mistake_is_named_and_undone_before_the_next_sentence(say, script, ver
     assert second.changes == first.changes
 
 
+def test_a_loop_of_calls_is_ended_after_three_replies(say):
+    exchange = say(FLAT.cases[0], Script([[Call("GetLiveContext", {})]] * 9)).exchange
+    assert exchange.cut_off and len(exchange.calls) == 3
+
+
 def bench(folder, *arguments):
     command = [sys.executable, "-m", "bench.command", *arguments, "--json", folder / "out.json"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -123,7 +128,7 @@ def test_a_model_that_always_lights_the_desk_lamp_is_right_once(tmp_path):
         ("another room", "wrong"),
     ]
     cold, again, _ = (outcome["exchange"] for _, outcome in commands)
-    assert cold["cut_off"] and len(cold["calls"]) == 3
+    assert not cold["cut_off"] and len(cold["calls"]) == 1
     assert cold["usage"][0]["cached"] < 1000 < again["usage"][0]["cached"]
 
 
