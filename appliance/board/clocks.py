@@ -68,7 +68,7 @@ class Clocks:
 class _Journal(msgspec.Struct):
     # A reboot resets the governors, and makes the journal void.
     boot: str | None
-    # By domain, what its control file said.
+    # By domain, its governor or its floor.
     governors: dict[str, str]
 
 
@@ -98,8 +98,8 @@ class GovernorSwitch:
         originals, self._originals = self._originals or {}, None
         for domain in domains():
             # Any other setting is a choice that the owner has made meanwhile.
-            if domain.name in originals and domain.is_raised:
-                self._apply(domain, originals[domain.name])
+            if (was := originals.get(domain.name)) and domain.is_raised_from(was):
+                self._apply(domain, was)
 
     def recover(self) -> None:
         """Undo what a daemon that was killed has left."""

@@ -1,7 +1,8 @@
 """The clocks that decide a model's speed: each CPU cluster's, the NPU's and the memory's.
 
-A CPU cluster is raised by its lowest allowed rate. Leaving `ondemand` would discard the tuning that
-Armbian gives it at boot, and only root could put that back.
+A CPU cluster is raised by its floor, the lowest allowed rate. Leaving `ondemand` would discard the
+tuning that Armbian gives it at boot, and only root could put that back. So a setting is either a
+floor in kilohertz or a governor's name.
 """
 
 import os
@@ -28,7 +29,7 @@ class ClockDomain:
 
     @property
     def control_file(self) -> str:
-        return self._file("min_freq" if self._is_cpu else "governor")
+        return self._file("min_freq" if self._by_floor else "governor")
 
     @property
     def setting(self) -> str | None:
@@ -36,12 +37,7 @@ class ClockDomain:
 
     @property
     def fastest_setting(self) -> str:
-        return str((self.top_hertz or 0) // 1000) if self._is_cpu else FASTEST
-
-    @property
-    def is_raised(self) -> bool:
-        """The kernel shows a cluster's floor no higher than its ceiling, which heat may lower."""
-        return self.setting in (self.fastest_setting, self._is_cpu and read(self._file("max_freq")))
+        return str((self.top_hertz or 0) // 1000) if self._by_floor else FASTEST
 
     @property
     def hertz(self) -> int | None:
@@ -59,17 +55,30 @@ class ClockDomain:
 
     @property
     def offers_fastest(self) -> bool:
-        if self._is_cpu:
+        if self._by_floor:
             return bool(self.top_hertz)
         offered = read(self._file("available_governors"))
         return offered is None or FASTEST in offered.split()
 
     @property
     def writable(self) -> bool:
-        return os.access(locate(self.control_file), os.W_OK)
+        return _may_write(self.control_file)
 
     def apply(self, setting: str) -> None:
-        locate(self.control_file).write_text(f"{setting}\n")
+        file = self._file("min_freq" if setting.isdigit() else "governor")
+        locate(file).write_text(f"{setting}\n")
+
+    def is_raised_from(self, setting: str) -> bool:
+        if not setting.isdigit():
+            return self.governor == FASTEST
+        # The kernel shows a floor no higher than the ceiling, which heat may lower.
+        return read(self._file("min_freq")) in (self.fastest_setting, read(self._file("max_freq")))
+
+    @property
+    def _by_floor(self) -> bool:
+        """Unless the owner has granted only the governor's file, as earlier releases asked."""
+        floor, governor = self._file("min_freq"), self._file("governor")
+        return self._is_cpu and (_may_write(floor) or not _may_write(governor))
 
     @property
     def _is_cpu(self) -> bool:
@@ -80,6 +89,10 @@ class ClockDomain:
 
     def _hertz(self, rate: int | None) -> int | None:
         return rate * 1000 if rate and self._is_cpu else rate or None
+
+
+def _may_write(file: str) -> bool:
+    return os.access(locate(file), os.W_OK)
 
 
 def domains() -> list[ClockDomain]:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from appliance.board.clocks import GovernorSwitch
@@ -92,6 +94,23 @@ def test_a_floor_that_heat_has_capped_is_restored_too(machine, journal):
     switch.hold()
     machine({f"{POLICY}4/scaling_{limit}_freq": 1608000 for limit in ("min", "max")})
     switch.restore()
+    assert governors(root) == STOCK
+
+
+def test_a_cluster_whose_floor_was_not_granted_is_raised_by_its_governor(machine, journal):
+    root, switch = machine(RK3588 | {f"{POLICY}4/scaling_min_freq": None}), GovernorSwitch(journal)
+    governor = root / f"{POLICY}4/scaling_governor"
+    switch.hold()
+    assert governor.read_text() == "performance\n"
+    switch.restore()
+    assert governor.read_text() == "ondemand\n"
+
+
+def test_governors_that_an_earlier_release_left_raised_are_restored(machine, journal):
+    root = machine(RK3588 | {f"{POLICY}4/scaling_governor": "performance", NPU: "performance"})
+    originals = {"cpu4": "ondemand", "npu": STOCK[NPU]}
+    journal.write_text(json.dumps({"boot": RK3588[BOOT_ID], "governors": originals}))
+    GovernorSwitch(journal).recover()
     assert governors(root) == STOCK
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.boards import POLICY, RK3588, write_tree
+from tests.support.boards import RK3588, write_tree
 from tests.support.daemon import Daemon, eventually
 from tests.support.loopback_hub import Hold, LoopbackHub
 
@@ -12,7 +12,7 @@ from tests.support.loopback_hub import Hold, LoopbackHub
 @pytest.mark.parametrize("stream", [True, False])
 def test_only_inference_raises_the_clocks(tmp_path, tiny_file, endless_file, stream):
     root = write_tree(tmp_path / "root", RK3588)
-    governor = root / f"{POLICY}0/scaling_governor"
+    governor = root / "sys/class/devfreq/dmc/governor"
     stock, written = governor.read_text().strip(), governor.stat().st_mtime_ns
     with (
         ThreadPoolExecutor() as threads,

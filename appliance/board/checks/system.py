@@ -23,10 +23,10 @@ def check_clocks(context: CheckContext) -> Verdict | None:
         return _held_back(slow, "`raise_clocks` is off", "Run: rockling config raise_clocks=true")
     if locked := [domain for domain in slow if not domain.writable]:
         files = " ".join(f"/{domain.control_file}" for domain in locked)
-        remedy = f"Let Rockling's user write these files, or choose `{FASTEST}` yourself: {files}"
+        remedy = f"Choose the `{FASTEST}` governor, or let Rockling's user write to: {files}"
         return _held_back(locked, "Rockling may not raise the clocks", remedy)
     if lacking := [domain for domain in slow if not domain.offers_fastest]:
-        remedy = "Load it: sudo modprobe governor_performance"
+        remedy = "Load it: sudo modprobe -a governor_performance cpufreq_performance"
         return _held_back(lacking, f"The kernel offers no `{FASTEST}` governor", remedy)
     return Verdict("ok", "The clocks are raised while there is work.")
 
