@@ -19,7 +19,7 @@ from appliance.settings.nodes import parse_nodes
 _KV_BYTES = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _CACHE_SHARE_OF_MEMORY = 1 / 16
 _OTHER_ENGINES_SETTINGS = {
-    *("backend", "backend_memory_mb", "rkllm_version"),
+    *("backend", "backend_memory_mb", "rkllm_version", "iommu_domain"),
     *("precision", "low_memory", "device_map"),
 }
 
