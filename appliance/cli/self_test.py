@@ -163,11 +163,8 @@ class SelfTest:
         with closing(self._client.complete(self._model.name, messages, **options)) as events:
             for choice in (event["choices"][0] for event in events if event["choices"]):
                 thought |= bool(choice["delta"].get("reasoning_content"))
-                if (
-                    ending := "answer"
-                    if choice["delta"].get("content")
-                    else choice["finish_reason"]
-                ):
+                ending = "answer" if choice["delta"].get("content") else choice["finish_reason"]
+                if ending:
                     break
         if not thought:
             return Verdict("ok", "The model does not think first.")

@@ -162,14 +162,11 @@ class NpuGeneration(NpuJob):
 
     def _close_thought(self, emit: Emit) -> bool:
         """1.3.0 is reported to end a run at the end of a thought, and to keep that token back."""
-        vocabulary, transcript, prompt = (
-            self._context.vocabulary,
-            self._transcript,
-            self._run.prompt,
-        )
+        vocabulary, transcript = self._context.vocabulary, self._transcript
+        prompt = self._first_run.prompt
         if transcript.ending or not (vocabulary and isinstance(prompt, list)):
             return False
-        opening = vocabulary.decode(prompt[: self._first_run.length][-_TOKENS_OF_AN_OPENING:])
+        opening = vocabulary.decode(prompt[-_TOKENS_OF_AN_OPENING:])
         reply = vocabulary.decode(transcript.ids)
         thinks = opening.rstrip().endswith(_THINK) or reply.lstrip().startswith(_THINK)
         closing = vocabulary.encode(_END_OF_THOUGHT, add_special=False)
