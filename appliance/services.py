@@ -118,7 +118,7 @@ async def open_services(
             files = (it.plan.file for it in workers.loaded())
             await renderer.keep(any(it.task is GENERATE and not it.remote for it in files))
 
-        npu = NpuWatch(workers, tracker)
+        npu = NpuWatch(library, workers, tracker)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
         upkeep = repeating(

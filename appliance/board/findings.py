@@ -20,7 +20,8 @@ class CheckContext:
     raise_clocks: bool
     # The versions of the RKLLM runtime that are ready. Raises RocklingError for an unusable one.
     runtimes: Callable[[], list[str]]
-    # Whether another program has lately used the NPU. None without a daemon to watch for that.
+    has_back_end: bool = False
+    # Whether another program has lately used the NPU. None if no daemon or no model cares.
     npu_is_shared: bool | None = None
 
 

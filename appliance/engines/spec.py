@@ -63,8 +63,6 @@ class EngineSpec:
     sees_images: bool = True
     # Whether the other machines that a model depends on can be reached.
     is_reachable: Callable[[Load], Awaitable[bool]] | None = None
-    # Why only one of its workers may be loaded on this machine, as a clause. None if many may.
-    one_at_a_time: Callable[[], str | None] = lambda: None
     # What the owner should know about how a file runs.
     notes: Callable[[ModelFileInfo], list[str]] = lambda _: []
     # Deletes what it has made from files that are about to be removed.

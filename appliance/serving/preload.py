@@ -18,7 +18,6 @@ from pathlib import Path
 
 from appliance.core.errors import RocklingError
 from appliance.core.state_file import read_sealed, sync, write_sealed
-from appliance.engines.registry import spec_of
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.serving.inference import Inference
@@ -154,7 +153,7 @@ class Preloader:
         return {
             it.name: -1 if it.use.keep_alive == math.inf else it.use.keep_alive
             for it in sorted(self._workers.loaded(), key=lambda it: -it.use.last_used)
-            if it.state == "ready" and spec_of(it.plan.engine).device
+            if it.state == "ready" and it.plan.device
         }
 
     async def _write(self, loaded: _Loaded) -> None:
@@ -173,7 +172,7 @@ class Preloader:
     def _may_warm(self, model: Model) -> bool:
         """Only the active model is worth unloading another for."""
         plans = self._workers.plans(model)
-        if not plans or spec_of(plans[0].engine).device is None:  # Another server runs it.
+        if not plans or plans[0].device is None:  # Another server runs it.
             return False
         return model is self._library.active or self._workers.has_room_for(plans[0], replacing=True)
 

@@ -8,6 +8,7 @@ from collections import deque
 
 from appliance.board import npu
 from appliance.engines.rkllm.npu_lock import device_state
+from appliance.models.library import Library
 from appliance.serving.tracker import RequestTracker
 from appliance.workers.manager import WorkerManager
 
@@ -20,26 +21,35 @@ _REMEMBERED_SECONDS = 3600
 
 
 class NpuWatch:
-    def __init__(self, workers: WorkerManager, tracker: RequestTracker) -> None:
+    def __init__(self, library: Library, workers: WorkerManager, tracker: RequestTracker) -> None:
+        self._library = library
         self._workers = workers
         self._tracker = tracker
         self._ours_at = time.monotonic()
         self._seen_at = deque([-math.inf] * _SIGHTINGS, _SIGHTINGS)
+        self._has_warned = False
 
-    @property
-    def is_shared(self) -> bool:
-        return time.monotonic() - self._seen_at[0] < _REMEMBERED_SECONDS
+    def is_shared(self) -> bool | None:
+        """None while no model would use the NPU, so that others are welcome to it."""
+        plans = (plan for model in self._library.listed() for plan in self._workers.plans(model))
+        return self._has_seen_another if any(plan.device == "npu" for plan in plans) else None
 
     async def look(self) -> None:
         load, now = await asyncio.to_thread(npu.load), time.monotonic()
         if load is None:
             return
+        workers = [it for it in self._workers.loaded() if it.plan.device == "npu"]
         # A worker goes on reading a prompt whose request has been cancelled.
-        workers = self._workers.loaded()
         if any(it.state != "ready" or (it.pid and device_state(it.pid)) for it in workers):
             self._ours_at = now
         if any(load) and min(now - self._ours_at, self._tracker.idle_seconds) > _QUIET_SECONDS:
-            was_known = self.is_shared
             self._seen_at.append(now)
-            if self.is_shared and not was_known:
-                log.warning("Another program uses the NPU. `rockling doctor` says what to do")
+        if not self._has_seen_another:
+            self._has_warned = False
+        elif workers and not self._has_warned:
+            self._has_warned = True
+            log.warning("Another program uses the NPU. `rockling doctor` says what to do")
+
+    @property
+    def _has_seen_another(self) -> bool:
+        return time.monotonic() - self._seen_at[0] < _REMEMBERED_SECONDS

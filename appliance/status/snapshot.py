@@ -45,7 +45,7 @@ class Status:
         return views.StatusView(**asdict(readings), version=__version__, requests=requests)
 
     async def findings(self) -> list[Finding]:
-        findings = await disk.run(examine, self._home, self._config.current, self._npu.is_shared)
+        findings = await disk.run(examine, self._home, self._config.current, self._npu.is_shared())
         for model in self._library.listed():
             if reason := self._workers.fallback(model):
                 message = f"{model.name} does not run on its best engine. {reason}"

@@ -72,7 +72,7 @@ class WorkerHandle:
         self.loaded = False
         self.launched = asyncio.Event()  # Set also if that has failed.
         self.gone = asyncio.Event()
-        self.lane = Lane(spec_of(plan.engine).device, self._set_paused, plan.seconds_per_token)
+        self.lane = Lane(plan.device, self._set_paused, plan.seconds_per_token)
         self._preemption = preemption
         self._child: Child[Messages] | None = None
         self._departure: Departure | None = None

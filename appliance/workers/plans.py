@@ -8,13 +8,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from appliance.board import npu
 from appliance.board.memory import memory
 from appliance.board.sysroot import read
 from appliance.core.errors import BadModelError, RocklingError, UnavailableError, UnsupportedError
 from appliance.core.units import MB
 from appliance.engines.protocol import Ability, Load
-from appliance.engines.registry import ENGINES
-from appliance.engines.spec import EngineSpec, ModelFileInfo
+from appliance.engines.registry import ENGINES, spec_of
+from appliance.engines.spec import Device, EngineSpec, ModelFileInfo
 from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.settings.model import Loading, Residency, names_in
@@ -42,11 +43,15 @@ class Plan:
     device_memory: int = field(default=0, compare=False)
     # A rough guess at the time to read one, by which different models' work is compared.
     seconds_per_token: float = field(default=1, compare=False)
-    # Why it cannot be loaded beside another of its engine's workers, if so.
+    # Why it cannot be loaded beside another worker on its device, if so.
     alone: str | None = field(default=None, compare=False)
 
+    @property
+    def device(self) -> Device | None:
+        return spec_of(self.engine).device
+
     def excludes(self, other: "Plan") -> bool:
-        return bool(self.alone) and other.engine == self.engine and other != self
+        return bool(self.alone) and other.device == self.device and other != self
 
 
 # By engine: a plan, or why there is none.
@@ -120,7 +125,7 @@ class Planner:
         of_engine: Needs = spec.abilities | {"images"} if spec.sees_images else spec.abilities
         abilities = frozenset(name for name in of_engine if of_file.get(name, True))
         pace = _LEAST_SECONDS_PER_TOKEN + (info.parameters or file.size) / spec.weights_per_second
-        alone = spec.one_at_a_time()
+        alone = _why_alone_on_the_npu() if spec.device == "npu" else None
         return Plan(model.name, spec.name, load, size, file, abilities, on_device, pace, alone)
 
 
@@ -154,6 +159,12 @@ def _engines_with_files(model: Model) -> list[tuple[EngineSpec, ModelFile]]:
         for spec in ENGINES
         if (file := next((it for it in model.files if it.info.format in spec.formats), None))
     ]
+
+
+def _why_alone_on_the_npu() -> str | None:
+    if npu.guards_domains() is False:
+        return f"NPU driver {npu.driver_version()} is safe with one model only; 0.9.8 takes several"
+    return None
 
 
 def _file_info(model: Model, file: ModelFile) -> ModelFileInfo:

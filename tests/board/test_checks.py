@@ -6,6 +6,8 @@ from appliance.board import doctor
 from appliance.board.findings import CheckContext
 from appliance.board.storage import Space
 from appliance.core.home import Home
+from appliance.settings.appliance import Config
+from appliance.status.doctor import examine
 from tests.support import boards
 from tests.support.boards import DEBUGFS, POLICY, RK3588, THERMAL
 
@@ -16,13 +18,13 @@ DMC = "sys/class/devfreq/dmc"
 
 @pytest.fixture
 def findings(machine):
-    def examine(files, raise_clocks=True, runtimes=list):
+    def run(files, raise_clocks=True, runtimes=list):
         machine(files)
         found = doctor.run_checks(CheckContext(Home.from_environment(), raise_clocks, runtimes))
         assert all(finding.remedy for finding in found if finding.level != "ok")
         return {finding.check: finding for finding in found}
 
-    return examine
+    return run
 
 
 def troubles(findings):
@@ -45,6 +47,17 @@ def test_each_machine_gets_its_findings(findings, files, expected, words):
     found = findings(files)
     assert troubles(found) == expected
     assert words in found["npu_driver"].message
+
+
+def test_a_mainline_kernel_is_no_failure_once_a_back_end_is_installed(machine):
+    def driver():
+        return next(it for it in examine(home, Config()) if it.check == "npu_driver")
+
+    machine(boards.RK3588_MAINLINE)
+    home = Home.from_environment()
+    assert driver().level == "failure" and "engine install ggml" in driver().remedy
+    boards.write_tree(home.runtimes, {"ggml/libggml-rocket.so": ""})
+    assert driver().level == "ok" and "`backend`" in driver().message
 
 
 NO_VERSION = {"sys/module/rknpu/version": None, f"{DEBUGFS}/version": None}

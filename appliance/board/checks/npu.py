@@ -13,6 +13,7 @@ from appliance.core.errors import RocklingError
 _VENDOR_KERNEL = (
     "Boot a kernel with Rockchip's rknpu driver 0.9.8, such as Armbian's `vendor` kernel."
 )
+_ONLY_THE_CPU = "Only GGUF models run, on the CPU."
 _OLDEST_SOUND_DRIVER = (0, 9, 7)
 _ONE_MODEL = (
     "Before 0.9.8, freeing one model's memory can break another's running job, so Rockling loads "
@@ -23,8 +24,8 @@ _INSTALL = "Run: rockling engine install rkllm"
 _ENOUGH_FILES = 102_400
 
 
-def check_npu_driver(_: CheckContext) -> Verdict:
-    """RKLLM needs a chip that it supports, and Rockchip's own driver."""
+def check_npu_driver(context: CheckContext) -> Verdict:
+    """RKLLM needs a chip that it supports, and Rockchip's own driver. A back end may not."""
     chip = soc()
     if chip is None:
         return Verdict("ok", "This machine has no Rockchip NPU, so models run on the CPU.")
@@ -35,12 +36,13 @@ def check_npu_driver(_: CheckContext) -> Verdict:
     driver = npu.driver()
     if driver == "rknpu":
         return Verdict("ok", f"The {chip.upper()}'s NPU has Rockchip's driver.")
-    cause = (
-        "The NPU has the mainline `rocket` driver, which RKLLM cannot use."
-        if driver == "rocket"
-        else "The NPU has no driver."
-    )
-    return Verdict("failure", f"{cause} Only GGUF models run, on the CPU.", _VENDOR_KERNEL)
+    if driver is None:
+        return Verdict("failure", f"The NPU has no driver. {_ONLY_THE_CPU}", _VENDOR_KERNEL)
+    mainline = "The NPU has the mainline `rocket` driver, which RKLLM cannot use."
+    if context.has_back_end:
+        return Verdict("ok", f"{mainline} A GGUF model can, if its `backend` setting says so.")
+    remedy = f"{_VENDOR_KERNEL} Or add a back end for GGUF models: rockling engine install ggml"
+    return Verdict("failure", f"{mainline} {_ONLY_THE_CPU}", remedy)
 
 
 def check_npu_version(_: CheckContext) -> Verdict | None:
@@ -130,8 +132,9 @@ def check_npu_shared(context: CheckContext) -> Verdict | None:
         "warning",
         "Another program, such as Frigate's detector, uses the NPU. If it and a model do so at "
         "the same moment, the board can hang.",
-        "Move one of them off the NPU; for a model, pull a GGUF build. If both have to stay, "
-        "sharing its IOMMU domain is likely to be safer: rockling set MODEL iommu_domain=0",
+        "Move one of them off the NPU; for a model, pull a GGUF build and set `engine=llamacpp`. "
+        "If both have to stay, sharing its IOMMU domain is likely to be safer: "
+        "rockling set MODEL iommu_domain=0",
     )
 
 

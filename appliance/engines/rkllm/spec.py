@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from appliance.board import npu
 from appliance.board.soc import soc
 from appliance.core.errors import UnavailableError
 from appliance.engines.protocol import Load
@@ -109,12 +108,6 @@ def _fixes_sampling(version: str | None) -> bool:
     return (version or "").startswith("1.2.")
 
 
-def _one_at_a_time() -> str | None:
-    if npu.guards_domains() is False:
-        return f"NPU driver {npu.driver_version()} is safe with one model only; 0.9.8 takes several"
-    return None
-
-
 SPEC = EngineSpec(
     name="rkllm",
     tasks=frozenset({"generate", "embed", "rerank"}),
@@ -131,5 +124,4 @@ SPEC = EngineSpec(
     installers={"rkllm": install_rkllm, "rknn": install_rknn},
     libraries=runtimes.names,
     device_state=npu_lock.device_state,
-    one_at_a_time=_one_at_a_time,
 )
