@@ -73,10 +73,12 @@ def test_a_turn_waits_for_the_end_of_a_process_that_died_in_its_own(tmp_path, mo
         "import os, time; from appliance.engines.rkllm.npu_lock import NpuLock\n"
         "with NpuLock().turn(): os.closerange(3, 99); os.write(1, b'.'); time.sleep(1); os._exit(0)"
     )
-    with subprocess.Popen([sys.executable, "-c", dying], stdout=subprocess.PIPE) as process:
+    process = subprocess.Popen([sys.executable, "-c", dying], stdout=subprocess.PIPE)
+    with process, ThreadPoolExecutor() as reaper:
         assert process.stdout.read(1)
+        reaper.submit(process.wait)
         with NpuLock().turn():
-            assert psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
+            assert not psutil.pid_exists(process.pid)
 
 
 def test_an_old_driver_gets_one_model_at_a_time(tmp_path):

@@ -9,12 +9,10 @@ import asyncio
 import fcntl
 import math
 import os
-import select
 import struct
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from io import FileIO
 from typing import Literal
 
 from appliance.core.errors import NoMemoryError
@@ -78,10 +76,9 @@ class NpuLock:
     def _await_the_dying(self) -> None:
         """One that ended in its turn. After a power cut the id may be another's, hence a limit."""
         pid = int.from_bytes(os.pread(self._file, _PID_BYTES, 0))
-        with suppress(OSError, OverflowError), FileIO(os.pidfd_open(pid)) as process:
-            ending = select.poll()
-            ending.register(process, select.POLLIN)
-            ending.poll(1000 * _SECONDS_TO_DIE)
+        deadline = time.monotonic() + _SECONDS_TO_DIE
+        while os.access(f"/proc/{pid}", os.F_OK) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
 
     @contextmanager
     def _holding(self, byte: int) -> Iterator[None]:

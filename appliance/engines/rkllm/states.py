@@ -1,6 +1,6 @@
 """The files that the runtime writes its states to: the prompt cache's, and some in memory."""
 
-import os
+import ctypes
 import time
 from dataclasses import dataclass, field
 from io import FileIO
@@ -14,6 +14,7 @@ from appliance.engines.prompt_cache.prefix import Prefix
 WORTH_PARKING = 32
 # A conversation that has paused for less than this is not pushed out by a single question.
 _PATIENCE_SECONDS = 600
+_MFD_CLOEXEC = 1
 
 
 @dataclass(eq=False)
@@ -97,7 +98,8 @@ class States:
     def _in_memory(self, prefix: Prefix, is_conversation: bool, needed: object) -> State | None:
         if not (self._capacity and self._cache.enabled):
             return None
-        file = FileIO(os.memfd_create("prompt"))
+        # The package's Python is built without `os.memfd_create`.
+        file = FileIO(ctypes.CDLL(None).memfd_create(b"prompt", _MFD_CLOEXEC))
         path, size = Path(f"/proc/self/fd/{file.fileno()}"), self._bytes_per_token * len(prefix)
         state = State(prefix, path, size, memory=file, is_conversation=is_conversation)
         if not (kept := self._making_room(state, needed)):
