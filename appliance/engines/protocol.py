@@ -14,7 +14,7 @@ Each of its jobs comes inside a `Forward`.
     RemoteGenerate -> Started, Accepted, RemoteDelta..., Finished
 
 A job with many texts reports `Accepted` again as its count grows.
-An engine with a prompt cache also gets `CacheLimits`, `ClearCache` and `Quit`, unanswered.
+An engine with a prompt cache also gets `CacheLimits` and `ClearCache`, unanswered, and `Close`.
 `Failed` can end any job at any point, and answers any command that a worker does not take.
 After `Cancel`, the daemon ignores what is still in flight.
 The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
@@ -107,8 +107,12 @@ class ClearCache(Struct, frozen=True, tag=True):
     """Drop every prompt that is in memory."""
 
 
-class Quit(Struct, frozen=True, tag=True):
-    """Save the prompt cache, and exit."""
+class Close(Struct, frozen=True, tag=True):
+    """Save the prompt cache, and answer `Closed`."""
+
+
+class Closed(Struct, frozen=True, tag=True):
+    """The worker may be killed. Ending frees memory on the NPU, so the daemon picks the moment."""
 
 
 class Job(Struct, frozen=True, tag=True):
@@ -259,7 +263,16 @@ class Failed(Job, frozen=True):
 
 Work = Generate | Embed | Rerank
 Command = (
-    Load | CacheLimits | ClearCache | Quit | Work | Forward | Tokenize | Detokenize | Cancel | Pause
+    Load
+    | CacheLimits
+    | ClearCache
+    | Close
+    | Work
+    | Forward
+    | Tokenize
+    | Detokenize
+    | Cancel
+    | Pause
 )
 LastOutput = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
 EngineOutput = Accepted | Started | Echoed | Sampled | RemoteDelta | LastOutput

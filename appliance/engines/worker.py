@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import os
 import time
 
 from msgspec import Raw, Struct, ValidationError
@@ -42,6 +41,9 @@ class Outbox:
     def forget(self, job: int) -> None:
         self._awaiting_first_token.discard(job)
         self._due = 0.0
+
+    def report_closed(self) -> None:
+        self._channel.send([protocol.Closed()])
 
     def deliver_if_due(self, engine: Engine, *, paused: bool) -> None:
         """Even an empty slice is sent: it tells the daemon that the engine is not stuck."""
@@ -102,9 +104,9 @@ def obey(engine: Engine, task: Task, command: Command, outbox: Outbox) -> None:
                 engine.allow(command)
             case protocol.ClearCache() if isinstance(engine, protocol.HasPromptCache):
                 engine.forget()
-            case protocol.Quit() if isinstance(engine, protocol.HasPromptCache):
+            case protocol.Close() if isinstance(engine, protocol.HasPromptCache):
                 engine.close()
-                os._exit(0)  # Native destructors could hang.
+                outbox.report_closed()
             case _:
                 outbox.add(refusal(job, type(command).__name__))
     except RocklingError as error:

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from typing import Any
 
 from appliance.core.children import Child
-from appliance.engines import protocol
 from appliance.engines.rkllm import npu_lock
 
 
@@ -14,32 +13,17 @@ class Departure:
         self._child = child
         self._from_npu = from_npu
         self._by_force = False
-        self._may_end = not from_npu
         self._task: asyncio.Task[None] | None = None
 
-    def quit(self) -> None:
-        """It may save its prompt cache first."""
+    def begin(self, *, by_force: bool) -> asyncio.Task[None]:
+        """Done once the process has been reaped. Only force ends it in a turn of its own."""
+        self._by_force |= by_force
         self._task = self._task or asyncio.create_task(self._see_out())
-
-    def kill(self) -> None:
-        self._by_force = True
-        if self._may_end:
-            self._child.kill()
-        self.quit()
-
-    async def finish(self) -> None:
-        """Returns once the process has been reaped."""
-        self.kill()
-        assert self._task
-        await self._task
+        return self._task
 
     async def _see_out(self) -> None:
         async with npu_lock.taken(unless=self._cannot_wait) if self._from_npu else nullcontext():
-            self._may_end = True
-            if self._by_force:
-                self._child.kill()
-            else:
-                self._child.send(protocol.Quit())
+            self._child.kill()
             await self._child.wait()
 
     def _cannot_wait(self) -> bool:

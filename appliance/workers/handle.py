@@ -23,7 +23,7 @@ _CRASH_ADVICE = (
     "use another build."
 )
 
-Messages = list[protocol.EngineOutput | protocol.Loaded | protocol.Workload]
+Messages = list[protocol.EngineOutput | protocol.Loaded | protocol.Closed | protocol.Workload]
 
 
 @dataclass(eq=False)
@@ -112,7 +112,7 @@ class WorkerHandle:
                     while self._death is None or self._quitting:
                         self._route(await child.receive(), on_loaded)
                 finally:
-                    await self._departure.finish()
+                    await self._departure.begin(by_force=True)
         except ChildGoneError as gone:
             self._die(str(gone), spec.rebuild_advice if gone.illegal_instruction else _CRASH_ADVICE)
         except RocklingError as error:
@@ -146,7 +146,7 @@ class WorkerHandle:
     def kill(self, reason: RocklingError) -> None:
         self._end_jobs(reason)
         if self._departure:
-            self._departure.kill()
+            self._departure.begin(by_force=True)
 
     def stop(self, reason: RocklingError) -> None:
         """Like `kill`, but it may save its prompt cache first."""
@@ -155,11 +155,12 @@ class WorkerHandle:
         elif self._death is None:
             self._end_jobs(reason)
             self._quitting = True
-            assert self._departure
-            self._departure.quit()
+            self.tell_cache(protocol.Close())
             asyncio.get_running_loop().call_later(_SECONDS_TO_QUIT, self.kill, reason)
 
-    def tell_cache(self, command: protocol.CacheLimits | protocol.ClearCache) -> None:
+    def tell_cache(
+        self, command: protocol.CacheLimits | protocol.ClearCache | protocol.Close
+    ) -> None:
         if self._child and self._has_cache:
             self._child.send(command)
 
@@ -204,6 +205,9 @@ class WorkerHandle:
                 self.loaded, self._has_cache = True, output.has_cache
                 self.drop_claims()
                 on_loaded()
+            elif isinstance(output, protocol.Closed):
+                assert self._departure
+                self._departure.begin(by_force=False)
             elif not self.loaded and isinstance(output, protocol.Failed):
                 error = output.failure.error()
                 if advice := self.plan.file.load_advice:

@@ -91,8 +91,10 @@ class Pool:
         """A reply on the NPU is broken off for one only while some request has no worker."""
         first = min((ticket.rank for ticket in self._answers), key=sort_key, default=None)
         for handle in self.handles.values():
-            if handle.is_leaving:
-                handle.claim_npu(first) if first else handle.drop_claims()
+            if handle.is_leaving and first:
+                handle.claim_npu(first)
+            elif handle.is_leaving:
+                handle.drop_claims()
 
     def _answer(self, ticket: Ticket, result: WorkerHandle | RocklingError) -> None:
         if (answer := self._answers.get(ticket)) and not answer.cancelled():

@@ -122,6 +122,17 @@ def test_it_waits_for_the_npu_to_load_and_to_compute(board, file):
             assert 512 in blas.batches(board)
 
 
+def test_it_saves_its_prompts_without_the_npu_and_waits_for_it_only_to_end(board, file):
+    board.admin.delete("/cache").raise_for_status()
+    board.text(board.add("m", file, backend="blas", threads=1), PROMPT)
+    worker = board.worker("m")
+    with ThreadPoolExecutor() as pool, npu_taken(board):
+        pool.submit(board.admin.delete, "/loaded/m")
+        eventually(lambda: list(board.home.glob("cache/states/*/*.state")))
+        assert worker.is_running()
+    assert not worker.is_running()
+
+
 def test_a_wrong_name_falls_back_and_a_held_model_is_refused(board, file):
     board.text(board.add("m", file, backend="rocket", threads=1))
     assert "There is no back end rocket. Choose from blas" in notices(board)[0]
