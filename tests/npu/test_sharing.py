@@ -95,7 +95,9 @@ def test_an_old_driver_gets_one_model_at_a_time(tmp_path):
         assert "one NPU model at a time" in finding["message"]
 
 
-def test_models_can_be_put_in_the_domain_of_other_programs(board, idler):
+def test_models_can_be_put_in_the_domain_of_other_programs(board, idler, tiny_file):
+    gguf = board.add("gguf", tiny_file)
+    assert "iommu_domain" not in board.get(f"/models/{gguf}")["applicable_settings"]
     for name in ("zero", "nought"):
         board.text(board.add_npu(name, habits={"shares_domain": 1}, iommu_domain=0))
     board.text(idler)
