@@ -215,7 +215,8 @@ def test_a_secret_is_never_shown_and_typing_replaces_it(tab, board):
 
 
 def test_every_setting_that_applies_has_a_field(tab):
-    elsewhere = {"engine", "pinned", "rkllm_version", "precision", "low_memory", "device_map"}
+    elsewhere = {"engine", "pinned", "rkllm_version", "iommu_domain"}
+    elsewhere |= {"precision", "low_memory", "device_map"}
     for page, groups in (("settings", appliance.GROUPS), ("model?name=tiny", model.GROUPS)):
         tab.open(page)
         fields = tab.page.locator(".setting [name]").evaluate_all("all => all.map(it => it.name)")
