@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -55,7 +56,8 @@ class Assist:
     def chat(self, *, short: bool, words_only: bool = False) -> Chat:
         """In the order of how often things change: rules, tools, timers, devices, room, clock."""
         system, conversation = self._system, self._chat.messages[1:]
-        shown = sorted(self._chat.tools, key=lambda tool: needs_timers(tool.name))
+        shown = [replace(it, parameters=_sorted_choices(it.parameters)) for it in self._chat.tools]
+        shown.sort(key=lambda tool: needs_timers(tool.name))
         held_to = targets.narrowed(self._chat.tools, self._said)
         fixed, devices, changing = system.fixed, system.devices, system.changing
         if short:
@@ -105,3 +107,14 @@ class Assist:
     def _tool_named(self, name: str) -> Tool | None:
         names = short_names(self._chat.tools)
         return next((it for it in self._chat.tools if name in (it.name, names.get(it.name))), None)
+
+
+def _sorted_choices(schema: Any) -> Any:
+    """Some come from sets, and so in another order after each of Home Assistant's restarts."""
+    if isinstance(schema, list):
+        return [*map(_sorted_choices, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: _sorted_choices(value) for key, value in schema.items()}
+    choices = inner.get("enum")
+    return inner | {"enum": sorted(choices, key=str)} if isinstance(choices, list) else inner

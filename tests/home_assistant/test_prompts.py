@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from appliance.chat.renderer.prompt import prompt
 from appliance.chat.renderer.protocol import Render
-from appliance.core.request import Message, ToolCall
+from appliance.core.request import Message, Tool, ToolCall
 from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.protocol import ESCAPE
 from bench.servers.llama_server import llama_cpp_sources
@@ -48,6 +48,16 @@ def test_what_changes_most_often_comes_last(name, short):
     assert "Halts a player" not in read_again(timers=False)
     early, late = (text(opening=f"It is 9:0{minute}.\nBe brief.") for minute in (1, 2))
     assert "area Kitchen and" in shared(early, late)
+
+
+@pytest.mark.parametrize("short", [True, False], ids=["short", "full"])
+def test_choices_that_come_in_another_order_after_a_restart_change_nothing(short):
+    def text(*choices):
+        step = {"anyOf": [{"enum": [*choices]}, {"type": "integer"}]}
+        volume = Tool("HassSetVolumeRelative", "Steps.", {"properties": {"step": step}})
+        return rendered(replace(chat("Hello"), tools=[*tools(), volume]), short=short).text
+
+    assert text("up", "down") == text("down", "up") != text("up")
 
 
 def test_the_devices_stand_in_the_same_turn_as_the_tools():

@@ -24,7 +24,7 @@ DEVICES = [
 HINT = "When controlling Home Assistant, switch things with intent__HassTurnOn."
 _TEXT = {"type": "string"}
 _TARGETS = {"name": _TEXT, "area": _TEXT, "floor": _TEXT}
-_CLASSES = {"type": "array", "items": {"type": "string", "enum": ["tv", "speaker", "garage"]}}
+_CLASSES = {"type": "array", "items": {"type": "string", "enum": ["garage", "speaker", "tv"]}}
 
 
 def _tool(name, description, properties, *required):
