@@ -22,6 +22,8 @@ _SHAPE |= {"anyOf", "$ref", *DEFINITIONS}
 _MAX_PERMUTED = 4
 # For a list of strings that names no limit, where a small model repeats itself without end.
 _MAX_STRINGS = 64
+# Between thoughts and a form that allows no whitespace of its own.
+_GAP = r"/\n{1,2}/?"
 
 
 class AllowedCalls(Struct, frozen=True):
@@ -41,7 +43,7 @@ def reply_grammar(
 ) -> Grammar | None:
     """`reasoning_end` is the closing mark, if the reply starts in the middle of its thoughts."""
     rules, answers = Rules(frozenset(control_tokens)), []
-    gap = r"/\n{1,2}/?"  # Between thoughts and a form that allows no whitespace of its own.
+    gap = _GAP
     if schema is not None and not (allowed and allowed.required):
         answers.append(rules.json(_enforced_answer(json.dumps(schema))))
     if allowed:
@@ -68,7 +70,7 @@ def words_grammar(
 ) -> Grammar:
     """Prose that has no call, and does not begin as markup or JSON does."""
     rules = Rules(frozenset(control_tokens))
-    reasoning = rf"{rules.through(reasoning_end)} /\n{{1,2}}/? " if reasoning_end else ""
+    reasoning = f"{rules.through(reasoning_end)} {_GAP} " if reasoning_end else ""
     no_call = f" & {lacking(family.trigger)}" if family.trigger else ""
     return Grammar(rules.grammar(reasoning + rules.terminal(rf"/[^\s<{{\[`](?s:.*)/{no_call}")))
 
