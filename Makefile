@@ -76,3 +76,5 @@ docs: setup
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev pyproject.toml --output-file requirements.txt $(ARGS)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --no-deps \
+		--group speech --generate-hashes --output-file appliance/engines/speech/requirements.txt $(ARGS)

@@ -1,9 +1,14 @@
 """What the engines have in common whose native libraries the owner installs."""
 
+import importlib.util
 import platform
+import shutil
+import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
+
+from appliance.core.errors import UnavailableError
 
 _ELF_MACHINES = {"aarch64": 183, "x86_64": 62}
 
@@ -22,6 +27,15 @@ class InstallContext(Protocol):
 class Installer(Protocol):
     def __call__(self, version: str | None, copy: Path | None, context: InstallContext) -> Path:
         """Fetch the library, or take the owner's `copy`, and return where it now is."""
+
+
+def pip() -> list[str]:
+    """The command, which knows the machine's package index. The package's Python has none."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    if not shutil.which("pip3"):
+        raise UnavailableError("This needs pip3. Run `sudo apt install python3-pip`.")
+    return ["pip3"]
 
 
 def stamp_of(path: Path) -> str:

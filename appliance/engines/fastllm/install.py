@@ -1,12 +1,10 @@
 """Getting fastllm's CPU library: from its makers' wheel, from its source, or from a copy."""
 
 import hashlib
-import importlib.util
 import os
 import platform
 import shutil
 import subprocess
-import sys
 import zipfile
 import zlib
 from pathlib import Path
@@ -22,7 +20,7 @@ from appliance.core.errors import (
 )
 from appliance.core.home import Home
 from appliance.core.units import MB
-from appliance.engines.libraries import InstallContext, foreign, stamp_of
+from appliance.engines.libraries import InstallContext, foreign, pip, stamp_of
 
 VERSION = "1.9.0"
 WHEEL_SHA256 = "2892bdf3eced49b5731abc1bac76244e029021212c0ce7bc60bce6b94cdb7245"
@@ -75,13 +73,9 @@ def install(version: str | None, copy: Path | None, context: InstallContext) -> 
 
 
 def download_wheel(folder: Path) -> Path:
-    """Through pip, which knows the machine's package index. Nothing is installed."""
-    own = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else None
-    if not own:
-        _require("pip3", packages="python3-pip")
     _run(
         "Fetching the wheel",
-        *(own or ["pip3"]),
+        *pip(),
         *("download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.11"),
         *("--platform=manylinux_2_31_x86_64", f"--dest={folder}", f"ftllm=={VERSION}"),
     )
