@@ -42,6 +42,7 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     ):
         await services.workers.launched()
         from appliance.api.server import Server  # A third of the start, so models load meanwhile.
+        from appliance.wyoming.server import serving_wyoming
 
         server = Server(services, systemd)
 
@@ -58,7 +59,8 @@ async def _serve(home: Home, listener: socket.socket) -> None:
         log.info(
             "Rockling %s is listening at %s, with its state in %s", __version__, url, home.root
         )
-        await server.serve([listener])
+        async with serving_wyoming(services):
+            await server.serve([listener])
     if damage:
         raise damage[0]
     log.info("Rockling has stopped")

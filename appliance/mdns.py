@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SERVICE_TYPE = "_http._tcp.local."
+_WYOMING_TYPE = "_wyoming._tcp.local."
 _MAX_NAME_SUFFIX = 20
 _PROBE_MILLISECONDS = 1500
 # Bridges to this machine's own containers, whose addresses no other machine can reach.
@@ -33,6 +34,7 @@ _SECONDS_BETWEEN_TRIES = 120
 class _Announcement(NamedTuple):
     name: str
     addresses: tuple[str, ...]
+    wyoming_port: int
 
 
 class Announcer:
@@ -40,6 +42,8 @@ class Announcer:
         host, self._port = listener.getsockname()[:2]
         self._host = ipaddress.ip_address(host)
         self._config = config
+        # Set while Wyoming listens.
+        self.wyoming_port = 0
         self._current: _Announcement | None = None
         self._next_try = math.inf
         self._zeroconf: AsyncZeroconf | None = None
@@ -67,7 +71,7 @@ class Announcer:
             return None
         addresses = [a for a in _lan_ips() if self._host.is_unspecified or a == str(self._host)]
         name = config.mdns_name.removesuffix(".local")
-        return _Announcement(name, tuple(addresses)) if addresses else None
+        return _Announcement(name, tuple(addresses), self.wyoming_port) if addresses else None
 
     async def _announce(self, wanted: _Announcement) -> None:
         from zeroconf import Error
@@ -77,7 +81,7 @@ class Announcer:
             self._zeroconf = zeroconf = AsyncZeroconf(list(wanted.addresses))
             for number in range(1, _MAX_NAME_SUFFIX + 1):
                 name = f"{wanted.name}-{number}" if number > 1 else wanted.name
-                if await self._claim(zeroconf, name, wanted.addresses):
+                if await self._claim(zeroconf, name, wanted):
                     log.info("Announced by mDNS as http://%s.local:%d", name, self._port)
                     return
             reason = f"{wanted.name}.local is taken"
@@ -86,26 +90,30 @@ class Announcer:
             self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
         log.warning("Cannot announce by mDNS: %s. See the settings `mdns` and `mdns_name`.", reason)
 
-    async def _claim(
-        self, zeroconf: "AsyncZeroconf", name: str, addresses: tuple[str, ...]
-    ) -> bool:
+    async def _claim(self, zeroconf: "AsyncZeroconf", name: str, wanted: _Announcement) -> bool:
         from zeroconf import AddressResolverIPv4, NonUniqueNameException, ServiceInfo  # type: ignore[attr-defined]
 
         # Registering looks only for another service of this name, and not for another host.
         host = AddressResolverIPv4(f"{name}.local.")
         await host.async_request(zeroconf.zeroconf, _PROBE_MILLISECONDS)
-        if not set(host.parsed_addresses()) <= set(addresses):
+        if not set(host.parsed_addresses()) <= set(wanted.addresses):
             return False
-        service = ServiceInfo(
-            _SERVICE_TYPE,
-            f"{name}.{_SERVICE_TYPE}",
-            self._port,
-            properties={"path": "/admin"},
-            server=host.name,
-            parsed_addresses=list(addresses),
-        )
+        offers = {
+            _SERVICE_TYPE: (self._port, {"path": "/admin"}),
+            _WYOMING_TYPE: (wanted.wyoming_port, {}),
+        }
         with suppress(NonUniqueNameException):
-            await (await zeroconf.async_register_service(service))
+            for kind, (port, properties) in offers.items():
+                service = ServiceInfo(
+                    kind,
+                    f"{name}.{kind}",
+                    port,
+                    properties=properties,
+                    server=host.name,
+                    parsed_addresses=list(wanted.addresses),
+                )
+                if port:
+                    await (await zeroconf.async_register_service(service))
             return True
         return False
 

@@ -25,6 +25,7 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
+from appliance.serving.audio import HouseNames
 from appliance.serving.inference import Inference
 from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
@@ -56,6 +57,9 @@ class Services:
     log: RecentLog
     history: History
     machine: Callable[[], Machine]
+    house: HouseNames
+    preloader: Preloader
+    announcer: Announcer
 
 
 @asynccontextmanager
@@ -155,4 +159,7 @@ async def open_services(
             log=recent_log,
             history=history,
             machine=machine,
+            house=HouseNames(),
+            preloader=preloader,
+            announcer=announcer,
         )

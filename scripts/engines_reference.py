@@ -43,6 +43,8 @@ def page() -> str:
         _row("Chat and completion", lambda spec: "generate" in spec.tasks),
         _row("Embeddings", lambda spec: "embed" in spec.tasks),
         _row("Reranking", lambda spec: "rerank" in spec.tasks),
+        _row("Speech to text", lambda spec: "transcribe" in spec.tasks),
+        _row("Text to speech", lambda spec: "speak" in spec.tasks),
         _row("Images", lambda spec: spec.sees_images),
         *map(_ability_row, get_args(Ability)),
     ]

@@ -59,7 +59,7 @@ class Backup(Struct, kw_only=True):
 
 
 def make_backup(config: Config, keys: Keys, library: Library, downloads: Downloads) -> Backup:
-    defaults, active = msgspec.structs.asdict(Config()), library.active
+    defaults, active = msgspec.structs.asdict(Config()), library.all_active()
     # The first release kept sources in lower case, and their capitals only in its downloads.
     urls = [url for d in downloads.all.values() if d.state == "done" for url in d.urls]
     return Backup(
@@ -73,7 +73,7 @@ def make_backup(config: Config, keys: Keys, library: Library, downloads: Downloa
             if value != defaults[name] and name not in SECRETS
         },
         keys=msgspec.convert(list(keys.all.values()), list[SavedKey], from_attributes=True),
-        models=[_saved(model, model is active, urls) for model in library.listed()],
+        models=[_saved(model, model.name in active, urls) for model in library.listed()],
     )
 
 

@@ -19,7 +19,7 @@ from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
 from appliance.api.ollama import embed, generation, library, listings
-from appliance.api.openai import chat, completions, models, responses, retrieval
+from appliance.api.openai import audio, chat, completions, models, responses, retrieval
 from appliance.api.panel import live
 from appliance.api.panel import routes as panel
 from appliance.api.request_log import with_request_log
@@ -38,7 +38,7 @@ def _handlers(*modules: ModuleType) -> list[HTTPRouteHandler]:
 
 def routes() -> list[Router]:
     for_apps = [
-        *_handlers(chat, completions, responses, retrieval, models),
+        *_handlers(chat, completions, responses, retrieval, audio, models),
         *_handlers(generation, embed, listings, library),
         *_handlers(messages, tokens, metrics),
     ]

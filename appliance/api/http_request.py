@@ -11,7 +11,7 @@ from litestar import Request
 from appliance.access.callers import Caller
 from appliance.access.network import ClientInfo
 from appliance.api.bodies import Shape, convert, parse_json
-from appliance.api.body_memory import BUDGET, BodyMemory, MemoryPool, decoded_size
+from appliance.api.body_memory import BUDGET, BodyMemory, decoded_size
 from appliance.core.errors import RequestCancelledError, RequestTimeoutError, TooLargeError
 from appliance.core.units import MB, format_size
 from appliance.services import Services
@@ -83,13 +83,15 @@ class HttpRequest(Request[Any, Any, Any]):
                 deadline, received = clock() + seconds, 0
 
     async def document(self) -> dict[str, Any]:
-        budget = cast(dict[str, BodyMemory], self.scope)[BUDGET]
-        body = await self._read(budget.arriving)
-        await budget.decoded.claim(self.scope, await _run_on_body(decoded_size, body))
-        budget.arriving.release(self.scope)
+        body = bytearray()
+        async for chunk in self.bounded_chunks():
+            body += chunk
+        await self.keep_body(await _run_on_body(decoded_size, body))
         return await _run_on_body(parse_json, body, self.services.config.current.max_json_depth)
 
-    async def _read(self, pool: MemoryPool) -> bytearray:
+    async def bounded_chunks(self) -> AsyncIterator[bytes]:
+        """Within `max_body_mb`, and the memory that all bodies share."""
+        pool = cast(dict[str, BodyMemory], self.scope)[BUDGET].arriving
         limit = self.services.config.current.max_body_mb
 
         async def make_room(size: int) -> None:
@@ -101,11 +103,16 @@ class HttpRequest(Request[Any, Any, Any]):
             await pool.claim(self.scope, size)
 
         await make_room(self.content_length or 0)
-        body = bytearray()
+        size = 0
         async for chunk in self.timely_chunks():
-            await make_room(len(body) + len(chunk))  # A chunked body tells no length.
-            body += chunk
-        return body
+            await make_room(size := size + len(chunk))  # A chunked body tells no length.
+            yield chunk
+
+    async def keep_body(self, size: int) -> None:
+        """It has arrived, and takes this much memory until the request has been answered."""
+        budget = cast(dict[str, BodyMemory], self.scope)[BUDGET]
+        await budget.decoded.claim(self.scope, size)
+        budget.arriving.release(self.scope)
 
     async def decode(self, shape: type[Shape]) -> Shape:
         return convert(await self.document(), shape)

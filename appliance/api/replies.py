@@ -17,7 +17,7 @@ from appliance.serving.reply import joined
 
 _SECONDS_BEFORE_BEGINNING = 20
 _SECONDS_BETWEEN_BEATS = 5
-_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class Encoder(Protocol):
@@ -94,7 +94,7 @@ class _Stream:
         async with self._turn:
             if not self._begun:
                 self._begun = True
-                headers = [(b"content-type", self._encoder.stream_type.encode()), *_UNBUFFERED]
+                headers = [(b"content-type", self._encoder.stream_type.encode()), *UNBUFFERED]
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
                 body = self._encoder.opening(self._http.stats.usage) + body
             self._due = time.monotonic() + _SECONDS_BETWEEN_BEATS

@@ -6,6 +6,7 @@ from appliance.cli import rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.output import json_option, print_json, print_table, say, setting_text
 from appliance.core.units import format_duration, format_size
+from appliance.engines.tasks import role_of
 from appliance.status.views import LoadedView, ModelDetails, ModelSummary
 
 
@@ -117,9 +118,10 @@ def rm(names: tuple[str, ...]) -> None:
 @rockling.command()
 @click.argument("name")
 def use(name: str) -> None:
-    """Make a model the one that answers to `default`."""
+    """Make a model the one that answers to `default`. Hearing and speaking each have their own."""
     model = Client().admin("PUT", "/active", ModelDetails, body={"model": name})
-    say(f"{model.name} now answers to `default`.")
+    purpose = "" if role_of(model.kind) == "chat" else f" for {model.kind}"
+    say(f"{model.name} now answers to `default`{purpose}.")
 
 
 @rockling.command()

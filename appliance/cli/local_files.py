@@ -11,6 +11,7 @@ from appliance.models.formats.filenames import (
     flat_name,
     parts_of,
     soc_in,
+    speech_companions,
 )
 from appliance.models.formats.registry import MODEL_SUFFIXES, WEIGHT_FORMATS, sniff
 from appliance.models.sources.variants import encoder_for
@@ -42,7 +43,8 @@ def _in_folder(folder: Path) -> list[Path]:
         beside = ("config.json", ADAPTER_CONFIG, WEIGHTS_INDEX, *TOKENIZER_FILES, *EMBEDDER_FILES)
         return [*_present(folder, beside), *shards]
     accessories = [p for p in files if "mmproj" in p.name.lower() or p.suffix == ".rknn"]
-    others = [path for path in files if path not in accessories]
+    parts = {name for path in files for name in speech_companions(path.name)}
+    others = [path for path in files if path not in accessories and path.name not in parts]
     models = [path for path in others if sniff(path) in WEIGHT_FORMATS]
     # The daemon says what is wrong with a file that only looks like a model.
     models = models or [path for path in others if path.suffix in MODEL_SUFFIXES][:1]
@@ -69,7 +71,7 @@ def _whole(path: Path) -> list[Path]:
     parts = parts_of(path)
     if absent := [part.name for part in parts if not part.exists()]:
         raise BadModelError(f"The model is split, and {absent[0]} is missing. Get all its parts.")
-    return parts
+    return parts + _present(path.parent, speech_companions(path.name))
 
 
 def _present(folder: Path, names: tuple[str, ...]) -> list[Path]:

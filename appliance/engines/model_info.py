@@ -4,7 +4,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["chat", "completion", "embedding", "reranking", "adapter", "projector"]
+Kind = Literal[
+    "chat",
+    "completion",
+    "embedding",
+    "reranking",
+    "transcription",
+    "speech",
+    "adapter",
+    "projector",
+]
 # Of the companions that let a model see images.
 VISION_SUFFIXES = (".gguf", ".rknn")
 
@@ -26,6 +35,11 @@ class ModelInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # What an NPU file's name and footer say that it was built for, and with.
     soc: str | None = None
     toolkit: str | None = None
+    # What a speech model hears or speaks, such as en or en-GB, and whether it can give English.
+    languages: tuple[str, ...] = ()
+    translates: bool = False
+    # Of a voice that has several.
+    speakers: tuple[str, ...] = ()
 
     # The sizes that memory use depends on, in numbers held.
     kv_per_token: int = 0

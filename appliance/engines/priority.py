@@ -32,6 +32,11 @@ def work_left(unread: int, written: int) -> int:
     return unread + _WRITING_COST * (_SHORT_REPLY + written)
 
 
+def awaited(priority: Priority) -> Priority:
+    """For work that a person stands and waits for, unless the owner has said otherwise."""
+    return "high" if priority == "normal" else priority
+
+
 @dataclass(eq=False)
 class JobRank:
     """A job's claim to the next turn. Its owner keeps `work` up to date.

@@ -13,6 +13,11 @@ Each of its jobs comes inside a `Forward`.
 
     RemoteGenerate -> Started, Accepted, RemoteDelta..., Finished
 
+A job that hears or speaks is followed by its sound or its text, in `Feed`s.
+
+    Transcribe -> Accepted..., Heard..., Transcribed
+    Speak      -> Accepted, Spoken..., Finished
+
 A job with many texts reports `Accepted` again as its count grows.
 An engine with a prompt cache also gets `CacheLimits`, `ClearCache` and `Quit`, unanswered.
 `Failed` can end any job at any point, and answers any command that a worker does not take.
@@ -25,6 +30,7 @@ from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from appliance.core.audio import AudioFormat, Hints, PcmFormat, Segment
 from appliance.core.errors import Failure, RocklingError
 from appliance.core.events import FinishReason, Token, Usage
 from appliance.core.request import Infill, Request, ToolCall
@@ -38,7 +44,7 @@ ESCAPE = "\ufdd0"
 # Stands for the next of a prompt's images, with whatever tokens the model puts around one.
 IMAGE = "\ufdd1"
 
-TaskName = Literal["generate", "embed", "rerank"]
+TaskName = Literal["generate", "embed", "rerank", "transcribe", "speak"]
 # What only some engines can do. A request that needs one goes to an engine that has it.
 Ability = Literal["adapters", "batching", "echo", "grammar", "infill", "logit_bias", "logprobs"]
 
@@ -146,6 +152,27 @@ class Rerank(Job, frozen=True):
     priority: Priority = "normal"
 
 
+class Transcribe(Job, frozen=True):
+    hints: Hints
+    # None for a file.
+    pcm: PcmFormat | None
+    max_minutes: int
+    priority: Priority = "normal"
+
+
+class Speak(Job, frozen=True):
+    speaker: str | None
+    speed: float
+    format: AudioFormat
+    priority: Priority = "normal"
+
+
+class Feed(Job, frozen=True):
+    # Any part of a recording, or whole characters in UTF-8.
+    data: bytes
+    last: bool = False
+
+
 class Tokenize(Job, frozen=True):
     text: str
     add_special: bool
@@ -238,6 +265,21 @@ class Ranked(Job, frozen=True):
     scores: list[float]
 
 
+class Heard(Job, frozen=True):
+    segment: Segment
+
+
+class Transcribed(Job, frozen=True):
+    language: str | None
+    seconds: float
+
+
+class Spoken(Job, frozen=True):
+    audio: bytes
+    # The voice's own, which `raw` audio has.
+    rate: int
+
+
 class Tokenized(Job, frozen=True):
     tokens: list[int]
     pieces: list[bytes]
@@ -256,11 +298,11 @@ class Failed(Job, frozen=True):
 
 
 Work = Generate | Embed | Rerank
-Command = (
-    Load | CacheLimits | ClearCache | Quit | Work | Forward | Tokenize | Detokenize | Cancel | Pause
-)
-LastOutput = Finished | Embedded | Ranked | Tokenized | Detokenized | Failed
-EngineOutput = Accepted | Started | Echoed | Sampled | RemoteDelta | LastOutput
+_ForCache = CacheLimits | ClearCache | Quit
+_ForSpeech = Transcribe | Speak | Feed
+Command = Load | _ForCache | Work | _ForSpeech | Forward | Tokenize | Detokenize | Cancel | Pause
+LastOutput = Finished | Embedded | Ranked | Transcribed | Tokenized | Detokenized | Failed
+EngineOutput = Accepted | Started | Echoed | Sampled | RemoteDelta | Heard | Spoken | LastOutput
 
 
 class Engine(Protocol):
@@ -286,6 +328,15 @@ class Engine(Protocol):
 
     def step(self) -> list[EngineOutput]:
         """Do a bounded amount of work on the submitted jobs."""
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """An engine whose jobs get their input piece by piece. It has neither `submit` nor tokens."""
+
+    def open(self, command: Transcribe | Speak) -> Accepted: ...
+
+    def feed(self, command: Feed) -> None: ...
 
 
 @runtime_checkable

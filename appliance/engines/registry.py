@@ -6,7 +6,7 @@ from appliance.core.errors import InvalidRequestError
 from appliance.engines.spec import EngineSpec
 
 # Best first. Each is a package here whose `spec` module has a `SPEC`.
-_PACKAGES = ["rkllm", "llamacpp", "fastllm", "remote"]
+_PACKAGES = ["rkllm", "llamacpp", "fastllm", "speech", "remote"]
 ENGINES: list[EngineSpec] = [import_module(f"{__package__}.{name}.spec").SPEC for name in _PACKAGES]
 
 

@@ -55,8 +55,34 @@ RERANK = Task(
     verb="reranks",
     noun="reranking",
 )
-TASKS = {task.name: task for task in (GENERATE, EMBED, RERANK)}
+TRANSCRIBE = Task(
+    name="transcribe",
+    kinds=("transcription",),
+    jobs=(protocol.Transcribe,),
+    settings=frozenset({"threads"}),
+    route="/v1/audio/transcriptions",
+    capability=None,
+    verb="turns speech into text",
+    noun="transcription",
+)
+SPEAK = Task(
+    name="speak",
+    kinds=("speech",),
+    jobs=(protocol.Speak,),
+    settings=frozenset({"threads"}),
+    route="/v1/audio/speech",
+    capability=None,
+    verb="speaks",
+    noun="speech",
+)
+TASKS = {task.name: task for task in (GENERATE, EMBED, RERANK, TRANSCRIBE, SPEAK)}
+AUDIO_TASKS = (TRANSCRIBE, SPEAK)
 
 
 def task_of(kind: str | None) -> Task | None:
     return next((task for task in TASKS.values() if kind in task.kinds), None)
+
+
+def role_of(kind: str | None) -> Kind:
+    """Each role has one active model. All that work on text share that of the chat model."""
+    return next((task.kinds[0] for task in AUDIO_TASKS if kind in task.kinds), "chat")

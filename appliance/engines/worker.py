@@ -92,6 +92,12 @@ def obey(engine: Engine, task: Task, command: Command, outbox: Outbox) -> None:
                 outbox.forget(job)
             case Generate() | Embed() | Rerank() if isinstance(command, task.jobs):
                 outbox.add(engine.submit(command))
+            case protocol.Transcribe() | protocol.Speak() if isinstance(command, task.jobs):
+                assert isinstance(engine, protocol.Streaming)
+                outbox.add(engine.open(command))
+            case protocol.Feed() if isinstance(engine, protocol.Streaming):
+                engine.feed(command)
+                outbox.forget(job)  # So that others pause before its next step, not after it.
             case protocol.Tokenize(_, text, add_special) if protocol.Tokenize in task.jobs:
                 tokens = engine.tokenize(text, add_special=add_special)
                 pieces = [engine.piece(token) for token in tokens]

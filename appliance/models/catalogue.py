@@ -12,7 +12,7 @@ from appliance.models.sources.file_list import Machine
 
 class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # As installed: a checkpoint that is converted on arrival counts as "gguf".
-    format: Literal["gguf", "rkllm"]
+    format: Literal["gguf", "rkllm", "ctranslate2", "onnx"]
     repository: str
     quant: str
     size: int

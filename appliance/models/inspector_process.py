@@ -13,7 +13,7 @@ from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
 from appliance.models import disk
 from appliance.models.convert import pipeline
 from appliance.models.convert.checkpoint import stored_tensors
-from appliance.models.formats.filenames import parts_of
+from appliance.models.formats.filenames import parts_of, speech_companions
 from appliance.models.formats.registry import MODEL_SUFFIXES, WEIGHT_FORMATS, inspect, sniff
 from appliance.models.inspector import Inspect, Prepare, Prepared, Progress
 
@@ -28,6 +28,9 @@ def prepare(job: Prepare, progress: pipeline.Progress) -> Prepared:
     is_checkpoint = any(path.suffix == ".safetensors" for path in files)
     if is_checkpoint and job.keep_checkpoint:
         weights, companions = _as_it_is(folder, files)
+    elif is_checkpoint and pipeline.is_whisper(folder):
+        weights = pipeline.convert_whisper(folder, job.quant, progress)
+        companions = [folder / name for name in speech_companions(weights.name)]
     elif is_checkpoint:
         quant = job.quant or pipeline.default_quant(folder)
         weights, companions = folder / f"{job.stem}.{quant}.gguf", []
@@ -63,7 +66,8 @@ def _as_it_is(folder: Path, files: list[Path]) -> tuple[Path, list[Path]]:
 
 def _weights_among(files: list[Path]) -> Path:
     """The model among its accessories; failing that, the file that was meant to be it."""
-    candidates = [path for path in files if sniff(path) in WEIGHT_FORMATS]
+    parts = {name for path in files for name in speech_companions(path.name)}
+    candidates = [it for it in files if sniff(it) in WEIGHT_FORMATS and it.name not in parts]
     found = {first: inspect(first) for first in sorted({parts_of(path)[0] for path in candidates})}
     if problem := next(filter(None, (info.problem for info in found.values())), None):
         raise BadModelError(problem)

@@ -9,7 +9,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Delete
-from sqlmodel import Session, col, delete, update
+from sqlmodel import Session, col, delete
 
 from appliance.board.models_disk import ModelsDisk
 from appliance.core.errors import (
@@ -22,6 +22,7 @@ from appliance.core.errors import (
 )
 from appliance.core.home import Home
 from appliance.core.state_file import sync
+from appliance.engines.model_info import Kind
 from appliance.engines.prompt_cache.folder import CacheFolder
 from appliance.engines.protocol import Remote
 from appliance.engines.registry import ENGINES, check_engine
@@ -105,12 +106,20 @@ class Library:
 
     @property
     def active(self) -> Model | None:
-        """The owner's choice, or else the first chat model."""
-        return next((m for m in self._in_line() if m.chosen or not m.problem), None)
+        return self.active_as("chat")
 
-    def _in_line(self) -> list[Model]:
-        """The models that could answer to `default`, in their order."""
-        line = (m for m in self.models.values() if m.chosen or m.main_file.info.kind == "chat")
+    def active_as(self, role: Kind) -> Model | None:
+        """The owner's choice, or else the first of that kind."""
+        return next((m for m in self.in_line(role) if m.chosen or not m.problem), None)
+
+    def all_active(self) -> set[str]:
+        roles = {model.role for model in self.models.values()}
+        return {model.name for model in map(self.active_as, roles) if model}
+
+    def in_line(self, role: Kind) -> list[Model]:
+        """The models that could be the active one, in their order."""
+        alike = (model for model in self.models.values() if model.role == role)
+        line = (model for model in alike if model.chosen or model.main_file.info.kind == role)
         return sorted(line, key=lambda model: (not model.chosen, model.added))
 
     def listed(self) -> list[Model]:
@@ -143,7 +152,7 @@ class Library:
     def resolve(self, name: str) -> Model:
         if model := self.find(name):
             return model
-        if normalise(name) == DEFAULT and (line := self._in_line()):
+        if normalise(name) == DEFAULT and (line := self.in_line("chat")):
             raise BadModelError(f"`default` is {line[0].name}. {line[0].problem}", param="model")
         if not self.models:
             remedy = "None is installed: `rockling catalogue` suggests one for `rockling pull`."
@@ -176,8 +185,7 @@ class Library:
     async def activate(self, model: Model) -> None:
         if model.problem:
             raise BadModelError(model.problem, param="model")
-        statement = update(ModelRow).values(active=col(ModelRow.name) == model.name)
-        await self.change(lambda session: session.exec(statement))
+        await self.change(lambda session: records.activate(session, model.name))
 
     async def change_settings(self, model: Model, changes: Mapping[str, object]) -> None:
         def write(session: Session) -> None:

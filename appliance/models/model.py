@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 
 from appliance.core.errors import ModelNotFoundError
-from appliance.engines.model_info import VISION_SUFFIXES, ModelInfo
+from appliance.engines.model_info import VISION_SUFFIXES, Kind, ModelInfo
 from appliance.engines.protocol import Remote
-from appliance.engines.tasks import EMBED, Task, task_of
+from appliance.engines.tasks import EMBED, Task, role_of, task_of
 from appliance.models.formats.filenames import parts_of
 from appliance.models.sources.address import key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow
 
-_TEXT_SUFFIXES = (".json", ".jinja")
+_TEXT_SUFFIXES = (".json", ".jinja", ".txt")
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,10 @@ class Model:
     @property
     def task(self) -> Task | None:
         return self.main_file.task
+
+    @property
+    def role(self) -> Kind:
+        return role_of(self.main_file.info.kind)
 
     def can_replace(self, other: "Model") -> bool:
         same_width = self.main_file.info.dimensions == other.main_file.info.dimensions

@@ -41,6 +41,12 @@ def parse_quant(text: str) -> str:
     return name
 
 
+def whisper_quant(asked: str | None) -> str:
+    if asked not in (None, "q8_0"):
+        raise InvalidRequestError("Whisper runs with 8 bits. Leave out --quant.", param="quant")
+    return "q8_0"
+
+
 def parse_precision(text: str) -> str:
     """The value of the `precision` setting that a person means by --quant."""
     name = "".join(text.split()).lower()

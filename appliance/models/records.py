@@ -33,6 +33,14 @@ def model_row(session: Session, name: str) -> ModelRow:
     return row
 
 
+def activate(session: Session, name: str) -> None:
+    """In place of the model that has had its role."""
+    models = read_models(session, Path(), None)
+    role = models[model_row(session, name).name].role
+    rivals = col(ModelRow.name).in_([it.name for it in models.values() if it.role == role])
+    session.exec(update(ModelRow).where(rivals).values(active=col(ModelRow.name) == name))
+
+
 def name_taken(name: str, what: str) -> ConflictError:
     return ConflictError(
         f"The name {name} belongs to {what}. Choose another name, or remove that first.",
@@ -130,4 +138,4 @@ class Preferences(Struct, frozen=True, kw_only=True):
             if not session.get(ModelRow, alias):
                 session.merge(AliasRow(name=alias, model=name))
         if self.active:
-            session.exec(update(ModelRow).values(active=col(ModelRow.name) == name))
+            activate(session, name)

@@ -3,6 +3,7 @@
 - What was loaded when the daemon stopped or lost power is loaded again.
 - A pinned model is loaded at start, and whenever it has gone.
 - A model that has fallen back to another engine is tried on its best one again.
+- The models that will answer a spoken command are loaded while it is being spoken.
 - The apps' system prompts are computed in idle time, after their model has changed.
 """
 
@@ -73,6 +74,11 @@ class Preloader:
         elif self._tracker.idle_seconds > _QUIET_SECONDS and (stale := self._stale_prompt()):
             self._begin(_WARMING, self._warm(*stale))
 
+    def expect(self, model: Model) -> None:
+        """A request for it is likely to follow. Nothing is unloaded for that."""
+        if model.name not in self._tasks:
+            self._begin(model.name, self._load_expected(model))
+
     async def save(self) -> None:
         """To spare an SD card, a change of order alone is not written."""
         if (loaded := self._loaded()) != self._saved:
@@ -108,6 +114,11 @@ class Preloader:
                 self._begin(name, self._load_pinned(model))
             elif name in loaded and self._may_move(model, loaded[name]):
                 self._begin(name, self._move(loaded[name]))
+
+    async def _load_expected(self, model: Model) -> None:
+        if any(map(self._workers.has_room_for, self._workers.plans(model)[:1])):
+            with suppress(RocklingError):  # The request itself will hear of it.
+                await self._inference.answer(Preload(model.name, _own_request("normal")))
 
     async def _load_pinned(self, model: Model) -> None:
         known = self._workers.problem(model)

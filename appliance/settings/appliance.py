@@ -34,6 +34,17 @@ class Config(Struct, frozen=True):
             description="It is announced as NAME.local. Letters, digits and hyphens.",
         ),
     ] = "rockling"
+    wyoming_port: Annotated[
+        int,
+        Meta(ge=0, le=65535, description="Wyoming's port, once there is a speech model. 0 is off."),
+    ] = 10300
+    wyoming_clients: Annotated[
+        tuple[str, ...],
+        Meta(description="Addresses or networks that may use Wyoming although keys are required."),
+    ] = ()
+    wyoming_seconds: Annotated[
+        int, Meta(ge=1, le=86400, description="How long a Wyoming connection may last.")
+    ] = 300
     raise_clocks: Annotated[
         bool,
         Meta(
@@ -80,6 +91,12 @@ class Config(Struct, frozen=True):
     max_image_megapixels: Annotated[
         int, Meta(ge=1, le=500, description="Size of an image, once decoded.")
     ] = 25
+    max_audio_minutes: Annotated[
+        int, Meta(ge=1, le=10000, description="Length of a recording to transcribe.")
+    ] = 180
+    max_speech_characters: Annotated[
+        int, Meta(ge=1, le=10**6, description="Length of a text to speak.")
+    ] = 10000
     max_waiting: Annotated[
         int, Meta(ge=1, le=10000, description="Replies that may wait for their turn.")
     ] = 128
@@ -126,8 +143,8 @@ class Config(Struct, frozen=True):
         return repr((self.oidc_issuer, self.oidc_client_id, self.oidc_group, self.oidc_users))
 
     def __post_init__(self) -> None:
-        for proxy in self.trusted_proxies:
-            ipaddress.ip_network(proxy, strict=False)
+        for network in (*self.trusted_proxies, *self.wyoming_clients):
+            ipaddress.ip_network(network, strict=False)
         if any("*" in entry for entry in (*self.allowed_hosts, *self.allowed_origins)):
             raise ValueError("there are no wildcards: name each in full, or give the app a key")
 

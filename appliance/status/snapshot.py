@@ -55,12 +55,12 @@ class Status:
         return findings
 
     def models(self) -> list[views.ModelSummary]:
-        active = self._library.active
-        return [self._summary(model, model is active) for model in self._library.listed()]
+        active = self._library.all_active()
+        return [self._summary(model, model.name in active) for model in self._library.listed()]
 
     def model(self, name: str) -> views.ModelDetails:
         model = self._library.resolve(name)
-        summary = self._summary(model, model is self._library.active)
+        summary = self._summary(model, model.name in self._library.all_active())
         plans = self._workers.plans(model)
         file, applicable = plans[0].file if plans else model.main_file, applicable_settings(model)
         settings = with_defaults(GROUPS, model.changed_settings)

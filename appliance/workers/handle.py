@@ -72,6 +72,7 @@ class WorkerHandle:
         self.launched = asyncio.Event()  # Set also if that has failed.
         self.gone = asyncio.Event()
         self.lane = Lane(spec_of(plan.engine).device, self._set_paused, plan.seconds_per_token)
+        self.lane.speaks = plan.load.task == "speak"
         self._preemption = preemption
         self._child: Child[Messages] | None = None
         self._routes: dict[int, Jobs] = {}  # Only jobs that have not ended.
@@ -196,5 +197,7 @@ class WorkerHandle:
                 raise error
             elif jobs := self._routes.get(output.job):
                 jobs.put(output)
+                if isinstance(output, protocol.Sampled):
+                    self.lane.writing.add(output.job)
                 if isinstance(output, protocol.LastOutput):
                     del self._routes[output.job]

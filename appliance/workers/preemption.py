@@ -29,6 +29,9 @@ class Lane:
     paused: bool = False
     # A pause takes effect late, and so does its end if another worker has the NPU.
     computing: bool = False
+    speaks: bool = False
+    # Its jobs that have read their prompts, and write.
+    writing: set[int] = field(default_factory=set)
 
 
 class Preemption:
@@ -46,6 +49,7 @@ class Preemption:
         for job, (priority, tokens) in workload.jobs.items():
             rank = lane.ranks[job] = known.get(job) or JobRank(priority, 0)
             rank.work = tokens * lane.seconds_per_token
+        lane.writing &= lane.ranks.keys()
         self._decide({*self._leaders, lane})
 
     def review(self) -> None:
@@ -69,12 +73,24 @@ class Preemption:
         for lane in lanes:
             paused = False
             if lane.device and lane.ranks:
-                rivals = _GIVES_WAY_TO[lane.device]
-                leader = first_in_line(it for other, it in firsts.items() if other.device in rivals)
+                leader = first_in_line(
+                    first
+                    for other, first in firsts.items()
+                    if other.device in _GIVES_WAY_TO[lane.device]
+                    and not (_may_feed(lane, other) or _may_feed(other, lane))
+                )
                 self._leaders[lane], paused = leader, _pauses(lane, firsts[lane], leader)
             if paused != lane.paused:
                 lane.paused = paused
                 lane.set_paused(paused)
+
+
+def _may_feed(writer: Lane, voice: Lane) -> bool:
+    """A reply that is being written may be what is being spoken, so neither stops for the other."""
+    if not voice.speaks:
+        return False
+    first = first_in_line(writer.ranks.values())
+    return first.priority != "low" and any(writer.ranks.get(it) is first for it in writer.writing)
 
 
 def _pauses(lane: Lane, first: JobRank, leader: JobRank) -> bool:

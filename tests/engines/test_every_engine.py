@@ -1,4 +1,4 @@
-"""What every engine owes an app, asked over HTTP. What an engine does not declare is skipped."""
+"""What every text engine owes an app, asked over HTTP. What it does not declare is skipped."""
 
 import base64
 import json
@@ -63,12 +63,13 @@ def on_remote(board, folder, name, kind, _variant):
 
 # Each installs its engine's model of a kind and returns its name, or else an adapter's files.
 RIGS = {"llamacpp": on_llamacpp, "rkllm": on_rkllm, "fastllm": on_fastllm, "remote": on_remote}
+WRITERS = [spec for spec in ENGINES if "generate" in spec.tasks]
 VARIANTS = {"rkllm": LAYOUTS}
 
 
 @pytest.fixture(
     scope="module",
-    params=[(spec.name, it) for spec in ENGINES for it in VARIANTS.get(spec.name, [None])],
+    params=[(spec.name, it) for spec in WRITERS for it in VARIANTS.get(spec.name, [None])],
     ids=lambda param: "-".join(filter(None, param)),
 )
 def engine(request):

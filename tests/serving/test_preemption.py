@@ -123,3 +123,27 @@ def test_whatever_comes_something_runs_nothing_starves_and_no_pause_is_left(worl
     assert not any(left.values())
     world.report(flood)
     assert not any(lane.paused for lane in lanes)
+
+
+@pytest.mark.parametrize("priority", ["normal", "high"])
+def test_a_voice_and_the_reply_that_feeds_it_go_on_together_while_a_document_pauses(
+    world, priority
+):
+    document, reply, voice = world.lane(), world.lane(), world.lane()
+    voice.speaks, reply.writing = True, {0}
+    world.report(document, ("normal", 10**6))
+    world.report(reply, (priority, 2000))
+    for sentence in (10, 10**4):
+        world.report(voice, ("high", sentence))
+        assert (document.paused, reply.paused, voice.paused) == (True, False, False)
+
+
+@pytest.mark.parametrize(("priority", "writing"), [("normal", set()), ("low", {0})])
+def test_a_prompt_that_is_being_read_and_a_background_reply_pause_for_a_voice(
+    world, priority, writing
+):
+    other, voice = world.lane(), world.lane()
+    voice.speaks, other.writing = True, writing
+    world.report(other, (priority, 2000))
+    world.report(voice, ("high", 100))
+    assert (other.paused, voice.paused) == (True, False)

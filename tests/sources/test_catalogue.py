@@ -11,7 +11,7 @@ from tests.sources.pulling import BOARD, GB, NPU_BOARD, PC
 @pytest.mark.parametrize("entry", catalogue.entries(), ids=lambda entry: entry.name)
 def test_an_entry_is_well_formed(entry):
     assert parse_source(entry.name).name == entry.name
-    assert entry.build_for(PC)
+    assert entry.build_for(replace(PC, formats=frozenset({"gguf", "ctranslate2", "onnx"})))
     for build in entry.builds:
         assert parse_source(build.repository).repository == build.repository
         assert as_quant(build.quant) == build.quant

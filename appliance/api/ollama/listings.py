@@ -116,6 +116,7 @@ async def tags(request: HttpRequest) -> Json:
             "capabilities": _capabilities(model),
         }
         for name, model in request.services.library.usable_names()
+        if model.role == "chat"  # Apps offer all of these for chat, and Ollama has no audio routes.
     ]
     return {"models": models}
 

@@ -11,7 +11,7 @@ import gguf
 
 from appliance.core.errors import BadModelError, storage_error
 from appliance.models import disk
-from appliance.models.convert import native
+from appliance.models.convert import native, whisper
 from appliance.models.convert.architectures import PULL_A_GGUF, Architecture, architecture_of
 from appliance.models.convert.checkpoint import read_json, stored_tensors
 from appliance.models.convert.hyperparameters import Hyperparameters, read_hyperparameters
@@ -20,7 +20,7 @@ from appliance.models.convert.tensors import PRECISIONS, plan_tensors, stored_si
 from appliance.models.convert.vocabulary import Vocabulary, match_tokenizer, read_vocabulary
 from appliance.models.convert.wordpiece import WordPieces, read_wordpieces
 from appliance.models.formats.gguf_header import FILE_TYPES
-from appliance.models.quants import QUANTS, parse_quant
+from appliance.models.quants import QUANTS, parse_quant, whisper_quant
 from appliance.models.sources.variants import SMALL_MODEL
 
 Progress = Callable[[str, float], None]  # the stage, and the fraction of it that is done
@@ -57,6 +57,16 @@ def convert(checkpoint: Path, target: Path, quant: str, progress: Progress) -> N
             converted.replace(target)
         else:
             quantize(converted, target, quant, progress)
+
+
+def is_whisper(checkpoint: Path) -> bool:
+    return read_json(checkpoint / "config.json", dict[str, Any]).get("model_type") == "whisper"
+
+
+def convert_whisper(checkpoint: Path, quant: str | None, progress: Progress) -> Path:
+    whisper_quant(quant)
+    with _scratch_beside(checkpoint / "config.json") as scratch:
+        return whisper.convert(checkpoint, scratch, partial(progress, "converting"))
 
 
 def default_quant(checkpoint: Path) -> str:

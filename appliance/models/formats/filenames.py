@@ -20,6 +20,8 @@ TOKENIZER_FILES = (
 # What sentence-transformers adds, and the pooling file's name once all files share a folder.
 _POOLING_PATH, POOLING_FILE = "1_Pooling/config.json", "pooling.json"
 EMBEDDER_FILES = ("modules.json", "sentence_bert_config.json", _POOLING_PATH)
+WHISPER_WEIGHTS = "model.bin"
+PARAKEET_ENCODER = re.compile(r"encoder-model(\.\w+)?\.onnx")
 
 _OTHER_QUANTS = r"bf16|fp?16|fp?32|mxfp4(?:_moe)?|w\da\d+(?:_g\d+)?"
 _TYPED_QUANT = re.compile(rf"(?:ud-)?[it]?q\d[a-z0-9_]*|{_OTHER_QUANTS}", re.ASCII)
@@ -49,6 +51,15 @@ def soc_in(path: str) -> str | None:
 def flat_name(path: str) -> str:
     """A file's name in the one folder that a model arrives in, where config.json is taken."""
     return POOLING_FILE if f"/{path}".endswith(f"/{_POOLING_PATH}") else basename(path)
+
+
+def speech_companions(name: str) -> tuple[str, ...]:
+    """The files that the speech model with this name needs beside it. Any other has none."""
+    if name == WHISPER_WEIGHTS:
+        return "config.json", "tokenizer.json", "vocabulary.json"
+    if PARAKEET_ENCODER.fullmatch(name):
+        return name.replace("encoder", "decoder_joint", 1), "config.json", "vocab.txt"
+    return (f"{name}.json",) if name.endswith(".onnx") else ()
 
 
 def whole_name(path: str) -> str:

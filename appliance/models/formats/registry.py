@@ -24,6 +24,7 @@ class FileFormat:
 FORMATS = {
     "gguf": FileFormat(rb"GGUF", ".gguf", "gguf:inspect_gguf"),
     "rkllm": FileFormat(rb"\xda\xee\xb3\x36", ".rkllm", "rkllm:inspect_rkllm"),
+    "ctranslate2": FileFormat(rb"(?s).{6}WhisperSpec\x00", reader="speech:inspect_whisper"),
     "rknn": FileFormat(
         rb"RKNN",
         problem="is an image encoder for the NPU, not a model. It belongs beside its .rkllm file",
@@ -55,6 +56,7 @@ FORMATS = {
     ),
     "empty": FileFormat(rb"\Z", problem="is empty. Copy or download it again"),
     "flm": FileFormat(suffix=".flm", reader="fastllm:inspect_flm"),
+    "onnx": FileFormat(suffix=".onnx", reader="speech:inspect_onnx"),
 }
 MODEL_SUFFIXES = tuple(it.suffix for it in FORMATS.values() if it.suffix)
 # Those that make an address name a file. Stored sources' keys depend on it, so it cannot grow.
@@ -62,7 +64,7 @@ ADDRESS_SUFFIXES = (".gguf", ".rkllm", ".safetensors")
 # Those in which a file is a model by itself.
 WEIGHT_FORMATS = tuple(name for name, it in FORMATS.items() if not it.problem)
 
-_NOT_A_MODEL = "is not a model. Rockling reads GGUF, RKLLM, .flm and safetensors files"
+_NOT_A_MODEL = "is not a model. Rockling reads GGUF, RKLLM, .flm and safetensors files, and voices"
 
 
 def sniff(path: Path) -> str:

@@ -27,6 +27,8 @@ _HUB_KEY = re.compile(
 # What a server may take only with its capitals: a repository's name on the Hub, and a tag.
 _CASED = re.compile(r"(?<=^hf\.co)/[^/]+/[^/@:]+|:[\w.-]+$")
 _LONGEST_SOURCE = 8192
+_VOICES = "rhasspy/piper-voices"
+_VOICE = re.compile(r"piper-([a-z]{2,3})[_-]([a-z]{2})-(\w+)-(x_low|low|medium|high)")
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -110,11 +112,24 @@ def _from_name(text: str, quant: str | None) -> Source:
         # Both hubs write user/model, but only Ollama has tags such as 1.7b.
         if not tag or as_quant(tag) or tag.lower().endswith(ADDRESS_SUFFIXES):
             return _from_hub_path(text.split("/"), quant)
+    elif path.lower().startswith("piper-"):
+        return _from_voice(path.lower(), tag or quant)
     elif entry := catalogue.find(path.lower()):
         if tag:
             quant = _agreed(_checked_quant(tag), quant)
         return CatalogueSource(_tagged(entry.name, quant), _name(path, tag), quant, entry)
     return _from_registry(_OLLAMA_REGISTRY, text, quant)
+
+
+def _from_voice(text: str, quant: str | None) -> HubSource:
+    if not (voice := _VOICE.fullmatch(text)):
+        raise InvalidRequestError(
+            "A voice is named by its language, speaker and quality, as in "
+            f"piper-en_US-ljspeech-medium. They are listed at hf.co/{_VOICES}."
+        )
+    _require_quant_in("f32", quant)
+    stem = "{}_{}-{}-{}".format(*voice.groups())
+    return HubSource(f"piper-{stem}", f"piper-{stem}", None, _VOICES, path=f"{stem}.onnx")
 
 
 def _from_host(text: str, quant: str | None) -> Source:
@@ -183,6 +198,8 @@ def _from_hub_path(segments: list[str], quant: str | None) -> HubSource:
     elif path.lower().endswith((".safetensors", ".json", ".md")):
         path = dirname(path)
     key = f"hf.co/{user}/{model}".lower()
+    if key == f"hf.co/{_VOICES}" and path.endswith(".onnx") and revision == "main":
+        return _from_voice(f"piper-{basename(path).removesuffix('.onnx').lower()}", quant)
     key += f"@{revision}" * (revision != "main") + f"/{path.lower()}" * bool(path)
     name, repository = _name(model, tag), catalogue.spelling_of(f"{user}/{model}")
     return HubSource(_tagged(key, quant), name, quant, repository, revision, path)

@@ -16,7 +16,7 @@ from appliance.models.formats.filenames import (
     soc_in,
 )
 from appliance.models.quants import QUANTS, parse_quant
-from appliance.models.sources import variants
+from appliance.models.sources import speech, variants
 from appliance.models.sources.address import HubSource
 from appliance.models.sources.file_list import FileList, Machine, RemoteFile, safe_name
 from appliance.models.sources.http import Reader, already_found
@@ -51,6 +51,8 @@ class _FileSelector:
         build = variants.variant_of(self.repository.sizes, path)
         if path.lower().endswith(".gguf"):
             return self._gguf(build, "it was asked for", asked_for=True)
+        if path.endswith(".onnx"):
+            return speech.resolve_onnx(self.repository, path, self.machine)
         if not path.lower().endswith(".rkllm"):
             raise BadModelError(
                 f"{build.title} is not a GGUF or RKLLM file. Name one, or only the repository."
@@ -78,6 +80,8 @@ class _FileSelector:
             return self._gguf(*variants.best_gguf(for_cpu, self.machine), asked_for=False)
         if folder + WEIGHTS in sizes or folder + WEIGHTS_INDEX in sizes:
             return await _resolve_checkpoint(self.repository, folder, quant, self.machine)
+        if onnx := speech.onnx_model_among(sizes):
+            return speech.resolve_onnx(self.repository, onnx, self.machine)
         raise self._nothing_suits(ggufs, rkllms, quant)
 
     def _gguf(self, build: Variant, why: str, *, asked_for: bool) -> FileList:
@@ -154,6 +158,9 @@ async def _resolve_checkpoint(
     """The files that converting a safetensors checkpoint needs, and no others."""
     quant = parse_quant(asked) if asked else None
     config = await repository.read_json(f"{folder}config.json")
+    if config.get("model_type") == "whisper":
+        weights = await _checkpoint_weights(repository, folder)
+        return speech.resolve_whisper(repository, folder, weights, quant, machine)
     architecture = architecture_of(config)
     if f"{folder}tokenizer.json" not in repository.sizes:
         raise BadModelError(

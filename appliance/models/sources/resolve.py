@@ -14,6 +14,7 @@ from appliance.models.sources.file_list import FileList, Machine, RemoteFile, sa
 from appliance.models.sources.http import Reader, RetryPolicy, already_found, content_length
 from appliance.models.sources.hub import resolve_hub
 from appliance.models.sources.registry import resolve_registry
+from appliance.models.sources.speech import require_engine
 from appliance.models.sources.variants import memory_note
 
 
@@ -35,6 +36,8 @@ async def resolve(
 async def _resolve_catalogue(
     source: address.CatalogueSource, reader: Reader, machine: Machine
 ) -> FileList:
+    if source.entry.kind == "transcription":
+        require_engine(machine)
     if not (build := source.entry.build_for(machine, source.quant)):
         raise UnsupportedError(
             f"No engine here can run {source.entry.name}. `rockling engine list` says why."

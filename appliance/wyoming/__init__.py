@@ -1,0 +1,1 @@
+"""The Wyoming protocol, through which Home Assistant has Rockling hear and speak."""

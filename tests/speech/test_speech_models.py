@@ -1,0 +1,149 @@
+"""Speech models in the library: their ways in, the active ones, and Parakeet on a tiny model."""
+
+import json
+import os
+import subprocess
+import zipfile
+
+import pytest
+
+from appliance.models.sources.address import parse_source
+from tests.support import hub, speech
+from tests.support.daemon import ROCKLING, Daemon, error_of
+from tests.support.loopback_hub import LoopbackHub
+from tests.support.speech import VOICE, silence, wav
+from tests.support.tiny_parakeet import SENTENCES, write_parakeet
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def parakeet(tmp_path_factory):
+    return write_parakeet(tmp_path_factory.mktemp("tiny") / "parakeet")
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory, parakeet, tiny_file):
+    voice = speech.voice_file()
+    place = f"en/en_US/ljspeech/medium/{voice.name}"
+    config = json.loads(voice.with_suffix(".onnx.json").read_text())
+    voices = {
+        place: voice.read_bytes(),
+        f"{place}.json": json.dumps(config).encode(),
+        "de/de_DE-cut-low.onnx": voice.read_bytes()[:9999],
+        "de/de_DE-cut-low.onnx.json": json.dumps(config).encode(),
+        "zh/zh_CN-other-low.onnx": b"\x08",
+        "zh/zh_CN-other-low.onnx.json": json.dumps(config | {"phoneme_type": "pinyin"}).encode(),
+    }
+    with LoopbackHub() as source:
+        source.add_repository("rhasspy/piper-voices", voices)
+        source.add_repository(speech.WHISPER, files_in(hub.checkpoint(speech.WHISPER)))
+        source.add_repository(
+            "istupakov/parakeet-tdt-0.6b-v2-onnx", files_in(parakeet) | {"encoder-model.onnx": b"x"}
+        )
+        with Daemon(tmp_path_factory.mktemp("library"), HF_ENDPOINT=source.url) as daemon:
+            daemon.configure(wyoming_port=0)
+            speech.place(daemon)
+            for name in ("parakeet-tdt-0.6b-v2", speech.WHISPER, "piper-en_US-ljspeech-medium"):
+                assert pull(daemon, name)["state"] == "done"
+            daemon.add("chat", tiny_file)
+            yield daemon
+
+
+def pull(daemon, source):
+    return daemon.ended(daemon.admin.post("/downloads", json={"source": source}).json()["id"])
+
+
+def transcribe(daemon, samples, **fields):
+    response = daemon.http.post(
+        "/v1/audio/transcriptions", files={"file": wav(samples)}, data=fields
+    )
+    return response.raise_for_status().json()
+
+
+def active(daemon):
+    return {model["kind"]: name for name, model in daemon.listed().items() if model["active"]}
+
+
+def test_each_kind_has_its_own_active_model(library):
+    first = {"chat": "chat", "speech": VOICE, "transcription": "parakeet-tdt-0.6b-v2"}
+    assert active(library) == first
+    assert "for transcription" in library.run("use", "whisper-tiny")
+    library.admin.put("/active", json={"model": "chat"})
+    assert active(library) == first | {"transcription": "whisper-tiny"}
+    assert library.text("default")
+    library.admin.put("/active", json={"model": first["transcription"]})
+    assert active(library) == first
+
+
+def test_speech_models_are_not_offered_for_chat(library):
+    assert [it["name"] for it in library.http.get("/api/tags").json()["models"]] == ["chat:latest"]
+    assert "only speaks" in error_of(library.complete(VOICE), 400)["message"]
+    assert set(library.get(f"/models/{VOICE}")["applicable_settings"]) & {"threads", "context"} == {
+        "threads"
+    }
+
+
+def test_parakeet_gives_sentences_and_words_but_only_for_speech(library, command):
+    timed = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
+    result = transcribe(library, silence(3) + command, **timed)
+    assert [segment["text"].strip() for segment in result["segments"]] == SENTENCES
+    assert [word["word"] for word in result["words"]] == ["Open", "the", "window.", "Thanks"]
+    first, second, *_ = (word["start"] for word in result["words"])
+    assert first > 2 and second - first == pytest.approx(0.16)
+    assert transcribe(library, silence(3)) == {"text": ""}
+
+
+def test_a_language_that_the_active_model_lacks_goes_to_one_that_has_it(library):
+    transcribe(library, silence(1), language="de")
+    assert library.get("/recent")[0]["model"] == "whisper-tiny"
+
+
+def test_parakeet_is_imported_from_its_folder(library, parakeet):
+    library.run("import", parakeet)
+    assert library.listed()["parakeet"]["architecture"] == "parakeet"
+
+
+def test_voices_that_cannot_work_say_why(library):
+    assert "phonemiser" in pull(library, "piper-zh_CN-other-low")["error"]["message"]
+    assert "no file" in pull(library, "piper-en_US-nobody-low")["error"]["message"]
+    assert "Name one" in pull(library, "rhasspy/piper-voices")["error"]["message"]
+    pull(library, "piper-de_DE-cut-low")
+    response = library.http.post("/v1/audio/speech", json={"input": "Hi", "voice": "de_DE-cut-low"})
+    assert "pull it again" in error_of(response, 422)["message"]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "Piper-en-US-ljspeech-medium",
+        "https://hf.co/rhasspy/piper-voices/blob/main/en/en_US-ljspeech-medium.onnx",
+    ],
+)
+def test_a_voice_is_the_same_however_it_is_spelled(typed):
+    assert parse_source(typed) == parse_source(VOICE)
+
+
+def test_the_daemon_loads_none_of_the_libraries_and_workers_report_to_nobody(library):
+    speech.said(library, "Hello.")
+    assert "runtimes/speech" not in str(library.worker(VOICE).parent().memory_maps())
+    assert not library.worker(VOICE).net_connections("inet")
+    speech_engine = next(it for it in library.get("/engines") if it["name"] == "speech")
+    assert speech_engine["available"]
+
+
+def test_a_wheel_that_differs_from_its_pin_is_refused_and_leaves_nothing(tmp_path):
+    [pinned] = speech.libraries().glob("av-*.dist-info")
+    wheel = tmp_path / f"{pinned.stem}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.write(pinned / "METADATA", f"{pinned.name}/METADATA")
+    ended = subprocess.run(
+        [*ROCKLING, "engine", "install", "speech", "--from", wheel],
+        env=os.environ | {"ROCKLING_HOME": str(tmp_path / "home")},
+        capture_output=True,
+        text=True,
+    )
+    assert ended.returncode == 1 and "DO NOT MATCH THE HASHES" in ended.stderr
+    assert not list((tmp_path / "home/runtimes/speech").iterdir())
