@@ -8,11 +8,12 @@ readonly STATE=/var/lib/rockling SETTINGS=/etc/default/rockling
 
 usage() {
     cat <<END
-Usage: sudo ./install.sh [PACKAGE]
+Usage: sudo ./install.sh [--no-speech] [PACKAGE]
        sudo ./install.sh --uninstall
 
 PACKAGE is the path or URL of a rockling_VERSION_ARCH.deb. Without it, one is
 built from this clone. --uninstall keeps the models, keys and settings.
+--no-speech leaves out the libraries for hearing and speaking (about 350 MB).
 END
 }
 
@@ -114,6 +115,14 @@ fetch_npu_runtime() {
         warn "Models run on the CPU until this succeeds: sudo rockling engine install rkllm"
 }
 
+# Some are under the GPL, so they are not in the package. A subshell, since failing is allowed.
+fetch_speech_libraries() {
+    step "Fetching the speech libraries"
+    (need_space /var/lib 1000 && { command -v pip3 >/dev/null || apt_install python3-pip; } &&
+        rockling engine install speech) ||
+        warn "Rockling cannot hear or speak until this succeeds: sudo rockling engine install speech"
+}
+
 # The unit counts as started only once the daemon serves.
 start() {
     step "Starting Rockling"
@@ -146,12 +155,17 @@ uninstall() {
 }
 
 main() {
+    local argument speech=yes rest=() typed=$*
+    for argument; do
+        if [[ $argument == --no-speech ]]; then speech=no; else rest+=("$argument"); fi
+    done
+    set -- "${rest[@]}"
     case "$#:${1-}" in
     1:-h | 1:--help) usage && return ;;
     0: | 1:--uninstall | 1:[!-]*) ;;
     *) usage >&2 && exit 2 ;;
     esac
-    ((EUID == 0)) || fail "This needs root: sudo $0 $*"
+    ((EUID == 0)) || fail "This needs root: sudo $0 $typed"
     command -v apt-get >/dev/null || fail "This needs Debian, Armbian or Ubuntu. Elsewhere: make run"
     if [[ ${1-} == --uninstall ]]; then
         uninstall
@@ -167,6 +181,7 @@ main() {
     install_package
     fetch_npu_runtime
     start
+    [[ $speech == no ]] || fetch_speech_libraries
     step "Checking the machine"
     rockling doctor || warn "Rockling runs, but mend the failures above."
     welcome

@@ -125,6 +125,7 @@ async def streaming(runner: Runner, work: AudioWork) -> AsyncIterator[AsyncItera
             yield _outputs(jobs, work)
         finally:
             feeding.cancel()
+            await asyncio.wait([feeding])  # Its source may be read again after this.
 
 
 async def _feed(jobs: Jobs, work: AudioWork) -> None:

@@ -21,10 +21,16 @@ VERSION = "2026.12.2"
 
 _PREFIX = CACHE / "apps" / f"home-assistant-{VERSION}"
 _PYTHON = _PREFIX / "bin" / "python"
+# With it, Home Assistant turns speech into what a speaker plays.
+_FFMPEG = CACHE / "apps" / "ffmpeg"
+_SATELLITE = Path(__file__).with_name("home_assistant_satellite.py")
 _MAIN = Path(__file__).with_name("home_assistant_main.py")
 
 # Those that the tests set up or that these import, where they have requirements of their own.
-_INTEGRATIONS = ("conversation", "llama_cpp", "network", "ollama")
+_INTEGRATIONS = (
+    *("conversation", "llama_cpp", "network", "ollama"),
+    *("assist_pipeline", "ffmpeg", "tts", "wyoming"),
+)
 
 _CONFIGURATION = """\
 http:
@@ -33,6 +39,8 @@ http:
 api:
 config:
 conversation:
+ffmpeg:
+  ffmpeg_bin: {ffmpeg}
 template:
   - light:
       - name: Porch light
@@ -44,7 +52,7 @@ template:
 
 def install():
     done = _PREFIX / "installed"
-    if done.exists():
+    if done.exists() and done.read_text().split() == list(_INTEGRATIONS):
         return
     if not shutil.which("micromamba"):
         pytest.fail(
@@ -52,15 +60,21 @@ def install():
             "Put micromamba on the PATH and run them again.",
             pytrace=False,
         )
-    shutil.rmtree(_PREFIX, ignore_errors=True)
-    run(["micromamba", "create", "--yes", "-p", _PREFIX, "-c", "conda-forge", "python=3.14"])
+    if not done.exists():
+        _create(_PREFIX, "python=3.14")
+    _create(_FFMPEG, "ffmpeg=*=lgpl*")
     pip = [sys.executable, "-m", "uv", "pip", "install", "--python", _PYTHON]
     run([*pip, f"homeassistant=={VERSION}"])
     package = _PREFIX / "lib" / "python3.14" / "site-packages" / "homeassistant"
     manifests = (package / "components" / name / "manifest.json" for name in _INTEGRATIONS)
     pins = [pin for path in manifests for pin in json.loads(path.read_text())["requirements"]]
     run([*pip, "--constraints", package / "package_constraints.txt", *pins])
-    done.touch()
+    done.write_text(" ".join(_INTEGRATIONS))
+
+
+def _create(prefix, package):
+    shutil.rmtree(prefix, ignore_errors=True)
+    run(["micromamba", "create", "--yes", "-p", prefix, "-c", "conda-forge", package])
 
 
 class HomeAssistant:
@@ -71,7 +85,8 @@ class HomeAssistant:
     def __enter__(self):
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = spare.getsockname()[1]
-        (self._folder / "configuration.yaml").write_text(_CONFIGURATION.format(port=port))
+        configuration = _CONFIGURATION.format(port=port, ffmpeg=_FFMPEG / "bin/ffmpeg")
+        (self._folder / "configuration.yaml").write_text(configuration)
         self._http = httpx.Client(
             base_url=f"http://127.0.0.1:{port}/api", timeout=300, trust_env=False
         )
@@ -142,6 +157,17 @@ class HomeAssistant:
     def wait_for(self, entity):
         eventually(lambda: self.states().get(entity, "unavailable") != "unavailable")
         return entity
+
+    def assist(self, pipeline, samples, rate):
+        """Speak to a new pipeline. Returns each event's data, and the sound of the answer."""
+        order = {"pipeline": pipeline, "rate": rate, "url": str(self._http.base_url)}
+        command = [_PYTHON, "-I", _SATELLITE, self._folder / "token", json.dumps(order)]
+        ended = subprocess.run(command, input=samples, capture_output=True, timeout=300)
+        assert ended.returncode == 0, f"{ended.stderr.decode()}\n{self.log}"
+        events = json.loads(ended.stdout)
+        assert "error" not in events, events
+        path = events["tts-end"]["tts_output"]["url"].removeprefix("/api")
+        return events, self._http.get(path).raise_for_status().content
 
     def say(self, agent, text, conversation=None):
         """The spoken answer, and the id under which the conversation goes on."""

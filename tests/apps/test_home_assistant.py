@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.apps.home_assistant import HomeAssistant, install
+from tests.support import speech
 from tests.support.daemon import eventually
 from tests.support.parrot import TOOL_TEMPLATE, write_parrot
 
@@ -93,13 +94,40 @@ def test_the_llama_cpp_integration_streams_a_conversation(home, house):
 def test_a_tool_call_switches_the_light_and_is_followed_by_speech(
     home, daemon, tmp_path, integration
 ):
+    agent = switching_agent(home, daemon, tmp_path, integration, integration, "It is on.")
+    answer, _ = home.say(agent, "Let there be light.")
+    assert (answer, home.states()["light.porch_light"]) == ("It is on.", "on")
+
+
+def test_a_spoken_command_switches_the_light_and_gets_a_spoken_answer(home, daemon, tmp_path):
+    speech.equip(daemon)
+    agent = switching_agent(home, daemon, tmp_path, "ollama", "voice", "The light is shining now.")
+    samples = speech.said(daemon, "Please turn on the light by the door.") + speech.silence(2)
+    eventually(lambda: "Wyoming answers" in daemon.log)
+    home.add_integration("wyoming", {"host": "127.0.0.1", "port": daemon.wyoming_port})
+    pipeline = {
+        "name": "Rockling", "language": "en", "wake_word_entity": None, "wake_word_id": None,
+        "conversation_engine": agent, "conversation_language": "en",
+        "stt_engine": home.wait_for("stt.rockling"), "stt_language": "en",
+        "tts_engine": home.wait_for("tts.rockling"), "tts_language": "en-US",
+        "tts_voice": speech.VOICE,
+    }
+    events, answer = home.assist(pipeline, samples, 24_000)
+
+    assert "light" in speech.words_of(events["stt-end"]["stt_output"]["text"])
+    assert home.states()["light.porch_light"] == "on"
+    heard = daemon.openai.audio.transcriptions.create(file=answer, model="whisper-1", language="en")
+    assert "shining" in speech.words_of(heard.text)
+
+
+def switching_agent(home, daemon, tmp_path, integration, name, answer):
     """SmolLM2 cannot be trusted to choose a tool, so a model that recites one does it here."""
     call = '{"name": "intent__HassTurnOn", "arguments": {"name": "Porch light"}}'
     # From its start the script stops at the cue; after a user's turn it goes on from there.
-    script = ["It is on.", "<cue>", f"<tool_call>\n{call}\n</tool_call>"]
+    script = [answer, "<cue>", f"<tool_call>\n{call}\n</tool_call>"]
     template = TOOL_TEMPLATE + "{% if messages[-1].role == 'user' %}<cue>{% endif %}"
     model = write_parrot(tmp_path / "parrot.gguf", script, template=template, context=16384)
-    name = daemon.add(integration, model, stop=["<cue>"], context=16384)
+    daemon.add(name, model, stop=["<cue>"], context=16384)
     if integration == "ollama":
         entry = home.add_integration("ollama", {"url": daemon.url})
         form = {"name": name, "model": f"{name}:latest", "llm_hass_api": ["assist"]}
@@ -108,6 +136,4 @@ def test_a_tool_call_switches_the_light_and_is_followed_by_speech(
         home.add_integration("llama_cpp", {"base_url": f"{daemon.url}/v1"}, {"chat_model": name})
     home.post("/services/light/turn_off", {"entity_id": "light.porch_light"})
     assert home.states()["light.porch_light"] == "off"
-
-    answer, _ = home.say(home.wait_for(f"conversation.{name}"), "Let there be light.")
-    assert (answer, home.states()["light.porch_light"]) == ("It is on.", "on")
+    return home.wait_for(f"conversation.{name}")

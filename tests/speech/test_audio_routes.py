@@ -115,10 +115,17 @@ def test_a_streamed_transcript_adds_up(box, two_sentences):
     assert done.type == "transcript.text.done"
 
 
-def test_speech_without_a_long_pause_is_cut_between_words(box, command):
-    text = transcribe(box, wav(12 * command), response_format="verbose_json")
-    assert text.duration > 30 and text.segments[-1].end > text.duration - 2
-    assert "window" in words_of(text.segments[-1].text + text.segments[-2].text)
+def test_speech_without_a_long_pause_goes_on_over_several_windows(box):
+    story = (
+        "In the morning we walked down to the river. The water was cold and very clear. A man in a "
+        "small boat sold us some fish. Later the children played in the garden. Their mother read "
+        "a book under an old tree. At night it began to rain, and the wind grew strong. We closed "
+        "all the doors and made a fire. Nobody wanted to go to bed. My brother told a long story "
+        "about the mountains. Then the house was quiet until the summer came."
+    )
+    result = transcribe(box, wav(said(box, story)), response_format="verbose_json")
+    assert result.duration > 29 and result.segments[-1].end > result.duration - 2
+    assert len(words_of(story) - words_of(result.text)) <= 6
 
 
 def test_a_translation_is_in_english(box, command):

@@ -98,7 +98,7 @@ def test_parakeet_gives_sentences_and_words_but_only_for_speech(library, command
 
 def test_a_language_that_the_active_model_lacks_goes_to_one_that_has_it(library):
     transcribe(library, silence(1), language="de")
-    assert library.get("/recent")[0]["model"] == "whisper-tiny"
+    assert library.get("/activity")[0]["model"] == "whisper-tiny"
 
 
 def test_parakeet_is_imported_from_its_folder(library, parakeet):
@@ -135,15 +135,16 @@ def test_the_daemon_loads_none_of_the_libraries_and_workers_report_to_nobody(lib
 
 
 def test_a_wheel_that_differs_from_its_pin_is_refused_and_leaves_nothing(tmp_path):
-    [pinned] = speech.libraries().glob("av-*.dist-info")
-    wheel = tmp_path / f"{pinned.stem}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.write(pinned / "METADATA", f"{pinned.name}/METADATA")
+    for pinned in speech.libraries().glob("*.dist-info"):
+        wheel = tmp_path / f"{pinned.stem}-py3-none-any.whl"
+        with zipfile.ZipFile(wheel, "w") as archive:
+            for name in ("METADATA", "WHEEL"):
+                archive.write(pinned / name, f"{pinned.name}/{name}")
     ended = subprocess.run(
         [*ROCKLING, "engine", "install", "speech", "--from", wheel],
         env=os.environ | {"ROCKLING_HOME": str(tmp_path / "home")},
         capture_output=True,
         text=True,
     )
-    assert ended.returncode == 1 and "DO NOT MATCH THE HASHES" in ended.stderr
+    assert ended.returncode == 1 and "Expected" in ended.stderr and "Got" in ended.stderr
     assert not list((tmp_path / "home/runtimes/speech").iterdir())

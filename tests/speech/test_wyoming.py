@@ -152,6 +152,9 @@ def test_one_client_cannot_take_all_connections(box):
     with ExitStack() as stack:
         clients = [stack.enter_context(Client(box)) for _ in range(17)]
         assert clients[-1].receive("error")["code"] == "too_many_requests"
+        for client in clients[:-1]:  # So that the next test finds them gone.
+            client.socket.shutdown(socket.SHUT_WR)
+            client.receive("error")
 
 
 def test_a_worker_that_dies_is_reported_and_replaced(box, client, command):

@@ -102,5 +102,5 @@ class Tab:
             self.problems.append(message.text)
 
     def _note_request(self, request):
-        if not request.url.startswith((self.url, "data:")):
+        if not request.url.startswith((self.url, "data:", f"blob:{self.url}")):
             self.problems.append(f"an outside request: {request.url}")

@@ -9,10 +9,10 @@ export class Refusal extends Error {
   }
 }
 
-/** The response, if it is a success. `body` is a Blob, or becomes JSON. */
+/** The response, if it is a success. `body` is a Blob or a form, or becomes JSON. */
 export async function send(method, url, body, signal) {
   const headers = { "X-CSRF-Token": token };
-  if (body !== undefined && !(body instanceof Blob)) {
+  if (body !== undefined && !(body instanceof Blob || body instanceof FormData)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
   }

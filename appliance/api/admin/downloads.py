@@ -6,9 +6,10 @@ from litestar import delete, get, post, put
 from msgspec import Meta, Struct
 
 from appliance.api.http_request import HttpRequest
-from appliance.models import catalogue
+from appliance.models import catalogue, voice_setup
 from appliance.models.downloads.download import Download
 from appliance.models.downloads.requests import LocalFile, new_adapter, new_import
+from appliance.models.sources.speech import require_engine
 from appliance.status.views import DownloadView
 
 
@@ -31,6 +32,10 @@ class AdapterBody(Struct):
     files: list[LocalFile]
     name: str | None = None
     scale: Annotated[float, Meta(gt=-100, lt=100)] = 1.0
+
+
+class VoiceSetupBody(Struct):
+    language: str
 
 
 def _view(download: Download) -> DownloadView:
@@ -70,6 +75,21 @@ async def pull(request: HttpRequest) -> DownloadView:
     """Start to download a model."""
     body = await request.decode(PullBody)
     return _view(await request.services.downloads.pull(body.source, body.name, body.quant))
+
+
+@get("/voice-setups")
+async def list_voice_setups() -> list[voice_setup.VoiceSetup]:
+    """List the languages in which voice can be set up in one step."""
+    return voice_setup.SETUPS
+
+
+@post("/voice-setups", status_code=200, body=VoiceSetupBody)
+async def set_up_voice(request: HttpRequest) -> list[DownloadView]:
+    """Start to download the models that hear and speak a language."""
+    setup = voice_setup.setup_for((await request.decode(VoiceSetupBody)).language)
+    require_engine(request.services.machine())
+    sources = (setup.speech, setup.transcription)
+    return [_view(await request.services.downloads.pull(it, None, None)) for it in sources]
 
 
 @post("/imports", status_code=200, body=ImportBody)

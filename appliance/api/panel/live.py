@@ -23,6 +23,7 @@ REGIONS = {
     "installed": 2,
     "catalogue": 10,
     "model": 2,
+    "voice": 2,
     "keys": 5,
     "recent": 2,
     "log": 2,

@@ -15,12 +15,13 @@ from appliance.api.panel.assets import MEDIA_TYPES, assets
 from appliance.api.panel.rendering import render
 from appliance.core.errors import NotFoundError
 
-PAGES = ("overview", "welcome", "models", "model", "chat", "apps", "activity", "settings")
+PAGES = ("overview", "welcome", "models", "model", "chat", "voice", "apps", "activity", "settings")
 
 _POLICY = (
     "default-src 'none'",
     *(f"{kind}-src 'self'" for kind in ("script", "style", "connect")),
     "img-src 'self' data:",
+    "media-src blob:",
     "form-action 'none'",  # A form sent before its script has loaded would put a password in a URL.
     "base-uri 'none'",
     "frame-ancestors 'none'",
