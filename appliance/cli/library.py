@@ -57,7 +57,7 @@ def show(name: str, as_json: bool) -> None:
         ("architecture", model.architecture),
         ("parameters", model.parameters and f"{model.parameters / 1e6:,.0f} million"),
         ("quantisation", model.quant),
-        ("context", f"{model.context}{limit} tokens"),
+        ("context", f"{model.context}{limit} tokens" if role_of(model.kind) == "chat" else None),
         ("engine", model.engine),
         ("forwards to", model.remote),
         ("memory", model.memory and f"up to {format_size(model.memory)}"),

@@ -84,9 +84,9 @@ class Connection:
 
 
 def data_of(event: Event, shape: type[Shape]) -> Shape:
-    try:
-        return msgspec.convert(event.data or {}, shape)
-    except (msgspec.ValidationError, UnicodeError) as error:
+    try:  # By way of JSON, which refuses the half characters that no worker could be sent.
+        return msgspec.json.decode(msgspec.json.encode(event.data or {}), type=shape)
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         reason = str(error)[:200]
         raise InvalidRequestError(f"The event `{event.type}` is not valid: {reason}.") from None
 

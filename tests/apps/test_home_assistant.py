@@ -106,10 +106,16 @@ def test_a_spoken_command_switches_the_light_and_gets_a_spoken_answer(home, daem
     eventually(lambda: "Wyoming answers" in daemon.log)
     home.add_integration("wyoming", {"host": "127.0.0.1", "port": daemon.wyoming_port})
     pipeline = {
-        "name": "Rockling", "language": "en", "wake_word_entity": None, "wake_word_id": None,
-        "conversation_engine": agent, "conversation_language": "en",
-        "stt_engine": home.wait_for("stt.rockling"), "stt_language": "en",
-        "tts_engine": home.wait_for("tts.rockling"), "tts_language": "en-US",
+        "name": "Rockling",
+        "language": "en",
+        "wake_word_entity": None,
+        "wake_word_id": None,
+        "conversation_engine": agent,
+        "conversation_language": "en",
+        "stt_engine": home.wait_for("stt.rockling"),
+        "stt_language": "en",
+        "tts_engine": home.wait_for("tts.rockling"),
+        "tts_language": "en-US",
         "tts_voice": speech.VOICE,
     }
     events, answer = home.assist(pipeline, samples, 24_000)

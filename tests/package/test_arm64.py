@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from scripts.deb.target import ARM64, PREFIX, PYTHON
+from tests.support import speech
 from tests.support.daemon import eventually
 from tests.support.npu import Board, stand_in
 from tests.support.packages import built, unpacked
@@ -46,3 +47,15 @@ def test_it_chats_on_the_cpu_and_the_npu(rockling, tmp_path, monkeypatch, soc, c
         board.run("engine", "install", "rkllm", "--from", stand_in("1.3.0", ARM64.tool("gcc")))
         assert board.reply(board.add_npu("npu"), "say:Hello;") == "Hello"
         assert board.loaded()["npu"]["engine"] == "rkllm"
+
+
+def test_the_speech_libraries_speak_and_hear(rockling, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setattr(eventually, "__defaults__", (600,))
+    with Board(tmp_path, command=rockling, QEMU_CPU="cortex-a76") as board:
+        board.configure(wyoming_port=0)
+        speech.place_for_package(board.home, ARM64.machine)
+        speech.import_models(board)
+        recording = speech.wav(speech.said(board, "Open the window."))
+        heard = board.openai.audio.transcriptions.create(file=recording, model="whisper-1")
+        assert "window" in speech.words_of(heard.text)

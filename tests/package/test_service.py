@@ -1,6 +1,7 @@
 """One machine's life, from install.sh to a purge. Each test starts where the last one ended."""
 
 import json
+import platform
 import re
 import shlex
 import shutil
@@ -11,7 +12,7 @@ import pytest
 
 from appliance import __version__
 from scripts.deb.target import CHECKOUT
-from tests.support import boards
+from tests.support import boards, hub, speech
 from tests.support.container import Container
 from tests.support.daemon import eventually
 from tests.support.npu import stand_in, write_rkllm, write_tokenizer
@@ -95,6 +96,8 @@ def test_install_sh_run_again_ends_with_a_link(box):
     said = box.run(INSTALL)
     assert re.search(r"Address for apps: +http://\S+:11434\n", said), said
     assert "/admin/setup#" in said and "The daemon answers" in said
+    assert "Fetching the speech libraries" in said  # Which fails, with no network.
+    assert "speech libraries" not in box.run(f"{INSTALL} --no-speech")
     assert "0.0.0.0:11434" in box.run("ss --listening --tcp --numeric")
     assert box.run("curl -fsSL -o /dev/null -w %{content_type} 127.0.0.1:11434/admin").startswith(
         "text/html"
@@ -113,6 +116,19 @@ def test_a_member_of_the_group_imports_a_model_that_answers(box):
     assert "systemctl start" in box.refuses("rockling serve")
     completions = "COMP_WORDS='rockling doc' COMP_CWORD=1 _ROCKLING_COMPLETE=bash_complete rockling"
     assert box.run(completions) == "plain,doctor"
+
+
+def test_it_speaks_and_hears_in_its_sandbox(box):
+    speech.place_for_package(box.path(HOME), platform.machine())
+    shutil.copytree(hub.checkpoint(speech.WHISPER), box.path("/srv/ear"))
+    for suffix in ("", ".json"):
+        shutil.copy(f"{speech.voice_file()}{suffix}", box.path(f"/srv/mouth.onnx{suffix}"))
+    box.run("rockling import /srv/ear; rockling import /srv/mouth.onnx")
+    routes, body = "127.0.0.1:11434/v1/audio", json.dumps({"input": "Please open the window."})
+    box.run(f"curl -fsS -d '{body}' -o /srv/said.mp3 {routes}/speech")
+    assert "window" in box.run(f"curl -fsS -F file=@/srv/said.mp3 {routes}/transcriptions")
+    assert "0.0.0.0:10300" in box.run("ss --listening --tcp --numeric")
+    box.run("rockling rm ear; rockling rm mouth")
 
 
 def test_the_daemon_is_confined(box):

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
 import wave
@@ -13,7 +14,8 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from appliance.engines.speech.install import REQUIREMENTS
+from appliance.engines.speech.install import REQUIREMENTS, unpack_wheels
+from scripts.deb.target import PYTHON
 from scripts.llama_cpp_build import CACHE
 from tests.support import hub
 from tests.support.daemon import ROCKLING
@@ -31,6 +33,14 @@ def libraries():
         environment = os.environ | {"ROCKLING_HOME": str(home)}
         subprocess.run([*ROCKLING, "engine", "install", "speech"], env=environment, check=True)
     return folder
+
+
+def place_for_package(home, machine):
+    """Those for the package's Python, in a home that has no pip or cannot reach an index."""
+    folder = home / f"runtimes/speech/cpython-{PYTHON.replace('.', '')}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    unpack_wheels(folder, f"--python-version={PYTHON}", f"--platform=manylinux_2_28_{machine}")
+    shutil.copy(REQUIREMENTS, folder)
 
 
 def place(daemon):
@@ -55,6 +65,10 @@ def voice_file():
 def equip(daemon):
     choose_port(daemon)
     place(daemon)
+    import_models(daemon)
+
+
+def import_models(daemon):
     daemon.run("import", hub.checkpoint(WHISPER), "--name", "whisper-tiny")
     daemon.run("import", voice_file(), "--name", VOICE)
 
