@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench docs lock
+.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-voice docs lock
 
 setup: $(READY)
 
@@ -68,6 +68,10 @@ format: setup
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m bench.voice)
+
+bench-voice: setup
+	$(BIN)/python -m bench.voice $(ARGS)
 
 docs: setup
 	$(BIN)/python -m scripts.settings_reference

@@ -87,7 +87,7 @@ class LocalServer(ABC):
         return self.home / "server.log"
 
     def _spawn(self) -> None:
-        self.port = _free_port()
+        self.port = free_port()
         with self._log.open("wb") as log:
             self.process = psutil.Popen(
                 [str(word) for word in self.command()],
@@ -120,6 +120,6 @@ def announce_build(peer: str, work: str) -> None:
     click.echo(f"Getting {peer}, once: {work}.", err=True)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])

@@ -1,0 +1,1 @@
+"""The voice benchmark: Rockling beside wyoming-faster-whisper and wyoming-piper."""
