@@ -29,7 +29,7 @@ _MAIN = Path(__file__).with_name("home_assistant_main.py")
 # Those that the tests set up or that these import, where they have requirements of their own.
 _INTEGRATIONS = (
     *("conversation", "llama_cpp", "network", "ollama"),
-    *("assist_pipeline", "ffmpeg", "tts", "wyoming"),
+    *("assist_pipeline", "ffmpeg", "hassio", "tts", "wyoming"),
 )
 
 _CONFIGURATION = """\
@@ -37,6 +37,7 @@ http:
   server_host: 127.0.0.1
   server_port: {port}
 api:
+websocket_api:
 config:
 conversation:
 ffmpeg:
@@ -62,7 +63,8 @@ def install():
         )
     if not done.exists():
         _create(_PREFIX, "python=3.14")
-    _create(_FFMPEG, "ffmpeg=*=lgpl*")
+    if not (_FFMPEG / "bin/ffmpeg").exists():
+        _create(_FFMPEG, "ffmpeg=*=lgpl*")
     pip = [sys.executable, "-m", "uv", "pip", "install", "--python", _PYTHON]
     run([*pip, f"homeassistant=={VERSION}"])
     package = _PREFIX / "lib" / "python3.14" / "site-packages" / "homeassistant"

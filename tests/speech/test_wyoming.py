@@ -199,6 +199,7 @@ def on_a_home_network(folder):
 
     with Daemon(folder, ROCKLING_HOST="0.0.0.0") as daemon, Zeroconf([address[0]]) as neighbour:
         speech.place(daemon)
+        daemon.environment["ROCKLING_URL"] = daemon.url
         assert not is_open()
         daemon.run("import", speech.voice_file())
         found = eventually(lambda: neighbour.get_service_info(kind, f"rockling.{kind}"))
