@@ -1,5 +1,6 @@
 """The arm64 package's own Python, libraries and daemon, under qemu as the boards' processors."""
 
+import os
 import re
 from pathlib import Path
 
@@ -16,8 +17,14 @@ pytestmark = [pytest.mark.arm64, pytest.mark.timeout(1800)]
 
 # With -0, Python takes this script for itself, and so starts its workers under qemu too.
 EMULATED_PYTHON = f"""#!/bin/sh
-exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -0 "$0" "${{0%/*}}/python{PYTHON}" "$@"
+exec qemu-aarch64-static -L "${{0%/*}}/sysroot" -0 "$0" "${{0%/*}}/python{PYTHON}" "$@"
 """
+# ONNX Runtime crashes on the host's own, which older versions of qemu pass on.
+CPU_INFO = "".join(
+    f"processor: {core}\nCPU implementer: 0x41\nCPU architecture: 8\nCPU variant: 0x4\n"
+    "CPU part: 0xd0b\nCPU revision: 0\nFeatures: fp asimd\n\n"
+    for core in range(os.cpu_count())
+)
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +32,9 @@ def rockling(tmp_path_factory):
     python = unpacked(built("arm64"), tmp_path_factory.mktemp("arm64")) / PREFIX / "bin/emulated"
     python.write_text(EMULATED_PYTHON)
     python.chmod(0o755)
+    (proc := python.with_name("sysroot") / "proc").mkdir(parents=True)
+    (proc / "cpuinfo").write_text(CPU_INFO)
+    proc.with_name("lib").symlink_to("/usr/aarch64-linux-gnu/lib")
     return [str(python), "-P", "-m", "appliance"]
 
 
