@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay docs lock
+.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay bench-voice docs lock
 
 setup: $(READY)
 
@@ -68,6 +68,10 @@ format: setup
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m bench.voice)
+
+bench-voice: setup
+	$(BIN)/python -m bench.voice $(ARGS)
 
 bench-command: setup
 	$(BIN)/python -m bench.command measure $(ARGS)
@@ -82,3 +86,5 @@ docs: setup
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev pyproject.toml --output-file requirements.txt $(ARGS)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --no-deps \
+		--group speech --generate-hashes --output-file appliance/engines/speech/requirements.txt $(ARGS)

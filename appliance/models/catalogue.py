@@ -16,7 +16,7 @@ COMMANDS = 465
 
 class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # As installed: a checkpoint that is converted on arrival counts as "gguf".
-    format: Literal["gguf", "rkllm"]
+    format: Literal["gguf", "rkllm", "ctranslate2", "onnx"]
     repository: str
     quant: str
     size: int

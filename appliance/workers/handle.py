@@ -73,6 +73,7 @@ class WorkerHandle:
         self.launched = asyncio.Event()  # Set also if that has failed.
         self.gone = asyncio.Event()
         self.lane = Lane(plan.device, self._set_paused, plan.seconds_per_token)
+        self.lane.speaks = plan.load.task == "speak"
         self._preemption = preemption
         self._child: Child[Messages] | None = None
         self._departure: Departure | None = None
@@ -215,5 +216,7 @@ class WorkerHandle:
                 self.kill(error)
             elif jobs := self._routes.get(output.job):
                 jobs.put(output)
+                if isinstance(output, protocol.Sampled):
+                    self.lane.writing.add(output.job)
                 if isinstance(output, protocol.LastOutput):
                     del self._routes[output.job]

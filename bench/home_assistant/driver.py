@@ -24,19 +24,27 @@ VERSION = "2026.12.2"
 
 _PREFIX = CACHE / "apps" / f"home-assistant-{VERSION}"
 _PYTHON = _PREFIX / "bin" / "python"
+# With it, Home Assistant turns speech into what a speaker plays.
+_FFMPEG = CACHE / "apps" / "ffmpeg" / "bin" / "ffmpeg"
 _INSIDE = Path(__file__).with_name("inside")
 _PATIENCE_SECONDS = 300
 
 # Those that are set up or that these import, where they have requirements of their own.
-_INTEGRATIONS = ("conversation", "llama_cpp", "network", "ollama")
+_INTEGRATIONS = (
+    *("conversation", "llama_cpp", "network", "ollama"),
+    *("assist_pipeline", "ffmpeg", "hassio", "tts", "wyoming"),
+)
 
 _CONFIGURATION = """\
 http:
   server_host: 127.0.0.1
   server_port: {port}
 api:
+websocket_api:
 config:
 conversation:
+ffmpeg:
+  ffmpeg_bin: {ffmpeg}
 """
 
 Form = Mapping[str, object]
@@ -52,7 +60,7 @@ class Answer:
 
 def install() -> None:
     done = _PREFIX / "installed"
-    if done.exists():
+    if done.exists() and done.read_text().split() == list(_INTEGRATIONS):
         return
     if not shutil.which("micromamba"):
         raise UnavailableError(
@@ -60,15 +68,22 @@ def install() -> None:
             "Put micromamba on the PATH and try again."
         )
     click.echo(f"Installing Home Assistant {VERSION} in {_PREFIX}, once.", err=True)
-    shutil.rmtree(_PREFIX, ignore_errors=True)
-    run(["micromamba", "create", "--yes", "-p", _PREFIX, "-c", "conda-forge", "python=3.14"])
+    if not done.exists():
+        _create(_PREFIX, "python=3.14")
+    if not _FFMPEG.exists():
+        _create(_FFMPEG.parents[1], "ffmpeg=*=lgpl*")
     pip: Command = [sys.executable, "-m", "uv", "pip", "install", "--python", _PYTHON]
     run([*pip, f"homeassistant=={VERSION}"])
     package = _PREFIX / "lib" / "python3.14" / "site-packages" / "homeassistant"
     manifests = (package / "components" / name / "manifest.json" for name in _INTEGRATIONS)
     pins = [pin for path in manifests for pin in json.loads(path.read_text())["requirements"]]
     run([*pip, "--constraints", package / "package_constraints.txt", *pins])
-    done.touch()
+    done.write_text(" ".join(_INTEGRATIONS))
+
+
+def _create(prefix: Path, package: str) -> None:
+    shutil.rmtree(prefix, ignore_errors=True)
+    run(["micromamba", "create", "--yes", "-p", prefix, "-c", "conda-forge", package])
 
 
 class HomeAssistant:
@@ -79,7 +94,7 @@ class HomeAssistant:
 
     def __enter__(self) -> Self:
         port = free_port()
-        configuration = _CONFIGURATION.format(port=port) + self._configuration
+        configuration = _CONFIGURATION.format(port=port, ffmpeg=_FFMPEG) + self._configuration
         (self._folder / "configuration.yaml").write_text(configuration)
         (self._folder / "custom_components").symlink_to(_INSIDE / "custom_components")
         # No limit on reading: a slow machine takes many minutes over a cold prompt.
@@ -172,6 +187,18 @@ class HomeAssistant:
             f"bring up {entity}", lambda: self.states().get(entity, "unavailable") != "unavailable"
         )
         return entity
+
+    def assist(self, pipeline: Form, samples: bytes, rate: int) -> tuple[dict[str, Any], bytes]:
+        """Speak to a new pipeline. Returns each event's data, and the sound of the answer."""
+        order = json.dumps({"pipeline": pipeline, "rate": rate, "url": str(self._http.base_url)})
+        command: Command = [_PYTHON, "-I", _INSIDE / "satellite.py", self._folder / "token", order]
+        ended = subprocess.run(
+            command, input=samples, capture_output=True, timeout=_PATIENCE_SECONDS, check=False
+        )
+        if ended.returncode or "error" in (events := json.loads(ended.stdout)):
+            raise self.failure(f"did not run the pipeline: {ended.stderr or ended.stdout!r}")
+        path = events["tts-end"]["tts_output"]["url"].removeprefix("/api")
+        return events, self._http.get(path).raise_for_status().content
 
     def say(
         self, agent: str, text: str, conversation: str | None = None, device: str | None = None

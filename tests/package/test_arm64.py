@@ -1,11 +1,13 @@
 """The arm64 package's own Python, libraries and daemon, under qemu as the boards' processors."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 
 from scripts.deb.target import ARM64, PREFIX, PYTHON
+from tests.support import speech
 from tests.support.daemon import eventually
 from tests.support.npu import Board, stand_in
 from tests.support.packages import built, unpacked
@@ -15,8 +17,14 @@ pytestmark = [pytest.mark.arm64, pytest.mark.timeout(1800)]
 
 # With -0, Python takes this script for itself, and so starts its workers under qemu too.
 EMULATED_PYTHON = f"""#!/bin/sh
-exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -0 "$0" "${{0%/*}}/python{PYTHON}" "$@"
+exec qemu-aarch64-static -L "${{0%/*}}/sysroot" -0 "$0" "${{0%/*}}/python{PYTHON}" "$@"
 """
+# ONNX Runtime crashes on the host's own, which older versions of qemu pass on.
+CPU_INFO = "".join(
+    f"processor: {core}\nCPU implementer: 0x41\nCPU architecture: 8\nCPU variant: 0x4\n"
+    "CPU part: 0xd0b\nCPU revision: 0\nFeatures: fp asimd\n\n"
+    for core in range(os.cpu_count())
+)
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +32,9 @@ def rockling(tmp_path_factory):
     python = unpacked(built("arm64"), tmp_path_factory.mktemp("arm64")) / PREFIX / "bin/emulated"
     python.write_text(EMULATED_PYTHON)
     python.chmod(0o755)
+    (proc := python.with_name("sysroot") / "proc").mkdir(parents=True)
+    (proc / "cpuinfo").write_text(CPU_INFO)
+    proc.with_name("lib").symlink_to("/usr/aarch64-linux-gnu/lib")
     return [str(python), "-P", "-m", "appliance"]
 
 
@@ -46,3 +57,15 @@ def test_it_chats_on_the_cpu_and_the_npu(rockling, tmp_path, monkeypatch, soc, c
         board.run("engine", "install", "rkllm", "--from", stand_in("1.3.0", ARM64.tool("gcc")))
         assert board.reply(board.add_npu("npu"), "say:Hello;") == "Hello"
         assert board.loaded()["npu"]["engine"] == "rkllm"
+
+
+def test_the_speech_libraries_speak_and_hear(rockling, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setattr(eventually, "__defaults__", (600,))
+    with Board(tmp_path, command=rockling, QEMU_CPU="cortex-a76") as board:
+        board.configure(wyoming_port=0)
+        speech.place_for_package(board.home, ARM64.machine)
+        speech.import_models(board)
+        recording = speech.wav(speech.said(board, "Open the window."))
+        heard = board.openai.audio.transcriptions.create(file=recording, model="whisper-1")
+        assert "window" in speech.words_of(heard.text)
