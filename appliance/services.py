@@ -25,8 +25,9 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
-from appliance.serving.audio import HouseNames
+from appliance.serving.generate import Learners
 from appliance.serving.inference import Inference
+from appliance.serving.known_house import KnownHouse
 from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
@@ -60,7 +61,7 @@ class Services:
     log: RecentLog
     history: History
     machine: Callable[[], Machine]
-    house: HouseNames
+    house: KnownHouse
     preloader: Preloader
     announcer: Announcer
 
@@ -103,7 +104,9 @@ async def open_services(
         stack.push_async_callback(cache.save)
         renderer = Renderer()
         stack.push_async_callback(renderer.close)
-        inference = Inference(library, workers, config, renderer, cache)
+        house = KnownHouse(home.root / "house")
+        stack.push_async_callback(house.save)
+        inference = Inference(library, workers, config, renderer, Learners(cache, house))
         preloader = Preloader(home.root / "loaded", library, workers, inference, cache, tracker)
         await library.load()
         stack.push_async_callback(preloader.close)
@@ -144,6 +147,7 @@ async def open_services(
             PeriodicTask(keep_renderer, 2),
             PeriodicTask(access.keys.save_use, SAVE_USE_SECONDS),
             PeriodicTask(speeds.save, SAVE_SECONDS),
+            PeriodicTask(house.save, SAVE_SECONDS),
         )
         await stack.enter_async_context(upkeep)
         records = scheduled(
@@ -168,7 +172,7 @@ async def open_services(
             log=recent_log,
             history=history,
             machine=machine,
-            house=HouseNames(),
+            house=house,
             preloader=preloader,
             announcer=announcer,
         )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from appliance.core.events import Event, Text, ToolCallEvent
 from appliance.core.request import Chat, Message, Request, Tool, ToolCall
 from appliance.home_assistant import short_form, targets
+from appliance.home_assistant.house import House
 from appliance.home_assistant.sentence import Sentence
 from appliance.home_assistant.system_text import SystemText, has_device_list, take_apart
 from appliance.home_assistant.tool_names import bare_name, needs_timers, short_names
@@ -41,6 +42,10 @@ class Assist:
             return None
         sentences = [message.content for message in chat.messages if message.role == "user"]
         return cls(chat, system, Sentence(sentences[-1] if sentences else "", system.house))
+
+    @property
+    def house(self) -> House:
+        return self._system.house
 
     @property
     def fixed_text(self) -> str:

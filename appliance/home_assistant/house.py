@@ -4,9 +4,12 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 # From here on scripts have no spaces, so each character counts as a word.
 _UNSPACED = "\u2e80-\U0003ffff"
+# These are asked about now and then, and the rest is switched all day.
+_ONLY_READ = ("binary_sensor", "calendar", "event", "person", "sensor", "weather")
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
 
 
@@ -41,6 +44,13 @@ class House:
         self.spelt_areas = _longest_first(set(self.areas))
         self._uses = Counter(word for device in devices for word in device.words)
         self._uses.update(word for area in self.areas for word in words_of(area))
+
+    @cached_property
+    def spoken_names(self) -> tuple[str, ...]:
+        """Each name and alias by itself, the likeliest to be said first."""
+        devices = sorted(self.devices, key=lambda device: device.domain in _ONLY_READ)
+        names = (*self.areas, *(name for device in devices for name in device.names))
+        return tuple(dict.fromkeys(name for name in names if ", " not in name))
 
     def called(self, name: object) -> list[Device]:
         return [device for device in self.devices if is_among(name, device.names)]

@@ -20,13 +20,6 @@ from appliance.workers.lease import Lease
 Output = protocol.Heard | protocol.Transcribed | protocol.Spoken
 
 
-@dataclass
-class HouseNames:
-    """The rooms and devices that commands are likely to mention, the likeliest first."""
-
-    names: list[str] = field(default_factory=list)
-
-
 @dataclass(eq=False)
 class AudioWork(Work[Jobs]):
     """No input is read before a worker has taken the job, so another worker can still do it."""

@@ -1,6 +1,7 @@
 """Writing text: a request's prompts become a worker's jobs, and the jobs' outputs a reply."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.serving.admission import admit, check_task, likely_unread, needs_of
 from appliance.serving.forward import forward
+from appliance.serving.known_house import KnownHouse
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.prompting import PreparedPrompt, Prompter
 from appliance.serving.reply import Reply
@@ -30,18 +32,24 @@ from appliance.workers.lease import Lease
 _RETRY_TEMPERATURE = 0.6
 
 
+class Learners(NamedTuple):
+    """What gets to know an app's system prompt."""
+
+    cache: CacheManager
+    house: KnownHouse
+
+
 class Generation(Work[Reply]):
     task = GENERATE
 
     def __init__(
-        self, request: Request, stats: RequestStats, renderer: Renderer, cache: CacheManager | None
+        self, request: Request, stats: RequestStats, renderer: Renderer, learners: Learners | None
     ) -> None:
-        """`cache` gets to know the request's system prompt."""
         super().__init__(request.model, stats, keep_alive=request.keep_alive, seats=request.choices)
         self.needs, self.unread = needs_of(request), sum(map(likely_unread, request.prompts))
         self._request = request
         self._renderer = renderer
-        self._cache = cache
+        self._learners = learners
         self._max_pixels = 0
         self._adapter: Adapter | None = None
         self._assist: Assist | None = None
@@ -94,13 +102,16 @@ class Generation(Work[Reply]):
         return reply
 
     def finish(self, model: Model) -> None:
-        if self._cache and not model.remote:
-            request = replace(self._request, model=self.stats.notices.get("failover", self.model))
-            owners_text = None
-            if assist := self._assist:
-                request = replace(request, prompts=[assist.shared_start])
-                owners_text = len(assist.fixed_text)
-            self._cache.note(request, model, self.stats, owners_text)
+        if not self._learners:
+            return
+        request = replace(self._request, model=self.stats.notices.get("failover", self.model))
+        owners_text = None
+        if assist := self._assist:
+            self._learners.house.learn(assist.house, model.name)
+            request = replace(request, prompts=[assist.shared_start])
+            owners_text = len(assist.fixed_text)
+        if not model.remote:
+            self._learners.cache.note(request, model, self.stats, owners_text)
 
     def _sampling(self, model: Model, repeat: int, attempt: int) -> Sampling:
         sampling = replace(model.settings.sampling, **self._request.sampling)

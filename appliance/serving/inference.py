@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from appliance.chat.renderer.client import Renderer
 from appliance.core.request import Chat, Request
 from appliance.models.names import parse_reference
-from appliance.serving.generate import Generation, TokenCount
-from appliance.serving.prompt_cache import CacheManager
+from appliance.serving.generate import Generation, Learners, TokenCount
 from appliance.serving.reply import Reply
 from appliance.serving.run import Runner
 from appliance.serving.tracker import RequestStats
@@ -20,14 +19,14 @@ class Inference(Runner):
     """Adds the writing of text to `answer`, which takes any of `queries.py`."""
 
     _renderer: Renderer
-    _cache: CacheManager
+    _learners: Learners
 
     def generate(
         self, request: Request, stats: RequestStats, *, is_own: bool = False
     ) -> AbstractAsyncContextManager[Reply]:
         """The system prompt of a request that `is_own` is not taken for an app's."""
-        cache = None if is_own else self._cache
-        return self.run(Generation(request, stats, self._renderer, cache))
+        learners = None if is_own else self._learners
+        return self.run(Generation(request, stats, self._renderer, learners))
 
     async def count_tokens(self, request: Request, stats: RequestStats) -> int:
         [chat] = request.prompts

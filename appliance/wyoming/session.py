@@ -95,8 +95,8 @@ class Session:
     def _prepare_answer(self, language: str | None) -> None:
         """The models that will answer can load while the person is still speaking."""
         library, preloader = self._services.library, self._services.preloader
-        if library.active:
-            preloader.expect(library.active)
+        if agent := library.models.get(self._services.house.model) or library.active:
+            preloader.expect(agent)
         if audio_models.usable(library, "speech"):
             voice = audio_models.voice_for(library, "", "", language)
             preloader.expect(library.resolve(voice.model))

@@ -14,9 +14,10 @@ from zeroconf import Zeroconf
 from appliance.core.errors import ForbiddenError
 from appliance.settings.appliance import Config
 from appliance.wyoming.server import check_client
-from tests.support import namespace, speech
+from tests.support import assist, namespace, speech
 from tests.support.daemon import Daemon, eventually
 from tests.support.namespace import ip
+from tests.support.parrot import TOOL_TEMPLATE, write_parrot
 from tests.support.speech import VOICE, said, silence, wav, words_of
 from tests.support.wyoming import PCM, Client
 
@@ -95,6 +96,28 @@ def test_names_guide_the_recogniser(box, client):
     for name in ("Kathryn", "Catherine"):
         names = ["Front Door", f"{name}'s room", f"{name}'s window"]
         assert name in client.transcribe(samples, transcript_names=names)
+
+
+def test_home_assistants_prompt_tells_the_names_and_the_model_even_past_a_restart(
+    box, tiny_file, tmp_path
+):
+    samples = said(box, "Open the window in Katherine's room.")
+    box.add("active", tiny_file)
+    box.add(
+        "agent", write_parrot(tmp_path / "a.gguf", ["Done."], template=TOOL_TEMPLATE, context=8192)
+    )
+    for name in ("Catherine", "Kathryn"):
+        devices = [("Front Door", "lock", ""), (f"{name}'s window", "cover", f"{name}'s room")]
+        box.openai.chat.completions.create(model="agent", **assist.body("Hi", devices=devices))
+        assert name in box.openai.audio.transcriptions.create(file=wav(samples), model="").text
+    unload(box)
+    box.restart()
+    eventually(lambda: box.log.count("Wyoming answers") == box.log.count("is listening at"))
+    with Client(box) as client:
+        assert "Kathryn" in client.transcribe(samples)
+    eventually(lambda: box.loaded().keys() == {"whisper-tiny", VOICE, "agent"})
+    for name in ("agent", "active"):
+        box.admin.delete(f"/models/{name}").raise_for_status()
 
 
 def test_a_reply_is_spoken_while_it_is_being_written_and_only_once(box, client):

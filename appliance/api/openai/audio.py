@@ -141,7 +141,7 @@ async def _transcribe(http: HttpRequest, *, translate: bool) -> ASGIApp:
         language=audio_models.language_code(body.language or only_language),
         translate=translate,
         prompt=", ".join(filter(None, [*body.keywords, body.prompt])),
-        names=() if translate else tuple(http.services.house.names),
+        names=() if translate else http.services.house.names,
         temperature=body.temperature,
         timestamps=body.timestamps,
     )
