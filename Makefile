@@ -80,8 +80,7 @@ bench-replay: setup
 	$(BIN)/python -m bench.command replay $(ARGS)
 
 docs: setup
-	$(BIN)/python -m scripts.settings_reference
-	$(BIN)/python -m scripts.engines_reference
+	$(BIN)/python -m scripts.reference
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -100,7 +100,7 @@ install_package() {
     new=$(dpkg-deb --field "$package" Version)
     old=$(dpkg-query --show --showformat='${Version}' rockling 2>/dev/null || true)
     if dpkg --compare-versions "$new" lt "$old"; then
-        fail "Rockling $old is newer than $new. To go back, see docs/install.md."
+        fail "Rockling $old is newer than $new. To go back, see docs/guide/backup.md."
     fi
     step "Installing Rockling $new"
     apt_install --reinstall "$package"

@@ -27,7 +27,7 @@ class RequestMetrics:
         self._models: set[str] = set()
         self._ended = self._counter("requests", "Ended requests.", "outcome")
         self._prompt_tokens = self._counter("prompt_tokens", "Tokens in prompts.")
-        self._cached_tokens = self._counter("cached_tokens", "Of those, reused.")
+        self._cached_tokens = self._counter("cached_tokens", "Prompt tokens that the cache had.")
         self._completion_tokens = self._counter("completion_tokens", "Tokens out.")
         self._cache_hits = self._counter("cache_hits", "Requests that reused tokens.")
         self._wait = self._histogram("wait", "work began")
@@ -74,12 +74,12 @@ class _Page:
 @get("/metrics")
 async def metrics(request: HttpRequest) -> Response[bytes]:
     status, totals = request.services.status, request.app.state.metrics.registry
-    gauges = _gauges(await status.board(), status.loaded())
-    page = prometheus.generate_latest(_Page([*totals.collect(), *gauges]))
+    readings = gauges(await status.board(), status.loaded())
+    page = prometheus.generate_latest(_Page([*totals.collect(), *readings]))
     return Response(page, media_type="text/plain; version=0.0.4")
 
 
-def _gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
+def gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
     requests, npu, fan = status.requests, status.npu, status.fan
     yield _gauge("requests_running", "Requests that a model is working on.", requests.running)
     yield _gauge(

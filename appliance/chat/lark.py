@@ -8,6 +8,7 @@ from appliance.chat.schemas import Schema
 
 ANY_TEXT = "/(?s:.*)/"
 # Whitespace is fixed, since a small model that may choose it can write it for ever.
+# Without the spaces, JSON takes a sixth fewer tokens, but a small model gets more fields wrong.
 _JSON_OPTIONS = {
     "item_separator": ", ",
     "key_separator": ": ",

@@ -149,6 +149,7 @@ def _environment(*, huge_pages: bool) -> dict[str, str]:
     # With much fewer than this, they fall asleep between a step's operations on an idle machine.
     if platform.machine() == "x86_64":
         environment.setdefault("GOMP_SPINCOUNT", "30000")
+    # With glibc 2.35, and where the kernel gives them on request, prefill is a tenth faster.
     if huge_pages:
         environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     return environment

@@ -52,6 +52,8 @@ class Loading(Struct, frozen=True):
         Literal["f16", "q8_0", "q4_0"],
         Meta(description="Precision of the KV cache. Smaller types save memory and cost speed."),
     ] = "f16"
+    # Without it, decoding a long chat is a third faster, but prefill takes half as long again, and
+    # another app's idle prompt slows every reply. Home prompts are long and their replies short.
     flash_attention: Annotated[
         Literal["auto", "on", "off"], Meta(description="Flash attention; it reads prompts faster.")
     ] = "auto"

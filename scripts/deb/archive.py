@@ -25,6 +25,8 @@ _PROGRAMS = {
     "systemd/hand-over-clocks": "usr/libexec/rockling/hand-over-clocks",
 }
 _FILES = {
+    "CHANGELOG.md": f"{DOCS}/CHANGELOG.md",
+    "CONTRIBUTING.md": f"{DOCS}/CONTRIBUTING.md",
     "README.md": f"{DOCS}/README.md",
     "packaging/lintian-overrides": "usr/share/lintian/overrides/rockling",
     "systemd/rockling.default": _SETTINGS,
@@ -54,7 +56,7 @@ def pack(target: Target, tree: Path, glibc: tuple[int, ...]) -> Path:
 def _changelog() -> str:
     return (
         f"rockling ({__version__}) stable; urgency=medium\n\n"
-        f"  * Rockling {__version__}. The repository's history lists the changes.\n\n"
+        f"  * Rockling {__version__}. See CHANGELOG.md.\n\n"
         f" -- {_MAINTAINER}  {email.utils.formatdate(localtime=True)}\n"
     )
 

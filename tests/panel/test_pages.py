@@ -316,7 +316,7 @@ def test_markup_in_names_metadata_and_the_log_stays_text(tab, board, tmp_path):
 
 
 def test_the_settings_to_copy_are_those_of_the_manual(tab):
-    manual = (Path(__file__).parents[2] / "docs/apps.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guide/apps.md").read_text()
     tab.open("apps")
     recipes = tab.page.locator("details pre").all_text_contents()
     assert len(recipes) == 8

@@ -11,7 +11,9 @@ WORTH_KEEPING = 128
 # Two prompts count as the same one if they share this much.
 MOSTLY = 3 / 4
 
+# A voice prompt outlasts a weekend away.
 _HALF_LIFE_SECONDS = 3 * 86400
+# A document that is asked about ten times in a row is no more likely to be wanted tomorrow.
 _SITTING_SECONDS = 600
 
 
