@@ -20,7 +20,7 @@ def text() -> str:
     ):
         assert isinstance(route, HTTPRoute)
         path = re.sub(r"{(\w+):\w+}", lambda part: part[1].upper(), route.path)
-        for handler in route.route_handlers:
+        for handler in sorted(route.route_handlers, key=lambda it: min(it.http_methods)):
             methods = sorted(set(handler.http_methods) - {"OPTIONS"})
             if methods and path.startswith("/admin/api/"):
                 [rule] = (getattr(guard, "func", guard) for guard in handler.resolve_guards())

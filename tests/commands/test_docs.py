@@ -20,6 +20,8 @@ from scripts import reference
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SETTINGS = {"set": declarations(model.GROUPS), "config": declarations(appliance.GROUPS)}
+# Of OpenAI's API. Rockling never reads them.
+IGNORED_FIELDS = {"best_of", "max_tool_calls"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -115,10 +117,10 @@ def test_a_wrong_command_would_be_noticed():
 @each_page
 def test_settings_named_by_themselves_exist(page):
     known = SETTINGS["set"] | SETTINGS["config"]
-    for line in code_of(page):
-        if name := re.fullmatch(r"([a-z]+(?:_[a-z0-9]+)+|ROCKLING_\w+)(=\S*)?", line):
-            # It may also be a variable, or a field of an API.
-            assert name[1] in known or name[1] in words_in_the_source(), line
+    form = r"(?!rockling_)([a-z]+(?:_[a-z0-9]+)+|ROCKLING_\w+)(=\S*)?"
+    names = {name[1] for line in code_of(page) if (name := re.fullmatch(form, line))}
+    # What looks like one may also be a variable, or a field of an API.
+    assert not names - known.keys() - words_in_the_source() - IGNORED_FIELDS
 
 
 def test_the_guide_stays_short():
