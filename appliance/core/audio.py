@@ -16,6 +16,10 @@ class PcmFormat(Struct, frozen=True):
     width: Literal[1, 2, 4]
     channels: Annotated[int, Meta(ge=1, le=8)]
 
+    @property
+    def bytes_per_second(self) -> int:
+        return self.rate * self.width * self.channels
+
 
 class Hints(Struct, frozen=True, kw_only=True):
     """What a caller knows of a recording, and wants to know."""

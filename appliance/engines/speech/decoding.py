@@ -39,12 +39,12 @@ class _Resampler:
 
 class PcmStream:
     def __init__(self, pcm: PcmFormat) -> None:
-        self._pcm = pcm
+        self.pcm = pcm
         self._resampler = _Resampler()
         self._rest = b""
 
     def convert(self, data: bytes) -> Iterator[Samples]:
-        rate, width, channels = self._pcm.rate, self._pcm.width, self._pcm.channels
+        rate, width, channels = self.pcm.rate, self.pcm.width, self.pcm.channels
         data = self._rest + data
         whole = len(data) - len(data) % (width * channels)
         self._rest = data[whole:]
@@ -59,7 +59,8 @@ class PcmStream:
 class AudioFile:
     def __init__(self, file: BinaryIO) -> None:
         """Its content tells its format, whatever it was called."""
-        options = {"format_whitelist": _CONTAINERS}
+        # FFmpeg would decode a cover or a video's first picture, however large.
+        options = {"format_whitelist": _CONTAINERS, "max_pixels": "1"}
         try:
             self._container = av.open(file, "r", options=options, metadata_errors="ignore")
         except (av.FFmpegError, OSError, ValueError):
@@ -76,8 +77,9 @@ class AudioFile:
             for packet in self._container.demux(audio=0):
                 with suppress(av.FFmpegError, ValueError):
                     for frame in packet.decode():
-                        is_empty = False
-                        yield from resampler.convert(frame)
+                        for samples in resampler.convert(frame):
+                            is_empty = False
+                            yield samples
         if is_empty:
             raise _no_audio("holds no sound that can be decoded")
 

@@ -1,6 +1,7 @@
 """One recording on its way to text: a file, or a stream that is still being spoken."""
 
 import io
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -39,10 +40,13 @@ class ListeningJob:
         self._hints = command.hints
         self._finder = WindowFinder()
         self._stream = PcmStream(command.pcm) if command.pcm else None
+        # What a stream has brought, and has not been looked at yet.
+        self._backlog: deque[bytes] = deque()
         self._file = io.BytesIO()
-        # Set while a file is being decoded, with its likely length.
+        # Set while a file is being decoded.
         self._blocks: Iterator[Samples] | None = None
-        self._file_seconds = 0.0
+        # The length of all that has come. For a file, it is a guess until that has been decoded.
+        self._seconds = 0.0
         self._has_ended = False
         # What a stream is likely to end with, and the last such window that has been recognised.
         self._likely: Window | None = None
@@ -50,17 +54,15 @@ class ListeningJob:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._has_ended or self._finder.closed or self._likely)
+        return bool(self._has_ended or self._finder.closed or self._backlog or self._likely)
 
     def feed(self, data: bytes, *, last: bool) -> None:
         self._has_ended = last
         if self._stream:
-            for samples in self._stream.convert(data):
-                self._add(samples)
-            if last:
-                self._finder.finish()
-            likely = self._finder.likely()
-            self._likely = likely if likely and not self._known(likely) else None
+            self._backlog.append(data)
+            self._seconds += len(data) / self._stream.pcm.bytes_per_second
+            if self._is_utterance:  # A longer one can come far faster than speech, and takes turns.
+                self._follow(self._stream)
         else:
             self._file.write(data)
             if last:
@@ -76,18 +78,20 @@ class ListeningJob:
             outputs += (protocol.Heard(number, segment) for segment in segments)
         elif self._blocks:
             self._decode_some(self._blocks)
+        elif self._stream and self._backlog:
+            self._follow(self._stream)
         elif window_ahead := self._likely:
             # A client waits out a longer silence before it says that the speaker has finished.
             self._ahead = (window_ahead.start, window_ahead.seconds), self._recognise(window_ahead)
             self._likely = None
-        if self._has_ended and not (self._finder.closed or self._blocks):
+        if self._has_ended and not (self._finder.closed or self._blocks or self._backlog):
             outputs.append(protocol.Transcribed(number, self._hints.language, self._finder.seconds))
         self._update_rank()
         return outputs
 
     @property
     def _is_utterance(self) -> bool:
-        return max(self._file_seconds, self._finder.seconds) <= _UTTERANCE_SECONDS
+        return max(self._seconds, self._finder.seconds) <= _UTTERANCE_SECONDS
 
     def _known(self, window: Window) -> Recognised | None:
         is_same = self._ahead and self._ahead[0] == (window.start, window.seconds)
@@ -97,12 +101,22 @@ class ListeningJob:
         hints = self._hints if self._is_utterance else replace(self._hints, names=())
         return self._recogniser.recognise(window, hints)
 
+    def _follow(self, stream: PcmStream) -> None:
+        until = self._finder.seconds + _DECODED_PER_STEP
+        while self._backlog and self._finder.seconds < until:
+            for samples in stream.convert(self._backlog.popleft()):
+                self._add(samples)
+        if self._has_ended and not self._backlog:
+            self._finder.finish()
+        likely = self._finder.likely()
+        self._likely = likely if likely and not self._known(likely) else None
+
     def _open_file(self) -> None:
         size = self._file.tell()
         self._file.seek(0)
         file = AudioFile(self._file)
         self._check_length(file.seconds or 0)
-        self._blocks, self._file_seconds = file.blocks(), file.seconds or size / _BYTES_PER_SECOND
+        self._blocks, self._seconds = file.blocks(), file.seconds or size / _BYTES_PER_SECOND
 
     def _decode_some(self, blocks: Iterator[Samples]) -> None:
         until = self._finder.seconds + _DECODED_PER_STEP
@@ -110,7 +124,7 @@ class ListeningJob:
             self._add(samples)
             if self._finder.seconds >= until:
                 return
-        self._blocks, self._file_seconds = None, 0
+        self._blocks, self._seconds = None, 0
         self._finder.finish()
 
     def _add(self, samples: Samples) -> None:
@@ -127,7 +141,7 @@ class ListeningJob:
 
     def _update_rank(self) -> None:
         windows = (*self._finder.closed, *filter(None, [self._likely]))
-        undecoded = max(0, self._file_seconds - self._finder.seconds)
+        undecoded = max(0, self._seconds - self._finder.seconds)
         self.rank.work = _WORK_PER_SECOND * (1 + undecoded + sum(it.seconds for it in windows))
         priority = self._command.priority
         self.rank.priority = awaited(priority) if self._is_utterance else priority
