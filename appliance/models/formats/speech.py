@@ -17,6 +17,9 @@ _SMALLEST_MULTILINGUAL_VOCABULARY = 51865
 _PARAKEET_LANGUAGES = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
 _PARAKEET_ENGLISH_PIECES = 2000
 
+_Tag = Annotated[str, Meta(pattern=r"\A\w[\w/+-]{0,39}\Z")]
+_Speaker = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]{1,100}\Z")]
+
 
 class _Token(Struct):
     content: str
@@ -31,19 +34,30 @@ class _Audio(Struct):
 
 
 class _Language(Struct):
-    code: str
+    code: _Tag
 
 
 class _Espeak(Struct):
-    voice: str
+    # espeak-ng takes it for a file's path.
+    voice: _Tag
+
+
+class _Inference(Struct):
+    length_scale: Annotated[float, Meta(ge=0.25, le=4)] = 1
 
 
 class _VoiceConfig(Struct):
     audio: _Audio
     espeak: _Espeak
+    inference: _Inference | None = None
     language: _Language | None = None
     phoneme_type: str = "espeak"
-    speaker_id_map: dict[str, int] = {}
+    num_speakers: int = 1
+    speaker_id_map: Annotated[dict[_Speaker, int], Meta(max_length=10_000)] = {}
+
+    def __post_init__(self) -> None:
+        if not all(0 <= number < self.num_speakers for number in self.speaker_id_map.values()):
+            raise ValueError("`speaker_id_map` has a speaker beyond `num_speakers`")
 
 
 class _ParakeetConfig(Struct):
