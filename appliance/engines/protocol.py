@@ -174,7 +174,7 @@ class Speak(Job, frozen=True):
 
 
 class Feed(Job, frozen=True):
-    # Any part of a recording, or whole characters in UTF-8.
+    # Any part of a recording, or whole sentences in UTF-8, one on each line.
     data: bytes
     last: bool = False
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from appliance.core.audio import AudioFormat, Hints, PcmFormat
-from appliance.core.errors import InvalidRequestError, RocklingError, UnsupportedError
+from appliance.core.errors import RocklingError, UnsupportedError
 from appliance.engines import protocol
 from appliance.engines.tasks import SPEAK, TRANSCRIBE
 from appliance.models.model import Model
@@ -65,23 +65,19 @@ class Transcription(AudioWork):
 class Speech(AudioWork):
     task = SPEAK
 
-    text: AsyncIterator[str]
+    # As many at a time as are ready.
+    sentences: AsyncIterator[list[str]]
     format: AudioFormat
     speaker: str | None = None
     speed: float = 1
-    _max_characters: int = field(default=0, init=False)
-
-    async def admit(self, model: Model, config: Config) -> None:
-        self._max_characters = config.max_speech_characters
 
     def job(self, number: int) -> protocol.Job:
         return protocol.Speak(number, self.speaker, self.speed, self.format, self.stats.priority)
 
     async def pieces(self) -> AsyncIterator[bytes]:
-        characters = 0
-        async for text in self.text:
-            check_speech_length(characters := characters + len(text), self._max_characters)
-            yield text.encode(errors="ignore")
+        async for sentences in self.sentences:
+            if sentences:
+                yield "\n".join(sentences).encode(errors="ignore")
 
 
 def cannot_hear(model: Model, hints: Hints) -> UnsupportedError | None:
@@ -98,15 +94,6 @@ def cannot_hear(model: Model, hints: Hints) -> UnsupportedError | None:
             param="model",
         )
     return None
-
-
-def check_speech_length(characters: int, limit: int) -> None:
-    if characters > limit:
-        raise InvalidRequestError(
-            f"The text has more than {limit} characters. Split it, or raise the limit: "
-            "rockling config max_speech_characters=N",
-            param="input",
-        )
 
 
 @asynccontextmanager

@@ -29,9 +29,20 @@ class Connection:
         self._writer = writer
         self._config = config
         self._received = 0
+        self._first_byte = b""
+
+    async def has_news(self, *, within: float) -> bool:
+        """Whether `receive` has something to begin on, if only that the client has hung up."""
+        try:
+            async with asyncio.timeout(within):
+                self._first_byte = await self._reader.read(1)
+        except OSError as error:
+            return not isinstance(error, TimeoutError)
+        return True
 
     async def receive(self, *, patiently: bool = False) -> Event:
         """`patiently` is for text that a model has yet to write."""
+        await asyncio.sleep(0)  # Or a flood of events that have arrived would hold the loop.
         seconds = None if patiently else self._config.current.upload_seconds
         try:
             async with asyncio.timeout(seconds):
@@ -63,7 +74,8 @@ class Connection:
     # The package reads through these two.
 
     async def readline(self) -> bytes:
-        if not (line := await self._reader.readline()):
+        line, self._first_byte = self._first_byte + await self._reader.readline(), b""
+        if not line:
             raise _hung_up()
         self._count(len(line))
         return line

@@ -117,6 +117,8 @@ class _Server:
                     writer.write_eof()
                     while await reader.read(2**16):  # Or a reset could overtake the message.
                         pass
+                    writer.close()
+                    await writer.wait_closed()  # Until the last of an answer has left.
         finally:
             writer.transport.abort()
 

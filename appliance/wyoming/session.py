@@ -22,6 +22,7 @@ from appliance.serving.audio import AudioWork, Output, Speech, Transcription, st
 from appliance.serving.tracker import RequestStats
 from appliance.wyoming.connection import Connection, data_of
 from appliance.wyoming.description import describe
+from appliance.wyoming.script import Script
 
 # Home Assistant sends 10 ms at a time, which is too little to wake a worker for.
 _SECONDS_PER_FEED = 0.03
@@ -41,9 +42,12 @@ class _Voice(Struct):
     speaker: str | None = None
 
 
-class _Text(Struct):
-    text: str = ""
+class _Synthesize(Struct):
     voice: _Voice | None = None
+
+
+class _Ping(Struct):
+    text: str | None = None
 
 
 @dataclass
@@ -61,7 +65,7 @@ class Session:
                 case "describe":
                     await self._connection.send(describe(self._services.library))
                 case "ping":
-                    await self._connection.send(Pong(data_of(event, _Text).text or None))
+                    await self._connection.send(Pong(data_of(event, _Ping).text))
                 case "transcribe":
                     wanted = data_of(event, _Transcribe)
                 case "audio-start" | "audio-chunk":
@@ -102,7 +106,7 @@ class Session:
             preloader.expect(library.resolve(voice.model))
 
     async def _audio(self, event: Event, pcm: PcmFormat) -> AsyncIterator[bytes]:
-        held, enough = b"", _SECONDS_PER_FEED * pcm.rate * pcm.width * pcm.channels
+        held, enough = b"", _SECONDS_PER_FEED * pcm.bytes_per_second
         while event.type != "audio-stop":
             if event.type == "audio-chunk":
                 if data_of(event, PcmFormat) != pcm:
@@ -115,33 +119,36 @@ class Session:
         yield held
 
     async def _speak(self, first: Event) -> None:
-        library, wanted = self._services.library, data_of(first, _Text).voice or _Voice()
-        voice = audio_models.voice_for(library, "", wanted.name or "", wanted.language)
-        if wanted.speaker:
-            voice = audio_models.voice_for(library, voice.model, wanted.speaker)
-        work = Speech(
-            voice.model, self._stats("synthesize"), self._text(first), "raw", voice.speaker
-        )
+        services, voice = self._services, self._voice(first)
+        script = Script(self._connection, services.config.current.max_speech_characters)
+        if first.type == "synthesize":
+            await script.add(first, last=True)
+        else:
+            services.preloader.expect(services.library.resolve(voice.model))
         has_begun = False
-        async with self._running(work) as outputs:
-            async for output in outputs:
-                assert isinstance(output, Spoken)
-                if not has_begun:
-                    has_begun = True
-                    await self._connection.send(AudioStart(output.rate, 2, 1))
-                for start in range(0, len(output.audio), _BYTES_PER_CHUNK):
-                    part = output.audio[start : start + _BYTES_PER_CHUNK]
-                    await self._connection.send(AudioChunk(output.rate, 2, 1, part))
+        while await script.has_passage() or not has_begun:  # A client needs sound even for nothing.
+            stats = self._stats("synthesize")
+            work = Speech(voice.model, stats, script.passage(), "raw", voice.speaker)
+            async with self._running(work) as outputs:
+                async for output in outputs:
+                    assert isinstance(output, Spoken)
+                    if not has_begun:
+                        has_begun = True
+                        await self._connection.send(AudioStart(output.rate, 2, 1))
+                    await self._play(output)
         await self._connection.send(AudioStop())
 
-    async def _text(self, first: Event) -> AsyncIterator[str]:
-        if first.type == "synthesize":
-            yield data_of(first, _Text).text
-            return
-        # A stream also has a `synthesize` with the whole text again, for older servers.
-        while (event := await self._connection.receive(patiently=True)).type != "synthesize-stop":
-            if event.type == "synthesize-chunk":
-                yield data_of(event, _Text).text
+    def _voice(self, request: Event) -> audio_models.Voice:
+        library, wanted = self._services.library, data_of(request, _Synthesize).voice or _Voice()
+        voice = audio_models.voice_for(library, "", wanted.name or "", wanted.language)
+        if wanted.speaker:
+            return audio_models.voice_for(library, voice.model, wanted.speaker)
+        return voice
+
+    async def _play(self, spoken: Spoken) -> None:
+        for start in range(0, len(spoken.audio), _BYTES_PER_CHUNK):
+            part = spoken.audio[start : start + _BYTES_PER_CHUNK]
+            await self._connection.send(AudioChunk(spoken.rate, 2, 1, part))
 
     def _stats(self, request: str) -> RequestStats:
         return RequestStats(secrets.token_hex(12), f"wyoming:{request}", self._address, "Wyoming")

@@ -1,5 +1,6 @@
 """/v1/audio: transcriptions, translations, speech, and Open WebUI's two listings."""
 
+import asyncio
 import base64
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Literal
@@ -21,14 +22,8 @@ from appliance.core.audio import Hints
 from appliance.core.errors import InvalidRequestError
 from appliance.engines.protocol import Spoken
 from appliance.serving import audio_models
-from appliance.serving.audio import (
-    AudioWork,
-    Output,
-    Speech,
-    Transcription,
-    check_speech_length,
-    streaming,
-)
+from appliance.serving.audio import AudioWork, Output, Speech, Transcription, streaming
+from appliance.serving.sentences import Sentences
 
 _MEDIA_TYPES = {
     "mp3": "audio/mpeg",
@@ -90,17 +85,18 @@ async def speak(request: HttpRequest) -> ASGIApp:
     body, services = await request.decode(SpeechBody), request.services
     if not body.input.strip():
         raise InvalidRequestError("`input` is empty. Send the text to speak.", param="input")
-    check_speech_length(len(body.input), services.config.current.max_speech_characters)
+    cutter = Sentences(services.config.current.max_speech_characters)
+    sentences = await asyncio.to_thread(cutter.add, body.input, last=True)
     named = body.voice if isinstance(body.voice, str) else body.voice.id
     voice = audio_models.voice_for(services.library, body.model, named)
 
-    async def text() -> AsyncIterator[str]:
-        yield body.input
+    async def all_at_once() -> AsyncIterator[list[str]]:
+        yield sentences
 
     work = Speech(
         voice.model,
         request.stats,
-        text(),
+        all_at_once(),
         body.response_format,
         voice.speaker,
         body.speed,
