@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.engines.speech.sentences import Sentences
+from appliance.serving.sentences import Sentences
 
 CASES = {
     "It is 21.5 °C. Dr. Watson says hi! OK?": ["It is 21.5 °C.", "Dr. Watson says hi!", "OK?"],
@@ -14,15 +14,22 @@ CASES = {
     "| Room | Heat |\n|---|---|\n| Hall | 20 |": ["Room, Heat", "Hall, 20"],
     "你好。再见": ["你好。", "再见"],
     "🙂 ... **": [],
+    "Let me check.It is on. One moment:I see": [
+        "Let me check.",
+        "It is on.",
+        "One moment:",
+        "I see",
+    ],
+    'See [Oh! Yes](http://a.lan/b_(c)?Do=1 "t"). Bye': ["See Oh! Yes.", "Bye"],
+    "From \u20135\u2103 to 18\u201321 °C": ["From -5°C to 18\u201321 °C"],
+    "## ✓ \\*On\\* ##\n~20 W → off<br>now": ["On", "20 W, off, now"],
 }
 
 
 def cut(*pieces):
-    sentences = Sentences()
-    for piece in pieces:
-        sentences.add(piece, last=False)
-    sentences.add("", last=True)
-    return list(sentences.ready)
+    sentences = Sentences(10**6)
+    ready = [it for piece in pieces for it in sentences.add(piece, last=False)]
+    return ready + sentences.add("", last=True)
 
 
 @pytest.mark.parametrize(("text", "expected"), CASES.items())
@@ -31,9 +38,20 @@ def test_sentences_are_the_same_however_the_text_arrives(text, expected):
 
 
 def test_a_sentence_is_ready_as_soon_as_the_next_begins():
-    sentences = Sentences()
-    sentences.add("The light is on. Th", last=False)
-    assert list(sentences.ready) == ["The light is on."]
+    assert Sentences(100).add("The light is on. Th", last=False) == ["The light is on."]
+
+
+@pytest.mark.parametrize(
+    ("text", "looks_whole"),
+    [
+        *((it, True) for it in ("Let me check.", "Einen Moment!", "Let me see:", "It is 5 °C.")),
+        *((it, False) for it in ("It is 121.", "At 14:", "Ask Dr.", "The temper")),
+    ],
+)
+def test_a_pause_ends_only_a_sentence_that_looks_whole(text, looks_whole):
+    sentences = Sentences(100)
+    assert not sentences.add(text, last=False)
+    assert sentences.pause() == [text] * looks_whole
 
 
 @given(st.lists(st.sampled_from(["word ", "so, ", "21.5 °C ", "x" * 400 + " "]), max_size=200))

@@ -7,16 +7,15 @@ import zipfile
 
 import pytest
 
+from appliance.core.errors import BadModelError
+from appliance.models.formats.speech import inspect_onnx
 from appliance.models.sources.address import parse_source
-from tests.support import hub, speech
-from tests.support.daemon import ROCKLING, Daemon, error_of
-from tests.support.loopback_hub import LoopbackHub
-from tests.support.speech import VOICE, silence, wav
+from tests.support import speech
+from tests.support.daemon import ROCKLING, error_of
+from tests.support.speech import VOICE, files_in, pull, silence, wav
 from tests.support.tiny_parakeet import SENTENCES, write_parakeet
 
-
-def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+PARAKEET = "parakeet-tdt-0.6b-v2"
 
 
 @pytest.fixture(scope="module")
@@ -25,35 +24,23 @@ def parakeet(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory, parakeet, tiny_file):
-    voice = speech.voice_file()
-    place = f"en/en_US/ljspeech/medium/{voice.name}"
-    config = json.loads(voice.with_suffix(".onnx.json").read_text())
-    voices = {
-        place: voice.read_bytes(),
-        f"{place}.json": json.dumps(config).encode(),
-        "de/de_DE-cut-low.onnx": voice.read_bytes()[:9999],
-        "de/de_DE-cut-low.onnx.json": json.dumps(config).encode(),
-        "zh/zh_CN-other-low.onnx": b"\x08",
-        "zh/zh_CN-other-low.onnx.json": json.dumps(config | {"phoneme_type": "pinyin"}).encode(),
-    }
-    with LoopbackHub() as source:
-        source.add_repository("rhasspy/piper-voices", voices)
-        source.add_repository(speech.WHISPER, files_in(hub.checkpoint(speech.WHISPER)))
-        source.add_repository(
-            "istupakov/parakeet-tdt-0.6b-v2-onnx", files_in(parakeet) | {"encoder-model.onnx": b"x"}
-        )
-        with Daemon(tmp_path_factory.mktemp("library"), HF_ENDPOINT=source.url) as daemon:
-            daemon.configure(wyoming_port=0)
-            speech.place(daemon)
-            for name in ("parakeet-tdt-0.6b-v2", speech.WHISPER, "piper-en_US-ljspeech-medium"):
-                assert pull(daemon, name)["state"] == "done"
-            daemon.add("chat", tiny_file)
-            yield daemon
+def library(box, source, parakeet, tiny_file):
+    """With a chat model too, and Parakeet to hear."""
+    before = box.listed().keys()
+    files = files_in(parakeet) | {"encoder-model.onnx": b"x"}
+    source.add_repository(f"istupakov/{PARAKEET}-onnx", files)
+    assert pull(box, PARAKEET)["state"] == "done"
+    box.add("chat", tiny_file)
+    assert active(box) == {"chat": "chat", "speech": VOICE, "transcription": "whisper-tiny"}
+    box.admin.put("/active", json={"model": PARAKEET})
+    yield box
+    for name in box.listed().keys() - before:
+        box.admin.delete(f"/models/{name}").raise_for_status()
 
 
-def pull(daemon, source):
-    return daemon.ended(daemon.admin.post("/downloads", json={"source": source}).json()["id"])
+@pytest.fixture
+def voice_config(voices):
+    return json.loads(voices[f"{speech.voice_file().name}.json"])
 
 
 def transcribe(daemon, samples, **fields):
@@ -68,7 +55,7 @@ def active(daemon):
 
 
 def test_each_kind_has_its_own_active_model(library):
-    first = {"chat": "chat", "speech": VOICE, "transcription": "parakeet-tdt-0.6b-v2"}
+    first = {"chat": "chat", "speech": VOICE, "transcription": PARAKEET}
     assert active(library) == first
     assert "for transcription" in library.run("use", "whisper-tiny")
     library.admin.put("/active", json={"model": "chat"})
@@ -106,13 +93,39 @@ def test_parakeet_is_imported_from_its_folder(library, parakeet):
     assert library.listed()["parakeet"]["architecture"] == "parakeet"
 
 
-def test_voices_that_cannot_work_say_why(library):
+def test_voices_that_cannot_work_say_why(library, source, voices, voice_config):
+    files = {
+        "de/de_DE-cut-low.onnx": voices[speech.voice_file().name][:9999],
+        "de/de_DE-cut-low.onnx.json": json.dumps(voice_config).encode(),
+        "zh/zh_CN-other-low.onnx": b"\x08",
+        "zh/zh_CN-other-low.onnx.json": json.dumps(
+            voice_config | {"phoneme_type": "pinyin"}
+        ).encode(),
+    }
+    source.add_repository(speech.VOICES, files)
     assert "phonemiser" in pull(library, "piper-zh_CN-other-low")["error"]["message"]
     assert "no file" in pull(library, "piper-en_US-nobody-low")["error"]["message"]
     assert "Name one" in pull(library, "rhasspy/piper-voices")["error"]["message"]
     pull(library, "piper-de_DE-cut-low")
     response = library.http.post("/v1/audio/speech", json={"input": "Hi", "voice": "de_DE-cut-low"})
     assert "pull it again" in error_of(response, 422)["message"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"espeak": {"voice": "../../en"}},
+        {"inference": {"length_scale": 1e6}},
+        {"language": {"code": "en\x1b[2J"}},
+        {"speaker_id_map": {"Ann\x1b[2J": 0}},
+        {"speaker_id_map": {"Ann": 7}},
+    ],
+)
+def test_a_voices_description_is_not_trusted(tmp_path, voice_config, change):
+    (voice := tmp_path / "a.onnx").touch()
+    (tmp_path / "a.onnx.json").write_text(json.dumps(voice_config | change))
+    with pytest.raises(BadModelError, match=next(iter(change))):
+        inspect_onnx(voice)
 
 
 @pytest.mark.parametrize(

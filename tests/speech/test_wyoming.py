@@ -92,8 +92,8 @@ def test_a_speaker_who_draws_breath_is_heard_to_the_end(box, client, command):
 
 
 def test_names_guide_the_recogniser(box, client):
-    samples = said(box, "Open the window in Katherine's room.")
-    for name in ("Kathryn", "Catherine"):
+    samples = said(box, "Open the window in Erik's room.")
+    for name in ("Erik", "Eric"):
         names = ["Front Door", f"{name}'s room", f"{name}'s window"]
         assert name in client.transcribe(samples, transcript_names=names)
 
@@ -101,12 +101,12 @@ def test_names_guide_the_recogniser(box, client):
 def test_home_assistants_prompt_tells_the_names_and_the_model_even_past_a_restart(
     box, tiny_file, tmp_path
 ):
-    samples = said(box, "Open the window in Katherine's room.")
+    samples = said(box, "Open the window in Erik's room.")
     box.add("active", tiny_file)
     box.add(
         "agent", write_parrot(tmp_path / "a.gguf", ["Done."], template=TOOL_TEMPLATE, context=8192)
     )
-    for name in ("Catherine", "Kathryn"):
+    for name in ("Eric", "Erik"):
         devices = [("Front Door", "lock", ""), (f"{name}'s window", "cover", f"{name}'s room")]
         box.openai.chat.completions.create(model="agent", **assist.body("Hi", devices=devices))
         assert name in box.openai.audio.transcriptions.create(file=wav(samples), model="").text
@@ -114,7 +114,7 @@ def test_home_assistants_prompt_tells_the_names_and_the_model_even_past_a_restar
     box.restart()
     eventually(lambda: box.log.count("Wyoming answers") == box.log.count("is listening at"))
     with Client(box) as client:
-        assert "Kathryn" in client.transcribe(samples)
+        assert "Erik" in client.transcribe(samples)
     eventually(lambda: box.loaded().keys() == {"whisper-tiny", VOICE, "agent"})
     for name in ("agent", "active"):
         box.admin.delete(f"/models/{name}").raise_for_status()
@@ -133,6 +133,33 @@ def test_a_reply_is_spoken_while_it_is_being_written_and_only_once(box, client):
     recording = wav(b"".join(chunk.payload for chunk in chunks), rate)
     heard = box.openai.audio.transcriptions.create(file=recording, model="whisper-1").text.lower()
     assert (heard.count("morning"), heard.count("window")) == (1, 1) and "asterisk" not in heard
+
+
+def test_what_comes_before_a_tools_call_is_spoken_meanwhile_and_frees_the_voice(box, client):
+    client.send("synthesize-start")
+    client.send("synthesize-chunk", text="Good morning.")
+    rate = client.receive("audio-start")["rate"]
+    eventually(lambda: not box.get("/requests"))
+    box.admin.delete(f"/loaded/{VOICE}").raise_for_status()  # As a reply that needs the room does.
+    assert VOICE not in box.loaded()
+    client.send("synthesize-chunk", text="Open the window.")
+    client.send("synthesize-stop")
+    *chunks, _, _ = client.until("synthesize-stopped")
+    recording = wav(b"".join(chunk.payload for chunk in chunks), rate)
+    heard = box.openai.audio.transcriptions.create(file=recording, model="whisper-1").text
+    assert words_of(heard) >= {"morning", "window"}
+
+
+def test_a_command_does_not_wait_for_a_long_stream_that_came_all_at_once(box, client, command):
+    pcm = PCM | {"rate": 4000}
+    with Client(box) as other:
+        for _ in range(120):
+            other.send("audio-chunk", silence(10, 4000), **pcm)
+        other.send("audio-stop")
+        [long] = eventually(lambda: box.get("/requests"))
+        assert "window" in words_of(client.transcribe(command))
+        box.admin.delete(f"/requests/{long['id']}").raise_for_status()
+        other.receive("error")
 
 
 @pytest.mark.parametrize("text", ["Hello.", "", "🙂"])

@@ -22,6 +22,7 @@ from tests.support.daemon import ROCKLING
 from tests.support.wyoming import choose_port
 
 WHISPER = "openai/whisper-tiny"
+VOICES = "rhasspy/piper-voices"
 VOICE = "piper-en_us-ljspeech-medium"
 
 
@@ -54,8 +55,8 @@ def voice_file():
     path = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
     def fetch(**options):
-        hf_hub_download("rhasspy/piper-voices", f"{path}.json", **options)
-        return Path(hf_hub_download("rhasspy/piper-voices", path, **options))
+        hf_hub_download(VOICES, f"{path}.json", **options)
+        return Path(hf_hub_download(VOICES, path, **options))
 
     with suppress(FileNotFoundError):
         return fetch(local_files_only=True)
@@ -71,6 +72,14 @@ def equip(daemon):
 def import_models(daemon):
     daemon.run("import", hub.checkpoint(WHISPER), "--name", "whisper-tiny")
     daemon.run("import", voice_file(), "--name", VOICE)
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def pull(daemon, source):
+    return daemon.ended(daemon.admin.post("/downloads", json={"source": source}).json()["id"])
 
 
 def run_with_libraries(code, content=b""):
@@ -96,6 +105,7 @@ def recoded(content, container, codec):
     return run_with_libraries(code, content)
 
 
+@functools.cache
 def said(daemon, text):
     """16-bit samples at 24 kHz. A recogniser as small as the tests' needs it said slowly."""
     body = {"input": text, "response_format": "pcm", "speed": 0.85}
