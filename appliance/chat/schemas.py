@@ -1,9 +1,11 @@
 """The JSON schemas that apps really send, made fit for a grammar and a validator."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
+
+from appliance.chat.references import target_of
 
 Schema = dict[str, Any]
 
@@ -11,8 +13,9 @@ TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 _ALIASES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _ALIASES |= {"list": "array", "dict": "object"}
 
-DEFINITIONS = ("$defs", "definitions")
-_MAPS = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
+DEFINITIONS = "$defs"
+_DEFINED = f"#/{DEFINITIONS}/"
+_MAPS = {"properties", "patternProperties", "dependentSchemas", DEFINITIONS}
 LISTS = {"anyOf", "oneOf", "allOf", "prefixItems"}
 _SINGLES = {"items", "additionalProperties", "propertyNames", "contains"}
 _SINGLES |= {"not", "if", "then", "else"}
@@ -21,13 +24,25 @@ _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multip
 
 
 def normalize(schema: Schema) -> Schema:
-    """Only the keywords that say something and are well formed. Nothing points outside."""
+    """Only the keywords that say something and are well formed.
+
+    Whatever is referred to becomes a definition, so that it is still there when parts are moved.
+    """
+    targets: list[Schema] = []
+    numbers: dict[int, int] = {}
+
+    def defined(target: Schema) -> str:
+        if id(target) not in numbers:
+            numbers[id(target)] = len(targets)
+            targets.append(target)
+        return f"{_DEFINED}{numbers[id(target)]}"
 
     def normalize_one(node: Schema) -> Schema:
         kept = {key: value for key, value in node.items() if _is_usable(key, value)}
         kept |= {key: int(kept[key]) for key in _COUNTS & kept.keys()}
-        if "$ref" in kept and resolve(kept["$ref"], schema) is None:
-            del kept["$ref"]
+        kept.pop(DEFINITIONS, None)
+        if "$ref" in kept and (target := target_of(kept.pop("$ref"), schema)):
+            kept["$ref"] = defined(target)
         words = re.findall(r"\w+", str(node.get("type") or "").lower())
         named = [kind for kind in TYPES if kind in {_ALIASES.get(word, word) for word in words}]
         if not named and "properties" in kept:
@@ -38,7 +53,10 @@ def normalize(schema: Schema) -> Schema:
             kept["required"] = [*dict.fromkeys(n for n in kept["required"] if isinstance(n, str))]
         return kept
 
-    return map_nodes(normalize_one, schema)
+    normal = map_nodes(normalize_one, schema)
+    # The list grows meanwhile, by what the targets refer to.
+    definitions = {str(at): map_nodes(normalize_one, it) for at, it in enumerate(targets)}
+    return normal | {DEFINITIONS: definitions} if definitions else normal
 
 
 def normalize_parameters(parameters: Schema) -> Schema:
@@ -89,15 +107,11 @@ def parameter_types(parameters: Schema) -> dict[str, list[str]]:
     }
 
 
-def resolve(reference: str, root: Schema) -> Schema | None:
-    if reference == "#":
-        return root
-    found = re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", reference)
-    group = root.get(found[1]) if found else None
-    if not found or not isinstance(group, dict):
-        return None
-    target = group.get(unquote(found[2]).replace("~1", "/").replace("~0", "~"))
-    return target if isinstance(target, dict) else None
+def standalone(schema: Schema, root: Schema) -> Schema:
+    """A part of `root`, with the definitions that it may refer to."""
+    if DEFINITIONS in root and '"$ref"' in json.dumps(schema):
+        return schema | {DEFINITIONS: root[DEFINITIONS]}
+    return schema
 
 
 def _is_usable(key: str, value: object) -> bool:
@@ -139,12 +153,12 @@ def _followed(node: Schema, root: Schema) -> Schema:
     if "$ref" not in node:
         return node
     beside = {key: value for key, value in node.items() if key != "$ref"}
-    return _both(resolve(node["$ref"], root) or {}, beside)
+    return _both(root[DEFINITIONS][node["$ref"].removeprefix(_DEFINED)], beside)
 
 
 def own_options(node: Schema, root: Schema) -> list[Schema]:
     """A node's branches, each joined with what the node says of them all."""
-    shared = {k: v for k, v in node.items() if k not in ("allOf", "anyOf", "oneOf", *DEFINITIONS)}
+    shared = {k: v for k, v in node.items() if k not in ("allOf", "anyOf", "oneOf", DEFINITIONS)}
     for part in node.get("allOf", []):
         if isinstance(part, dict):
             shared = _both(shared, _followed(part, root))

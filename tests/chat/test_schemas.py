@@ -49,6 +49,29 @@ CASES = {
         [{"next": {"next": {}}}],
         [{"next": {"a": 1}}],
     ),
+    "$ref to a property": (
+        having(a={"enum": [1, 2]}, b={"$ref": "#/properties/a"}),
+        [{"a": 1, "b": 2}],
+        [{"b": 3}],
+    ),
+    "$ref into a branch": (
+        having(**{"a/b c": {"anyOf": [TEXT, NUMBER]}}, d={"$ref": "#/properties/a~1b%20c/anyOf/1"}),
+        [{"d": 1}],
+        [{"d": ""}],
+    ),
+    "$ref to no keyword": (
+        having(a={"$ref": "#/components/A"})
+        | {"components": {"A": having(b={"$ref": "#/components/B"}), "B": NUMBER}},
+        [{"a": {"b": 1}}],
+        [{"a": {"b": ""}}, {"a": {"c": 1}}],
+    ),
+    "$ref by name": (
+        having(a=NUMBER | {"$anchor": "n"}, b=TEXT | {"$id": "T"}, c={"$ref": "#n"}, d={"$ref": "T"}),
+        [{"c": 1, "d": ""}],
+        [{"c": ""}, {"d": 1}],
+    ),
+    "$ref to the root": (having(a={"$ref": "#"}), [{"a": {"a": {}}}], [{"a": 1}, {"a": {"b": 1}}]),
+    "$ref to nowhere": (having(a={"$ref": "#/properties/a/9"}), [{"a": 1}], [{"b": 1}]),
     "oneOf": ({"oneOf": [having(a=TEXT), having(b=TEXT)]}, [{"b": ""}], [{"a": "", "b": ""}]),
     "allOf": (
         {"allOf": [{"$ref": "#/$defs/A"}, having(b=TEXT)], "$defs": {"A": having(a=TEXT)}},
@@ -83,6 +106,17 @@ def test_what_can_be_enforced_is(case):
     assert [value for value in good + bad if accepts(grammar, json.dumps(value))] == good
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_it_is_in_a_tools_parameters_too(case):
+    schema, good, bad = CASES[case]
+    if schema.get("type", "object") != "object" or "properties" not in json.dumps(schema):
+        schema, good, bad = having(a=schema), [{"a": it} for it in good], [{"a": it} for it in bad]
+    grammar = prompted(tools=[Tool("f", "", schema)], tool_choice="required").grammar
+    calls = [json.dumps({"tool_call": "f", "arguments": value}) for value in good + bad]
+    expected = [] if case == "empty properties" else calls[: len(good)]  # It takes no arguments.
+    assert [call for call in calls if accepts(grammar, call)] == expected
+
+
 def test_whitespace_is_fixed():
     grammar = prompted(schema={"type": "object"}).grammar
     assert not any(accepts(grammar, text) for text in (" {}", "{\n}", '{"a":  1}', "{} "))
@@ -92,7 +126,7 @@ KEYWORDS = st.sampled_from(
     "type properties items required enum const anyOf allOf oneOf $ref $defs pattern format "  # noqa: SIM905
     "minItems maxItems minLength maximum uniqueItems additionalProperties not a".split()
 )
-WORDS = st.sampled_from(["string", "object", "array", "a", "#", "#/$defs/a", "(", '"/\\', ""])
+WORDS = st.sampled_from(["string", "object", "array", "a", "#", "#/$defs/a", "#/items", "(", '"/\\', ""])
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(-1, 3) | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYWORDS, inner, max_size=4),

@@ -8,7 +8,7 @@ from typing import Any
 from appliance.chat.families.scanner import MalformedError, Scanner
 from appliance.chat.lark import Rules, lacking
 from appliance.chat.reply_format import Signatures
-from appliance.chat.schemas import DEFINITIONS, Schema, options
+from appliance.chat.schemas import Schema, options
 from appliance.core.request import Message, Tool, ToolCall
 
 Parsed = Iterator[tuple[str, Any]]
@@ -99,10 +99,3 @@ def members_rule(
 
 def shapes(parameters: Schema) -> list[Schema]:
     return [shape for shape in options(parameters, parameters) if shape["type"] == ["object"]]
-
-
-def standalone(schema: Schema, root: Schema) -> Schema:
-    """A part of `root`, with the definitions that it may refer to."""
-    if "$ref" not in to_json(schema):
-        return schema
-    return schema | {key: root[key] for key in DEFINITIONS if key in root}

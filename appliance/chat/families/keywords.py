@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from appliance.chat.families.family import members_rule, shapes, standalone
+from appliance.chat.families.family import members_rule, shapes
 from appliance.chat.lark import Rules, either, literal
-from appliance.chat.schemas import Schema, options
+from appliance.chat.schemas import Schema, options, standalone
 
 _PYTHON_WORDS = {"boolean": "/True|False/", "null": '"None"'}
 _PYTHON_STRING = r"""/'([^'\\\n]|\\['"\\nrt])*'/"""

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from appliance.chat.families.family import Parsed, members_rule, shapes, standalone, to_json
+from appliance.chat.families.family import Parsed, members_rule, shapes, to_json
 from appliance.chat.families.hermes import CLOSE, OPEN, Hermes
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, either, literal, text_for
 from appliance.chat.reply_format import Signatures
-from appliance.chat.schemas import TYPES, Schema, options, type_of
+from appliance.chat.schemas import TYPES, Schema, options, standalone, type_of
 from appliance.core.request import ToolCall
 
 _END = "\n</parameter>"

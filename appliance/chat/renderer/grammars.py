@@ -17,7 +17,7 @@ from appliance.core.request import Tool
 from appliance.engines.protocol import Grammar
 
 _SHAPE = {"type", "properties", "required", "items", "additionalProperties", "enum", "const"}
-_SHAPE |= {"anyOf", "$ref", *DEFINITIONS}
+_SHAPE |= {"anyOf", "$ref", DEFINITIONS}
 # Every order of more items than this would make a large grammar.
 _MAX_PERMUTED = 4
 # For a list of strings that names no limit, where a small model repeats itself without end.
@@ -120,7 +120,7 @@ def _enforceable(root: Schema) -> Schema:
     def settle(node: Schema) -> Schema:
         if not node.keys() & {"allOf", "anyOf", "oneOf"}:
             return _narrowed(node)
-        definitions = {key: node[key] for key in DEFINITIONS if key in node}
+        definitions = {DEFINITIONS: node[DEFINITIONS]} if DEFINITIONS in node else {}
         return {"anyOf": schemas.own_options(node, root)} | definitions
 
     return schemas.map_nodes(settle, root)
