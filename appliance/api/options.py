@@ -7,18 +7,21 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from appliance.api.bodies import convert
 from appliance.core.errors import InvalidRequestError, UnsupportedError
-from appliance.core.request import Image
+from appliance.core.request import Chat, Effort, Image
 from appliance.core.units import parse_duration
 from appliance.settings.model import Sampling, StopStrings
 
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
+_EFFORTS: dict[str, Effort] = {"low": "low", "medium": "medium"}
+_EFFORTS |= dict.fromkeys(("high", "xhigh", "ultra", "max"), "high")
 _THINKING = {
     **dict.fromkeys(("false", "none", "minimal"), False),
-    **dict.fromkeys(("true", "low", "medium", "high", "xhigh", "max"), True),
+    **dict.fromkeys(("true", *_EFFORTS), True),
 }
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -39,13 +42,13 @@ def stop_strings(value: object, field: str) -> tuple[str, ...]:
     return convert([value] if isinstance(value, str) else value, StopStrings, field)
 
 
-def thinks(switch: object, field: str) -> bool | None:
-    """From a boolean or a level of effort. Models have no levels, only on and off."""
+def with_reasoning(chat: Chat, switch: object, field: str) -> Chat:
+    """From a boolean or a level of effort."""
     word = "" if switch is None else str(switch).strip().lower()
     if word and word not in _THINKING:
         words = ", ".join(_THINKING)
         raise InvalidRequestError(f"`{field}` has to be one of: {words}.", param=field)
-    return _THINKING.get(word)
+    return replace(chat, think=_THINKING[word], effort=_EFFORTS.get(word)) if word else chat
 
 
 def tokens_to_keep(count: int) -> int:

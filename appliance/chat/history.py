@@ -1,5 +1,6 @@
 """Reshaping a conversation into one that a template can show, and that fits the context."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -7,10 +8,32 @@ from typing import Any
 from msgspec.structs import replace
 
 from appliance.chat.families.family import Family
+from appliance.chat.schemas import Schema
 from appliance.core.request import Chat, Message
 
 # Stands for a turn that a strict template demands and nobody took.
 _FILLER = "..."
+_BILLING_HEADER = re.compile(r"x-anthropic-billing-header:(?: *\w{1,64}=[^;\s]{0,256};?){1,32}\n*")
+
+
+def prefill(chat: Chat, schema: Schema | None) -> Message | None:
+    """The last turn, if the reply is to go on from it.
+
+    JSON and a required call are only of use whole, so for them it is a finished turn.
+    """
+    if chat.continues is False or schema is not None or chat.requires_call:
+        return None
+    last = chat.last_reply
+    return last if last and not (last.tool_calls or last.images) else None
+
+
+def without_billing_header(chat: Chat) -> Chat:
+    """Claude Code's says nothing to a model, and changes each time, which defeats the cache."""
+    match chat.messages:
+        case [Message("system", text, []), *rest] if header := _BILLING_HEADER.match(text):
+            system = Message("system", text[header.end() :])
+            return replace(chat, messages=[system, *rest] if system.content or not rest else rest)
+    return chat
 
 
 def paired(messages: list[Message], family: Family) -> list[Message]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from appliance.chat.schemas import Schema
 
@@ -17,6 +18,16 @@ _JSON_OPTIONS = {
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _TIME = "([01][0-9]|2[0-3])(:[0-5][0-9]){2}(Z|[+-][0-9]{2}:[0-9]{2})?"
 _FORMATS = {"date": f"^{_DATE}$", "time": f"^{_TIME}$", "date-time": f"^{_DATE}T{_TIME}$"}
+# Of a rule's 64-bit parameter, these count required members. Each other marks an optional one.
+_COUNTER_BITS = 12
+_COUNTER = f"[0:{_COUNTER_BITS}]"
+
+
+class Member(NamedTuple):
+    # Its grammar at the start of an object, and after another member.
+    first: str
+    later: str
+    required: bool
 
 
 def literal(text: str) -> str:
@@ -89,17 +100,37 @@ class Rules:
         body = f"{text} {literal(mark)}"
         return self._define(f"lazy {body}", "rule_{}[lazy]", lambda: self.terminal(body))
 
-    def members(self, members: list[tuple[str, bool]], separator: str) -> str:
-        """These in order, each with whether it is required, and separators between them."""
-        opening, rest = '""', '""'
-        for member, required in reversed(members):
-            opening = self.rule(f"{member} {rest}" + ("" if required else f" | {opening}"))
-            rest = self.rule(f"({separator} {member}){'' if required else '?'} {rest}")
-        return opening
+    def members(self, members: list[Member], separator: str, others: str = "") -> str:
+        """Each at most once, and `others` as often as wanted, with separators between them.
+
+        Only the required ones keep their order. None of those can be lost to it, and their names
+        then take no step of the model's. The rules' parameter is what has been written so far.
+        """
+        steps, required, bits = [], 0, iter(range(_COUNTER_BITS, 64))
+        for early, late, is_required in members:
+            if is_required:
+                steps.append((early, late, f"incr({_COUNTER}) %if eq({_COUNTER}, {required})"))
+                required += 1
+            else:  # One for which no bit is left may be repeated.
+                bit = next(bits, None)
+                steps.append((early, late, f"set_bit({bit}) %if bit_clear({bit})" if bit else "_"))
+        steps += [(others, others, "_")] if others else []
+        if not steps:
+            return '""'
+        end, key = f'"" %if eq({_COUNTER}, {required})', f"{separator} {steps}"
+
+        def going_on() -> str:
+            rest = self._names[key]
+            return " | ".join([end, *(f"{separator} {it} {rest}::{step}" for _, it, step in steps)])
+
+        rest = self._define(key, "rule_{}::_", going_on)
+        beginnings = " | ".join([end, *(f"{it} {rest}::{step}" for it, _, step in steps)])
+        first = self._define(beginnings, "rule_{}::_", lambda: beginnings)
+        return self.rule(f"{first}::0")  # Used in place, it trips llguidance on a nested self.
 
     def _define(self, key: str, heading: str, body: Callable[[], str]) -> str:
         if key not in self._names:
             heading = heading.format(len(self._names))
-            self._names[key] = heading.removesuffix("[lazy]")
+            self._names[key] = heading.removesuffix("[lazy]").removesuffix("::_")
             self._lines.append(f"{heading}: {body()}")
         return self._names[key]

@@ -18,7 +18,9 @@ _DEFINED = f"#/{DEFINITIONS}/"
 _MAPS = {"properties", "patternProperties", "dependentSchemas", DEFINITIONS}
 LISTS = {"anyOf", "oneOf", "allOf", "prefixItems"}
 _SINGLES = {"items", "additionalProperties", "propertyNames", "contains"}
-_SINGLES |= {"not", "if", "then", "else"}
+# Rockling's own keyword: the schema that an argument has to fit instead, if it is written first.
+IF_FIRST = "x-if-first"
+_SINGLES |= {"not", "if", "then", "else", IF_FIRST}
 _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 

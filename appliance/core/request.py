@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 Role = Literal["system", "user", "assistant", "tool"]
+Effort = Literal["low", "medium", "high"]
 
 
 class Image(Struct, frozen=True):
@@ -50,6 +51,10 @@ class Chat(Struct, frozen=True, tag=True):
     parallel_calls: bool = True
     # None leaves it to the model's settings.
     think: bool | None = None
+    # How hard, for the few models that have levels.
+    effort: Effort | None = None
+    # Whether the reply goes on from a last turn by the assistant. None is wherever it can.
+    continues: bool | None = None
     # What the model reads in place of `tools`, which its calls are still held to.
     shown_tools: list[Tool] | None = None
     # Whether it reads them as outlines, and not as JSON schemas.
@@ -64,6 +69,11 @@ class Chat(Struct, frozen=True, tag=True):
     def images(self) -> list[Image]:
         """In the order in which they stand in the prompt."""
         return [i for m in self.messages for i in sorted(m.images, key=lambda image: image.offset)]
+
+    @property
+    def last_reply(self) -> Message | None:
+        """The last turn, if it is the assistant's."""
+        return next((it for it in self.messages[-1:] if it.role == "assistant"), None)
 
     @property
     def requires_call(self) -> bool:

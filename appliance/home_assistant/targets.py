@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from appliance.chat.schemas import IF_FIRST
 from appliance.chat.short_tools import properties_of
 from appliance.core.request import Tool
 from appliance.home_assistant.house import Device, is_among
@@ -46,13 +47,14 @@ def narrowed(tools: list[Tool], said: Sentence) -> list[Tool]:
 
 
 def _ending_at(name: str, tool: Tool) -> Tool:
-    """A call for any other name, or for none, stays as free as it was."""
+    """A call that begins with any other name, or with another argument, stays as free as it was."""
     listed, required = properties_of(tool), _required(tool)
     if not _takes_targets(tool) or next(iter(listed)) != "name" or "anyOf" in tool.parameters:
         return tool
     short = {key: it for key, it in listed.items() if key in required or key not in _BESIDE_A_NAME}
     named = {"properties": short | {"name": {"const": name}}, "required": ["name", *required]}
-    others = {"properties": listed | {"name": {"type": "string", "pattern": _anything_but(name)}}}
+    another = {"type": "string", "pattern": _anything_but(name)}
+    others = {"properties": listed | {"name": listed["name"] | {IF_FIRST: another}}}
     branches = [tool.parameters | named, tool.parameters | others]
     return replace(tool, parameters={"type": "object", "anyOf": branches})
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from appliance.chat.history import prefill
 from appliance.core.errors import (
     BadModelError,
     InvalidRequestError,
@@ -50,6 +51,7 @@ def admit(request: Request, model: Model, config: Config) -> None:
         if isinstance(prompt, Chat):
             _check_tools(prompt, config)
             _check_images(prompt, model, config)
+            _check_prefill(prompt, request)
         # To trim a plain text the engine has to read all of it, so that stays within bounds.
         if model.settings.replying.overflow == "refuse" or isinstance(prompt, str | Infill):
             check_length(model, prompt)
@@ -117,6 +119,16 @@ def _check_tools(chat: Chat, config: Config) -> None:
         raise InvalidRequestError(
             "`tool_choice` requires a call, but `tools` is empty. Offer a tool, or leave it out.",
             param="tools",
+        )
+
+
+def _check_prefill(chat: Chat, request: Request) -> None:
+    """A caller who counts on it would glue a fresh answer onto its own beginning of one."""
+    if chat.continues and chat.last_reply and not prefill(chat, request.schema):
+        raise UnsupportedError(
+            "`messages` ends with an assistant turn, which cannot be continued if it has calls or "
+            "images, or under a schema or a required call. End with a user turn.",
+            param="messages",
         )
 
 

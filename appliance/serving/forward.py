@@ -3,7 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from appliance.chat.families import GENERIC
-from appliance.chat.history import paired
+from appliance.chat.history import paired, prefill
 from appliance.chat.parser.decoder import Decoder
 from appliance.chat.reply_format import ReplyFormat
 from appliance.core.request import Chat, Prompt, Request
@@ -19,7 +19,9 @@ from appliance.workers.lease import Lease
 async def forward(request: Request, lease: Lease, stats: RequestStats) -> Reply:
     """Returns with the first words, so that until then another model can still take over."""
     model, jobs = lease.model, lease.jobs(request.choices)
-    settings, reply_format = model.settings.replying, ReplyFormat(json=request.schema is not None)
+    settings, chat = model.settings.replying, request.prompts[0]
+    continues = isinstance(chat, Chat) and prefill(chat, request.schema) is not None
+    reply_format = ReplyFormat(json=request.schema is not None, continues=continues)
     decoders = []
     for index, job in enumerate(jobs.ids):
         single = _single(request, model, *divmod(index, request.n))
@@ -44,7 +46,7 @@ def _single(request: Request, model: Model, number: int, repeat: int) -> Request
         limit = settings.replying.max_tokens
     return replace(
         request,
-        prompts=[_completed(prompt, model)],
+        prompts=[_completed(prompt, request, model)],
         n=1,
         sampling=sampling,
         max_tokens=limit,
@@ -53,7 +55,7 @@ def _single(request: Request, model: Model, number: int, repeat: int) -> Request
     )
 
 
-def _completed(prompt: Prompt, model: Model) -> Prompt:
+def _completed(prompt: Prompt, request: Request, model: Model) -> Prompt:
     if not isinstance(prompt, Chat):
         return prompt
     settings, think = model.settings.replying, prompt.think
@@ -61,4 +63,5 @@ def _completed(prompt: Prompt, model: Model) -> Prompt:
         think = settings.think
     # OpenAI's API pairs calls and results by id, and Ollama's callers send none.
     messages = paired(with_system_prompt(prompt.messages, settings.system), GENERIC)
-    return replace(prompt, messages=messages, think=think)
+    continues = prefill(prompt, request.schema) is not None
+    return replace(prompt, messages=messages, think=think, continues=continues)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from appliance.chat.history import without_billing_header
 from appliance.chat.renderer.client import Renderer
 from appliance.core.request import Chat, Request
 from appliance.models.names import parse_reference
@@ -27,7 +28,7 @@ class Inference(Runner):
     ) -> AbstractAsyncContextManager[Reply]:
         """The system prompt of a request that `is_own` is not taken for an app's."""
         cache = None if is_own else self._cache
-        return self.run(Generation(request, stats, self._renderer, cache))
+        return self.run(Generation(_tidied(request), stats, self._renderer, cache))
 
     async def count_tokens(self, request: Request, stats: RequestStats) -> int:
         [chat] = request.prompts
@@ -39,6 +40,13 @@ class Inference(Runner):
             async with self.generate(replace(request, max_tokens=0), stats):
                 pass
         else:
-            work = TokenCount(request.model, stats, request, self._renderer)
+            work = TokenCount(request.model, stats, _tidied(request), self._renderer)
             return await self.answer(work)
         return stats.usage.prompt_tokens
+
+
+def _tidied(request: Request) -> Request:
+    """Here and not in a dialect, since proxies pass Claude Code's text on in any of them."""
+    if isinstance(chat := request.prompts[0], Chat):
+        return replace(request, prompts=[without_billing_header(chat)])
+    return request

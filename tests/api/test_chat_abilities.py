@@ -57,6 +57,7 @@ def test_reasoning_text_and_calls_arrive_apart(house, stream):
     choices = ask(house, ORDER | {"n": 2}, stream).choices
     for choice in choices:
         assert (choice.message.reasoning_content, choice.message.content) == (THOUGHT, SENTENCE)
+        assert choice.message.reasoning == THOUGHT
         assert (calls_of(choice), choice.finish_reason) == (CALLS, "tool_calls")
     assert len({call.id for choice in choices for call in choice.message.tool_calls}) == 4
 
@@ -68,7 +69,7 @@ def test_a_stream_with_calls_has_the_order_that_home_assistant_needs(house):
     )
     role, *deltas, finish = (chunk["choices"][0]["delta"] for chunk in chunks)
     assert (role, finish, done) == ({"role": "assistant", "content": ""}, {}, "[DONE]")
-    kinds = [kind for [kind] in deltas]
+    kinds = [kind for kind, *_ in deltas]
     assert kinds == sorted(kinds, key=["reasoning_content", "content", "tool_calls"].index)
     calls = [call for delta in deltas for call in delta.get("tool_calls", [])]
     assert [(call["index"], call["type"], call["function"]) for call in calls] == [

@@ -151,8 +151,11 @@ def test_errors_are_raised_before_and_during_a_stream(house):
     ("change", "field"),
     [
         ({"messages": []}, "messages"),
-        ({"messages": [*HELLO["messages"], {"role": "assistant", "content": "{"}]}, "messages"),
-        ({"messages": [*HELLO["messages"], {"role": "Assistant", "content": "{"}]}, "messages"),
+        (
+            {"messages": [*HELLO["messages"], {"role": "Assistant", "content": "{"}]}
+            | {"output_config": {"format": {"schema": {}}}},
+            "messages",
+        ),
         ({"messages": [{"role": "tool", "content": "Hi"}]}, "messages[0].role"),
         (saying({"text": "Hi"}), "messages[0].content[0].type"),
         (saying({"type": "document", "source": {"type": "base64"}}), "messages[0].content[0].type"),

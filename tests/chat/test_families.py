@@ -1,6 +1,8 @@
 """Each family's real template, grammar and parser, held against each other."""
 
 import random
+import re
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
@@ -17,6 +19,9 @@ TEMPLATES = {
     "Qwen-Qwen3-0.6B": "hermes",
     "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "hermes",
     "ibm-granite-granite-4.0": "hermes",
+    "HuggingFaceTB-SmolLM3-3B": "smollm3",
+    "ibm-granite-granite-3.3-2B-Instruct": "granite3",
+    "like-phi-4-mini": "phi4-mini",
     "Qwen3-Coder": "qwen-xml",
     "Qwen3.5-4B": "qwen-xml",
     "meta-llama-Llama-3.1-8B-Instruct": "llama3",
@@ -32,8 +37,10 @@ TEMPLATES = {
     "google-gemma-2-2b-it": "generic",
     "microsoft-Phi-3.5-mini-instruct": "generic",
 }
+NO_CHATS = ("tts", "ASR", "translate", "firefunction")
 ONE_OF_EACH = list({family: name for name, family in TEMPLATES.items()}.values())
 
+NUMBER = {"type": "integer"}
 LIGHT = {
     "type": "object",
     "properties": {
@@ -104,7 +111,7 @@ def test_every_real_template_shows_an_odd_history(real_templates):
     ]
     said = [m.content for m in messages if m.content] + ["@argument", "Dims a lamp."]
     for name, template in real_templates.items():
-        if not any(word in name for word in ("tts", "ASR", "translate", "firefunction")):
+        if not any(word in name for word in NO_CHATS):
             text = prompted(template, messages, tools=TOOLS).text
             assert [word for word in said if word not in text] == [], name
 
@@ -128,6 +135,21 @@ class TestGrammar:
             assert not allows("set-light", SIMPLE | {"level": 101})
             assert not allows("set-light", SIMPLE | {"volume": 1})
             assert accepts(made.grammar, "\nIt is noon.", controls) == (choice == "auto")
+
+    def test_optional_arguments_come_in_any_order_and_once(self, real_templates, name, controls):
+        tools = [Tool("f", "", {"properties": dict.fromkeys("abc", NUMBER), "required": ["b"]})]
+        made = prompted(real_templates[name], tools=tools, controls=controls)
+
+        def call(*keys):
+            """Some families sort the keys that they write."""
+            text = written(name, ("f", {f"key{at}": 1 for at in range(len(keys))}))
+            return re.sub(r"key(\d)", lambda found: keys[int(found[1])], text)
+
+        for keys in ("b", "ba", "cb", *permutations("abc")):
+            assert accepts(made.grammar, call(*keys), controls), keys
+            assert read(made.reply_format, call(*keys))[2] == [("f", dict.fromkeys(keys, 1))]
+        for keys in ("", "ca", "bb", "aba"):
+            assert not accepts(made.grammar, call(*keys), controls), keys
 
     def test_counts_calls(self, real_templates, name, controls):
         def allows(count, **chat):
@@ -252,6 +274,34 @@ def test_a_control_token_in_an_enum_is_written_as_text(real_templates):
     made = prompted(real_templates[name], tools=tools, tool_choice="required", controls=MARKS)
     replies = (babble(made.grammar, random.Random(seed), MARKS) for seed in range(10))
     assert [("f", {"a": "<think>"})] in [read(made.reply_format, reply)[2] for reply in replies]
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "is_held_to"),
+    [
+        ("HuggingFaceTB-SmolLM3-3B", "<tool_call>%s</tool_call>", True),
+        ("ibm-granite-granite-3.3-2B-Instruct", "<|tool_call|>[%s]", True),
+        ("ibm-granite-granite-3.3-2B-Instruct", "<tool_call>[%s]", False),
+        ("like-phi-4-mini", "<|tool_call|>[%s]<|/tool_call|>", True),
+        ("like-phi-4-mini", "<|tool_call|>%s<|/tool_call|>", False),
+    ],
+)
+def test_a_trained_form_is_read_though_no_template_shows_it(
+    real_templates, name, reply, is_held_to
+):
+    made = prompted(real_templates[name], tools=TOOLS, tool_choice="required")
+    reply %= '{"name": "clock", "arguments": {}}'
+    assert read(made.reply_format, reply) == ("", "", [("clock", {})], "tool_calls")
+    assert accepts(made.grammar, reply) == is_held_to
+
+
+def test_every_real_template_shows_system_text_that_stands_alone(real_templates):
+    for name, template in real_templates.items():
+        if not any(word in name for word in NO_CHATS):
+            text = prompted(
+                template, [Message("system", "@rules"), Message("system", "@more")]
+            ).text
+            assert "@rules" in text and "@more" in text, name
 
 
 def test_chatglm3_sees_calls_and_results_as_it_was_taught(real_templates):

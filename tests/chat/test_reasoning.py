@@ -85,3 +85,35 @@ def test_a_plain_model_is_left_alone(real_templates):
     assert made.text.endswith("assistant\n") and accepts(made.grammar, '{"count": 3}')
     answer = " <b> and <think> are tags "
     assert read(prompted(template).reply_format, answer) == ("", answer, [], "stop")
+
+
+@pytest.mark.parametrize("name", ["LFM2.5-Instruct", "LFM2.5-VL", "like-qwen3-instruct"])
+@pytest.mark.parametrize("think", [False, True])
+def test_so_is_one_whose_template_only_tidies_past_thoughts(real_templates, name, think):
+    assert "</think>" in real_templates[name] and not can_think(real_templates[name])
+    made = prompted(real_templates[name], think=think, schema=COUNT)
+    assert made.text.endswith("assistant\n") and accepts(made.grammar, '{"count": 3}')
+    assert read(made.reply_format, '{"count": 3}') == ("", '{"count": 3}', [], "stop")
+    surprise = read(prompted(real_templates[name]).reply_format, "<think>Hm.</think>Yes.")
+    assert surprise == ("Hm.", "Yes.", [], "stop")
+
+
+def test_the_first_deepseek_r1_reasons_though_its_template_opens_no_thought(real_templates):
+    later = real_templates["deepseek-ai-DeepSeek-R1-Distill-Llama-8B"]
+    first = later.replace("<think>\\n", "")
+    assert "<think>" not in first and can_think(first)
+    assert prompted(first).text.endswith("<think>\n\n</think>\n\n")
+
+
+def test_granites_response_tags_are_no_part_of_the_answer(real_templates):
+    template = real_templates["ibm-granite-granite-3.3-2B-Instruct"]
+    assert can_think(template) and "think>" not in prompted(template).text
+    reply = "<think>Hm.</think>\n<response>Use <response></response> tags.\n</response>"
+    reply_format = prompted(template, think=True).reply_format
+    for cuts in (None, ()):
+        said = read(reply_format, tokens(reply, cuts=cuts))
+        assert said == ("Hm.", "Use <response></response> tags.", [], "stop")
+    made = prompted(template, think=True, schema=COUNT)
+    reply = 'Hm.</think><response>{"count": 3}'
+    assert accepts(made.grammar, reply)
+    assert read(made.reply_format, reply) == ("Hm.", '{"count": 3}', [], "stop")

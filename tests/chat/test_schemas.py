@@ -66,7 +66,9 @@ CASES = {
         [{"a": {"b": ""}}, {"a": {"c": 1}}],
     ),
     "$ref by name": (
-        having(a=NUMBER | {"$anchor": "n"}, b=TEXT | {"$id": "T"}, c={"$ref": "#n"}, d={"$ref": "T"}),
+        having(
+            a=NUMBER | {"$anchor": "n"}, b=TEXT | {"$id": "T"}, c={"$ref": "#n"}, d={"$ref": "T"}
+        ),
         [{"c": 1, "d": ""}],
         [{"c": ""}, {"d": 1}],
     ),
@@ -117,6 +119,34 @@ def test_it_is_in_a_tools_parameters_too(case):
     assert [call for call in calls if accepts(grammar, call)] == expected
 
 
+ROOM = having(name=TEXT, floor=NUMBER)
+MANY = {f"key{number}": NUMBER for number in range(70)}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        (having(room=ROOM), {"room": {"floor": 1, "name": ""}}),
+        (having(rooms={"type": "array", "items": ROOM}), {"rooms": [{"floor": 1, "name": ""}, {}]}),
+        (having(a=ROOM, b={"$ref": "#/properties/a"}), {"b": {"floor": 1, "name": ""}, "a": {}}),
+        (ROOM | {"anyOf": [{"required": ["name"]}]}, {"floor": 1, "name": ""}),
+        (ROOM | {"additionalProperties": True}, {"names": [], "floor": 1, "x": 1, "name": ""}),
+        (having(**MANY), dict.fromkeys(reversed(MANY), 1)),
+    ],
+    ids=["nested", "in a list", "referred to", "in a branch", "among others", "many"],
+)
+def test_arguments_may_leave_the_schemas_order(parameters, arguments):
+    grammar = prompted(tools=[Tool("f", "", parameters)]).grammar
+    call = json.dumps({"tool_call": "f", "arguments": arguments})
+    assert accepts(grammar, call) and not accepts(grammar, call.replace(" 1", ' ""', 1))
+
+
+def test_required_arguments_take_no_step_of_the_models():
+    tools = [Tool("f", "", ROOM | {"required": ["floor", "name"]})]
+    grammar = prompted(tools=tools, tool_choice="required").grammar
+    assert matcher(grammar).compute_ff_bytes().endswith(b'"arguments": {"name": "')
+
+
 def test_whitespace_is_fixed():
     grammar = prompted(schema={"type": "object"}).grammar
     assert not any(accepts(grammar, text) for text in (" {}", "{\n}", '{"a":  1}', "{} "))
@@ -126,7 +156,9 @@ KEYWORDS = st.sampled_from(
     "type properties items required enum const anyOf allOf oneOf $ref $defs pattern format "  # noqa: SIM905
     "minItems maxItems minLength maximum uniqueItems additionalProperties not a".split()
 )
-WORDS = st.sampled_from(["string", "object", "array", "a", "#", "#/$defs/a", "#/items", "(", '"/\\', ""])
+WORDS = st.sampled_from(
+    ["string", "object", "array", "a", "#", "#/$defs/a", "#/items", "(", '"/\\', ""]
+)
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(-1, 3) | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYWORDS, inner, max_size=4),

@@ -12,19 +12,18 @@ from appliance.chat.renderer.protocol import Render
 from appliance.core.request import Message, Tool, ToolCall
 from appliance.engines.prompt_cache.prefix import common_length
 from appliance.engines.protocol import ESCAPE
-from bench.servers.llama_server import llama_cpp_sources
 from tests.chat.test_families import TEMPLATES
 from tests.support.assist import DEVICES, chat, recognised, system_text, tools, written
 from tests.support.replies import accepts
+from tests.support.templates import templates
 
 QWEN = "Qwen-Qwen2.5-7B-Instruct"
 CONTROLS = ("<|im_start|>", "<|im_end|>")
 
 
 def rendered(asked, name=QWEN, *, short=True, words_only=False):
-    template = (llama_cpp_sources() / "models" / "templates" / f"{name}.jinja").read_text()
     shown = recognised(asked).chat(short=short, words_only=words_only)
-    return prompt(Render(template, shown, None, "<s>", "</s>", CONTROLS, 100_000, True))
+    return prompt(Render(templates()[name], shown, None, "<s>", "</s>", CONTROLS, 100_000, True))
 
 
 def shared(first, second):
@@ -120,6 +119,9 @@ def test_the_full_form_loses_no_line():
         ("Set the süße Lampe", "HassTurnOn", {"name": "Süße Lampe", "floor": "Top"}, False),
         ("Kettle and lights on", "HassTurnOn", {"area": "Den", "domain": ["light"]}, True),
         ("Desk lamp to 9", "HassLightSet", {"name": "Desk Lamp", "brightness": 9}, True),
+        ("Desk lamp to 9", "HassLightSet", {"brightness": 9, "name": "Desk Lamp"}, True),
+        ("Kettle on", "HassTurnOn", {"area": "Kitchen", "name": "Kettle"}, True),
+        ("Lights on in the den", "HassTurnOn", {"domain": ["light"], "area": "Den"}, True),
         ("The kettle in the attic", "HassTurnOn", {"name": "Kettle", "area": "Attic"}, True),
         ("The attic kettle", "HassTurnOn", {"name": "Kettle", "area": "Attic"}, True),
         ("The ceiling light", "HassTurnOn", {"name": "Ceiling Light", "area": "Den"}, True),

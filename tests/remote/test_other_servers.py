@@ -217,3 +217,49 @@ def test_a_stream_reads_the_same_however_it_is_cut(pieces, ending, size):
     reports = [it for at in range(0, len(data), size) for it in relay.feed(data[at : at + size])]
     assert "".join(it.text for it in reports if isinstance(it, RemoteDelta)) == "".join(pieces)
     assert [*relay.end()][-1].reason == "length"
+
+
+def sent(foreign):
+    return [body for path, _, body in foreign.asked if path == CHAT]
+
+
+@pytest.mark.parametrize(
+    ("think", "effort"), [(False, "none"), (True, "medium"), ("low", "low"), ("max", "high")]
+)
+def test_the_switch_for_reasoning_goes_along_in_ollamas_words_too(board, foreign, think, effort):
+    foreign.answers[CHAT] = 200, sse(delta("stop", content="Hi"))
+    earlier = {"role": "assistant", "content": "Yes?", "thinking": "Hm."}
+    body = {"model": "qwen3-8b", "messages": [*QUESTION, earlier, *QUESTION], "think": think}
+    board.http.post("/api/chat", json=body).raise_for_status()
+    body = sent(foreign)[-1]
+    assert body["reasoning_effort"] == effort and body["messages"][1]["reasoning"] == "Hm."
+    assert body["chat_template_kwargs"] == {"enable_thinking": bool(think)}
+
+
+BEGUN = {"messages": [*QUESTION, {"role": "assistant", "content": "Well,"}]}
+
+
+def test_a_server_is_told_to_go_on_from_a_last_reply(board, foreign):
+    board.set("qwen3-8b", trim_whitespace=True)
+    reply = chat(board, foreign, sse(delta("stop", content=" hello. ")), **BEGUN).json()
+    board.set("qwen3-8b", trim_whitespace="")
+    assert reply["choices"][0]["message"]["content"] == " hello."
+    wanted = BEGUN | {"continue_final_message": True, "add_generation_prompt": False}
+    assert wanted.items() <= sent(foreign)[-1].items()
+
+
+@pytest.mark.parametrize(
+    ("fields", "extra", "complaint"),
+    [
+        ({"reasoning_effort": "low"}, "reasoning_effort", '"phi" does not support thinking'),
+        (BEGUN, "continue_final_message", "Unrecognized argument: add_generation_prompt"),
+    ],
+)
+def test_an_extra_that_a_server_refuses_is_left_out(board, foreign, fields, extra, complaint):
+    refusal = 400, {"error": {"message": complaint}}
+    foreign.answers[CHAT] = lambda body: refusal if extra in body else (200, sse(delta("stop")))
+    before, body = foreign.count(CHAT), {"model": "qwen3-8b", "messages": QUESTION} | fields
+    assert board.http.post(CHAT, json=body).status_code == 200
+    assert [extra in it for it in sent(foreign)[before:]] == [True, False]
+    foreign.answers[CHAT] = refusal
+    assert complaint in error_of(board.http.post(CHAT, json=body), 400)["message"]

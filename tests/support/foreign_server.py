@@ -23,7 +23,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, body):
         self.server.asked.append((self.path, self.headers, body))
-        status, answer = self.server.answers.get(self.path, (404, {"detail": "Not Found"}))
+        known = self.server.answers.get(self.path, (404, {"detail": "Not Found"}))
+        status, answer = known(body) if callable(known) else known
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
         self.end_headers()
@@ -40,6 +41,7 @@ class ForeignServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         # For each path, a status and then bytes, JSON, or a function that gives either.
+        # In place of both, there may be a function of the request's body.
         self.answers = {}
         self.asked = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()

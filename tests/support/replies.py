@@ -16,6 +16,8 @@ MARKS = (
     *("<tool_call>", "</tool_call>", "<think>", "</think>", "<|python_tag|>", "<|assistant|>"),
     *("[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]", "<|channel>", "<channel|>"),
     *("<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_call_start|>", "<|tool_call_end|>"),
+    *("<|tool_call|>", "<|/tool_call|>"),
+    *("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"),
 )
 
 

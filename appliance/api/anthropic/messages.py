@@ -179,6 +179,7 @@ class MessagesBody(Struct):
             tool_choice=self.tool_choice.choice(),
             parallel_calls=not self.tool_choice.disable_parallel_tool_use,
             think=self.thinking.type != "disabled" if self.thinking.type else None,
+            continues=True,
         )
 
 
@@ -191,13 +192,6 @@ async def _read(request: HttpRequest) -> tuple[MessagesBody, Request]:
 @post("/v1/messages", status_code=200)
 async def create_message(request: HttpRequest) -> ASGIApp:
     body, core = await _read(request)
-    if role_of(body.messages[-1].role, "messages") == "assistant":
-        # The caller would glue a fresh answer onto its own beginning of one.
-        raise UnsupportedError(
-            "`messages` ends with an assistant turn, and Rockling does not continue one. End with "
-            "a user turn; to get JSON, use `output_config.format`.",
-            param="messages",
-        )
     encoder = MessageEncoder(request.stats.id, core)
     return await reply_to(request, core, encoder, stream=body.stream)
 

@@ -146,7 +146,7 @@ def _chat(body: OllamaChatBody) -> Chat | None:
         return None
     if body.system and all(message.role != "system" for message in messages):
         messages.insert(0, Message("system", body.system))
-    chat = Chat(messages, think=options.thinks(body.think, "think"))
+    chat = options.with_reasoning(Chat(messages), body.think, "think")
     return with_tools(chat, body.tools, body.tool_choice)
 
 
@@ -183,7 +183,7 @@ def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
         return body.prompt
     system = [Message("system", body.system)] if body.system else []
     question = Message("user", body.prompt, _images(body.images, "images"))
-    return Chat([*system, question], think=options.thinks(body.think, "think"))
+    return options.with_reasoning(Chat([*system, question]), body.think, "think")
 
 
 def _expects_a_chat(model: Model) -> bool:

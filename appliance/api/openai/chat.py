@@ -14,7 +14,7 @@ from appliance.api.encoding import Json, token_logprob
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
 from appliance.api.openai.common import ChoicesBody, ChoicesEncoder, choice, text_among
-from appliance.api.options import Alternatives, refuse_fields, thinks
+from appliance.api.options import Alternatives, refuse_fields, with_reasoning
 from appliance.api.replies import reply_to
 from appliance.api.tools import ToolMode, WireCall, WireTool, arguments_text, calls_of, with_tools
 from appliance.core.events import Event, Reasoning, ToolCallEvent, Usage
@@ -25,7 +25,6 @@ _REFUSED = {
     "functions": "Send them as `tools`.",
     "audio": "Rockling answers in text; leave it out.",
     "web_search_options": "Rockling does not search the web; leave it out.",
-    "continue_final_message": "Send the finished prompt to /v1/completions.",
 }
 
 
@@ -49,6 +48,13 @@ class OpenAIMessage(Struct):
         )
 
 
+class ReasoningSwitch(Struct):
+    """Ollama reads the effort, and OpenRouter both."""
+
+    effort: str | None = None
+    enabled: bool | None = None
+
+
 class ChatCompletionBody(ChoicesBody, kw_only=True):
     messages: Annotated[list[OpenAIMessage], Meta(min_length=1)]
     logprobs: bool = False
@@ -58,16 +64,37 @@ class ChatCompletionBody(ChoicesBody, kw_only=True):
     tool_choice: ToolMode | WireTool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
+    reasoning: ReasoningSwitch | bool | str | None = None
+    # vLLM's and llama-server's. The latter also takes the name of the field to go on with.
+    continue_final_message: bool | str | None = None
+    add_generation_prompt: bool = False
 
     def chat(self) -> Chat:
         arguments = {k: v for k, v in self.chat_template_kwargs.items() if v is not None}
-        think = thinks(self.reasoning_effort, "reasoning_effort")
-        if "enable_thinking" in arguments:
-            switch = arguments.pop("enable_thinking")
-            think = convert(switch, bool, "chat_template_kwargs.enable_thinking")
+        switch = arguments.pop("enable_thinking", None)
         messages = [wire.message(f"messages[{index}]") for index, wire in enumerate(self.messages)]
-        chat = Chat(messages, arguments, parallel_calls=self.parallel_tool_calls, think=think)
+        chat = Chat(
+            messages, arguments, parallel_calls=self.parallel_tool_calls, continues=self._continues
+        )
+        chat = self._with_reasoning(chat)
+        if switch is not None:
+            think = convert(switch, bool, "chat_template_kwargs.enable_thinking")
+            chat = msgspec.structs.replace(chat, think=think)
         return with_tools(chat, self.tools, self.tool_choice)
+
+    @property
+    def _continues(self) -> bool | None:
+        if self.continue_final_message is None:
+            return False if self.add_generation_prompt else None
+        return bool(self.continue_final_message)
+
+    def _with_reasoning(self, chat: Chat) -> Chat:
+        """The last that is given counts."""
+        chat = with_reasoning(chat, self.reasoning_effort, "reasoning_effort")
+        if not isinstance(self.reasoning, ReasoningSwitch):
+            return with_reasoning(chat, self.reasoning, "reasoning")
+        chat = with_reasoning(chat, self.reasoning.enabled, "reasoning.enabled")
+        return with_reasoning(chat, self.reasoning.effort, "reasoning.effort")
 
 
 class ChatCompletionEncoder(ChoicesEncoder):
@@ -81,7 +108,8 @@ class ChatCompletionEncoder(ChoicesEncoder):
         text = text_among(events)
         calls = [_call(e, streamed=streamed) for e in events if isinstance(e, ToolCallEvent)]
         reasoning = "".join(e.text for e in events if isinstance(e, Reasoning))
-        parts = {"content": text.text, "reasoning_content": reasoning, "tool_calls": calls}
+        thoughts = dict.fromkeys(("reasoning_content", "reasoning"), reasoning)
+        parts = {"content": text.text, **thoughts, "tool_calls": calls}
         filled = {name: part for name, part in parts.items() if part}
         content: Json = {"delta": filled}
         if not streamed:

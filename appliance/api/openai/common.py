@@ -32,6 +32,8 @@ class ChoicesBody(Struct, kw_only=True):
     n: Annotated[int, Meta(ge=1)] = 1
     max_tokens: TokenLimit | None = None
     max_completion_tokens: TokenLimit | None = None
+    # llama-server's name, which wins there too. Its clients send a negative one as a default.
+    n_predict: Annotated[int, Meta(le=2**63 - 1)] = -1
     stop: str | list[str] = []
     logit_bias: dict[TokenId, Annotated[float, Meta(ge=-100, le=100)] | None] = {}
     ignore_eos: bool = False
@@ -43,6 +45,7 @@ class ChoicesBody(Struct, kw_only=True):
         limit = (
             self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
         )
+        limit = limit if self.n_predict < 0 else self.n_predict
         return Request(
             model=self.model.strip() or DEFAULT,
             prompts=prompts,

@@ -15,7 +15,12 @@ from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
-from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks
+from appliance.api.options import (
+    keep_alive_seconds,
+    refuse_fields,
+    sampling_overrides,
+    with_reasoning,
+)
 from appliance.api.replies import reply_to
 from appliance.api.tools import Arguments, ToolMode, WireTool, arguments_of, with_tools
 from appliance.core.errors import UnsupportedError
@@ -36,6 +41,7 @@ class Item(Struct):
 
     type: str | None = None
     role: str | None = None
+    status: str | None = None
     content: fields.Content = None
     summary: fields.Content = None
     call_id: str | None = None
@@ -99,8 +105,9 @@ class ResponsesBody(Struct):
         )
         turns = _turns([item.message(f"input[{index}]") for index, item in enumerate(items)])
         messages = [Message("system", self.instructions), *turns] if self.instructions else turns
-        think = thinks(self.reasoning.effort, "reasoning.effort")
-        chat = Chat(messages, parallel_calls=self.parallel_tool_calls, think=think)
+        continues = False if items[-1].status == "completed" else None
+        chat = Chat(messages, parallel_calls=self.parallel_tool_calls, continues=continues)
+        chat = with_reasoning(chat, self.reasoning.effort, "reasoning.effort")
         return with_tools(chat, self.tools, self.tool_choice)
 
 

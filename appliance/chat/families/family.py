@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from appliance.chat.families.scanner import MalformedError, Scanner
@@ -56,12 +56,14 @@ class Family(ABC):
 
     def describe(self, definitions: list[dict[str, Any]]) -> str:
         example = self.write([ToolCall("", "tool_name", {"parameter": "value"})])
-        listing = "\n".join(map(to_json, definitions))
         return (
-            f"You can use these tools:\n{listing}\n\n"
+            f"You can use these tools:\n{self.listing(definitions)}\n\n"
             f"To use a tool, reply in exactly this form, and wait for the result:\n{example}\n"
             "When you need no tool, answer in plain words."
         )
+
+    def listing(self, definitions: list[dict[str, Any]]) -> str:
+        return "\n".join(map(to_json, definitions))
 
     def result_text(self, result: Message) -> str:
         return f"Result of {result.tool_name or 'a tool call'}:\n{result.content}"
@@ -84,17 +86,6 @@ def json_call(value: object) -> tuple[str, Any]:
         raise MalformedError
     arguments = value.get("arguments", value.get("parameters")) or {}
     return value["name"], Scanner(arguments).value() if isinstance(arguments, str) else arguments
-
-
-def members_rule(
-    rules: Rules, shape: Schema, member: Callable[[str, Any], str], separator: str
-) -> str:
-    """An object's listed properties, for a form that does not write them as JSON."""
-    required = shape.get("required", [])
-    listed = {
-        name: value for name, value in shape.get("properties", {}).items() if value is not False
-    }
-    return rules.members([(member(n, v), n in required) for n, v in listed.items()], separator)
 
 
 def shapes(parameters: Schema) -> list[Schema]:

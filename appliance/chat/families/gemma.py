@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from appliance.chat.families.family import Family, Parsed, members_rule, to_json
+from appliance.chat.families.arguments import members_rule
+from appliance.chat.families.family import Family, Parsed, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, either, literal, repeated, text_for
 from appliance.chat.reply_format import Signatures

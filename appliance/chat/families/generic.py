@@ -3,6 +3,7 @@
 Small models write JSON more readily than tags, and no ordinary answer has this key.
 """
 
+from appliance.chat.families.arguments import json_rule
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, literal, repeated
@@ -23,7 +24,7 @@ class Generic(Family):
 
     def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
         head = literal(f'{to_json(name)}, "arguments": ')
-        return f'": " {head} {rules.json(parameters)} "}}"'
+        return f'": " {head} {json_rule(rules, parameters)} "}}"'
 
     def opening_rule(self, rules: Rules) -> str:
         return f'"{{" {literal(_KEY)}'

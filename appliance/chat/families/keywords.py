@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from appliance.chat.families.family import members_rule, shapes
+from appliance.chat.families.arguments import members_rule
+from appliance.chat.families.family import shapes
 from appliance.chat.lark import Rules, either, literal
 from appliance.chat.schemas import Schema, options, standalone
 

@@ -1,5 +1,6 @@
 """Llama 3.1 to 3.3: {"name": ..., "parameters": {...}} as the whole reply, one call a turn."""
 
+from appliance.chat.families.arguments import json_rule
 from appliance.chat.families.family import Family, Parsed, json_call, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, lacking, literal
@@ -26,7 +27,7 @@ class Llama3(Family):
     def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
         # In JSON's own pieces, so that an answer in JSON may start the same way.
         head = ("{", '"name"', ": ", to_json(name), ", ", '"parameters"', ": ")
-        return f'{" ".join(map(literal, head))} {rules.json(parameters)} "}}"'
+        return f'{" ".join(map(literal, head))} {json_rule(rules, parameters)} "}}"'
 
     def calls_rule(self, rules: Rules, call: str, most: int) -> str:
         return f"({rules.mark(_TAG)})? {call}"

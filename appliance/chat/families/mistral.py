@@ -2,7 +2,9 @@
 
 import re
 
-from appliance.chat.families.family import Family, Parsed, json_call, to_json
+from appliance.chat.families.arguments import json_rule, named_call_rule
+from appliance.chat.families.call_list import CallList
+from appliance.chat.families.family import Family, Parsed, to_json
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, literal, repeated
 from appliance.chat.reply_format import Signatures
@@ -25,7 +27,8 @@ class Mistral(Family):
 
     def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
         made_up_id = f"({rules.mark(_ID)} {_MADE_UP_ID})?"
-        return f"{literal(name)} {made_up_id} {rules.mark(_ARGUMENTS)} {rules.json(parameters)}"
+        arguments = json_rule(rules, parameters)
+        return f"{literal(name)} {made_up_id} {rules.mark(_ARGUMENTS)} {arguments}"
 
     def calls_rule(self, rules: Rules, call: str, most: int) -> str:
         return repeated(call, rules.mark(_CALLS), 1, most)
@@ -40,23 +43,15 @@ class Mistral(Family):
         return "".join(f"{_CALLS}{c.name}{_ARGUMENTS}{to_json(c.arguments)}" for c in calls)
 
 
-class MistralList(Mistral):
+class MistralList(CallList):
     name = "mistral-list"
+    opener = re.escape(_CALLS)
+    trigger = _CALLS
+    marks = (_CALLS,)
 
     def recognises(self, template: str) -> bool:
         return _CALLS in template
 
     def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
-        head = literal(f'{{"name": {to_json(name)}, "arguments": ')
-        return rf'{head} {rules.json(parameters)} (", \"id\": \"" {_MADE_UP_ID} "\"")? "}}"'
-
-    def calls_rule(self, rules: Rules, call: str, most: int) -> str:
-        return f'" "? "[" {repeated(call, literal(", "), 1, most)} "]"'
-
-    def parse(self, text: str, tools: Signatures) -> Parsed:
-        scanner = Scanner(text.removeprefix(_CALLS))
-        while scanner.take(r"\[|,"):
-            yield json_call(scanner.value())
-
-    def write(self, calls: list[ToolCall]) -> str:
-        return _CALLS + to_json([{"name": c.name, "arguments": c.arguments} for c in calls])
+        made_up_id = rf'(", \"id\": \"" {_MADE_UP_ID} "\"")?'
+        return f'{named_call_rule(rules, name, parameters)} {made_up_id} "}}"'

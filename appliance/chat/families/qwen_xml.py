@@ -3,7 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from appliance.chat.families.family import Parsed, members_rule, shapes, to_json
+from appliance.chat.families.arguments import members_rule
+from appliance.chat.families.family import Parsed, shapes, to_json
 from appliance.chat.families.hermes import CLOSE, OPEN, Hermes
 from appliance.chat.families.scanner import Scanner
 from appliance.chat.lark import Rules, either, literal, text_for

@@ -34,7 +34,8 @@ class Decoder:
         self._json = JsonFilter()
         self._stops = StopStrings((*settings.stop, *reply_format.ends))
         trims = settings.trim_whitespace or reply_format.padded
-        self._rewriter = Rewriter(replace(settings, trim_whitespace=trims))
+        begun = reply_format.continues and not reply_format.thinking
+        self._rewriter = Rewriter(replace(settings, trim_whitespace=trims), begun=begun)
         self._stop_token: str | None = None
         # Scored tokens wait, each with its offset, until their text is clear of any stop string.
         self._scored: deque[tuple[int, Token]] = deque()

@@ -23,7 +23,7 @@ def check_pattern(pattern: str) -> None:
         counts = regex.findall(r"(?<!\\)\{[\s,]*(\d[\d\s]*)", pattern)
         if math.prod(max(1, int("".join(n.split()))) for n in counts) > _MAX_REPEATS:
             raise regex.error(f"its counted repeats multiply to more than {_MAX_REPEATS}")
-        if _Cut(pattern).reads_backwards:
+        if Cut(pattern).reads_backwards:
             raise regex.error("a reply cannot be searched backwards while it streams")
     except (regex.error, RecursionError, ValueError) as error:
         raise InvalidRequestError(
@@ -31,7 +31,7 @@ def check_pattern(pattern: str) -> None:
         ) from None
 
 
-class _Cut:
+class Cut:
     def __init__(self, pattern: str) -> None:
         self._pattern = regex.compile(pattern)
         # Never matches, but is a partial match wherever the outcome depends on text to come.
@@ -93,8 +93,8 @@ class _TrimPrefix:
 
 
 class TrimWhitespace:
-    def __init__(self) -> None:
-        self._begun = False
+    def __init__(self, *, begun: bool = False) -> None:
+        self._begun = begun
         self._held = ""
 
     def feed(self, piece: str, *, last: bool) -> str:
@@ -106,13 +106,14 @@ class TrimWhitespace:
 
 
 class Rewriter:
-    def __init__(self, settings: Replying) -> None:
-        self._steps: list[_Cut | _TrimPrefix | TrimWhitespace] = []
+    def __init__(self, settings: Replying, *, begun: bool = False) -> None:
+        """If the caller has `begun` the reply, the text's start is in the midst of it."""
+        self._steps: list[Cut | _TrimPrefix | TrimWhitespace] = []
         if settings.cut:
-            self._steps.append(_Cut(settings.cut))
+            self._steps.append(Cut(settings.cut))
         if settings.trim_whitespace:
-            self._steps.append(TrimWhitespace())
-        if settings.trim_prefix:
+            self._steps.append(TrimWhitespace(begun=begun))
+        if settings.trim_prefix and not begun:
             self._steps.append(_TrimPrefix(settings.trim_prefix))
             if settings.trim_whitespace:  # What the prefix leaves may start with a space.
                 self._steps.append(TrimWhitespace())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import regex
 
 from appliance.chat.families import FAMILIES
-from appliance.chat.parser.rewriting import TrimWhitespace
+from appliance.chat.parser.rewriting import Cut, TrimWhitespace
 from appliance.chat.reply_format import ReplyFormat
 from appliance.core.request import ToolCall
 
@@ -52,7 +52,7 @@ def _possible_start(text: str, stop: str) -> int:
 
 
 class ReasoningParser:
-    """Thoughts open a reply or are absent. The whitespace around them is dropped."""
+    """Thoughts open a reply or are absent. The whitespace and marks around them are dropped."""
 
     def __init__(self, reply_format: ReplyFormat) -> None:
         marks = reply_format.reasoning_tags
@@ -61,7 +61,9 @@ class ReasoningParser:
         self._closing = StopStrings([marks.closing] if marks else [])
         # The start of the reply, for as long as it may turn out to be the opening mark.
         self._start: str | None = "" if marks else None
-        self._trimmer = TrimWhitespace()
+        self._trimmer = TrimWhitespace(begun=reply_format.continues and reply_format.thinking)
+        self._markup = Cut(marks.markup) if marks and marks.markup else None
+        self._marks = marks.marks if marks else ()
         self._answering = False
 
     @property
@@ -75,7 +77,7 @@ class ReasoningParser:
     def awaits(self, mark: str) -> bool:
         if self._start is not None and self._opening.startswith(mark):
             return True
-        return self.inside and mark in self._closing
+        return mark in self._marks or (self.inside and mark in self._closing)
 
     def feed(self, piece: str, *, last: bool) -> tuple[str, str]:
         """What is now sure to be thought, and what is sure to come after."""
@@ -83,6 +85,8 @@ class ReasoningParser:
         if self.inside:
             reasoning = self._closing.feed(piece) + (self._closing.flush() if last else "")
             reasoning, piece = self._trimmer.feed(reasoning, last=last), self._closing.rest
+        if self._markup:
+            piece = self._markup.feed(piece, last=last)
         if self.happened and not self._answering:
             piece = piece.lstrip()
             self._answering = bool(piece)

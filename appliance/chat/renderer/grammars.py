@@ -12,6 +12,7 @@ from appliance.chat import schemas
 from appliance.chat.families import FAMILIES
 from appliance.chat.families.family import Family
 from appliance.chat.lark import Rules, either, lacking
+from appliance.chat.renderer.opening import Opening
 from appliance.chat.schemas import DEFINITIONS, LISTS, Schema
 from appliance.core.request import Tool
 from appliance.engines.protocol import Grammar
@@ -38,14 +39,13 @@ class AllowedCalls(Struct, frozen=True):
 def reply_grammar(
     schema: Schema | None,
     allowed: AllowedCalls | None,
-    reasoning_end: str | None,
+    opening: Opening,
     control_tokens: Collection[str],
 ) -> Grammar | None:
-    """`reasoning_end` is the closing mark, if the reply starts in the middle of its thoughts."""
     rules, answers = Rules(frozenset(control_tokens)), []
-    gap = _GAP
+    gap, lead = _GAP, rules.mark(opening.lead)
     if schema is not None and not (allowed and allowed.required):
-        answers.append(rules.json(_enforced_answer(json.dumps(schema))))
+        answers.append(f"{lead} {rules.json(_enforced_answer(json.dumps(schema)))}")
     if allowed:
         family = allowed.family
         call = rules.rule(either(_call_rule(rules, family, tool) for tool in allowed.tools))
@@ -53,26 +53,30 @@ def reply_grammar(
         if allowed.required or schema is not None:
             answers.append(f"{family.opening_rule(rules)} {calls}")
         elif not family.trigger:
-            answers = [calls, family.prose_rule(rules)]
-        elif reasoning_end:  # A trigger would also fire on a call that is only thought about.
+            answers = [calls, f"{lead} {family.prose_rule(rules)}"]
+        elif opening.thinking:  # A trigger would also fire on a call that is only thought about.
             answers = [f"{rules.through(family.trigger)} {calls}", family.prose_rule(rules)]
             gap = ""
         else:
             return Grammar(rules.grammar(calls), family.trigger)
     if not answers:
         return None
-    reasoning = f"{rules.through(reasoning_end)} {gap} " if reasoning_end else ""
-    return Grammar(rules.grammar(reasoning + either(answers)))
+    return Grammar(rules.grammar(f"{_thoughts(rules, opening, gap)} {either(answers)}"))
 
 
-def words_grammar(
-    family: Family, reasoning_end: str | None, control_tokens: Collection[str]
-) -> Grammar:
+def words_grammar(family: Family, opening: Opening, control_tokens: Collection[str]) -> Grammar:
     """Prose that has no call, and does not begin as markup or JSON does."""
     rules = Rules(frozenset(control_tokens))
-    reasoning = f"{rules.through(reasoning_end)} {_GAP} " if reasoning_end else ""
+    before = f"{_thoughts(rules, opening, _GAP)} {rules.mark(opening.lead)} "
     no_call = f" & {lacking(family.trigger)}" if family.trigger else ""
-    return Grammar(rules.grammar(reasoning + rules.terminal(rf"/[^\s<{{\[`](?s:.*)/{no_call}")))
+    return Grammar(rules.grammar(before + rules.terminal(rf"/[^\s<{{\[`](?s:.*)/{no_call}")))
+
+
+def _thoughts(rules: Rules, opening: Opening, gap: str) -> str:
+    """The rest of them, if the reply starts in their midst."""
+    if not opening.thinking:
+        return ""
+    return f"{rules.through(opening.tags.closing)} {rules.mark(opening.tags.handover) or gap}"
 
 
 def _call_rule(rules: Rules, family: Family, tool: Tool) -> str:

@@ -24,6 +24,8 @@ class MessageLayout(Struct, frozen=True):
     family: Family
     system: bool = False
     later_system: bool = False
+    # Gemma 3 shows system text only as the start of a user's turn.
+    lone_system: bool = False
     tools: bool = False
     calls: bool = False
     results: bool = False
@@ -52,7 +54,8 @@ class MessageLayout(Struct, frozen=True):
             messages = history.results_as_text(messages, self.family)
         if not self.later_system and any(message.role == "system" for message in messages[1:]):
             messages = history.system_as_user(history.merged(messages), 1)
-        if not self.system:
+        has_user = any(message.role == "user" for message in messages)
+        if not (self.system and (has_user or self.lone_system)):
             messages = history.system_as_user(messages, 0)
         if not self.any_order:
             messages = history.alternating(messages)
@@ -82,6 +85,23 @@ def layouts(template: str, *, with_tools: bool) -> Iterator[MessageLayout]:
     yield MessageLayout(own.family)
 
 
+@functools.lru_cache(maxsize=16)
+def padding(template: str) -> str:
+    """The white space with which the model starts an answer, as after "Assistant:"."""
+    user = Message("user", "@user")
+    answered = _trial(template, [user, Message("assistant", "@answer")], [])
+    gap = answered.removeprefix(_trial(template, [user], [])).partition("@answer")[0]
+    return gap if gap.isspace() else ""
+
+
+def _trial(template: str, messages: list[Message], tools: list[dict[str, Any]]) -> str:
+    variables = _variables(messages, tools) | {"bos_token": "", "eos_token": ""}
+    try:
+        return sandbox.run(template, variables, 100_000)
+    except RocklingError:  # The real rendering reports it, if it matters.
+        return ""
+
+
 def _variables(messages: list[Message], tools: list[dict[str, Any]]) -> dict[str, Any]:
     variables = {"messages": [*map(history.as_variable, messages)], "add_generation_prompt": True}
     return variables | {"tools": tools} if tools else variables
@@ -101,15 +121,13 @@ def _own_layout(template: str, with_tools: bool) -> MessageLayout:
     tools = [_function(probe)] if with_tools and family is not GENERIC else []
 
     def output(*messages: Message, tools: list[dict[str, Any]] = tools) -> str:
-        variables = _variables([*messages], tools) | {"bos_token": "", "eos_token": ""}
-        try:
-            return sandbox.run(template, variables, 100_000)
-        except RocklingError:  # The real rendering reports it, if it matters.
-            return ""
+        return _trial(template, [*messages], tools)
 
     system, user = Message("system", "@system"), Message("user", "@user")
     if "@user" not in (plain := output(user)):
-        return MessageLayout(family, system=True, later_system=True, any_order=True)
+        return MessageLayout(
+            family, system=True, later_system=True, lone_system=True, any_order=True
+        )
     exchange = (
         Message("assistant", "", tool_calls=[ToolCall("call00001", "probe", {"text": "@calls"})]),
         Message("tool", "@results", call_id="call00001", tool_name="probe"),
@@ -126,6 +144,7 @@ def _own_layout(template: str, with_tools: bool) -> MessageLayout:
         # Mistral Nemo shows it only while the user has the last word.
         system="@system" in output(system, user, *(exchange if tools and used else ())),
         later_system=later.find("@system") > later.find("Yes."),
+        lone_system="@system" in output(system),
         tools="@tools" in plain,
         calls="@calls" in used,
         results="@results" in used and "tool" in template,  # Some print any role they are given.

@@ -8,12 +8,13 @@ from appliance.chat.families.family import to_json
 from appliance.chat.renderer import sandbox
 from appliance.chat.renderer.escaping import Escaper, with_escapes_restored, with_images_unnumbered
 from appliance.chat.renderer.grammars import AllowedCalls, reply_grammar, words_grammar
-from appliance.chat.renderer.layout import layouts
+from appliance.chat.renderer.layout import layouts, padding
+from appliance.chat.renderer.opening import Begun, Opening, begun_by, opening_of
 from appliance.chat.renderer.protocol import Render, RenderedPrompt
-from appliance.chat.reply_format import THINK_TAGS, ReasoningTags, ReplyFormat, reasoning_tags
+from appliance.chat.reply_format import CHANNELS, THINK_TAGS, ReplyFormat, reasoning_tags
 from appliance.chat.schemas import Schema, has_descriptions, normalize_parameters, parameter_types
 from appliance.core.errors import RocklingError
-from appliance.core.request import Chat, NamedTool, Tool
+from appliance.core.request import Chat, Message, NamedTool, Tool
 
 _CHATML_END = "<|im_end|>"
 _CHATML = (
@@ -29,28 +30,39 @@ _MAX_CALLS = 8
 def prompt(job: Render) -> RenderedPrompt:
     chat, schema = job.prompt, job.schema
     if chat is None:
-        grammar = reply_grammar(schema, None, None, ()) if job.constrain else None
+        bare = Opening("", THINK_TAGS)
+        grammar = reply_grammar(schema, None, bare, ()) if job.constrain else None
         return RenderedPrompt("", grammar, ReplyFormat(json=schema is not None))
 
     template, allowed = job.template or _CHATML, allowed_calls(job)
-    text, images = with_images_unnumbered(_conversation(template, chat, job, allowed))
-    tags, thinking = reasoning_tags(template), False
-    if tags:
-        constrained = job.constrain and (schema is not None or allowed is not None)
-        text, thinking = _with_reasoning_tags(text, template, tags, bool(chat.think), constrained)
-    grammar, reasoning_end = None, tags.closing if tags and thinking else None
+    family, (chat, begun) = family_of(template), _apart(template, chat, job)
+    opening = opening_of(
+        _conversation(template, chat, job, allowed),
+        template,
+        begun,
+        think=bool(chat.think),
+        constrained=job.constrain and (schema is not None or allowed is not None),
+        may_call=allowed is not None,
+    )
+    text, images = with_images_unnumbered(opening.text)
+    grammar = None
     if job.constrain and chat.words_only:
-        grammar = words_grammar(family_of(template), reasoning_end, job.control_tokens)
-    elif job.constrain:
-        grammar = reply_grammar(schema, allowed, reasoning_end, job.control_tokens)
+        grammar = words_grammar(family, opening, job.control_tokens)
+    # Without a trigger, a grammar tells calls from prose by a start that has been written.
+    elif job.constrain and (family.trigger or not (begun and begun.answer)):
+        grammar = reply_grammar(schema, allowed, opening, job.control_tokens)
     ends = job.ends if job.template else (_CHATML_END,)
     reply_format = ReplyFormat(
-        tags or THINK_TAGS, thinking, json=schema is not None, ends=ends, padded=job.padded
+        opening.tags,
+        opening.thinking,
+        json=schema is not None,
+        ends=ends,
+        padded=job.padded,
+        continues=begun is not None,
     )
     # A model that has seen calls may write one even when it must not, but JSON is only JSON.
     knows_tools = chat.tools or any(message.tool_calls for message in chat.messages)
     if allowed or (knows_tools and schema is None):
-        family = family_of(template)
         reply_format = replace(reply_format, family=family.name, ends=ends + family.ends)
     if allowed:
         tools = {t.name: parameter_types(normalize_parameters(t.parameters)) for t in allowed.tools}
@@ -74,6 +86,20 @@ def allowed_calls(job: Render) -> AllowedCalls | None:
     return None
 
 
+def _apart(template: str, chat: Chat, job: Render) -> tuple[Chat, Begun | None]:
+    """The chat as for a new reply, which is likely to be in the cache, and the reply's start."""
+    if not (prefill := history.prefill(chat, job.schema)):
+        return chat, None
+    chat = replace(chat, messages=chat.messages[:-1] or [Message("user", "")])
+    if not (begun := begun_by(prefill, template)):
+        return chat, None
+    thought, answer = map(Escaper(job.control_tokens).value, begun)
+    if answer and not answer[0].isspace():
+        answer = padding(template) + answer
+    has_thought = bool(thought) or answer is None  # Which the template must not shut out.
+    return replace(chat, think=chat.think or has_thought), Begun(thought, answer)
+
+
 def _conversation(template: str, chat: Chat, job: Render, allowed: AllowedCalls | None) -> str:
     escaper = Escaper(job.control_tokens)
     messages = [escaper.message(message) for message in chat.messages]
@@ -85,6 +111,8 @@ def _conversation(template: str, chat: Chat, job: Render, allowed: AllowedCalls 
     shown = Chat(messages, tools=tools, short_tools=chat.short_tools, late_system=late_system)
     fixed = escaper.value(chat.template_arguments) | {"bos_token": job.bos, "eos_token": job.eos}
     fixed |= dict.fromkeys(("enable_thinking", "thinking"), bool(chat.think))
+    if reasoning_tags(template) is CHANNELS:  # Other templates differ in the levels they take.
+        fixed.setdefault("reasoning_effort", (chat.effort or "medium") if chat.think else "low")
 
     failures = []
     for layout in layouts(template, with_tools=bool(tools)):
@@ -118,21 +146,3 @@ def _instruction(schema: Schema | None, allowed: AllowedCalls | None, *, constra
         return f"{reply} with JSON."
     shown = {key: value for key, value in schema.items() if key != "$schema"}
     return f"{reply} with nothing but JSON that fits this schema: {to_json(shown)}"
-
-
-def _with_reasoning_tags(
-    text: str, template: str, tags: ReasoningTags, think: bool, constrained: bool
-) -> tuple[str, bool]:
-    """The prompt, and whether it ends inside the tags."""
-    tail = text.rstrip()
-    if tail.endswith(tags.closing):
-        return text, False
-    opened = tail.endswith(tags.opening)
-    if think:
-        # A grammar has to know whether thoughts come first.
-        return (f"{text}{tags.opening}\n", True) if constrained and not opened else (text, opened)
-    if opened:
-        return f"{text}\n{tags.closing}\n\n", False
-    if "enable_thinking" in template:
-        return text, False
-    return f"{text}{tags.opening}\n\n{tags.closing}\n\n", False

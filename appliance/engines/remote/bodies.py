@@ -1,6 +1,7 @@
 """The one request in OpenAI's words. Defaults are left out, since servers' extras differ."""
 
 import base64
+import re
 
 import msgspec
 
@@ -9,6 +10,12 @@ from appliance.core.request import Chat, Image, Message, NamedTool, Request, Too
 Json = dict[str, object]
 
 _SUBTYPES = {b"\x89PNG": "png", b"GIF8": "gif", b"RIFF": "webp", b"BM": "bmp"}
+# Not every server takes these: Ollama refuses an effort for a model that cannot think, older
+# builds of vLLM know no "none", and OpenAI refuses any field that it does not know.
+_EXTRAS = {
+    "reasoning_effort": "effort|reasoning|think",
+    **dict.fromkeys(("continue_final_message", "add_generation_prompt"), "continue_f|add_gen"),
+}
 
 
 def route_and_body(request: Request) -> tuple[str, Json]:
@@ -34,6 +41,12 @@ def route_and_body(request: Request) -> tuple[str, Json]:
     return "chat/completions", _given(body | _chat(prompt))
 
 
+def without_refused(body: Json, complaint: str) -> Json:
+    """`body` without the extras that a server's complaint seems to be about."""
+    refused = [name for name, sign in _EXTRAS.items() if re.search(sign, complaint, re.IGNORECASE)]
+    return {name: value for name, value in body.items() if name not in refused}
+
+
 def _given(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -50,6 +63,11 @@ def _chat(chat: Chat) -> Json:
         "chat_template_kwargs": _given({**chat.template_arguments, "enable_thinking": chat.think})
         or None,
     }
+    if chat.think is not None:  # All that Ollama reads.
+        body["reasoning_effort"] = (chat.effort or "medium") if chat.think else "none"
+    if chat.last_reply:
+        body["continue_final_message"] = bool(chat.continues)
+        body["add_generation_prompt"] = not chat.continues
     if chat.tools:
         choice = chat.tool_choice
         body["tools"] = [_function(tool) for tool in chat.tools]
@@ -68,6 +86,7 @@ def _message(message: Message) -> Json:
             "role": message.role,
             "content": _parts(message) if message.images else message.content,
             "reasoning_content": message.reasoning or None,
+            "reasoning": message.reasoning or None,  # Ollama's name.
             "tool_calls": [_call(call) for call in message.tool_calls] or None,
             "tool_call_id": message.call_id or None,
         }

@@ -48,7 +48,7 @@ class ReplyStream:
         self._job = job
         self._server = server
         self._unread = bytearray()
-        self._begun = False
+        self.begun = False
         self._calls: list[_PartialCall] = []
         self._usage = Usage()
         self._reason: str | None = None
@@ -67,7 +67,7 @@ class ReplyStream:
 
     def end(self) -> Iterator[EngineOutput]:
         yield from self.feed(b"\n")
-        if not self._begun:
+        if not self.begun:
             raise self._server.bad_response("did not stream a reply")
         if self._reason is None:
             raise self._server.unreachable("broke off")
@@ -90,8 +90,8 @@ class ReplyStream:
         chunk = self._server.decode(data, StreamChunk)
         if chunk.error:
             raise self._server.refusal(None, data)
-        if not self._begun:  # The sizes come with the last chunk.
-            self._begun = True
+        if not self.begun:  # The sizes come with the last chunk.
+            self.begun = True
             yield Accepted(self._job, 0)
         if chunk.usage:
             self._usage = chunk.usage.usage()

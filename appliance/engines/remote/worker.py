@@ -7,12 +7,12 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from appliance.core.channel import Channel
-from appliance.core.errors import Failure, RocklingError
+from appliance.core.errors import Failure, InvalidRequestError, RocklingError, UnsupportedError
 from appliance.core.units import MB
 from appliance.engines import protocol
 from appliance.engines.protocol import Command, EngineOutput, Forward
 from appliance.engines.remote import queries
-from appliance.engines.remote.bodies import route_and_body
+from appliance.engines.remote.bodies import Json, route_and_body, without_refused
 from appliance.engines.remote.server import RemoteServer
 from appliance.engines.remote.stream import ReplyStream
 from appliance.engines.tasks import TASKS, Task
@@ -61,11 +61,7 @@ class Forwarder:
         match command.work:
             case protocol.RemoteGenerate(job, request):
                 route, body = route_and_body(replace(request, model=model))
-                relay, url = ReplyStream(job, server), f"{server.url}/{route}"
-                await server.exchange(
-                    url, body, via, lambda data: self._report(relay.feed(data)), _LARGEST_REPLY
-                )
-                return relay.end()
+                return await self._generate(job, f"{server.url}/{route}", body, via)
             case protocol.Embed() as work:
                 return await queries.embed(server, model, work, via)
             case protocol.Rerank() as work:
@@ -74,6 +70,19 @@ class Forwarder:
                 return [await queries.tokenize(server, model, work, via)]
             case protocol.Detokenize() as work:
                 return [await queries.detokenize(server, model, work, via)]
+
+    async def _generate(self, job: int, url: str, body: Json, via: str) -> Iterable[EngineOutput]:
+        relay = ReplyStream(job, self._server)
+        try:
+            await self._server.exchange(
+                url, body, via, lambda data: self._report(relay.feed(data)), _LARGEST_REPLY
+            )
+        except (InvalidRequestError, UnsupportedError) as error:
+            plainer = without_refused(body, error.message)
+            if relay.begun or plainer == body:
+                raise
+            return await self._generate(job, url, plainer, via)
+        return relay.end()
 
     def _report(self, reports: Iterable[EngineOutput]) -> None:
         if news := list(reports):
