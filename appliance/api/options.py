@@ -20,8 +20,8 @@ Alternatives = Annotated[int, Meta(ge=0, le=20)]
 _EFFORTS: dict[str, Effort] = {"low": "low", "medium": "medium"}
 _EFFORTS |= dict.fromkeys(("high", "xhigh", "ultra", "max"), "high")
 _THINKING = {
-    **dict.fromkeys(("false", "none", "minimal"), False),
-    **dict.fromkeys(("true", *_EFFORTS), True),
+    **dict.fromkeys(("false", "off", "none", "minimal"), False),
+    **dict.fromkeys(("true", "on", *_EFFORTS), True),
 }
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 

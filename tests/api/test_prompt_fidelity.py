@@ -35,6 +35,7 @@ def blocks(*texts):
         (CHAT, {"messages": [{"role": "system", "content": f"{BILLING}Be brief."}, USER]}, BRIEF),
         (CHAT, {"messages": [USER], "reasoning": {"effort": "high"}}, ASKED),
         (CHAT, {"messages": [USER], "reasoning": {"enabled": True}}, ASKED),
+        (CHAT, {"messages": [USER], "reasoning": "on"}, ASKED),
         (CHAT, {"messages": [USER], "reasoning": {"exclude": True}}, OFF),
         (CHAT, {"messages": [USER], "reasoning_effort": "low", "reasoning": False}, OFF),
     ],
