@@ -37,6 +37,7 @@ def blocks(*texts):
         (CHAT, {"messages": [USER], "reasoning": {"enabled": True}}, ASKED),
         (CHAT, {"messages": [USER], "reasoning": "on"}, ASKED),
         (CHAT, {"messages": [USER], "reasoning": {"exclude": True}}, OFF),
+        (CHAT, {"messages": [USER], "reasoning": {"effort": "auto"}}, OFF),
         (CHAT, {"messages": [USER], "reasoning_effort": "low", "reasoning": False}, OFF),
     ],
 )

@@ -1,6 +1,7 @@
 """/v1/chat/completions."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -17,6 +18,7 @@ from appliance.api.openai.common import ChoicesBody, ChoicesEncoder, choice, tex
 from appliance.api.options import Alternatives, refuse_fields, with_reasoning
 from appliance.api.replies import reply_to
 from appliance.api.tools import ToolMode, WireCall, WireTool, arguments_text, calls_of, with_tools
+from appliance.core.errors import InvalidRequestError
 from appliance.core.events import Event, Reasoning, ToolCallEvent, Usage
 from appliance.core.request import Chat, Message
 
@@ -48,13 +50,6 @@ class OpenAIMessage(Struct):
         )
 
 
-class ReasoningSwitch(Struct):
-    """Ollama reads the effort, and OpenRouter both."""
-
-    effort: str | None = None
-    enabled: bool | None = None
-
-
 class ChatCompletionBody(ChoicesBody, kw_only=True):
     messages: Annotated[list[OpenAIMessage], Meta(min_length=1)]
     logprobs: bool = False
@@ -64,7 +59,7 @@ class ChatCompletionBody(ChoicesBody, kw_only=True):
     tool_choice: ToolMode | WireTool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
-    reasoning: ReasoningSwitch | bool | str | None = None
+    reasoning: Any = None
     # vLLM's and llama-server's. The latter also takes the name of the field to go on with.
     continue_final_message: bool | str | None = None
     add_generation_prompt: bool = False
@@ -91,10 +86,12 @@ class ChatCompletionBody(ChoicesBody, kw_only=True):
     def _with_reasoning(self, chat: Chat) -> Chat:
         """The last that is given counts."""
         chat = with_reasoning(chat, self.reasoning_effort, "reasoning_effort")
-        if not isinstance(self.reasoning, ReasoningSwitch):
-            return with_reasoning(chat, self.reasoning, "reasoning")
-        chat = with_reasoning(chat, self.reasoning.enabled, "reasoning.enabled")
-        return with_reasoning(chat, self.reasoning.effort, "reasoning.effort")
+        # Ollama reads the effort, and OpenRouter both. Being no field of OpenAI's, it is a hint.
+        given = self.reasoning if isinstance(self.reasoning, dict) else {"effort": self.reasoning}
+        for switch in (given.get("enabled"), given.get("effort")):
+            with suppress(InvalidRequestError):
+                chat = with_reasoning(chat, switch, "reasoning")
+        return chat
 
 
 class ChatCompletionEncoder(ChoicesEncoder):
