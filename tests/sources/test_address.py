@@ -74,6 +74,13 @@ def test_kind_and_default_name(text, kind, name):
     assert (type(source), source.name) == (kind, name)
 
 
+@pytest.mark.parametrize("text", ["ftp://me:pw@nas/m.gguf", "S3://bucket/m", "git+ssh://nas/a/b"])
+def test_another_scheme_is_refused_as_that(text):
+    scheme = text.partition(":")[0].lower()
+    with pytest.raises(InvalidRequestError, match=re.escape(f"does not fetch {scheme}:// addr")):
+        parse_source(text)
+
+
 def test_only_a_loopback_registry_goes_without_tls():
     assert parse_source("localhost:5000/a/b").registry == "http://localhost:5000"
     assert parse_source("[::1]:5000/a/b").registry == "http://[::1]:5000"

@@ -70,6 +70,11 @@ def parse_source(text: str, quant: str | None = None) -> Source:
         return _from_url(text, quant)
     if re.match(r"[/~.]|file:|[a-z]:\\", text, re.IGNORECASE):
         raise _local_path()
+    if scheme := re.match(r"(?!hf:)([a-z][a-z0-9+.-]{0,31})://", text, re.IGNORECASE):
+        raise InvalidRequestError(
+            f"Rockling does not fetch {scheme[1].lower()}:// addresses, only http:// and https://. "
+            "Download the file some other way, and use `rockling import PATH`."
+        )
     text = re.sub(r"\s*([/:])\s*", r"\1", text).rstrip("/")
     if hub_uri := re.match(r"hf:(//)?", text, re.IGNORECASE):
         return _from_hub_path(text[hub_uri.end() :].split("/"), quant)
