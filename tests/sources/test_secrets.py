@@ -26,6 +26,31 @@ def test_the_hub_token_does_not_follow_a_redirect(hub, elsewhere, signed_in, tmp
     assert (authorizations(hub), authorizations(elsewhere)) == ({f"Bearer {SECRET}"}, {None})
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "file"),
+    [
+        ("HOME", "", ".cache/huggingface/token"),
+        ("XDG_CACHE_HOME", "", "huggingface/token"),
+        ("HF_HOME", "", "token"),
+        ("HF_TOKEN_PATH", "mine", "mine"),
+    ],
+)
+def test_the_token_of_hf_auth_login_counts_unless_the_variable_has_one(
+    hub, monkeypatch, tmp_path, variable, value, file
+):
+    for name in ("XDG_CACHE_HOME", "HF_HOME", "HF_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, str(tmp_path / value))
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text(f"{SECRET}\n")
+    hub.add_repository("acme/m", {"m.gguf": WEIGHTS})
+    offer_for("acme/m")
+    assert authorizations(hub) == {f"Bearer {SECRET}"}
+    monkeypatch.setenv("HF_TOKEN", "other")
+    offer_for("acme/m")
+    assert hub.requests[-1].headers["authorization"] == "Bearer other"
+
+
 def test_the_hub_token_does_not_follow_a_page_link(hub, elsewhere, signed_in):
     hub.add_repository("acme/m", {})
     onward = elsewhere.add_file("page", b'[{"type": "file", "path": "m.gguf"}]')

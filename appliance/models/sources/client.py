@@ -1,14 +1,16 @@
 """The HTTP client for sources, and the rule that a secret goes to its own origin alone."""
 
 import base64
-import os
 import re
 from collections.abc import AsyncGenerator
+from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import msgspec
 
 from appliance.core.errors import SourceError
+from appliance.core.home import variable
 from appliance.core.http_client import internet_client
 from appliance.models.sources import urls
 
@@ -29,9 +31,10 @@ class Keyring(httpx.Auth):
         self._signed: dict[httpx.URL, httpx.URL] = {}
         hub = urls.hub_endpoint()
         self.keep(hub)
-        if token := os.environ.get("HF_TOKEN", "").strip():
+        token, place = _hub_token()
+        if token:
             if not _TOKEN.fullmatch(token):
-                raise SourceError("HF_TOKEN has characters that no token has. Copy it again.")
+                raise SourceError(f"{place} has characters that no token has. Copy it again.")
             self._authorizations[urls.origin(hub)] = f"Bearer {token}"
 
     def keep(self, url: httpx.URL) -> str:
@@ -62,6 +65,17 @@ class Keyring(httpx.Auth):
             self._registry_tokens[origin] = token
             request.headers["Authorization"] = f"Bearer {token}"
         yield request
+
+
+def _hub_token() -> tuple[str, str]:
+    """The token, and where it is kept: in HF_TOKEN, or else where `hf auth login` puts it."""
+    if token := variable("HF_TOKEN"):
+        return token, "HF_TOKEN"
+    home = variable("HF_HOME") or Path(variable("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    path = Path(variable("HF_TOKEN_PATH") or Path(home, "token"))
+    with suppress(OSError, RuntimeError):  # The second is for a user without a home.
+        token = path.expanduser().read_text(errors="replace").strip()
+    return token, str(path)
 
 
 def _token_url(response: httpx.Response) -> httpx.URL | None:
