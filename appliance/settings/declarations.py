@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from appliance.core.errors import InvalidRequestError
+from appliance.settings.ollama_names import OLLAMA_NAMES
 
 Groups = Iterable[type[Struct]]
 
@@ -106,6 +107,8 @@ def apply_changes(
         if name not in known:
             near = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean `{near[0]}`?" if near else f"There are: {', '.join(known)}."
+            if OLLAMA_NAMES.get(name) in known:
+                hint = f"That is Ollama's name for `{OLLAMA_NAMES[name]}`. Set that."
             raise InvalidRequestError(f"There is no setting {key[:80]!r}. {hint}", param=key[:80])
         if value is None or value == "":
             result.pop(name, None)
