@@ -23,6 +23,7 @@ from appliance.engines.tasks import GENERATE
 from appliance.mdns import Announcer
 from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
+from appliance.models.ollama.blobs import Blobs
 from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
 from appliance.serving.audio import HouseNames
@@ -50,6 +51,7 @@ class Services:
     config: Configuration
     library: Library
     downloads: Downloads
+    blobs: Blobs
     workers: WorkerManager
     cache: CacheManager
     renderer: Renderer
@@ -120,6 +122,7 @@ async def open_services(
         downloads = Downloads(database, library, machine)
         stack.push_async_callback(downloads.close)
         await downloads.start()
+        blobs = Blobs(library)
         if is_loading:
             await renderer.wake()
 
@@ -141,6 +144,7 @@ async def open_services(
             PeriodicTask(preloader.save, 2),
             PeriodicTask(cache.tend, 2),
             PeriodicTask(FolderWatcher(library).look, 2),
+            PeriodicTask(blobs.sweep, 600),
             PeriodicTask(keep_renderer, 2),
             PeriodicTask(access.keys.save_use, SAVE_USE_SECONDS),
             PeriodicTask(speeds.save, SAVE_SECONDS),
@@ -158,6 +162,7 @@ async def open_services(
             config=config,
             library=library,
             downloads=downloads,
+            blobs=blobs,
             workers=workers,
             cache=cache,
             renderer=renderer,

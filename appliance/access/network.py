@@ -99,6 +99,18 @@ class ClientInfo:
                 "reverse proxy, have the proxy pass the Host header on unchanged."
             )
 
+    def check_manager(self, refusal: str) -> None:
+        """For Ollama's routes that change what is installed, after the app routes' own rule."""
+        is_listed = within(self.ip, self.config.allowed_managers)
+        if is_listed and self.is_from_own_page:
+            return
+        remedy = "Or give this app an owner's key, from `rockling key create NAME --owner`."
+        if self.ip and self.is_from_own_page:
+            listing = self._listing("allowed_managers", self.address)
+            remedy += f" To let all at {self.address} manage models without one, {listing}"
+        # Not a 401: Ollama's command line would hide the message, and ask to sign in at ollama.com.
+        raise ForbiddenError(f"{refusal} {remedy}")
+
     def _check_address(self) -> None:
         if is_at_home(self.ip):
             return

@@ -12,13 +12,14 @@ from litestar.types import ASGIApp
 from appliance import __version__
 from appliance.api import errors, guards, metrics, tokens
 from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system, trials
+from appliance.api.admin import definitions as admin_definitions
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
-from appliance.api.ollama import embed, generation, library, listings
+from appliance.api.ollama import create, embed, generation, library, listings
 from appliance.api.openai import audio, chat, completions, models, responses, retrieval
 from appliance.api.panel import live
 from appliance.api.panel import routes as panel
@@ -39,11 +40,11 @@ def _handlers(*modules: ModuleType) -> list[HTTPRouteHandler]:
 def routes() -> list[Router]:
     for_apps = [
         *_handlers(chat, completions, responses, retrieval, audio, models),
-        *_handlers(generation, embed, listings, library),
+        *_handlers(generation, embed, listings, library, create),
         *_handlers(messages, tokens, metrics),
     ]
     for_owner = [
-        *_handlers(admin_models, downloads, trials),
+        *_handlers(admin_models, admin_definitions, downloads, trials),
         *_handlers(status, system, keys, backup, openapi, markdown),
     ]
     return [

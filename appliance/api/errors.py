@@ -18,7 +18,6 @@ from appliance.core.errors import (
 
 log = logging.getLogger(__name__)
 
-_OLLAMA_BUILDS = ("/api/create", "/api/blobs", "/api/push")
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _OPENAI_TYPES | {404: "not_found_error", 413: "request_too_large"}
 
@@ -47,8 +46,8 @@ def public_error(http: HttpRequest, error: Exception) -> RocklingError:
     route = f"{http.method} {http.scope['path'][:100]}"
     if isinstance(error, RocklingError):
         result = error
-    elif isinstance(error, HTTPException) and http.scope["path"].startswith(_OLLAMA_BUILDS):
-        result = NotFoundError("Rockling does not build or push models. Use `rockling import`.")
+    elif isinstance(error, HTTPException) and http.scope["path"] == "/api/push":
+        result = NotFoundError("Rockling does not push models. `rockling show` names their files.")
     elif isinstance(error, HTTPException) and error.status_code == 404:
         result = NotFoundError(
             f"There is no route {route}. An OpenAI base URL ends in /v1; "

@@ -28,20 +28,34 @@ def amounts(download: DownloadView) -> str:
     return text
 
 
+def _new_bar(console: Console) -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+
+
+def reading(path: Path, stage: str) -> Iterator[bytes]:
+    """A file's bytes, with a bar of its own."""
+    size = path.stat().st_size
+    with path.open("rb") as file, _new_bar(Console(stderr=True)) as bar:
+        task = bar.add_task(stage, total=size, detail=format_size(size))
+        while chunk := file.read(_READ_SIZE):
+            yield chunk
+            bar.advance(task, len(chunk))
+
+
 class ProgressBar:
     def __init__(self, client: Client, download: DownloadView) -> None:
         self._client = client
         self._download = download
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.fields[detail]}", markup=False),
-            console=self._console,
-            transient=True,
-            disable=not self._console.is_terminal,
-        )
+        self._bar = _new_bar(self._console)
         self._task = self._bar.add_task("queued", total=None, detail="")
         self._printed: set[str] = set()
 

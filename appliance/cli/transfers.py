@@ -5,17 +5,18 @@ from pathlib import Path
 
 import click
 
-from appliance.cli import rockling
+from appliance.cli import from_ollama, rockling
 from appliance.cli.client import Client, segment
 from appliance.cli.local_files import files_at
 from appliance.cli.output import json_option, print_json, print_table, say
 from appliance.cli.progress import ProgressBar, amounts
+from appliance.core.errors import InvalidRequestError
 from appliance.core.units import format_size
 from appliance.engines.tasks import GENERATE, task_of
 from appliance.models.catalogue import Listed
 from appliance.models.formats.filenames import flat_name
 from appliance.models.names import name_from
-from appliance.status.views import DownloadView, ModelDetails
+from appliance.status.views import CreatedView, DownloadView, ModelDetails
 
 name_option = click.option("--name", help="What to call it.")
 quant_option = click.option("--quant", help="Such as f16, q8_0, q4_0 or q4_k_m.")
@@ -84,10 +85,25 @@ def import_model(
     tokenizer: Path | None,
     as_json: bool,
 ) -> None:
-    """Copy in a model file or a safetensors folder. The original stays untouched."""
-    files = files_at(path, tokenizer)
-    body = {"name": name, "origin": _origin(path), "quant": quant, "engine": engine}
-    _announce(_send("/imports", files, body), as_json)
+    """Copy in a model. The original stays untouched.
+
+    PATH is a model's file, a safetensors folder, a Modelfile, or Ollama's folder (~/.ollama) with
+    all its models.
+    """
+    if store := from_ollama.find_store(path):
+        _refuse("Ollama's folder", name=name, quant=quant, engine=engine, tokenizer=tokenizer)
+        from_ollama.import_store(store, as_json)
+    elif (text := from_ollama.modelfile_text(path)) is not None:
+        _refuse("a Modelfile", engine=engine, tokenizer=tokenizer)
+        _announce(from_ollama.import_modelfile(path, text, name, quant), as_json)
+    else:
+        body = {"name": name, "origin": _origin(path), "quant": quant, "engine": engine}
+        _announce(_send("/imports", files_at(path, tokenizer), body), as_json)
+
+
+def _refuse(what: str, **options: object) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise InvalidRequestError(f"--{given[0]} does not apply to {what}. Leave it out.")
 
 
 def _origin(path: Path) -> str:
@@ -113,12 +129,12 @@ def _send(route: str, files: list[Path], body: Mapping[str, object]) -> Download
     return ProgressBar(client, download).follow(files)
 
 
-def _announce(download: DownloadView, as_json: bool) -> None:
+def _announce(arrival: DownloadView | CreatedView, as_json: bool) -> None:
     if as_json:
-        print_json(download)
+        print_json(arrival)
         return
     client = Client()
-    model = client.admin("GET", f"/models/{segment(download.name)}", ModelDetails)
+    model = client.admin("GET", f"/models/{segment(arrival.name)}", ModelDetails)
     if (task := task_of(model.kind)) and task is not GENERATE:
         url = f"{client.url}{task.route}"
         say(f"{model.name} is ready. Give apps that name for {task.noun}, at {url}")

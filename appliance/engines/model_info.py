@@ -1,6 +1,6 @@
 """What inspecting a file found. Stored, so that nothing has to open the file again."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -50,6 +50,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     vocabulary: int = 0
     # The size of the projector or encoder that came with it.
     vision_bytes: int = 0
+
+    # The settings that its publisher recommends, which a model starts with.
+    defaults: dict[str, Any] = {}
+    license: str = ""
+    # The SHA-256 of it and its companions, by name, for GGUF files that came with one.
+    digests: dict[str, str] = {}
 
     template: str | None = None
     bos: str = ""

@@ -35,6 +35,9 @@ from appliance.settings.model import GROUPS, ModelSettings
 from appliance.store.database import Database
 from appliance.store.tables import AliasRow, FileRow, ModelRow
 
+# Finished folders, each with the row of its file, whose paths start there.
+Staged = dict[Path, FileRow]
+
 _MOST_NAMES_IN_AN_ERROR = 30
 
 
@@ -203,6 +206,8 @@ class Library:
                 )
             if settings.residency.failover != model.settings.residency.failover:
                 self._check_failover(model, settings.residency.failover)
+            if settings.replying.adapter not in ("", model.settings.replying.adapter):
+                model.adapter(normalise(settings.replying.adapter))
             if "engine" in map(setting_name, changes):
                 row.working_engine = None
 
@@ -253,27 +258,33 @@ class Library:
         statement = delete(AliasRow).where(col(AliasRow.name) == name)
         await self.change(lambda session: session.exec(statement))
 
-    async def install(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
-        """Move a finished folder in and record `file`, whose paths start there. All or nothing."""
-        async with self._moving_files(file.model):
-            model = self.models.get(file.model)
+    async def install(self, name: str, staged: Staged, record: Callable[[Session], object]) -> None:
+        """Move finished folders in, and `record` them as the model's. All or nothing."""
+        async with self._moving_files(name):
+            model = self.models.get(name)
             earlier = [*model.files, *model.adapters.values()] if model else []
-            await disk.uninterrupted(self._move_in(staged, file, settings))
-            with suppress(RocklingError):
-                await disk.run(self._erase, self._orphans_among(earlier))
-            await self._find_links()
+            await disk.uninterrupted(self._move_in(staged, record, earlier))
 
-    async def _move_in(self, staged: Path, file: FileRow, settings: Mapping[str, object]) -> None:
-        target = await disk.run(disk.move_in, staged, self.folder, name_from(file.model))
-        file.path = f"{target.name}/{file.path}"
-        file.companions = [f"{target.name}/{name}" for name in file.companions]
+    async def _move_in(
+        self, staged: Staged, record: Callable[[Session], object], earlier: list[ModelFile]
+    ) -> None:
+        moved = {}
         try:
+            for folder, file in staged.items():
+                target = await disk.run(disk.move_in, folder, self.folder, name_from(file.model))
+                moved[target] = folder
+                file.path = f"{target.name}/{file.path}"
+                file.companions = [f"{target.name}/{name}" for name in file.companions]
             await disk.run(sync, self.folder)
-            await self.change(lambda session: records.add_file(session, file, settings))
+            await self.change(record)
         except RocklingError:
-            with suppress(RocklingError):
-                await disk.run(target.rename, staged)
+            for target, folder in moved.items():
+                with suppress(RocklingError):
+                    await disk.run(target.rename, folder)
             raise
+        with suppress(RocklingError):
+            await disk.run(self._erase, self._orphans_among(earlier))
+        await self._find_links()
 
     async def remove(self, model: Model) -> None:
         statement = delete(ModelRow).where(col(ModelRow.name) == model.name)
@@ -283,6 +294,8 @@ class Library:
         adapter = model.adapter(normalise(name))
         statement = delete(FileRow).where(col(FileRow.path) == self.relative(adapter.path))
         await self._delete(model, [adapter], statement)
+        if normalise(model.settings.replying.adapter) == normalise(name):
+            await self.change_settings(model, {"adapter": None})
 
     def relative(self, path: Path) -> str:
         return str(path).removeprefix(f"{self.folder}/")
@@ -323,6 +336,6 @@ class Library:
         return [file for model in local for file in (*model.files, *model.adapters.values())]
 
     def _orphans_among(self, earlier: list[ModelFile]) -> set[Path]:
-        """Damaged files that Rockling itself brought in, and has now replaced."""
-        brought_in = {path for file in earlier if file.source for path in file.all_paths}
-        return brought_in - {path for file in self.all_files() for path in file.all_paths}
+        """Files that have been replaced. A damaged one that the owner copied in is left to them."""
+        ours = {path for it in earlier if it.source or not it.problem for path in it.all_paths}
+        return ours - {path for file in self.all_files() for path in file.all_paths}

@@ -140,6 +140,12 @@ class Model:
         return min(self.files, key=lambda file: (bool(file.problem), not file.info.parameters))
 
     @property
+    def usable_files(self) -> list[tuple[str | None, ModelFile]]:
+        """Each with its name as an adapter, if it is one."""
+        files = [*((None, file) for file in self.files), *self.adapters.items()]
+        return [(adapter, file) for adapter, file in files if not file.problem]
+
+    @property
     def problem(self) -> str | None:
         return self.main_file.problem
 

@@ -1,7 +1,7 @@
 """The library's queries and changes, each within one transaction."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,8 @@ def add_file(session: Session, file: FileRow, settings: Mapping[str, object]) ->
     if file.adapter:
         model = model_row(session, file.model)
     else:
-        model = session.get(ModelRow, file.model) or _new_model(session, file.model)
+        defaults = file.findings.get("defaults", {})
+        model = session.get(ModelRow, file.model) or _new_model(session, file.model, defaults)
         model.working_engine = None
     if model.remote:
         raise name_taken(file.model, "a model on another server")
@@ -70,6 +71,26 @@ def add_file(session: Session, file: FileRow, settings: Mapping[str, object]) ->
     session.flush()
 
 
+def define_model(
+    session: Session,
+    name: str,
+    kept: Collection[str],
+    files: list[FileRow],
+    settings: dict[str, Any],
+) -> None:
+    """It has only these settings, and of its files those at `kept`. Aliases stay, and its role."""
+    others = (col(FileRow.model) == name) & col(FileRow.path).not_in(kept)
+    session.exec(delete(FileRow).where(others))
+    for file in files:
+        add_file(session, file, {})
+    model_row(session, name).settings = settings
+
+
+def set_license(session: Session, name: str, text: str) -> None:
+    for file in session.exec(select(FileRow).where(FileRow.model == name)):
+        file.findings = {**file.findings, "license": text}
+
+
 def add_remote(session: Session, name: str, remote: Remote, settings: Mapping[str, object]) -> None:
     """In place of the address that `name` has, if it is a remote model already."""
     if session.get(AliasRow, name):
@@ -77,7 +98,7 @@ def add_remote(session: Session, name: str, remote: Remote, settings: Mapping[st
     model = session.get(ModelRow, name)
     if model and not model.remote:
         raise name_taken(name, "a model on this machine")
-    model = model or _new_model(session, name)
+    model = model or _new_model(session, name, {})
     model.remote = msgspec.to_builtins(remote)
     model.settings = {**model.settings, **settings}
     session.add(model)
@@ -99,9 +120,10 @@ def add_found_file(session: Session, file: FileRow) -> None:
     add_file(session, file, {})
 
 
-def _new_model(session: Session, name: str) -> ModelRow:
+def _new_model(session: Session, name: str, settings: dict[str, Any]) -> ModelRow:
     """Never dated before another, since the first is the default and the clock may be behind."""
-    model, newest = ModelRow(name=name), session.exec(select(func.max(ModelRow.added))).one()
+    model = ModelRow(name=name, settings=settings)
+    newest = session.exec(select(func.max(ModelRow.added))).one()
     model.added = max(model.added, (newest or 0) + 0.001)
     return model
 

@@ -10,7 +10,7 @@ from appliance.core.request import Chat, Prompt, Request
 from appliance.engines.protocol import RemoteGenerate
 from appliance.models.model import Model
 from appliance.serving.loop_detection import addressed
-from appliance.serving.prompting import with_system_prompt
+from appliance.serving.prompting import with_opening
 from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
 from appliance.workers.lease import Lease
@@ -60,5 +60,5 @@ def _completed(prompt: Prompt, model: Model) -> Prompt:
     if think is None and "think" in model.changed_settings:
         think = settings.think
     # OpenAI's API pairs calls and results by id, and Ollama's callers send none.
-    messages = paired(with_system_prompt(prompt.messages, settings.system), GENERIC)
+    messages = paired(with_opening(prompt.messages, settings), GENERIC)
     return replace(prompt, messages=messages, think=think)

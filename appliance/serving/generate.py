@@ -14,7 +14,7 @@ from appliance.engines.protocol import Adapter, Generate
 from appliance.engines.tasks import GENERATE
 from appliance.home_assistant.assist import Assist
 from appliance.models.model import Model
-from appliance.models.names import parse_reference
+from appliance.models.names import normalise, parse_reference
 from appliance.serving.admission import admit, check_task, likely_unread, needs_of
 from appliance.serving.forward import forward
 from appliance.serving.prompt_cache import CacheManager
@@ -38,7 +38,7 @@ class Generation(Work[Reply]):
     ) -> None:
         """`cache` gets to know the request's system prompt."""
         super().__init__(request.model, stats, keep_alive=request.keep_alive, seats=request.choices)
-        self.needs, self.unread = needs_of(request), sum(map(likely_unread, request.prompts))
+        self.unread = sum(map(likely_unread, request.prompts))
         self._request = request
         self._renderer = renderer
         self._cache = cache
@@ -49,6 +49,7 @@ class Generation(Work[Reply]):
 
     async def admit(self, model: Model, config: Config) -> None:
         admit(self._request, model, config)
+        self.needs = needs_of(self._request, model)
         self._assist = await Assist.recognise(self._request)
         if not model.remote:
             self._max_pixels = config.max_image_megapixels * 10**6
@@ -188,9 +189,10 @@ def _as_shown(
 
 def _adapter(model: Model, name: str) -> Adapter | None:
     reference = parse_reference(name)
-    if reference.adapter is None:
+    if reference.adapter is None and not model.settings.replying.adapter:
         return None
-    file = model.adapter(reference.adapter)
+    named = model.settings.replying.adapter if reference.adapter is None else reference.adapter
+    file = model.adapter(normalise(named))
     if file.problem:
         raise BadModelError(file.problem, param="model")
     scale = file.scale if reference.scale is None else reference.scale

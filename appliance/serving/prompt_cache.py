@@ -78,6 +78,8 @@ class CacheManager:
             __version__,
             loads,
             adapters,
+            replying.adapter,
+            replying.messages,
             replying.template,
             replying.think,
             replying.short_tools,

@@ -1,6 +1,7 @@
 """A request's prompts, made ready for the worker that has been chosen."""
 
-from typing import NamedTuple
+from itertools import takewhile
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -8,13 +9,14 @@ from appliance.chat.history import droppable_turns, without_oldest_turns
 from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.chat.reply_format import ReplyFormat
-from appliance.core.request import Chat, Infill, Message, Prompt, Request
+from appliance.core.request import Chat, Infill, Message, Prompt, Request, Role
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
 from appliance.models.prompt_formats import PromptFormat, prompt_format
 from appliance.serving.admission import check_length, longest_text
 from appliance.serving.system_prompts import preamble_length
 from appliance.serving.tracker import RequestStats
 from appliance.serving.work import ask
+from appliance.settings.model import Replying
 from appliance.workers.lease import Lease
 
 # Trimming leaves this share of the context for the reply, unless the request wants less.
@@ -38,10 +40,14 @@ def literal(text: str) -> str:
     return text.replace(ESCAPE, ESCAPE * 2).replace(IMAGE, ESCAPE + IMAGE)
 
 
-def with_system_prompt(messages: list[Message], system: str) -> list[Message]:
-    if system and all(message.role != "system" for message in messages):
-        return [Message("system", system), *messages]
-    return messages
+def with_opening(messages: list[Message], settings: Replying) -> list[Message]:
+    """With the model's system prompt, if they have none, and then the turns that open its chats."""
+    if settings.system and all(message.role != "system" for message in messages):
+        messages = [Message("system", settings.system), *messages]
+    system = list(takewhile(lambda message: message.role == "system", messages))
+    turns = (turn.partition(": ") for turn in settings.messages)
+    opening = [Message(cast(Role, role), text) for role, _, text in turns]
+    return [*system, *opening, *messages[len(system) :]]
 
 
 class Prompter:
@@ -87,7 +93,7 @@ class Prompter:
 
     def _completed(self, chat: Chat) -> Chat:
         """`chat` with the model's settings for whatever it leaves open."""
-        messages = with_system_prompt(chat.messages, self._settings.system)
+        messages = with_opening(chat.messages, self._settings)
         think = self._settings.think if chat.think is None else chat.think
         return replace(chat, messages=messages, think=think)
 

@@ -110,6 +110,13 @@ class Config(Struct, frozen=True):
         tuple[str, ...],
         Meta(description="Web pages that may call it, such as https://chat.example.org."),
     ] = ()
+    allowed_managers: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="Addresses or networks that may pull, create, copy and delete models "
+            "without an owner's key, as Ollama's command line has to."
+        ),
+    ] = ()
     trusted_proxies: Annotated[
         tuple[str, ...],
         Meta(description="Addresses or networks of proxies whose X-Forwarded-For is believed."),
@@ -143,7 +150,7 @@ class Config(Struct, frozen=True):
         return repr((self.oidc_issuer, self.oidc_client_id, self.oidc_group, self.oidc_users))
 
     def __post_init__(self) -> None:
-        for network in (*self.trusted_proxies, *self.wyoming_clients):
+        for network in (*self.trusted_proxies, *self.wyoming_clients, *self.allowed_managers):
             ipaddress.ip_network(network, strict=False)
         if any("*" in entry for entry in (*self.allowed_hosts, *self.allowed_origins)):
             raise ValueError("there are no wildcards: name each in full, or give the app a key")

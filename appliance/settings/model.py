@@ -188,6 +188,16 @@ class Replying(Struct, frozen=True):
         StopStrings, Meta(description="Strings that end a reply, beside the request's own.")
     ] = ()
     system: Annotated[str, Meta(description="System prompt for a chat that brings none.")] = ""
+    messages: Annotated[
+        tuple[Annotated[str, Meta(pattern="^(system|user|assistant): ")], ...],
+        Meta(
+            max_length=1000,
+            description='Turns that open every chat, such as ["user: Hello", "assistant: Ahoy!"].',
+        ),
+    ] = ()
+    adapter: Annotated[
+        str, Meta(max_length=128, description="Its adapter for a request that names none.")
+    ] = ""
     template: Annotated[
         str, Meta(max_length=200_000, description="Jinja chat template, in place of the file's.")
     ] = ""

@@ -79,6 +79,7 @@ class Status:
                     source=file.source,
                     problem=file.problem,
                     companions=[companion.name for companion in file.companions],
+                    sha256=file.info.digests.get(file.path.name),
                 )
                 for file in model.files
                 if not file.remote

@@ -15,6 +15,8 @@ class FileView(Struct):
     source: str | None
     problem: str | None
     companions: list[str]
+    # Known for a GGUF file that came with a checksum.
+    sha256: str | None
 
 
 class AdapterView(Struct):
@@ -123,6 +125,18 @@ class DownloadView(Struct):
     seconds_left: float | None
     converted: float
     error: Failure | None
+
+
+class BlobView(Struct):
+    # Whether it has been sent, or is a file of an installed model.
+    held: bool
+    # Where a hard link, made on the daemon's machine, counts as sending it.
+    path: str
+
+
+class CreatedView(Struct):
+    name: str
+    notices: list[str]
 
 
 class EngineView(Struct):

@@ -53,7 +53,7 @@ def test_run_prints_an_embedders_vector(ollama):
     assert len(json.loads(ollama("run", "minilm", "A kettle"))) == 384
 
 
-def test_rm_is_refused_with_the_command_that_does_it(ollama, house):
-    with pytest.raises(BenchError, match="rockling rm"):
+def test_rm_is_refused_with_the_command_and_the_setting_that_do_it(ollama, house):
+    with pytest.raises(BenchError, match=r"rockling rm.*allowed_managers=127\.0\.0\.1"):
         ollama("rm", "smol")
     assert "smol" in house.listed()

@@ -3,10 +3,12 @@
 import asyncio
 import shutil
 import threading
+from functools import partial
 
 from appliance.board.models_disk import MARKER
 from appliance.core.home import Home
 from appliance.models.library import Library
+from appliance.models.records import add_file
 from appliance.models.watcher import FolderWatcher
 from appliance.store.database import Database
 from appliance.store.tables import FileRow
@@ -78,7 +80,8 @@ def test_a_folder_that_an_install_has_yet_to_record_is_left_alone(tmp_path, tiny
         (staged := library.folder / ".staged").mkdir(parents=True)
         shutil.copy(tiny_file, staged / "tiny.gguf")
         file = FileRow(path="tiny.gguf", model="m", size=0, stamp="", findings={"format": "gguf"})
-        installing = asyncio.create_task(library.install(staged, file, {}))
+        record = partial(add_file, file=file, settings={})
+        installing = asyncio.create_task(library.install("m", {staged: file}, record))
         await asyncio.to_thread(moved.wait, 60)
         watcher = FolderWatcher(library)
         for _ in range(3):

@@ -192,6 +192,27 @@ def test_a_registry_gives_model_and_projector(hub):
     assert "only in Ollama" not in offer.reason
 
 
+def test_a_registry_gives_defaults_but_reaches_no_other_setting(hub):
+    parameters = {"num_ctx": 4096, "stop": ["END"], "num_predict": -1, "top_p": 7, "nodes": ["a"]}
+    source = hub.add_ollama_model(
+        "library/m:1b",
+        model=WEIGHTS,
+        system=b"Be brief.",
+        params=json.dumps(parameters).encode(),
+        messages=b'[{"role": "user", "content": "Hi"}]',
+        license=b"MIT",
+    )
+    offer = offer_for(source)
+    assert (offer.license, offer.defaults) == (
+        "MIT",
+        {"system": "Be brief.", "messages": ("user: Hi",), "context": 4096, "stop": ("END",)},
+    )
+    assert "top_p = 7 is left out" in offer.reason and "nodes" in offer.reason
+    hub.fail("/blobs/", Status(200, body=b"Be rude."))
+    with pytest.raises(SourceError, match="checksum"):
+        offer_for(source)
+
+
 def test_a_file_patched_by_ollama_names_an_equivalent(hub):
     offer = offer_for(hub.add_ollama_model("library/gemma3:4b", model=WEIGHTS))
     assert "ggml-org/gemma-3-4b-it-GGUF" in offer.load_advice

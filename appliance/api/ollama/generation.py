@@ -189,7 +189,7 @@ def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
 def _expects_a_chat(model: Model) -> bool:
     settings = model.settings.replying
     is_base_model = model.main_file.info.kind == "completion"
-    return bool(settings.template or settings.system) or not is_base_model
+    return bool(settings.template or settings.system or settings.messages) or not is_base_model
 
 
 @post("/api/generate", status_code=200)

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import shlex
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing
 
 from litestar import delete, post
 from litestar.response.base import ASGIResponse
@@ -14,13 +15,13 @@ from appliance.api.encoding import Json
 from appliance.api.errors import ollama_error, public_error
 from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.wire import NDJSON, ModelBody, line
-from appliance.core.errors import ConflictError, ForbiddenError, InvalidRequestError, RocklingError
+from appliance.core.errors import ConflictError, InvalidRequestError, RocklingError
 from appliance.models.downloads.copies import copy_model
 from appliance.models.downloads.download import Download
 from appliance.models.library import Library
 from appliance.models.names import DEFAULT, normalise, parse_reference
 
-_SECONDS_BETWEEN_LINES = 0.25
+SECONDS_BETWEEN_LINES = 0.25
 _MANIFEST: Json = {"status": "pulling manifest"}
 _SUCCESS: Json = {"status": "success"}
 
@@ -34,12 +35,9 @@ class CopyBody(Struct):
     destination: str
 
 
-def _require_owner(http: HttpRequest, refusal: str) -> None:
-    # Not a 401: Ollama's command line would hide the message, and ask to sign in at ollama.com.
+def require_manager(http: HttpRequest, refusal: str) -> None:
     if not http.caller.is_owner:
-        raise ForbiddenError(
-            f"{refusal} Or give this app an owner's key, from `rockling key create NAME --owner`."
-        )
+        http.client_info.check_manager(refusal)
 
 
 def _is_usable(library: Library, name: str) -> bool:
@@ -54,18 +52,18 @@ async def pull(request: HttpRequest) -> ASGIApp:
     download = None
     if not _is_usable(library, body.wanted):
         quoted = shlex.quote(body.wanted[:200])
-        _require_owner(
+        require_manager(
             request,
             f"{quoted} is not installed, and only the owner may download models. Choose an "
             f"installed one, or run this on the appliance and try again: `rockling pull {quoted}`.",
         )
         download = await request.services.downloads.pull(body.wanted, None, None)
-    return await _report(request, download, stream=body.stream)
+    return await report(request, pull_statuses(download), stream=body.stream)
 
 
 @post("/api/copy", status_code=200)
 async def copy(request: HttpRequest) -> str:
-    _require_owner(
+    require_manager(
         request,
         "Only the owner may copy models. Run `rockling cp` on the appliance, or for a second name "
         "`rockling alias add`.",
@@ -78,7 +76,9 @@ async def copy(request: HttpRequest) -> str:
 @delete("/api/delete", status_code=200)
 async def remove(request: HttpRequest) -> str:
     """Each listed name removes the thing that it names, and no more."""
-    _require_owner(request, "Only the owner may delete models. Run `rockling rm` on the appliance.")
+    require_manager(
+        request, "Only the owner may delete models. Run `rockling rm` on the appliance."
+    )
     library = request.services.library
     reference = parse_reference((await request.decode(ModelBody)).wanted)
     model, name = library.resolve(reference.model), normalise(reference.model)
@@ -96,8 +96,7 @@ async def remove(request: HttpRequest) -> str:
     return ""
 
 
-async def _report(http: HttpRequest, download: Download | None, *, stream: bool) -> ASGIApp:
-    """An installed model has no download. One that has goes on if the caller hangs up."""
+async def report(http: HttpRequest, statuses: AsyncGenerator[Json], *, stream: bool) -> ASGIApp:
     http.stats.computes = False
 
     async def send_lines(_scope: Scope, _receive: Receive, send: Send) -> None:
@@ -107,8 +106,8 @@ async def _report(http: HttpRequest, download: Download | None, *, stream: bool)
         headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         try:
-            async with http.tracked():
-                async for status in _statuses(download):
+            async with http.tracked(), aclosing(statuses):
+                async for status in statuses:
                     await write(status)
         except RocklingError as error:
             await write(ollama_error(public_error(http, error)), more=False)
@@ -118,12 +117,13 @@ async def _report(http: HttpRequest, download: Download | None, *, stream: bool)
     if stream:
         return send_lines
     async with http.tracked():
-        async for _ in _statuses(download):
+        async for _ in statuses:
             pass
     return ASGIResponse(body=line(_SUCCESS), media_type="application/json")
 
 
-async def _statuses(download: Download | None) -> AsyncIterator[Json]:
+async def pull_statuses(download: Download | None) -> AsyncGenerator[Json]:
+    """An installed model has no download. One that has goes on if the caller hangs up."""
     yield _MANIFEST
     if download and download.task:
         async for status in _follow(download, download.task):
@@ -141,7 +141,7 @@ async def _follow(download: Download, task: asyncio.Task[None]) -> AsyncIterator
     reported: list[Json] = []
     fetched = False
     while not task.done():
-        await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LINES)
+        await asyncio.wait([task], timeout=SECONDS_BETWEEN_LINES)
         files = list(_files(download))
         updates = [file for file in files if file not in reported]
         reported = files

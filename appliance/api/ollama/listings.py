@@ -14,7 +14,8 @@ from appliance.engines.registry import spec_of
 from appliance.engines.tasks import GENERATE
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.settings.model import Sampling
+from appliance.models.ollama import modelfile
+from appliance.models.ollama.definition import PARAMETERS, Definition, Turn
 
 # Apps choose features by this number, so it is that of the Ollama whose API this follows.
 _VERSION = "0.33.0-rockling"
@@ -74,14 +75,27 @@ def _capabilities(model: Model) -> list[str]:
     return [name for name, able in abilities.items() if able]
 
 
-def _parameters(model: Model) -> str:
-    changed = [name for name in Sampling.__struct_fields__ if name in model.changed_settings]
-    pairs = [
-        ("num_ctx", model.context(model.main_file)),
-        *((name, getattr(model.settings.sampling, name)) for name in changed),
-        *(("stop", stop) for stop in model.settings.replying.stop),
-    ]
-    return "\n".join(f"{name:30} {msgspec.json.encode(value).decode()}" for name, value in pairs)
+def _definition(model: Model) -> Definition:
+    """It is its own base, since its files' paths are none of an app's business."""
+    changed = model.changed_settings | {"context": model.context(model.main_file)}
+    parameters = {theirs: changed[ours] for theirs, ours in PARAMETERS.items() if ours in changed}
+    replying = model.settings.replying
+    return Definition(
+        base=model.name,
+        system=replying.system,
+        template=replying.template,
+        parameters=parameters,
+        messages=[Turn(*turn.split(": ", 1)) for turn in replying.messages],
+        license=model.main_file.info.license,
+    )
+
+
+def _parameters(definition: Definition) -> str:
+    return "\n".join(
+        f"{name:30} {msgspec.json.encode(value).decode()}"
+        for name, given in definition.parameters.items()
+        for value in (given if name == "stop" else [given])
+    )
 
 
 def _model_info(model: Model) -> Json:
@@ -127,16 +141,19 @@ async def show(request: HttpRequest) -> Json:
     model = request.services.library.resolve(reference.model)
     if reference.adapter is not None:
         model.adapter(reference.adapter)
-    capabilities = _capabilities(model)
+    capabilities, definition = _capabilities(model), _definition(model)
     # Continue sends `suffix` only if it finds Go's name for it in the template.
     mark = "{# .Suffix #}" if "insert" in capabilities else ""
     return {
         "details": _details(model),
         "model_info": _model_info(model),
         "capabilities": capabilities,
-        "parameters": _parameters(model),
+        "modelfile": modelfile.write(definition),
+        "parameters": _parameters(definition),
         "template": _template(model) + mark,
-        "system": model.settings.replying.system,
+        "system": definition.system,
+        "messages": definition.messages,
+        "license": definition.license,
         "modified_at": moment(model.added),
     }
 

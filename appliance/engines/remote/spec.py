@@ -15,7 +15,7 @@ def _estimate(load: Load, file: ModelFileInfo, _total_memory: int) -> LoadEstima
 
 
 # The server has the template.
-_FOR_TEMPLATES = {"template", "short_tools", "overflow"}
+_FOR_TEMPLATES = {"template", "short_tools", "overflow", "adapter"}
 
 SPEC = EngineSpec(
     name="remote",

@@ -18,7 +18,7 @@ from appliance.models.downloads.staging import Staging, Upload
 from appliance.models.formats.filenames import parts_of
 from appliance.models.formats.registry import WEIGHT_FORMATS
 from appliance.models.library import Library
-from appliance.models.model import Model, ModelFile
+from appliance.models.model import ModelFile
 from appliance.models.names import name_from
 from appliance.models.records import name_taken
 from appliance.models.sources.address import Source, WebSource, parse_source, respelled
@@ -36,12 +36,12 @@ _TRANSFERS_AT_ONCE = 2
 class Installer:
     library: Library
     staging: Staging
+    converter: asyncio.Lock
     machine: Callable[[], Machine]
     record: Callable[[Download, State], Awaitable[None]]
 
     def __post_init__(self) -> None:
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
-        self._converter = asyncio.Lock()
         self._reserving: set[Download] = set()
 
     async def pull(self, download: Download) -> None:
@@ -81,11 +81,10 @@ class Installer:
         job = inspector.Prepare(str(folder), stem, file_list.quant, keep_checkpoint)
         is_checkpoint = any(file.name.endswith(".safetensors") for file in file_list.files)
         converts = file_list.quant or (is_checkpoint and not keep_checkpoint)
-        # Conversions take turns, for their memory. A file that is only inspected waits for nobody.
-        async with self._converter if converts else nullcontext():
+        # A file that is only inspected waits for nobody.
+        async with self.converter if converts else nullcontext():
             prepared = await inspector.prepare(job, on_progress)
-        self._check_kind(download, prepared.info)
-        limit = prepared.info.context_limit or file_list.context_limit
+        check_kind(prepared.info, self._adapted(download))
         footprint = await disk.run(disk.footprint, parts_of(folder / prepared.weights))
         same_source = (file.spelled_source for _, file in self.library.pulled_from(spec.key))
         return FileRow(
@@ -94,7 +93,7 @@ class Installer:
             companions=prepared.companions,
             size=footprint.size,
             stamp=footprint.stamp,
-            findings=msgspec.to_builtins(replace(prepared.info, context_limit=limit)),
+            findings=msgspec.to_builtins(described(prepared, file_list)),
             source=respelled(spec.key, filter(None, [*download.urls, *same_source, spec.source])),
             load_advice=file_list.load_advice,
             adapter=spec.adapter,
@@ -108,6 +107,8 @@ class Installer:
             "Sharing the files of an installed model.",
             load_advice=installed.load_advice,
             context_limit=installed.info.context_limit,
+            defaults=installed.info.defaults,
+            license=installed.info.license,
         )
         await disk.run(self.staging.clear, download.id)
         await self.reserve_space(download)
@@ -161,28 +162,48 @@ class Installer:
         if any(not file.problem and file.info.format == coming for file in model.files):
             raise name_taken(model.name, "another model")
 
-    def _check_kind(self, download: Download, info: ModelInfo) -> None:
-        if info.kind == "projector":
-            raise BadModelError("This is a vision projector. Add the model that it belongs to.")
-        if download.spec.adapter:
-            _check_adapter(self.library.resolve(download.name), info)
-        elif info.kind == "adapter":
-            raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
+    def _adapted(self, download: Download) -> list[ModelInfo] | None:
+        if not download.spec.adapter:
+            return None
+        return [file.info for file in self.library.resolve(download.name).files]
 
 
-def _check_adapter(model: Model, info: ModelInfo) -> None:
+def described(prepared: inspector.Prepared, file_list: FileList) -> ModelInfo:
+    """What inspecting the files found, with what only their source tells."""
+    info, kept = prepared.info, (prepared.weights, *prepared.companions)
+    whole = (file for file in file_list.files if file.name in kept and file.name.endswith(".gguf"))
+    return replace(
+        info,
+        context_limit=info.context_limit or file_list.context_limit,
+        defaults=info.defaults | file_list.defaults,
+        license=file_list.license or info.license,
+        digests={file.name: file.sha256 for file in whole if file.sha256},
+    )
+
+
+def check_kind(info: ModelInfo, adapted: list[ModelInfo] | None) -> None:
+    """`adapted` is given if the file is meant as an adapter: the files of the model it is for."""
+    if info.kind == "projector":
+        raise BadModelError("This is a vision projector. Add the model that it belongs to.")
+    if adapted is not None:
+        _check_adapter(info, adapted)
+    elif info.kind == "adapter":
+        raise BadModelError("This is a LoRA adapter. Use: rockling adapter add MODEL FILE")
+
+
+def _check_adapter(info: ModelInfo, adapted: list[ModelInfo]) -> None:
     # Nothing in an RKLLM file tells an adapter from a model, or names its architecture.
     if info.format != "rkllm" and info.kind != "adapter":
         raise InvalidRequestError("This is a whole model, not an adapter. Use `rockling import`.")
-    base = next((f.info for f in model.files if f.info.format == info.format), None)
+    base = next((other for other in adapted if other.format == info.format), None)
     if base is None:
         raise BadModelError(
-            f"The adapter is a {info.format} file, and {model.name} has none for it to adapt. "
+            f"The adapter is a {info.format} file, and the model has none for it to adapt. "
             "Use an adapter in the model's own format."
         )
     if info.format == "gguf" and info.architecture != base.architecture:
         raise BadModelError(
-            f"The adapter is for a {info.architecture} model, and {model.name} is "
+            f"The adapter is for a {info.architecture} model, and this one is "
             f"{base.architecture}. Use one that was trained on the same base model."
         )
 

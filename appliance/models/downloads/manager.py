@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from appliance.models.downloads.installer import Installer
 from appliance.models.downloads.requests import is_installed, new_pull
 from appliance.models.downloads.staging import Staging, Upload
 from appliance.models.library import Library
+from appliance.models.records import add_file
 from appliance.models.sources.file_list import Machine
 from appliance.store.database import Database
 from appliance.store.tables import DownloadRow
@@ -40,7 +42,8 @@ class Downloads:
         self._database = database
         self._library = library
         self._staging = Staging(library.folder)
-        self._installer = Installer(library, self._staging, machine, self._record)
+        self.converter = asyncio.Lock()  # Conversions take turns, for their memory.
+        self._installer = Installer(library, self._staging, self.converter, machine, self._record)
         self._uploads: dict[str, Upload] = {}
         # Downloads of one source take turns, so that the later ones find it installed.
         self._sources: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -167,9 +170,10 @@ class Downloads:
         file = await self._installer.prepare(download)
 
         async def install() -> None:
-            settings = download.spec.settings
+            staged = {self._staging.folder(download.id): file}
+            record = partial(add_file, file=file, settings=download.spec.settings)
             try:
-                await self._library.install(self._staging.folder(download.id), file, settings)
+                await self._library.install(download.name, staged, record)
             except ConflictError:  # Unless it lost a race to an import of the very same file.
                 if not is_installed(self._library, download.name, download.spec):
                     raise

@@ -13,10 +13,10 @@ from appliance.models.quants import QUANTS
 from appliance.models.sources.file_list import FileList
 
 # The database and the system log need room to go on working.
-_RESERVE = 64 * MB
+RESERVE = 64 * MB
 
-_WRITE_SIZE = 2**20
-_SILENT_SECONDS = 120
+WRITE_SIZE = 2**20
+SILENT_SECONDS = 120
 
 
 class Staging:
@@ -39,7 +39,7 @@ class Staging:
         size = sum(file.size or 0 for file in file_list.files)
         # Converting takes a 16-bit copy, and then a smaller one.
         converted = size * (1 + QUANTS[file_list.quant] % 16 / 16) if file_list.quant else 0
-        needed = size + converted - self.held(download_id) + _RESERVE
+        needed = size + converted - self.held(download_id) + RESERVE
         disk.require_room(self._root, needed, "Installing this model", promised_elsewhere)
         self.folder(download_id).mkdir(exist_ok=True)
 
@@ -66,8 +66,8 @@ class Upload:
         for file in file_list.files:
             path, total = folder / file.name, file.size or 0
             await disk.run(path.write_bytes, b"")
-            for offset in range(0, total, _WRITE_SIZE):
-                size = min(total - offset, _WRITE_SIZE)
+            for offset in range(0, total, WRITE_SIZE):
+                size = min(total - offset, WRITE_SIZE)
                 while len(buffer) < size:
                     if not (chunk := await self._next_chunk()):
                         raise InvalidRequestError(f"{file.name} was cut short. Import it again.")
@@ -84,7 +84,7 @@ class Upload:
 
     async def _next_chunk(self) -> bytes:
         try:
-            async with asyncio.timeout(_SILENT_SECONDS):
+            async with asyncio.timeout(SILENT_SECONDS):
                 async for chunk in await asyncio.shield(self.content):
                     if chunk:
                         return chunk

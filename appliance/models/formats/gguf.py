@@ -1,16 +1,19 @@
 """What a GGUF file's header says about its model."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from appliance.core.errors import BadModelError
+from appliance.core.errors import BadModelError, InvalidRequestError
 from appliance.engines.model_info import Kind, ModelInfo
 from appliance.engines.tokenization import LOOKS_LIKE_CONTROL
 from appliance.models.formats.filenames import parts_of
 from appliance.models.formats.gguf_header import Header, quant_name, read_header
 from appliance.models.formats.registry import sniff, wrong_format
 from appliance.models.prompt_formats import prompt_format
+from appliance.settings.declarations import apply_changes
+from appliance.settings.model import Sampling
 
 _UNKNOWN, _CONTROL = 2, 3
 # For the prefix, the suffix and the middle: the keys that llama.cpp reads, or the tokens it knows.
@@ -34,6 +37,14 @@ _INFILL_MARKERS = (
 # These read a whole text at once, and keep no KV cache.
 _ENCODER = re.compile(r"bert|gemma-embedding|t5encoder")
 _POOLS_TO_RANK = 4
+# The keys under general.sampling that are settings here, with the settings' names.
+_SAMPLING = {
+    **{name: name for name in ("top_k", "top_p", "min_p")},
+    **{name: name for name in ("mirostat", "mirostat_tau", "mirostat_eta")},
+    "temp": "temperature",
+    "penalty_last_n": "repeat_last_n",
+    "penalty_repeat": "repeat_penalty",
+}
 
 
 def _read_part(path: Path) -> Header:
@@ -105,12 +116,23 @@ def inspect_gguf(path: Path) -> ModelInfo:
         heads=data.size("attention.head_count"),
         layers=data.size("block_count"),
         vocabulary=len(tokens),
+        defaults=_sampling(data) if kind in ("chat", "completion") else {},
+        license=data.text("general.license")[:1000],
         template=template,
         bos=bos,
         eos=eos,
         control_tokens=tuple(sorted(controls - {""})),
         longest_token=max(map(len, tokens), default=1),
     )
+
+
+def _sampling(data: _Metadata) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for key, name in _SAMPLING.items():
+        if isinstance(value := data.values.get(f"general.sampling.{key}"), int | float):
+            with suppress(InvalidRequestError):  # Seven digits undo the rounding to 32 bits.
+                settings = apply_changes([Sampling], settings, {name: f"{value:.7g}"})
+    return settings
 
 
 def _token(data: _Metadata, tokens: list[str], name: str) -> str:

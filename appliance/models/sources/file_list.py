@@ -1,5 +1,7 @@
 """The files that a source resolves to, and the machine that they are chosen for."""
 
+from typing import Any
+
 import msgspec
 
 from appliance.core.errors import InvalidRequestError
@@ -36,6 +38,8 @@ class FileList(msgspec.Struct, frozen=True):
     pinned: bool = True
     # For a file that does not tell its own.
     context_limit: int | None = None
+    defaults: dict[str, Any] = {}
+    license: str = ""
 
 
 class Machine(msgspec.Struct, frozen=True):

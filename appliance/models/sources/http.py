@@ -154,9 +154,16 @@ class Reader:
         """A document, and the address of its next page if there is one."""
 
         async def attempt() -> tuple[T, str | None]:
-            headers = {"Accept": accept}
+            headers, decoder = {"Accept": accept}, msgspec.json.Decoder(shape)
             async with request(self._client, url, subject, self._policy, headers) as response:
-                return await _decode(response, subject, shape), _next_page(response)
+                return await _decode(response, subject, decoder.decode), _next_page(response)
+
+        return await Retrier(self._policy).run(attempt)
+
+    async def content(self, url: str, subject: str) -> bytes:
+        async def attempt() -> bytes:
+            async with request(self._client, url, subject, self._policy) as response:
+                return await _decode(response, subject, bytes)
 
         return await Retrier(self._policy).run(attempt)
 
@@ -166,14 +173,14 @@ def content_length(response: httpx.Response) -> int | None:
     return int(length) if length.isdecimal() else None
 
 
-async def _decode(response: httpx.Response, subject: str, shape: type[T]) -> T:
+async def _decode(response: httpx.Response, subject: str, decode: Callable[[bytearray], T]) -> T:
     body = bytearray()
     try:
         async for chunk in response.aiter_raw():
             body += chunk
             if len(body) > _LARGEST_DOCUMENT:
                 raise ValueError(f"over {format_size(_LARGEST_DOCUMENT)}")
-        return msgspec.json.decode(body, type=shape)
+        return decode(body)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise SourceError(
             f"{_host(response.url)} sent something unreadable for {subject} ({error}). "
@@ -226,7 +233,8 @@ def _refusal(response: httpx.Response, subject: str) -> RocklingError:
     if response.headers.get("X-Error-Code") == "GatedRepo":
         return SourceError(
             f"{subject} is gated. Accept the model's terms on its Hugging Face page, "
-            "then start the daemon with HF_TOKEN set to a token of that account."
+            "then start the daemon with HF_TOKEN set to a token of that account, or run "
+            "`hf auth login` as the daemon's user."
         )
     if status in (404, 410):
         return AbsentError(f"{host} does not have {subject}")

@@ -1,0 +1,1 @@
+"""Models as Ollama describes them: Modelfiles, manifests and blobs."""
