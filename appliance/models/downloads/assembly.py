@@ -71,7 +71,7 @@ class Assembly:
         paths = [self._library.relative(file.path) for file in kept]
 
         def record(session: Session) -> None:
-            if not replaces and session.get(ModelRow, self.name):
+            if session.get(ModelRow, self.name) is not None and not replaces:
                 raise records.name_taken(self.name, "another model")
             records.define_model(session, self.name, paths, list(self.staged.values()), settings)
             if license_text:

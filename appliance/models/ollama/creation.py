@@ -182,10 +182,10 @@ class Creation:
         return await assembly.add(folder / prepared.weights, prepared.companions, info)
 
     def _has_the_same_weights(self, assembly: Assembly, kept: list[ModelFile]) -> bool:
-        """Links to one file have one stamp."""
+        """Or has lost its own. Links to one file have one stamp."""
         stamps = {it.stamp for it in kept} | {it.stamp for it in assembly.staged.values()}
         present = self.library.models.get(self.name)
-        return present is not None and all(file.stamp in stamps for file in present.files)
+        return present is not None and all(it.missing or it.stamp in stamps for it in present.files)
 
     def _notices(self, model: Model) -> list[str]:
         notices, info = self.definition.notices(), model.main_file.info
