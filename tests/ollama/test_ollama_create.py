@@ -56,8 +56,12 @@ def test_the_shown_modelfile_says_what_was_asked_for(workshop, owner):
     settings = parse(text).definition.settings()
     assert str(workshop.models) not in text and parse(text).sources == ["shown"]
     assert settings == {
-        "context": 256, "max_tokens": 9, "top_p": 0.5, "stop": (" A", "B"),
-        "system": 'Say\n"hi"', "messages": ("user: Who?", "assistant: Mario!"),
+        "context": 256,
+        "max_tokens": 9,
+        "top_p": 0.5,
+        "stop": (" A", "B"),
+        "system": 'Say\n"hi"',
+        "messages": ("user: Who?", "assistant: Mario!"),
     }
 
 
