@@ -97,6 +97,8 @@ def _gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
         if space:
             yield _gauge(f"{name}_total_bytes", f"Size of the {name}.", space.total)
             yield _gauge(f"{name}_available_bytes", f"Room in the {name}.", space.available)
+    if status.disk:
+        yield _gauge("disk_used_bytes", "What the files on the disk take.", status.disk.used)
     yield _labelled("temperature_celsius", "Temperatures.", "zone", status.temperatures)
     yield _gauge("throttled", "1 while heat holds a clock down.", status.throttled)
     if fan:

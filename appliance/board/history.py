@@ -102,7 +102,7 @@ def _sample(readings: Readings, now: int) -> Sample:
         cpu_load=_mean(readings.cpu.load or ()),
         npu_load=[float(share) for share in readings.npu.load or ()] or None,
         memory_used=memory.total - memory.available,
-        disk_used=disk.total - disk.available if disk else None,
+        disk_used=disk.used if disk else None,
         temperature=max(readings.temperatures.values(), default=None),
         throttled=readings.throttled,
     )

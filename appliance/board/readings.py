@@ -10,7 +10,7 @@ from appliance.board.cpu import CpuMeter
 from appliance.board.governors import domains
 from appliance.board.memory import memory, swap
 from appliance.board.soc import board_name, soc
-from appliance.board.storage import Space, space
+from appliance.board.storage import DiskSpace, Space, space
 from appliance.board.sysroot import read
 
 
@@ -45,7 +45,7 @@ class Readings(Struct):
     memory: Space
     swap: Space | None
     # The one that holds the models.
-    disk: Space | None
+    disk: DiskSpace | None
     temperatures: dict[str, float]
     throttled: bool | None
     fan: thermal.Fan | None
@@ -57,7 +57,7 @@ class Sensors:
         self._cpu = CpuMeter()
         self._cpu_lock = threading.Lock()
         self._asking_disk = threading.Lock()
-        self._disk: Space | None = None
+        self._disk: DiskSpace | None = None
 
     def read(self) -> Readings:
         """Blocks: a sensor or a disk can take its time."""
@@ -76,7 +76,7 @@ class Sensors:
             fan=thermal.fan(),
         )
 
-    def _disk_space(self) -> Space | None:
+    def _disk_space(self) -> DiskSpace | None:
         """A disk that does not answer holds one thread. Other readers get its last figure."""
         if self._asking_disk.acquire(blocking=False):
             try:

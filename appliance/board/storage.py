@@ -19,12 +19,17 @@ class Space(Struct):
     available: int
 
 
-def space(folder: Path) -> Space | None:
+class DiskSpace(Space):
+    # Less than `total` without `available`, since a file system reserves some for root.
+    used: int
+
+
+def space(folder: Path) -> DiskSpace | None:
     try:
         usage = psutil.disk_usage(str(nearest_existing(folder)))
     except OSError:
         return None
-    return Space(usage.total, usage.free)
+    return DiskSpace(usage.total, usage.free, usage.used)
 
 
 def nearest_existing(folder: Path) -> Path:
