@@ -1,7 +1,9 @@
 """Putting a backup into effect, in one transaction."""
 
 import shlex
+from collections.abc import Iterator
 from itertools import count
+from typing import Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -26,6 +28,15 @@ from appliance.store.config import SECRETS, Configuration, write_config
 from appliance.store.tables import AliasRow, KeyRow, ModelRow
 
 
+class PendingModel(msgspec.Struct):
+    """One that the restore could not put to work at once."""
+
+    name: str
+    # A download has begun and may yet fail. The others are for the owner to bring.
+    awaits: Literal["download", "files", "key"]
+    note: str
+
+
 async def restore(
     backup: Backup,
     config: Configuration,
@@ -33,12 +44,13 @@ async def restore(
     library: Library,
     downloads: Downloads,
     renderer: Renderer,
-) -> list[str]:
-    """What the owner should know, or has left to do. Bad input changes nothing."""
+) -> tuple[list[str], list[PendingModel]]:
+    """What the owner should know, and the models that still wait. Bad input changes nothing."""
     models = [await _checked(saved, renderer) for saved in backup.models]
     defaults = dict.fromkeys(declarations(appliance.GROUPS).keys() - SECRETS)
-    notes: list[str] = []
+    notes = list(_moved_aliases(models, library))
     absent: list[SavedModel] = []
+    keyless: list[PendingModel] = []
 
     def write(session: Session) -> None:
         write_config(session, defaults | backup.settings)
@@ -46,7 +58,7 @@ async def restore(
         for saved in models:
             found = library.models.get(saved.name)
             if saved.remote and not found:
-                notes.extend(filter(None, [_connect(session, saved.name, saved.remote)]))
+                keyless.extend(filter(None, [_connect(session, saved.name, saved.remote)]))
             elif not found or found.problem:
                 absent.append(saved)
             if session.get(ModelRow, saved.name):
@@ -66,7 +78,14 @@ async def restore(
         notes.append(
             "A backup holds no secrets. If your provider gave one, set oidc_client_secret."
         )
-    return notes + [await _fetch(saved, library, downloads) for saved in absent]
+    return notes, keyless + [await _fetch(saved, library, downloads) for saved in absent]
+
+
+def _moved_aliases(models: list[SavedModel], library: Library) -> Iterator[str]:
+    for saved in models:
+        for name in saved.aliases:
+            if (holder := library.holder_of(name)) and holder.name != saved.name:
+                yield f"The backup takes the name {name} from {holder.name}, for {saved.name}."
 
 
 def _restore_key(session: Session, saved: SavedKey) -> str | None:
@@ -85,14 +104,15 @@ def _restore_key(session: Session, saved: SavedKey) -> str | None:
     return None if name == wanted else f"Another key is named {wanted}, so this one is now {name}."
 
 
-def _connect(session: Session, name: str, saved: SavedRemote) -> str | None:
+def _connect(session: Session, name: str, saved: SavedRemote) -> PendingModel | None:
     """Without asking its server, which may be off."""
     session.exec(delete(AliasRow).where(col(AliasRow.name) == name))
     records.add_remote(session, name, msgspec.convert(asdict(saved) | {"key": ""}, Remote), {})
     if not saved.needs_key:
         return None
     command = shlex.join(["rockling", "connect", saved.url, saved.model, "--name", name, "--key"])
-    return f"{name} needs its server's key, which a backup leaves out. Give it with: {command}"
+    note = f"{name} needs its server's key, which a backup leaves out. Give it with: {command}"
+    return PendingModel(name, "key", note)
 
 
 async def _checked(saved: SavedModel, renderer: Renderer) -> SavedModel:
@@ -116,15 +136,18 @@ def _is_base_url(url: str) -> bool:
     return url in base_urls(url) or f"{url}/v1" in base_urls(url)
 
 
-async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> str:
+async def _fetch(saved: SavedModel, library: Library, downloads: Downloads) -> PendingModel:
     remedy = f"Add {saved.name} under that name, and restore once more for its settings."
     if not saved.sources:
-        return f"{saved.name} is not installed, and did not come from a download. {remedy}"
+        note = f"{saved.name} is not installed, and did not come from a download. {remedy}"
+        return PendingModel(saved.name, "files", note)
     choices = Preferences(settings=saved.settings, aliases=saved.aliases, active=saved.active)
     try:
         for pull in [new_pull(library, source, saved.name, None, {}) for source in saved.sources]:
             pull.spec = replace(pull.spec, restored=choices)
             await downloads.add(pull)
     except RocklingError as error:
-        return f"{saved.name} cannot be downloaded. {error.message} {remedy}"
-    return f"{saved.name} is being downloaded, and gets its settings when it arrives."
+        note = f"{saved.name} cannot be downloaded. {error.message} {remedy}"
+        return PendingModel(saved.name, "files", note)
+    note = f"{saved.name} is being downloaded, and gets its settings when it arrives."
+    return PendingModel(saved.name, "download", note)

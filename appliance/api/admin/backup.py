@@ -6,7 +6,7 @@ from litestar import Response, get, post
 from msgspec import Struct
 
 from appliance.access.backup import Backup, check_format, make_backup, not_a_backup
-from appliance.access.restore import restore
+from appliance.access.restore import PendingModel, restore
 from appliance.api.bodies import convert
 from appliance.api.http_request import HttpRequest
 from appliance.core.errors import InvalidRequestError
@@ -19,6 +19,8 @@ class Restored(Struct):
     keys: int
     models: int
     notes: list[str]
+    # Those of `models` that cannot answer yet. Their notes are among `notes` too.
+    pending: list[PendingModel]
 
 
 @get("/backup")
@@ -38,7 +40,7 @@ async def restore_backup(request: HttpRequest) -> Restored:
     services, keys = request.services, request.services.access.keys
     try:
         backup = await _read(request)
-        notes = await restore(
+        notes, pending = await restore(
             backup, services.config, keys, services.library, services.downloads, services.renderer
         )
     except InvalidRequestError as error:
@@ -46,7 +48,8 @@ async def restore_backup(request: HttpRequest) -> Restored:
         raise InvalidRequestError(message, param=error.param) from None
     await services.access.logins.end_lapsed()
     working = sum(not key.revoked for key in backup.keys)
-    return Restored(len(backup.settings), working, len(backup.models), notes)
+    notes += [model.note for model in pending]
+    return Restored(len(backup.settings), working, len(backup.models), notes, pending)
 
 
 async def _read(http: HttpRequest) -> Backup:
