@@ -14,6 +14,7 @@ from appliance.api import errors, guards, metrics, tokens
 from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system, trials
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
+from appliance.api.admin import remotes as admin_remotes
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
@@ -43,7 +44,7 @@ def routes() -> list[Router]:
         *_handlers(messages, tokens, metrics),
     ]
     for_owner = [
-        *_handlers(admin_models, downloads, trials),
+        *_handlers(admin_models, admin_remotes, downloads, trials),
         *_handlers(status, system, keys, backup, openapi, markdown),
     ]
     return [

@@ -4,10 +4,18 @@ import click
 
 from appliance.cli import rockling
 from appliance.cli.client import Client, segment
-from appliance.cli.output import json_option, print_json, print_table, say, setting_text
+from appliance.cli.output import (
+    json_option,
+    print_json,
+    print_table,
+    say,
+    say_trouble,
+    setting_text,
+)
 from appliance.core.units import format_duration, format_size
 from appliance.engines.tasks import role_of
-from appliance.status.views import LoadedView, ModelDetails, ModelSummary
+from appliance.models.names import normalise
+from appliance.status.views import LoadedView, ModelDetails, ModelSummary, NamedModel
 
 
 @rockling.command("list")
@@ -26,8 +34,10 @@ def list_models(as_json: bool) -> None:
         ([m.name, m.kind, m.quant, _size(m), m.engine, m.state, _other_names(m)] for m in models),
     )
     for model in models:
-        if trouble := model.problem or model.fallback:
+        if trouble := model.trouble or model.fallback:
             say(f"\n{model.name}: {trouble}")
+    if pinned := [model.name for model in models if model.pinned]:
+        say(f"\nPinned: {', '.join(pinned)}")
 
 
 def _size(model: ModelSummary) -> str | None:
@@ -52,14 +62,15 @@ def show(name: str, as_json: bool) -> None:
         ("name", model.name),
         ("also called", _other_names(model)),
         ("state", model.state),
-        ("problem", model.problem),
+        ("problem", model.trouble),
         ("kind", model.kind),
         ("architecture", model.architecture),
         ("parameters", model.parameters and f"{model.parameters / 1e6:,.0f} million"),
         ("quantisation", model.quant),
-        ("context", f"{model.context}{limit} tokens" if role_of(model.kind) == "chat" else None),
+        ("context", f"{model.context}{limit} tokens" if model.context else None),
         ("engine", model.engine),
         ("forwards to", model.remote),
+        ("stands in for", ", ".join(model.stands_in_for)),
         ("memory", model.memory and f"up to {format_size(model.memory)}"),
         *(("file", f"{file.path} ({format_size(file.size)})") for file in model.files),
         *(("source", file.source) for file in model.files),
@@ -111,8 +122,21 @@ def rm(names: tuple[str, ...]) -> None:
     """Delete a model with its files and settings."""
     client = Client()
     for name in names:
-        client.admin("DELETE", f"/models/{segment(name)}")
+        path = f"/models/{segment(name)}"
+        model = client.admin("GET", path, ModelDetails)
+        client.admin("DELETE", path)
         say(f"Deleted {name}.")
+        for other in model.stands_in_for:
+            if other not in map(normalise, names):
+                _say_failover_lost(other, model.name)
+
+
+def _say_failover_lost(model: str, stand_in: str) -> None:
+    say(
+        f"{model} can no longer fail over to {stand_in}. "
+        f"To choose another: rockling set {model} failover=NAME",
+        err=True,
+    )
 
 
 @rockling.command()
@@ -122,6 +146,7 @@ def use(name: str) -> None:
     model = Client().admin("PUT", "/active", ModelDetails, body={"model": name})
     purpose = "" if role_of(model.kind) == "chat" else f" for {model.kind}"
     say(f"{model.name} now answers to `default`{purpose}.")
+    say_trouble(model)
 
 
 @rockling.command()
@@ -144,12 +169,17 @@ def alias() -> None:
 def add_alias(alias_name: str, name: str) -> None:
     """Let ALIAS stand for the model NAME."""
     path = f"/aliases/{segment(alias_name)}"
-    model = Client().admin("PUT", path, ModelDetails, body={"model": name})
-    say(f"{model.name} now answers to {alias_name}.")
+    model = Client().admin("PUT", path, NamedModel, body={"model": name})
+    instead = f", in place of {model.replaced}" if model.replaced else ""
+    say(f"{model.name} now answers to {alias_name}{instead}.")
 
 
 @alias.command("rm")
 @click.argument("alias_name", metavar="ALIAS")
 def remove_alias(alias_name: str) -> None:
     """Drop an alias, and keep its model."""
-    Client().admin("DELETE", f"/aliases/{segment(alias_name)}")
+    client, name = Client(), normalise(alias_name)
+    models = client.admin("GET", "/models", list[ModelSummary])
+    client.admin("DELETE", f"/aliases/{segment(alias_name)}")
+    for other in (other for model in models for other in model.failover_aliases.get(name, ())):
+        _say_failover_lost(other, name)

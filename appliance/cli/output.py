@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+from appliance.status.views import ModelSummary
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -19,6 +21,12 @@ def plain(text: str) -> str:
 
 def say(text: str, *, err: bool = False) -> None:
     click.echo(plain(text), err=err)
+
+
+def say_trouble(model: ModelSummary) -> None:
+    """After a command that has succeeded, and might suggest that the model works."""
+    if model.trouble:
+        say(f"But {model.name} is {model.state}. {model.trouble}", err=True)
 
 
 def print_json(value: object) -> None:

@@ -90,9 +90,9 @@ class ProgressBar:
             self._draw(stage, download.converted, 1, "")
             if self._bar.disable and download.note:
                 self._print_once(f"{stage.capitalize()}...")
-        elif download.state == "downloading":
+        elif download.activity in ("downloading", "retrying"):
             self._print_once(download.note)
-            self._draw(download.state, download.completed, download.total, amounts(download))
+            self._draw(download.activity, download.completed, download.total, amounts(download))
 
     def _draw(self, stage: str, done: float, total: float | None, detail: str) -> None:
         self._bar.update(self._task, description=stage, completed=done, total=total, detail=detail)

@@ -9,7 +9,7 @@ from appliance.cli import rockling
 from appliance.cli.client import Client
 from appliance.cli.output import json_option, print_json, say
 from appliance.settings.nodes import NODE_PORT
-from appliance.status.views import ModelDetails
+from appliance.status.views import NamedModel
 
 _NODE = "appliance.engines.llamacpp.rpc.server"
 
@@ -32,11 +32,12 @@ def connect(url: str, model: str, name: str, key: str | None, as_json: bool) -> 
     MODEL is its name there, and can be left out if the server has only one.
     """
     body = {"url": url, "model": model, "name": name, "key": key}
-    details = Client().admin("POST", "/remotes", ModelDetails, body=body)
+    details = Client().admin("POST", "/remotes", NamedModel, body=body)
     if as_json:
         print_json(details)
     else:
-        say(f"{details.name} is {details.remote}.")
+        instead = f", in place of {details.replaced}" if details.replaced else ""
+        say(f"{details.name} is {details.remote}{instead}.")
 
 
 @rockling.command()

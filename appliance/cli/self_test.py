@@ -51,7 +51,8 @@ class SelfTest:
         self._client = client
         self._model = model
         self._repeatable = False
-        self._length = min(_LONGEST_FILLER, model.context // 3)
+        self._context = model.context or 0
+        self._length = min(_LONGEST_FILLER, self._context // 3)
         self._prompt = _new_prompt(self._length)
 
     def run(self) -> Iterator[Finding]:
@@ -141,7 +142,7 @@ class SelfTest:
     def _read_a_long_prompt(self) -> Verdict:
         """A voice assistant's is about as long. Both reading and writing slow down with length."""
         tokens, needed = _LONG_PROMPT_TOKENS, _LONG_PROMPT_TOKENS + _ROOM_FOR_A_REPLY
-        if self._model.context < needed or not self._cold.prompt_tokens:
+        if self._context < needed or not self._cold.prompt_tokens:
             message = f"A prompt of {tokens} tokens cannot be counted, or cannot fit."
             return Verdict("warning", message, f"It needs a tokenizer and a `context` of {needed}.")
         reply = self._ask(_new_prompt(tokens * len(self._prompt) // self._cold.prompt_tokens), 16)

@@ -8,7 +8,14 @@ import click
 
 from appliance.cli import rockling
 from appliance.cli.client import Client, segment
-from appliance.cli.output import json_option, print_json, print_table, say, setting_text
+from appliance.cli.output import (
+    json_option,
+    print_json,
+    print_table,
+    say,
+    say_trouble,
+    setting_text,
+)
 from appliance.core.errors import InvalidRequestError
 from appliance.models.names import normalise
 from appliance.settings import appliance, model
@@ -41,6 +48,8 @@ def set_model(name: str, pairs: tuple[str, ...], as_json: bool) -> None:
     for setting in changes:
         if setting in details.changed_settings and setting not in details.applicable_settings:
             say(f"`{setting}` has no effect on {details.name}, for its kind and its files.")
+    if "pinned" in changes and details.pinned:
+        say_trouble(details)
 
 
 @rockling.command()

@@ -65,7 +65,7 @@ def pull(source: str, name: str | None, quant: str | None, as_json: bool) -> Non
     try:
         _announce(ProgressBar(client, download).follow(), as_json)
     except KeyboardInterrupt:
-        say(f"It carries on. To stop it: rockling downloads cancel {download.id}", err=True)
+        say(f"It carries on. To stop it: rockling downloads pause {download.id}", err=True)
         raise
 
 
@@ -138,7 +138,8 @@ def downloads(context: click.Context, as_json: bool) -> None:
         print_json(views)
         return
     rows = [
-        (d.id, d.name, d.state, amounts(d), d.error.message if d.error else d.note) for d in views
+        (d.id, d.name, d.activity, amounts(d), d.error.message if d.error else d.note)
+        for d in views
     ]
     print_table(["id", "name", "state", "progress", "note"], rows)
 
@@ -161,7 +162,14 @@ def resume(download_id: str) -> None:
 @id_argument
 def cancel(download_id: str) -> None:
     """Stop a download, and delete what has arrived."""
-    Client().admin("DELETE", f"/downloads/{segment(download_id)}")
+    client, path = Client(), f"/downloads/{segment(download_id)}"
+    download = client.admin("GET", path, DownloadView)
+    client.admin("DELETE", path)
+    if download.completed and download.state != "cancelled":
+        say(
+            f"Discarded the {format_size(download.completed)} of {download.name} that had arrived.",
+            err=True,
+        )
 
 
 @rockling.group()

@@ -124,6 +124,11 @@ class LoopError(RocklingError):
     status, code = 508, "loop_detected"
 
 
+def blames_request(error: RocklingError) -> bool:
+    """Rather than the model, for which another could then answer."""
+    return error.status < 500 and not isinstance(error, BusyError | BadModelError)
+
+
 def prompt_too_long(tokens: str, context: int) -> ContextLengthError:
     return ContextLengthError(
         f"The prompt has {tokens} tokens, but the model's context is {context} tokens, reply "

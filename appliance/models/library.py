@@ -143,11 +143,15 @@ class Library:
             return self.active
         if key in self.models:
             return self.models[key]
-        if aliased := next((m for m in self.models.values() if key in m.aliases), None):
+        if aliased := self.holder_of(key):
             return aliased
         with suppress(RocklingError):
             return next((model for model, _ in self.pulled_from(parse_source(name).key)), None)
         return None
+
+    def holder_of(self, alias: str) -> Model | None:
+        name = normalise(alias)
+        return next((model for model in self.models.values() if name in model.aliases), None)
 
     def resolve(self, name: str) -> Model:
         if model := self.find(name):
@@ -163,6 +167,15 @@ class Library:
             if normalise(name) == DEFAULT:
                 remedy += " Make one the default with: rockling use NAME"
         raise ModelNotFoundError(f"There is no model {name[:128]!r}. {remedy}", param="model")
+
+    def stand_in(self, model: Model, name: str) -> Model | None:
+        """What `name` means in the `failover` of `model`, if that can answer for it."""
+        other = self.find(name)
+        return other if other and other.name != model.name and other.can_replace(model) else None
+
+    def stand_ins(self, model: Model) -> list[Model]:
+        found = (self.stand_in(model, name) for name in model.settings.residency.failover)
+        return list(filter(None, found))
 
     def pulled_from(self, source: str) -> list[tuple[Model, ModelFile]]:
         files = ((model, file) for model in self.models.values() for file in model.files)
@@ -201,17 +214,16 @@ class Library:
                     f"{context}. Use that many or fewer.",
                     param="context",
                 )
-            if settings.residency.failover != model.settings.residency.failover:
-                self._check_failover(model, settings.residency.failover)
+            self._check_failover(model, settings.residency.failover)
             if "engine" in map(setting_name, changes):
                 row.working_engine = None
 
         await self.change(write)
 
     def _check_failover(self, model: Model, names: tuple[str, ...]) -> None:
+        """One that was listed before may stay, since it may be installed again."""
         for name in names:
-            other = self.find(name)
-            if other is None or other.name == model.name or not other.can_replace(model):
+            if name not in model.settings.residency.failover and not self.stand_in(model, name):
                 raise InvalidRequestError(
                     f"{name[:128]!r} cannot answer for {model.name}. Name other models of its "
                     "kind from `rockling list`; embedding models need vectors of the same size.",
@@ -248,7 +260,7 @@ class Library:
 
     async def remove_alias(self, alias: str) -> None:
         name = normalise(alias)
-        if not any(name in model.aliases for model in self.models.values()):
+        if not self.holder_of(name):
             raise NotFoundError(f"There is no alias {alias[:128]!r}. See `rockling list`.")
         statement = delete(AliasRow).where(col(AliasRow.name) == name)
         await self.change(lambda session: session.exec(statement))

@@ -10,7 +10,7 @@ from appliance.engines.model_info import VISION_SUFFIXES, Kind, ModelInfo
 from appliance.engines.protocol import Remote
 from appliance.engines.tasks import EMBED, Task, role_of, task_of
 from appliance.models.formats.filenames import parts_of
-from appliance.models.sources.address import key_of
+from appliance.models.sources.address import address_of, key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow
 
@@ -67,6 +67,17 @@ class ModelFile:
     @property
     def source(self) -> str | None:
         return self.spelled_source and key_of(self.spelled_source)
+
+    @property
+    def address(self) -> str | None:
+        """What it can be pulled from."""
+        source = self.spelled_source
+        return address_of(source) if source and not source.startswith("import:") else None
+
+    @property
+    def pull_again(self) -> str | None:
+        """Its address, if a download would mend it."""
+        return self.address if self.problem and not self.disk_problem else None
 
     @property
     def all_paths(self) -> list[Path]:

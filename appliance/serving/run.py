@@ -15,12 +15,12 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from appliance.core.errors import (
-    BadModelError,
     BadReplyError,
     BusyError,
     RocklingError,
     UnsupportedError,
     WorkerDiedError,
+    blames_request,
 )
 from appliance.engines.priority import JobRank, work_left
 from appliance.engines.rkllm.failures import ContextLimitError
@@ -50,8 +50,8 @@ class Runner:
     async def run(self, work: Work[Result]) -> AsyncIterator[Result]:
         """All that can be refused is refused on entry. Leaving the block frees the worker."""
         wanted = self._library.resolve(parse_reference(work.model).model)
-        listed = map(self._library.find, wanted.settings.residency.failover if work.task else ())
-        models = {it.name: it for it in (wanted, *listed) if it and it.can_replace(wanted)}
+        stand_ins = self._library.stand_ins(wanted) if work.task else []
+        models = {it.name: it for it in (wanted, *stand_ins)}
         failures = {name: out for name, it in models.items() if (out := self._workers.outage(it))}
         refusal: RocklingError | None = None
         # One that is known to be out of reach is waited for only if all are.
@@ -63,7 +63,7 @@ class Runner:
             except RocklingError as error:
                 work.stats.notices.pop("failover", None)
                 failures[name] = error
-                if error.status < 500 and not isinstance(error, BusyError | BadModelError):
+                if blames_request(error):
                     if name == wanted.name:  # The request itself is at fault.
                         raise _summary(error, failures) from None
                     refusal = refusal or error  # The next may have a longer context, or see images.

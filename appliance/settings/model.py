@@ -10,6 +10,7 @@ from appliance.core.units import parse_duration
 from appliance.settings.nodes import parse_nodes
 
 DEFAULT_CONTEXT = 8192
+MOST_STAND_INS = 8
 BACKEND_NAME, NO_BACKEND = r"[a-z0-9][a-z0-9_-]{0,31}", "none"
 
 # The releases whose struct layouts are known, oldest first.
@@ -236,7 +237,10 @@ class Residency(Struct, frozen=True):
     ] = "normal"
     failover: Annotated[
         tuple[str, ...],
-        Meta(max_length=8, description="Models that answer, in this order, when this one cannot."),
+        Meta(
+            max_length=MOST_STAND_INS,
+            description="Models that answer, in this order, when this one cannot.",
+        ),
     ] = ()
 
     def __post_init__(self) -> None:

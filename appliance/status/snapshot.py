@@ -11,6 +11,7 @@ from appliance.board.findings import Finding
 from appliance.board.readings import Sensors
 from appliance.core.home import Home
 from appliance.engines.prompt_cache.folder import entries_in
+from appliance.engines.tasks import AUDIO_TASKS
 from appliance.models import disk
 from appliance.models.library import Library
 from appliance.models.model import Model
@@ -19,7 +20,7 @@ from appliance.serving.speeds import Speeds
 from appliance.serving.tracker import Ended, RequestTracker
 from appliance.settings.declarations import with_defaults
 from appliance.settings.model import GROUPS
-from appliance.status import views
+from appliance.status import failover, views
 from appliance.status.doctor import examine
 from appliance.status.npu_watch import NpuWatch
 from appliance.store.config import Configuration
@@ -54,6 +55,9 @@ class Status:
                     f"this one: rockling set {model.name} engine={self.model(model.name).engine}"
                 )
                 findings.append(Finding("engine", "warning", message, remedy))
+            if gap := failover.gap(self._library, model):
+                remedy = f"Install that again, or change the fail-over of {model.name}."
+                findings.append(Finding("failover", "warning", gap, remedy))
         return findings
 
     def models(self) -> list[views.ModelSummary]:
@@ -68,7 +72,7 @@ class Status:
         settings = with_defaults(GROUPS, model.changed_settings)
         return views.ModelDetails(
             **asdict(summary),
-            context=model.context(file),
+            context=model.context(file) if model.role == "chat" else None,
             context_limit=file.info.context_limit,
             memory=plans[0].memory if plans else None,
             files=[
@@ -79,6 +83,7 @@ class Status:
                     source=file.source,
                     problem=file.problem,
                     companions=[companion.name for companion in file.companions],
+                    pull_again=file.pull_again,
                 )
                 for file in model.files
                 if not file.remote
@@ -90,7 +95,12 @@ class Status:
             settings=settings,
             changed_settings=sorted(model.changed_settings),
             applicable_settings=[name for name in settings if name in applicable],
-            notes=[*filter(None, [summary.fallback]), *notes(model)],
+            notes=[
+                *filter(None, [summary.fallback, failover.gap(self._library, model)]),
+                *notes(model),
+            ],
+            stand_ins=failover.stand_ins(self._library, model),
+            possible_stand_ins=failover.possible_stand_ins(self._library, model),
         )
 
     def loaded(self) -> list[views.LoadedView]:
@@ -101,7 +111,7 @@ class Status:
                 state=it.state,
                 pid=it.pid,
                 memory=it.plan.memory,
-                context=it.plan.load.options.context,
+                context=None if it.plan.file.task in AUDIO_TASKS else it.plan.load.options.context,
                 requests=it.requests,
                 pinned=it.pinned,
                 unloads_in=None if it.seconds_left == math.inf else max(0, it.seconds_left),
@@ -137,7 +147,7 @@ class Status:
         loaded = self._workers.loaded(model.name)
         loaded.sort(key=lambda it: (it.use.auxiliary, it.state != "ready"))
         plans = [it.plan for it in loaded] or self._workers.plans(model)
-        state = "failing" if problem else "loaded" if loaded else "ready"
+        stand_in = self._workers.stand_in(model)
         return views.ModelSummary(
             name=model.name,
             aliases=model.aliases,
@@ -149,13 +159,27 @@ class Status:
             quant=info.quant,
             size=sum(file.size for file in model.files),
             engine=plans[0].engine if plans else None,
-            state="missing" if model.main_file.missing else state,
+            state=self._state(model, problem, {it.state for it in loaded}),
             problem=problem,
             fallback=self._workers.fallback(model),
             added=model.added,
             speeds=[views.SpeedView(*speed) for speed in self._speeds.of(model)],
             remote=views.RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
+            pinned=model.settings.residency.pinned,
+            answered_by=stand_in.name if stand_in else None,
+            stands_in_for=failover.stands_in_for(self._library, model),
+            failover_aliases=failover.aliases_in_use(self._library, model),
+            pull_again=model.main_file.pull_again,
         )
+
+    def _state(self, model: Model, problem: str | None, of_workers: set[str]) -> str:
+        if problem:
+            return "missing" if model.main_file.missing else "failing"
+        if self._workers.is_on_trial(model):
+            return "loading"
+        if "ready" in of_workers:
+            return "loaded"
+        return next((it for it in ("loading", "stopping") if it in of_workers), "ready")
 
     def _read_cache(self, models: list[Model]) -> views.CacheView:
         folder, limits, shares = self._cache.folder, self._cache.limits, []

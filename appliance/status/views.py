@@ -15,6 +15,8 @@ class FileView(Struct):
     source: str | None
     problem: str | None
     companions: list[str]
+    # What to pull, under the model's name, to mend it. None if it needs none, or was not pulled.
+    pull_again: str | None
 
 
 class AdapterView(Struct):
@@ -59,10 +61,33 @@ class ModelSummary(Struct):
     added: float
     speeds: list[SpeedView]
     remote: RemoteView | None
+    pinned: bool
+    # The model of its `failover` that answers while it has a problem.
+    answered_by: str | None
+    # The models whose `failover` leads to it.
+    stands_in_for: list[str]
+    # Those of them that name it by an alias, under that alias.
+    failover_aliases: dict[str, list[str]]
+    # That of the file that keeps it from running.
+    pull_again: str | None
+
+    @property
+    def trouble(self) -> str | None:
+        if self.answered_by:
+            return f"{self.problem} Meanwhile {self.answered_by} answers in its place."
+        return self.problem
+
+
+class StandInView(Struct):
+    # As `failover` has it, which may be an alias.
+    name: str
+    # None if that names no model that could answer.
+    model: str | None
 
 
 class ModelDetails(ModelSummary):
-    context: int
+    # None for a model that hears or speaks.
+    context: int | None
     context_limit: int | None
     memory: int | None
     files: list[FileView]
@@ -73,6 +98,9 @@ class ModelDetails(ModelSummary):
     applicable_settings: list[str]
     # What the owner should know about how it runs.
     notes: list[str]
+    stand_ins: list[StandInView]
+    # The models that `failover` could list beside those.
+    possible_stand_ins: list[str]
 
     @property
     def shown_settings(self) -> list[str]:
@@ -81,13 +109,20 @@ class ModelDetails(ModelSummary):
         return [name for name in self.settings if name in shown]
 
 
+class NamedModel(ModelDetails):
+    """A model that has just been given a name."""
+
+    # What the name meant until now, if that was another model.
+    replaced: str | None
+
+
 class LoadedView(Struct):
     name: str
     engine: str
     state: str
     pid: int | None
     memory: int
-    context: int
+    context: int | None
     requests: int
     pinned: bool
     # None if it stays.
@@ -123,6 +158,11 @@ class DownloadView(Struct):
     seconds_left: float | None
     converted: float
     error: Failure | None
+
+    @property
+    def activity(self) -> str:
+        """Before a conversion, a note tells why an attempt has failed."""
+        return "retrying" if self.note and self.state in ("queued", "downloading") else self.state
 
 
 class EngineView(Struct):

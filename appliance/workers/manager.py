@@ -6,7 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from appliance.core.errors import BadModelError, ConflictError, RocklingError, UnreachableError
+from appliance.core.errors import (
+    BadModelError,
+    ConflictError,
+    RocklingError,
+    UnreachableError,
+    blames_request,
+)
 from appliance.core.units import parse_duration
 from appliance.engines.protocol import CacheLimits, ClearCache
 from appliance.engines.registry import spec_of
@@ -16,7 +22,8 @@ from appliance.store.config import Configuration
 from appliance.workers.lease import Lease
 from appliance.workers.plans import Plan, Planner, Plans, has_second_choice
 from appliance.workers.pool import Pool
-from appliance.workers.scheduler import PlanChangedError, Ticket, Use
+from appliance.workers.remotes import Remotes
+from appliance.workers.scheduler import PlanChangedError, Ticket, Use, WorkerState
 
 __all__ = ["Failures", "LoadedModel", "PlanChangedError", "Ticket", "WorkerManager", "reasons"]
 
@@ -24,6 +31,9 @@ log = logging.getLogger(__name__)
 
 # By the name of an engine, or of a model.
 Failures = dict[str, RocklingError]
+
+# A listing waits this long for remote models' servers. A later answer shows in the next one.
+_PING_SECONDS = 0.5
 
 
 class LoadedModel(NamedTuple):
@@ -49,6 +59,7 @@ class WorkerManager:
         self._pool = Pool(config)
         self._scheduler = self._pool.scheduler
         self._health = self._scheduler.health
+        self._remotes = Remotes(self._health)
         library.on_change = self._follow_library
 
     def choices(self, model: Model, *, afresh: bool = False) -> Plans:
@@ -111,7 +122,7 @@ class WorkerManager:
                 name=model,
                 plan=worker.plan,
                 use=use,
-                state="stopping" if worker.retiring else worker.state,
+                state=self._state(worker),
                 pid=handle.pid,
                 requests=sum(ticket.plan.model == model for ticket in worker.tickets),
                 pinned=self._scheduler.is_pinned(worker, model),
@@ -143,6 +154,24 @@ class WorkerManager:
     def forget_troubles(self, model: Model) -> None:
         for plan in self._planner.usable(model):
             self._health.recovered(plan)
+            self._remotes.answered(plan)
+
+    async def try_server(self, model: Model, seconds: float | None = None) -> RocklingError | None:
+        """What a remote model's server has against it. The trial may go on after `seconds`."""
+        if not (model.remote and (plans := self.plans(model))):
+            return None
+        await asyncio.wait([self._remotes.try_out(plans[0])], timeout=seconds)
+        return self._remotes.fault(plans[0])
+
+    def is_on_trial(self, model: Model) -> bool:
+        return bool(model.remote) and any(map(self._remotes.is_on_trial, self.plans(model)))
+
+    async def ping_servers(self) -> None:
+        """Those of the loaded models. Unless someone looks, a server that is up is left alone."""
+        idle = (plan for plan, worker in self._scheduler.workers.items() if not worker.tickets)
+        unsuspected = [it for it in idle if it.load.remote and it not in self._health.troubles]
+        if pings := self._remotes.ping(unsuspected):
+            await asyncio.wait(pings, timeout=_PING_SECONDS)
 
     def outage(self, model: Model) -> RocklingError | None:
         """Set while the server or a node that `model` runs on is out of reach."""
@@ -160,6 +189,13 @@ class WorkerManager:
         is_missed = model.settings.residency.pinned and not self.loaded(model.name)
         problems = [self._problem(plan, even_passing=is_missed) for plan in plans]
         return problems[0] if all(problems) else None
+
+    def stand_in(self, model: Model) -> Model | None:
+        """The one that can be expected to answer while `model` has a problem."""
+        faults = map(self._remotes.fault, self.plans(model))
+        if not self.problem(model) or any(fault and blames_request(fault) for fault in faults):
+            return None
+        return next((it for it in self._library.stand_ins(model) if not self.problem(it)), None)
 
     def fallback(self, model: Model) -> str | None:
         """Why `model` does not run on the best engine that it has a file for."""
@@ -213,6 +249,7 @@ class WorkerManager:
 
     async def close(self) -> None:
         self._library.on_change = lambda: None
+        self._remotes.keep_only(())
         await self._pool.close()
 
     def _follow_library(self) -> None:
@@ -222,7 +259,9 @@ class WorkerManager:
         scheduler.keep_alive = {
             name: parse_duration(it.keep_alive) for name, it in settings.items()
         }
-        scheduler.follow({name: self._planner.usable(model) for name, model in models.items()})
+        plans = {name: self._planner.usable(model) for name, model in models.items()}
+        scheduler.follow(plans)
+        self._remotes.keep_only({plan for each in plans.values() for plan in each})
 
     def _best_plan(self, name: str) -> Plan | None:
         model = self._library.models.get(name)
@@ -233,11 +272,21 @@ class WorkerManager:
             self._health.note(ticket.plan, error)
         elif ran_jobs and not error:
             self._health.recovered(ticket.plan)
+            self._remotes.answered(ticket.plan)
+        elif ran_jobs and error and ticket.plan.load.remote:
+            self._remotes.failed(ticket.plan, error)
         self._scheduler.release(ticket)
+
+    def _state(self, worker: WorkerState) -> str:
+        if worker.retiring:
+            return "stopping"
+        return "failing" if self._remotes.fault(worker.plan) else worker.state
 
     def _problem(self, plan: Plan | RocklingError, *, even_passing: bool) -> str | None:
         if isinstance(plan, RocklingError):
             return plan.message
+        if fault := self._remotes.fault(plan):
+            return fault.message
         if not (trouble := self._health.troubles.get(plan)):
             return None
         if trouble.is_crash_loop and not trouble.is_outage:

@@ -27,17 +27,28 @@ async function act(source, verb) {
   source.setAttribute("aria-busy", "true");
   try {
     const filled = route.replace(/{(\w+)}/, (_, name) => encodeURIComponent(body[name].trim()));
-    const answer = await api(filled, form?.querySelector("[data-whole]")?.files[0] ?? body);
+    const answer = await askingFirst(filled, form?.querySelector("[data-whole]")?.files[0] ?? body);
     tell("done", answer);
     if (next) return location.assign(next);
     await refresh();
     form?.reset();
     if (news) say(news);
   } catch (error) {
+    if (error.field === "replace") return; // The owner has said no.
     if (form) showError(form, error);
     else say(error.message, { bad: true });
   } finally {
     source.removeAttribute("aria-busy");
+  }
+}
+
+/** With `replace: false`, a route that would take a name from another model asks instead. */
+async function askingFirst(route, body) {
+  try {
+    return await api(route, body);
+  } catch (error) {
+    if (error.field !== "replace" || !(await confirmed(error.message, "Replace"))) throw error;
+    return api(route, { ...body, replace: true });
   }
 }
 

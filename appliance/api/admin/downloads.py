@@ -40,7 +40,7 @@ class VoiceSetupBody(Struct):
 
 def _view(download: Download) -> DownloadView:
     meter, total = download.meter, download.total
-    speed = meter.speed if download.state == "downloading" else 0
+    speed = meter.speed if download.state == "downloading" and not download.note else 0
     return DownloadView(
         id=download.id,
         name=download.name,

@@ -4,30 +4,29 @@ from typing import Any
 
 from litestar import delete, get, patch, post, put
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from appliance.api.http_request import HttpRequest
 from appliance.chat.parser.rewriting import check_pattern
 from appliance.core.errors import ConflictError, InvalidRequestError
-from appliance.engines.protocol import Remote
-from appliance.engines.remote.discovery import discover
 from appliance.models.downloads.copies import copy_model
-from appliance.models.library import Library
-from appliance.models.names import DEFAULT, check_name, name_from, normalise, parse_reference
+from appliance.models.names import DEFAULT, normalise, parse_reference
 from appliance.settings.declarations import apply_changes, setting_name
 from appliance.settings.model import GROUPS
-from appliance.status.views import ModelDetails, ModelSummary
+from appliance.status.views import ModelDetails, ModelSummary, NamedModel
+
+# A pin is saved whatever the server says. Its verdict is worth this much of a wait.
+_PIN_TRIAL_SECONDS = 5
 
 
 class ModelChoice(Struct):
     model: str
 
 
-class RemoteBody(Struct):
-    url: str
-    # Its name there, unless the server has only one.
-    model: str = ""
-    name: str = ""
-    key: str = ""
+class AliasBody(Struct):
+    model: str
+    # Whether the alias may be taken from another model.
+    replace: bool = True
 
 
 class CopyBody(Struct):
@@ -42,38 +41,15 @@ class SettingsChange(Struct):
 @get("/models")
 async def list_models(request: HttpRequest) -> list[ModelSummary]:
     """List the installed models, the active one first."""
+    await request.services.workers.ping_servers()
     return request.services.status.models()
 
 
 @get("/models/{name:path}")
 async def show_model(request: HttpRequest, name: str) -> ModelDetails:
     """Show a model's files, adapters and settings."""
+    await request.services.workers.ping_servers()
     return request.services.status.model(name[1:])
-
-
-def _name_for(remote: Remote, library: Library) -> str:
-    """Two servers often have the same model, and only a name that the owner gives moves one."""
-    # llama-server calls a model by its file's path.
-    name = name_from(normalise(remote.model).rpartition("/")[2].removesuffix(".gguf"))
-    other = library.models[name].remote if name in library.models else None
-    if other and (other.url, other.model) != (remote.url, remote.model):
-        raise ConflictError(
-            f"{name} is the name of a model at {other.url}. Choose another name to have both, or "
-            "give that one to replace it.",
-            param="name",
-        )
-    return name
-
-
-@post("/remotes", status_code=200, body=RemoteBody)
-async def connect(request: HttpRequest) -> ModelDetails:
-    """Add a model that lives on another server, or give one a new address and key."""
-    body = await request.decode(RemoteBody)
-    name = check_name(body.name) if body.name.strip() else None
-    remote = await discover(body.url, body.model, body.key)
-    name = name or _name_for(remote, request.services.library)
-    await request.services.library.connect(name, remote, {})
-    return request.services.status.model(name)
 
 
 @post("/copies", status_code=200, body=CopyBody)
@@ -100,6 +76,8 @@ async def change_settings(request: HttpRequest, name: str) -> ModelDetails:
     await services.library.change_settings(model, changes)
     if "engine" in map(setting_name, changes):
         services.workers.forget_troubles(model)
+    if checked.get("pinned"):
+        await services.workers.try_server(services.library.resolve(model.name), _PIN_TRIAL_SECONDS)
     return services.status.model(model.name)
 
 
@@ -125,12 +103,20 @@ async def activate(request: HttpRequest) -> ModelDetails:
     return request.services.status.model(model.name)
 
 
-@put("/aliases/{alias:path}", body=ModelChoice)
-async def add_alias(request: HttpRequest, alias: str) -> ModelDetails:
+@put("/aliases/{alias:path}", body=AliasBody)
+async def add_alias(request: HttpRequest, alias: str) -> NamedModel:
     """Give a model another name."""
-    model = request.services.library.resolve((await request.decode(ModelChoice)).model)
-    await request.services.library.add_alias(alias[1:], model)
-    return request.services.status.model(model.name)
+    library, body = request.services.library, await request.decode(AliasBody)
+    model, holder = library.resolve(body.model), library.holder_of(alias[1:])
+    other = holder.name if holder and holder.name != model.name else None
+    if other and not body.replace:
+        raise ConflictError(
+            f"Apps that ask for {normalise(alias[1:])} now get {other}. "
+            f"Replace that with {model.name}?",
+            param="replace",
+        )
+    await library.add_alias(alias[1:], model)
+    return NamedModel(**asdict(request.services.status.model(model.name)), replaced=other)
 
 
 @delete("/aliases/{alias:path}")

@@ -39,13 +39,16 @@ async def list_findings(request: HttpRequest) -> list[Finding]:
 @get("/loaded")
 async def list_loaded(request: HttpRequest) -> list[LoadedView]:
     """List the loaded models."""
+    await request.services.workers.ping_servers()
     return request.services.status.loaded()
 
 
 @put("/loaded/{name:path}", status_code=204)
 async def load(request: HttpRequest, name: str) -> None:
-    """Load a model, and wait until it is ready."""
+    """Load a model, and wait until it is ready. A remote one has to answer a one-token trial."""
     model = request.services.library.resolve(name[1:])
+    if fault := await request.services.workers.try_server(model):
+        raise fault
     await request.answer(Preload(model.name, request.stats))
 
 

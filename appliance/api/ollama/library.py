@@ -146,7 +146,7 @@ async def _follow(download: Download, task: asyncio.Task[None]) -> AsyncIterator
         updates = [file for file in files if file not in reported]
         reported = files
         if download.state == "queued":
-            updates = [_MANIFEST]
+            updates = [{"status": download.note} if download.note else _MANIFEST]
         elif download.state == "downloading":
             updates = updates or files[-1:]  # Said again, so that a stalled stream stays open.
         elif download.state in ("converting", "done") and not fetched:

@@ -146,7 +146,8 @@ async def running(request: HttpRequest) -> Json:
     services, models = request.services, {}
     for it in sorted(services.status.loaded(), key=lambda it: it.state != "ready"):
         model = services.library.models.get(it.name)
-        if model and it.state != "stopping" and it.name not in models:
+        is_running = it.state in ("loading", "ready")
+        if model and model.role == "chat" and is_running and it.name not in models:
             left = _FOREVER if it.unloads_in is None else min(it.unloads_in, _FOREVER)
             models[it.name] = {
                 **_identity(it.name, model),

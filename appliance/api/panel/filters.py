@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from markupsafe import Markup
@@ -56,6 +56,10 @@ def dotted(pieces: Iterable[object]) -> str:
     return re.sub(r"(?<=\d) (?=\w)", "\N{NO-BREAK SPACE}", line)
 
 
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def unfinished(downloads: Iterable[DownloadView]) -> list[DownloadView]:
     return [download for download in downloads if download.state not in ("done", "cancelled")]
 
@@ -91,7 +95,7 @@ def prose(message: str) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    **{each.__name__: each for each in (ago, browser, clock, counted, dotted)},
+    **{each.__name__: each for each in (ago, browser, clock, counted, dotted, listed)},
     **{each.__name__: each for each in (figure, lapse, progress, prose, span, unfinished)},
     "bytes": format_size,
     "celsius": "{:.0f} °C".format,

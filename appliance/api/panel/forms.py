@@ -31,7 +31,7 @@ _SPELLINGS = {
     "mdns": "mDNS",
 }
 _LONG_TEXTS = ("system", "template")
-_WITH_BUTTONS = ("engine", "pinned")
+_WITH_BUTTONS = ("engine", "pinned", "failover")
 
 
 class Field(NamedTuple):

@@ -40,6 +40,10 @@ def base_urls(text: str) -> list[str]:
     return [f"{root}/v1", root] if path and prefix == path else [f"{root}/v1"]
 
 
+def is_same_server(text: str, url: str) -> bool:
+    return httpx.URL(base_urls(text)[0]).join("/") == httpx.URL(url).join("/")
+
+
 def clean_key(text: str) -> str:
     key = re.sub(r"(?i)^(authorization:\s*)?bearer\s+", "", text.strip(_WRAPPING))
     if not re.fullmatch(r"[!-~]{0,4096}", key):

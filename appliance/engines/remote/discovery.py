@@ -1,6 +1,7 @@
 """Finding out what a server has, and whether it is up. This runs in the daemon."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ from appliance.engines.remote.address import base_urls, clean_key
 from appliance.engines.remote.server import RemoteServer
 
 Size = Annotated[int, Meta(ge=0, lt=2**31)]
+_Trial = Callable[[RemoteServer, Remote], Awaitable[Remote]]
 
 _LISTING_SECONDS = 20
 # A trial may have to wait for the server to load the model.
@@ -80,11 +82,31 @@ async def is_up(load: Load) -> bool:
     """A refusal counts, so that the next request hears it in place of the outage's message."""
     assert load.remote
     try:
-        async with aclosing(RemoteServer(load.remote.url, load.remote.key)) as server:
-            await _listing(server)
+        await ping(load.remote)
     except RocklingError as error:
         return not isinstance(error, UnreachableError)
     return True
+
+
+async def ping(remote: Remote) -> None:
+    """Raises if the server is out of reach or refuses the key. It computes nothing for this."""
+    try:
+        async with aclosing(RemoteServer(remote.url, remote.key)) as server:
+            await _listing(server)
+    except RocklingError as error:
+        if isinstance(error, UnreachableError) or error.param == "key":
+            raise
+
+
+async def try_out(remote: Remote) -> None:
+    """Raises unless the server does the least work of the model's kind."""
+    trials: dict[str, _Trial] = {
+        "completion": _completes,
+        "embedding": _embeds,
+        "reranking": _reranks,
+    }
+    async with aclosing(RemoteServer(remote.url, remote.key)) as server:
+        await _in_time(trials.get(remote.kind, _chats), server, remote)
 
 
 async def _listing(server: RemoteServer) -> list[_Entry]:
@@ -117,10 +139,7 @@ async def _with_kind(server: RemoteServer, remote: Remote, stated: str | None) -
     failures = []
     for trial in (_embeds,) if stated == "embedding" else (_chats, _embeds, _reranks):
         try:
-            async with asyncio.timeout(_TRIAL_SECONDS):
-                return await trial(server, remote)
-        except TimeoutError:
-            raise server.unreachable(f"took over {_TRIAL_SECONDS} s for one word") from None
+            return await _in_time(trial, server, remote)
         except RocklingError as error:
             if isinstance(error, UnreachableError | BusyError) or error.param == "key":
                 raise
@@ -130,10 +149,24 @@ async def _with_kind(server: RemoteServer, remote: Remote, stated: str | None) -
     )
 
 
+async def _in_time(trial: _Trial, server: RemoteServer, remote: Remote) -> Remote:
+    try:
+        async with asyncio.timeout(_TRIAL_SECONDS):
+            return await trial(server, remote)
+    except TimeoutError:
+        raise server.unreachable(f"took over {_TRIAL_SECONDS} s for one word") from None
+
+
 async def _chats(server: RemoteServer, remote: Remote) -> Remote:
     body = {"model": remote.model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
     await server.ask(f"{server.url}/chat/completions", body, dict[str, Any])
     return replace(remote, kind="chat")
+
+
+async def _completes(server: RemoteServer, remote: Remote) -> Remote:
+    body = {"model": remote.model, "prompt": "Hi", "max_tokens": 1}
+    await server.ask(f"{server.url}/completions", body, dict[str, Any])
+    return replace(remote, kind="completion")
 
 
 async def _embeds(server: RemoteServer, remote: Remote) -> Remote:

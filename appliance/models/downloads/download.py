@@ -108,6 +108,9 @@ class Download:
         sizes = [file.size for file in self.file_list.files] if self.file_list else [None]
         return None if None in sizes else sum(filter(None, sizes))
 
+    def tell(self, note: str) -> None:
+        self.note = note
+
     @classmethod
     def of(cls, row: DownloadRow) -> "Download":
         return cls(

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 import httpx
 import msgspec
@@ -118,7 +117,9 @@ class Installer:
         source = parse_source(download.spec.source, download.spec.quant)
         async with await asyncio.to_thread(make_client) as client:
             if not (download.file_list and download.file_list.files):
-                download.file_list = await resolve(source, client, self.machine(), INTERACTIVE)
+                download.file_list = await resolve(
+                    source, client, self.machine(), INTERACTIVE, download.tell
+                )
             # A stored list holds no secrets, so the client has to learn a URL's again.
             elif isinstance(source, WebSource) or not download.file_list.pinned:
                 await self._refresh(download, source, client)
@@ -133,7 +134,7 @@ class Installer:
         """List the files again, drop what is held of any that changed, and say if any did."""
         assert download.file_list
         with already_found():
-            file_list = await resolve(source, client, self.machine(), BACKGROUND)
+            file_list = await resolve(source, client, self.machine(), BACKGROUND, download.tell)
         earlier, current = download.file_list.files, {file.identity for file in file_list.files}
         for file in earlier:
             if file.identity not in current:
@@ -148,7 +149,7 @@ class Installer:
         folder, earlier = self.staging.folder(download.id), 0
         for file in download.file_list.files:
             progress = _FileProgress(download, earlier)
-            await fetch(client, file, folder, progress, partial(setattr, download, "note"))
+            await fetch(client, file, folder, progress, download.tell)
             earlier = download.meter.completed
 
     def _check_name(self, download: Download, file_list: FileList) -> None:

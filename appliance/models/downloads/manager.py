@@ -200,6 +200,7 @@ class Downloads:
             failure = replace(failure, message=f"{error.message} {_restore_advice(download)}")
         if download.is_import or isinstance(error, BadModelError | ModelNotFoundError):
             await disk.run(self._staging.clear, download.id)
+            download.meter.skip_to(0)
         if not away and not await disk.run(self._staging.held, download.id):
             download.file_list = download.file_list if download.is_import else None
         download.failure = failure

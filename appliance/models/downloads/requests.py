@@ -13,7 +13,7 @@ from appliance.engines.registry import check_engine, keeps_checkpoints
 from appliance.models.downloads.download import Download, DownloadSpec
 from appliance.models.formats.filenames import ADAPTER_WEIGHTS, stem_of
 from appliance.models.library import Library
-from appliance.models.names import check_name, name_from
+from appliance.models.names import check_name, name_from, normalise
 from appliance.models.quants import parse_precision, parse_quant
 from appliance.models.records import name_taken
 from appliance.models.sources.address import parse_source
@@ -47,6 +47,8 @@ def new_pull(
     model = None if name or quant else library.find(text)
     if model and not model.problem:
         return Download(model.name, DownloadSpec(key=model.main_file.source or "", source=text))
+    if model and model.name == normalise(text) and model.main_file.pull_again:
+        name, text = model.name, model.main_file.pull_again
     source = parse_source(text, quant)
     spec = DownloadSpec(key=source.key, source=text, quant=quant)
     if name is None:

@@ -135,9 +135,12 @@ async def request(
 class Reader:
     """Reads the small things that describe a model, with retries."""
 
-    def __init__(self, client: httpx.AsyncClient, policy: RetryPolicy) -> None:
+    def __init__(
+        self, client: httpx.AsyncClient, policy: RetryPolicy, on_retry: Callable[[str], None] | None
+    ) -> None:
         self._client = client
         self._policy = policy
+        self._on_retry = on_retry
 
     async def peek(self, url: str, subject: str) -> httpx.Response:
         """The status and headers of a download, without its body."""
@@ -146,7 +149,7 @@ class Reader:
             async with request(self._client, url, subject, self._policy) as response:
                 return response
 
-        return await Retrier(self._policy).run(attempt)
+        return await Retrier(self._policy, self._on_retry).run(attempt)
 
     async def json(
         self, url: str, subject: str, shape: type[T], accept: str = "application/json"
@@ -158,7 +161,7 @@ class Reader:
             async with request(self._client, url, subject, self._policy, headers) as response:
                 return await _decode(response, subject, shape), _next_page(response)
 
-        return await Retrier(self._policy).run(attempt)
+        return await Retrier(self._policy, self._on_retry).run(attempt)
 
 
 def content_length(response: httpx.Response) -> int | None:

@@ -1,5 +1,6 @@
 """From a source to the files to download. No weights move here."""
 
+from collections.abc import Callable
 from urllib.parse import quote
 
 import httpx
@@ -19,10 +20,14 @@ from appliance.models.sources.variants import memory_note
 
 
 async def resolve(
-    source: address.Source, client: httpx.AsyncClient, machine: Machine, policy: RetryPolicy
+    source: address.Source,
+    client: httpx.AsyncClient,
+    machine: Machine,
+    policy: RetryPolicy,
+    on_retry: Callable[[str], None] | None = None,
 ) -> FileList:
     """`client` comes from `make_client`, and the same one should fetch the files."""
-    reader = Reader(client, policy)
+    reader = Reader(client, policy, on_retry)
     if isinstance(source, address.CatalogueSource):
         return await _resolve_catalogue(source, reader, machine)
     if isinstance(source, address.HubSource):
