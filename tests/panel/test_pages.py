@@ -215,7 +215,7 @@ def test_a_secret_is_never_shown_and_typing_replaces_it(tab, board):
 
 
 def test_every_setting_that_applies_has_a_field(tab):
-    elsewhere = {"engine", "pinned", "rkllm_version", "iommu_domain"}
+    elsewhere = {"engine", "pinned", "failover", "rkllm_version", "iommu_domain"}
     elsewhere |= {"precision", "low_memory", "device_map"}
     for page, groups in (("settings", appliance.GROUPS), ("model?name=tiny", model.GROUPS)):
         tab.open(page)

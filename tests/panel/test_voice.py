@@ -53,3 +53,11 @@ def test_voice_is_set_up_in_the_browsers_language_and_tried(browser, board):
         tab.field("A recording").set_input_files(file | {"buffer": b"no sound"})
         tab.shows("is not audio")
         tab.was_refused(400)
+
+        for name in (VOICE, "whisper-base"):
+            tab.open(f"model?name={name}")
+            fields = tab.page.locator(".setting label")
+            expect(fields).to_have_text(["Threads", "Keep alive", "Priority"])
+            for text in ("Context", "tokens", "Adapters", "House commands", "gpt-4o"):
+                assert text not in tab.page.locator("main").inner_html()
+            assert board.get(f"/models/{name}")["context"] is None
