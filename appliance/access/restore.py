@@ -41,7 +41,7 @@ async def restore(
     absent: list[SavedModel] = []
 
     def write(session: Session) -> None:
-        write_config(session, defaults | backup.settings)
+        write_config(session, defaults | backup.settings, from_backup=True)
         notes.extend(filter(None, [_restore_key(session, key) for key in backup.keys]))
         for saved in models:
             found = library.models.get(saved.name)
@@ -98,7 +98,7 @@ def _connect(session: Session, name: str, saved: SavedRemote) -> str | None:
 async def _checked(saved: SavedModel, renderer: Renderer) -> SavedModel:
     name = check_name(saved.name)
     try:
-        settings = apply_changes(model.GROUPS, {}, saved.settings)
+        settings = apply_changes(model.GROUPS, {}, saved.settings, from_backup=True)
         check_together(model.ModelSettings.of(settings))
         if pattern := settings.get("cut"):
             check_pattern(str(pattern))

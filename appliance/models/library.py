@@ -43,7 +43,7 @@ def check_together(settings: ModelSettings) -> None:
     check_engine(settings.residency.engine)
     if settings.loading.kv_type != "f16" and settings.loading.flash_attention == "off":
         raise InvalidRequestError(
-            "A quantised `kv_type` needs flash attention. Add: flash_attention=auto",
+            "A quantised `kv_type` needs flash attention. Set `flash_attention=auto`.",
             param="kv_type",
         )
 

@@ -5,6 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from appliance.settings.addresses import sites, users, web_address
+
+_NETWORKS = {"takes": "a list such as 192.168.1.7, 10.0.0.0/24"}
+
 
 class Config(Struct, frozen=True):
     """The appliance's own settings. Each applies at once."""
@@ -32,6 +36,7 @@ class Config(Struct, frozen=True):
         Meta(
             pattern=r"^[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?(\.local)?$",
             description="It is announced as NAME.local. Letters, digits and hyphens.",
+            extra={"takes": "up to 50 letters from a to z, digits and hyphens between them"},
         ),
     ] = "rockling"
     wyoming_port: Annotated[
@@ -40,7 +45,10 @@ class Config(Struct, frozen=True):
     ] = 10300
     wyoming_clients: Annotated[
         tuple[str, ...],
-        Meta(description="Addresses or networks that may use Wyoming although keys are required."),
+        Meta(
+            description="Addresses or networks that may use Wyoming although keys are required.",
+            extra=_NETWORKS,
+        ),
     ] = ()
     wyoming_seconds: Annotated[
         int, Meta(ge=1, le=86400, description="How long a Wyoming connection may last.")
@@ -104,18 +112,33 @@ class Config(Struct, frozen=True):
         False
     )
     allowed_hosts: Annotated[
-        tuple[str, ...], Meta(description="Public host names under which apps may reach Rockling.")
+        tuple[str, ...],
+        Meta(
+            description="Public host names under which apps may reach Rockling.",
+            extra={"read": sites, "takes": "a list such as ai.example.org, llm.example.net"},
+        ),
     ] = ()
     allowed_origins: Annotated[
         tuple[str, ...],
-        Meta(description="Web pages that may call it, such as https://chat.example.org."),
+        Meta(
+            description="Web pages that may call it, such as https://chat.example.org.",
+            extra={"read": sites, "takes": "a list of addresses such as https://chat.example.org"},
+        ),
     ] = ()
     trusted_proxies: Annotated[
         tuple[str, ...],
-        Meta(description="Addresses or networks of proxies whose X-Forwarded-For is believed."),
+        Meta(
+            description="Addresses or networks of proxies whose X-Forwarded-For is believed.",
+            extra=_NETWORKS,
+        ),
     ] = ()
     oidc_issuer: Annotated[
-        str, Meta(max_length=500, description="The issuer URL of an OpenID Connect provider.")
+        str,
+        Meta(
+            max_length=500,
+            description="The issuer URL of an OpenID Connect provider.",
+            extra={"read": web_address, "takes": "an address such as https://id.example.org"},
+        ),
     ] = ""
     oidc_client_id: Annotated[
         str, Meta(max_length=500, description="Rockling's client ID at that provider.")
@@ -128,7 +151,11 @@ class Config(Struct, frozen=True):
         str, Meta(max_length=500, description="The provider's group whose members may log in.")
     ] = ""
     oidc_users: Annotated[
-        tuple[str, ...], Meta(description="User names or verified e-mail addresses that may, too.")
+        tuple[str, ...],
+        Meta(
+            description="User names or verified e-mail addresses that may, too.",
+            extra={"read": users, "takes": "a list such as Jane Doe, kim@example.org"},
+        ),
     ] = ()
 
     @property
@@ -145,8 +172,6 @@ class Config(Struct, frozen=True):
     def __post_init__(self) -> None:
         for network in (*self.trusted_proxies, *self.wyoming_clients):
             ipaddress.ip_network(network, strict=False)
-        if any("*" in entry for entry in (*self.allowed_hosts, *self.allowed_origins)):
-            raise ValueError("there are no wildcards: name each in full, or give the app a key")
 
 
 GROUPS = (Config,)

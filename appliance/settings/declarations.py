@@ -1,12 +1,23 @@
-"""Reading the declarations, and checking what the owner typed against them."""
+"""Reading the declarations, and checking what the owner typed against them.
+
+Beside its range and description, a declaration's `extra` may hold:
+
+    secret   it is never shown
+    takes    what it takes, in words, where its type does not say
+    read     a function from the typed text to the value; for a list, from an entry to entries
+
+A number's unit is the last word of its name.
+"""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Struct, inspect
 
 from appliance.core.errors import InvalidRequestError
+from appliance.settings import typed
 
 Groups = Iterable[type[Struct]]
 
@@ -17,6 +28,10 @@ _SWITCHES = {
     **dict.fromkeys(("true", "on", "yes", "1"), True),
     **dict.fromkeys(("false", "off", "no", "0"), False),
 }
+_UNITS = {"mb": typed.MEGABYTES, "megapixels": typed.MEGAPIXELS}
+_SECONDS = {"seconds": 1, "minutes": 60}
+_UNIT_NAMES = {"mb": " MB", "seconds": " seconds", "minutes": " minutes"}
+_LARGEST = 10**6  # Of the fractional numbers that any setting takes.
 
 
 class Declaration(Struct, frozen=True):
@@ -25,54 +40,111 @@ class Declaration(Struct, frozen=True):
     kind: inspect.Type
     default: object
     help: str
-    secret: bool
+    secret: bool = False
+    takes: str = ""
+    read: Callable[[str], Any] | None = None
 
     @property
     def accepts(self) -> str:
         match self.kind:
+            case _ if self.takes:
+                return self.takes
             case inspect.BoolType():
                 return "true or false"
             case inspect.LiteralType(values=values):
                 return ", ".join(map(str, values))
             case inspect.IntType(le=high) if high and high > 2**32:
                 return "a whole number"
-            case inspect.IntType(ge=low, le=high) | inspect.FloatType(ge=low, le=high):
-                return f"{low} or more" if high is None else f"{low} to {high}"
-            case inspect.VarTupleType():
-                return "a list"
+            case inspect.IntType(ge=low, le=high):
+                return f"{low} to {high}{_UNIT_NAMES.get(self._unit, '')}, in whole numbers"
+            case inspect.FloatType(ge=low, le=high):
+                return f"{low} to {high}"
+            case inspect.VarTupleType(max_length=most):
+                return f"a list of up to {most}" if most else "a list"
+            case inspect.StrType(max_length=most) if most:
+                return f"up to {most} characters"
         return "text"
 
     def check(self, value: object) -> object:
         """`value` as it is stored, whether it came as JSON or was typed."""
-        if isinstance(self.kind, inspect.StrType) and type(value) in (int, float):
-            value = str(value)
         try:
-            given = {self.name: self._from_text(value) if isinstance(value, str) else value}
-            return getattr(msgspec.convert(given, self.group, strict=False), self.name)
+            return self._fitted(self._understood(value))
         except msgspec.DecodeError as error:
-            reason = str(error).partition(" - at `")[0]
-            raise InvalidRequestError(
-                f"`{self.name}` cannot be {str(value)[:80]!r} ({reason}). It takes {self.accepts}.",
-                param=self.name,
-            ) from None
+            # Its own words are for programmers. Those of a group's `__post_init__` are not.
+            reason = str(error.__cause__ or "")
+        except ValueError as error:
+            reason = str(error)
+        shown = "that" if self.secret else repr(str(value)[:80])
+        why = f": {reason}" if reason else ""
+        raise InvalidRequestError(
+            f"`{self.name}` cannot be {shown}{why}. It takes {self.accepts}.", param=self.name
+        )
+
+    def check_saved(self, value: object) -> object:
+        """What an earlier release stored comes back as it was, even if it could not be typed."""
+        try:
+            return self._fitted(value)
+        except msgspec.ValidationError:
+            return self.check(value)
+
+    @property
+    def _unit(self) -> str:
+        return self.name.rpartition("_")[2]
+
+    def _fitted(self, value: object) -> object:
+        return getattr(msgspec.convert({self.name: value}, self.group), self.name)
+
+    def _understood(self, value: object) -> object:
+        match self.kind, value:
+            case inspect.VarTupleType(), _:
+                return self._list(value)
+            case inspect.StrType(), int() | float() if not isinstance(value, bool):
+                return str(value)
+            case inspect.StrType(), str(text) if self.read:
+                return self.read(text)
+            case inspect.StrType(), str() if not self.default:
+                return value  # Free text, unlike the keywords that have a default.
+            case inspect.IntType(), float(number) if number.is_integer():
+                return int(number)
+            case inspect.BoolType(), 0 | 1:
+                return bool(value)
+            case _, str(text):
+                return self._from_text(text)
+        return value
 
     def _from_text(self, text: str) -> object:
-        word = text.strip().lower()
+        word = typed.keyword(text)
         match self.kind:
             case inspect.BoolType():
                 return _SWITCHES.get(word, word)
             case inspect.LiteralType(values=values) if "on" in values and word in _SWITCHES:
                 return "on" if _SWITCHES[word] else "off"
-            case inspect.VarTupleType() if word.startswith(('["', "[]")):
-                return msgspec.json.decode(text)
-            case inspect.VarTupleType() if self.name == "stop":
-                # A comma or a space may be the very thing to stop at.
-                return [text.replace("\\n", "\n")]
-            case inspect.VarTupleType():
-                return word.strip("[]").replace(",", " ").split()
-            case inspect.StrType() if not self.default:
-                return text  # Free text, unlike the keywords that have a default.
+            case inspect.IntType() if self._unit in _SECONDS:
+                return typed.whole_time(text, _SECONDS[self._unit])
+            case inspect.IntType():
+                return typed.whole_number(text, _UNITS.get(self._unit, typed.NO_UNITS))
+            case inspect.FloatType(le=most):
+                units = typed.PERCENT if most == 1 else typed.NO_UNITS
+                return typed.number(text, most or _LARGEST, units)
         return word
+
+    def _list(self, value: object) -> object:
+        assert isinstance(self.kind, inspect.VarTupleType)
+        are_numbers = isinstance(self.kind.item_type, inspect.FloatType)
+        if isinstance(value, str):
+            if value.strip().startswith(('["', "[]")):
+                value = msgspec.json.decode(value)
+            elif self.name == "stop":  # A comma or a space may be the very thing to stop at.
+                return [value.replace("\\n", "\n")]
+            elif are_numbers:
+                return typed.shares(value, _LARGEST)
+            else:
+                value = typed.entries(value) if self.read else typed.words(value)
+        if not isinstance(value, list | tuple) or not all(isinstance(it, str) for it in value):
+            return value
+        if are_numbers:
+            return [typed.number(entry, _LARGEST) for entry in value]
+        return [it for entry in value for it in self.read(entry)] if self.read else value
 
 
 def declarations(groups: Groups) -> dict[str, Declaration]:
@@ -84,19 +156,23 @@ def declarations(groups: Groups) -> dict[str, Declaration]:
             assert isinstance(field.type, inspect.Metadata)
             assert field.type.extra_json_schema
             help_text = field.type.extra_json_schema["description"]
-            secret = "secret" in (field.type.extra or {})
+            extra = field.type.extra or {}
             found[field.name] = Declaration(
-                field.name, group, field.type.type, field.default, help_text, secret
+                field.name, group, field.type.type, field.default, help_text, **extra
             )
     return found
 
 
-def setting_name(typed: str) -> str:
-    return typed.strip().lower().replace("-", "_")
+def setting_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
 
 
 def apply_changes(
-    groups: Groups, stored: Mapping[str, object], changes: Mapping[str, object]
+    groups: Groups,
+    stored: Mapping[str, object],
+    changes: Mapping[str, object],
+    *,
+    from_backup: bool = False,
 ) -> dict[str, object]:
     """`stored` after `changes`, all or none. An empty value goes back to the default."""
     known = declarations(groups)
@@ -110,7 +186,8 @@ def apply_changes(
         if value is None or value == "":
             result.pop(name, None)
         elif not (known[name].secret and value == MASK):
-            result[name] = known[name].check(value)
+            check = known[name].check_saved if from_backup else known[name].check
+            result[name] = check(value)
     return result
 
 

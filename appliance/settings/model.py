@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from appliance.core.units import parse_duration
 from appliance.settings.nodes import parse_nodes
+from appliance.settings.typed import duration
 
 DEFAULT_CONTEXT = 8192
 BACKEND_NAME, NO_BACKEND = r"[a-z0-9][a-z0-9_-]{0,31}", "none"
@@ -66,6 +67,7 @@ class Loading(Struct, frozen=True):
             max_length=16,
             description="Each GPU's share of the model, such as 3,1. "
             "With `nodes`: this machine's, then each node's.",
+            extra={"takes": "a list of up to 16 numbers, none negative"},
         ),
     ] = ()
     nodes: Annotated[
@@ -86,6 +88,7 @@ class Loading(Struct, frozen=True):
             pattern=f"^{BACKEND_NAME}$",
             description="A ggml back end from `rockling engine list` that reads its GGUF file's "
             "prompts, such as rocket on the NPU.",
+            extra={"takes": f"a back end's name, or {NO_BACKEND}"},
         ),
     ] = NO_BACKEND
     backend_memory_mb: Annotated[
@@ -122,6 +125,7 @@ class Loading(Struct, frozen=True):
         Meta(
             max_length=16,
             description="fastllm's devices, each with its share of layers, such as cuda:0=3,cpu=1.",
+            extra={"takes": "a list of up to 16, each as DEVICE or DEVICE=SHARE"},
         ),
     ] = ()
 
@@ -185,7 +189,11 @@ class Replying(Struct, frozen=True):
         int, Meta(ge=1, le=2**21, description="Bounds a reply whose request names no limit.")
     ] = 4096
     stop: Annotated[
-        StopStrings, Meta(description="Strings that end a reply, beside the request's own.")
+        StopStrings,
+        Meta(
+            description="Strings that end a reply, beside the request's own.",
+            extra={"takes": "a list of up to 64, each of up to 1000 characters"},
+        ),
     ] = ()
     system: Annotated[str, Meta(description="System prompt for a chat that brings none.")] = ""
     template: Annotated[
@@ -225,7 +233,10 @@ class Residency(Struct, frozen=True):
     ] = "auto"
     keep_alive: Annotated[
         str,
-        Meta(description="Idle time before unloading, unless the request says. -1 is forever."),
+        Meta(
+            description="Idle time before unloading, unless the request says. -1 is forever.",
+            extra={"read": duration, "takes": "seconds, a time such as 5m or 2 hours, or -1"},
+        ),
     ] = "30m"
     pinned: Annotated[
         bool, Meta(description="Load at start and never unload, whatever apps ask for.")

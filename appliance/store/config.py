@@ -30,8 +30,10 @@ class Configuration:
         await self.load()
 
 
-def write_config(session: Session, changes: Mapping[str, object]) -> None:
-    values = apply_changes(GROUPS, _stored(session), changes)
+def write_config(
+    session: Session, changes: Mapping[str, object], *, from_backup: bool = False
+) -> None:
+    values = apply_changes(GROUPS, _stored(session), changes, from_backup=from_backup)
     session.exec(delete(ConfigRow))
     session.add_all(ConfigRow(name=name, value=value) for name, value in values.items())
 

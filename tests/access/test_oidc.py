@@ -143,9 +143,8 @@ def test_a_pasted_discovery_address_and_a_client_without_a_secret_work(home, pro
 def test_each_mistake_names_its_setting(home, provider):
     home.configure(oidc_client_secret="wrong")
     assert "oidc_client_secret" in refusal(browser(home))
-    for issuer in (provider.issuer + "typo", "http://127.0.0.1:port", "ftp://127.0.0.1"):
-        home.configure(oidc_issuer=issuer)
-        assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
+    home.configure(oidc_issuer=provider.issuer + "typo")
+    assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
     home.configure(oidc_issuer=provider.issuer, oidc_group=None)
     assert "oidc_group or oidc_users" in refusal(browser(home), "/admin/api/oidc/start")
 

@@ -110,6 +110,7 @@ def _as_typed(name: str, value: object) -> str:
     if not isinstance(value, list | tuple):
         return str(value)
     items = list(map(str, value))
-    if items and (name == "stop" or any(re.search(r"[\s,\[\]]", item) for item in items)):
+    breaks = r"[,;\[\]]" if name == "oidc_users" else r"[\s,;\[\]]"
+    if items and (name == "stop" or any(re.search(breaks, item) for item in items)):
         return json.dumps(items, ensure_ascii=False)
     return ", ".join(items)
