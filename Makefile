@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay bench-voice docs lock
+.PHONY: setup run test test-apps test-firefox test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay bench-voice docs lock
 
 setup: $(READY)
 
@@ -29,6 +29,9 @@ test: setup
 
 test-apps: setup
 	$(BIN)/pytest -m apps $(ARGS)
+
+test-firefox: setup
+	$(BIN)/pytest -m firefox $(ARGS)
 
 test-install: setup
 	$(BIN)/pytest -m install $(ARGS)

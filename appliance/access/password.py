@@ -119,16 +119,19 @@ class Password:
                 )
         self._throttle.reset(client)
 
+    def check_link(self, link: str) -> None:
+        secret, expires = link.rpartition("#")[2].strip(), self._row.link_expires
+        has_expired = self._clock.has_expired(expires - LINK_SECONDS, expires)
+        if not same(digest(secret), self._row.link) or has_expired:
+            raise ForbiddenError(
+                "This link has been used, replaced or cut short, or is more than a day old. "
+                "Get a new one with `rockling admin-link`.",
+                param="link",
+            )
+
     async def set_by_link(self, link: str, password: str, client: Address | None) -> None:
         async with self._one_at_a_time:
-            secret, expires = link.rpartition("#")[2].strip(), self._row.link_expires
-            has_expired = self._clock.has_expired(expires - LINK_SECONDS, expires)
-            if not same(digest(secret), self._row.link) or has_expired:
-                raise ForbiddenError(
-                    "This link has been used, replaced or cut short, or is more than a day old. "
-                    "Get a new one with `rockling admin-link`.",
-                    param="link",
-                )
+            self.check_link(link)
             _check_length(password)
             await self._replace(password, client)
 

@@ -19,7 +19,7 @@ _MOST_WAITING = 64
 _RETRY_SECONDS = 10
 _COLLECT_AFTER = 16 * MB
 _LARGE_REPLY = 2**16
-_REMEDY = "raise the limit, which grows with: rockling config max_body_mb=N"
+_REMEDY = "raise the limit, which follows that of one body: rockling config max_body_mb=N"
 _M_MMAP_THRESHOLD = -3
 _libc = ctypes.CDLL(None)
 

@@ -9,6 +9,7 @@ from litestar.exceptions import HTTPException
 
 from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
+from appliance.api.panel.wording import reword
 from appliance.core.errors import (
     InvalidRequestError,
     NotFoundError,
@@ -65,7 +66,14 @@ def public_error(http: HttpRequest, error: Exception) -> RocklingError:
         log.error("Request %s met a bug: %s\n%s", http.stats.id, type(error).__name__, frames)
         result = RocklingError(f"Rockling met a bug. Please report its log for {http.stats.id}.")
     http.stats.outcome = result.code
-    return result
+    return _for_the_panel(result) if http.headers.get("x-rockling-wording") == "panel" else result
+
+
+def _for_the_panel(error: RocklingError) -> RocklingError:
+    """A new one, since the requests that waited for one model share its error."""
+    worded = RocklingError(reword(error.message), param=error.param, retry_after=error.retry_after)
+    worded.status, worded.code = error.status, error.code
+    return worded
 
 
 def error_body(path: str, error: RocklingError) -> Json:

@@ -10,7 +10,9 @@ from appliance.api.app import routes
 from tests.support.credentials import bearer, browser, logged_in, new_key
 
 FOR_ANYONE = r"GET (/health|/favicon\.ico|/admin/static(/.*)?)"
-FOR_VISITORS = r"GET /admin/(login|setup|api/login|api/oidc/\w+)|POST /admin/api/(login|password)"
+FOR_VISITORS = (
+    r"GET /admin/(login|setup|api/login|api/oidc/\w+)|POST /admin/api/(login|password|link/check)"
+)
 
 
 def rules_by_endpoint(routers):

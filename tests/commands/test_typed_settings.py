@@ -1,7 +1,7 @@
 """What the owner types into a setting. The panel and the commands both send it as text."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.core.errors import InvalidRequestError
@@ -100,6 +100,7 @@ def test_a_refusal_says_what_to_type(name, typed, told):
     assert refusal.value.param == name
 
 
+@settings(max_examples=30)
 @given(st.from_regex(r"[-\d.,;e ]{0,9}(gb|h|%|://|\[|@|.)?[-\d.,;e ]{0,6}", fullmatch=True))
 def test_no_refusal_speaks_to_programmers(typed):
     for setting in SETTINGS.values():

@@ -8,9 +8,9 @@ def sample(second, cpu=None, npu=None):
 
 def test_a_line_keeps_its_peaks_and_breaks_where_nothing_was_measured():
     samples = [sample(0, 10), sample(25, 90), sample(35, 20), sample(600), sample(3600, 250)]
-    [trace], peak = Timeline(samples, "hour").chart("cpu_load", top=100)
+    [trace], *peak = Timeline(samples, "hour").chart("cpu_load", top=100)
     assert trace.line == "M0,90 1,10h0M120,0h0"
-    assert peak == 250
+    assert peak == [250, 3600]
 
 
 def test_a_young_history_fills_the_width_with_a_line_for_each_core():
@@ -21,4 +21,9 @@ def test_a_young_history_fills_the_width_with_a_line_for_each_core():
 
 
 def test_no_history_draws_nothing():
-    assert Timeline([], "day").chart("temperature", top=100) == ([], None)
+    assert Timeline([], "day").chart("temperature", top=100) == ([], None, None)
+
+
+def test_each_time_of_throttling_gets_a_band():
+    samples = [Sample(it, 0, None, 0, None, 80, it in (30, 40, 90)) for it in range(0, 121, 10)]
+    assert Timeline(samples, "hour").throttled == "M29,-4H41V101H29zM89,-4H91V101H89z"

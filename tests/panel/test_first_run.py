@@ -7,10 +7,12 @@ from playwright.sync_api import expect
 
 from scripts.first_run import STARTER
 from tests.support import hub
-from tests.support.browser import Tab
+from tests.support.browser import IN_FIREFOX_TOO, Tab
 from tests.support.credentials import PASSWORD, logged_in, new_link
 from tests.support.daemon import Daemon, eventually
 from tests.support.loopback_hub import Hold, LoopbackHub
+
+pytestmark = IN_FIREFOX_TOO
 
 
 @pytest.fixture(scope="module")

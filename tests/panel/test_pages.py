@@ -367,6 +367,7 @@ def test_the_page_goes_on_working_after_a_change_of_password(browser, board):
         tab.sign_in().open("settings")
         tab.field("Current password").fill(PASSWORD)
         tab.field("New password").fill(PASSWORD)
+        tab.field("Once more").fill(PASSWORD)
         tab.press("Change")
         expect(tab.region("logins").get_by_role("listitem")).to_have_count(1)
         tab.press("Sign out here")

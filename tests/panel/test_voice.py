@@ -6,13 +6,26 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import hub, speech
-from tests.support.browser import PHONE, Tab
+from tests.support.browser import PHONE, Tab, chromium
 from tests.support.credentials import logged_in
 from tests.support.daemon import Daemon, eventually
 from tests.support.loopback_hub import LoopbackHub
 from tests.support.wyoming import choose_port
 
 VOICE = "piper-en_gb-cori-medium"
+
+
+@pytest.fixture(scope="module")
+def microphone(tmp_path_factory):
+    """The file that Chromium's fake microphone plays, over and over."""
+    return tmp_path_factory.mktemp("microphone") / "sound.wav"
+
+
+@pytest.fixture(scope="module")
+def browser(microphone):
+    fake = ("--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={microphone}")
+    with chromium(*fake) as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -31,7 +44,7 @@ def board(tmp_path):
         yield daemon
 
 
-def test_voice_is_set_up_in_the_browsers_language_and_tried(browser, board):
+def test_voice_is_set_up_in_the_browsers_language_and_tried(browser, board, microphone):
     with Tab(browser, board, locale="en-GB", **PHONE) as tab:
         tab.sign_in().open("voice")
         tab.shows("rockling engine install speech")
@@ -53,3 +66,21 @@ def test_voice_is_set_up_in_the_browsers_language_and_tried(browser, board):
         tab.field("A recording").set_input_files(file | {"buffer": b"no sound"})
         tab.shows("is not audio")
         tab.was_refused(400)
+
+    microphone.write_bytes(recording)
+    record_on_localhost(browser, board, seconds=len(recording) / 48_000)
+
+
+def record_on_localhost(browser, board, seconds):
+    with Tab(browser, board, host="localhost", permissions=[]) as tab:
+        tab.sign_in().open("voice")
+        tab.press("Record")
+        tab.shows("The browser gave no microphone")
+
+        tab.context.grant_permissions(["microphone"])
+        tab.double_tap(tab.button("Record"))
+        expect(tab.button("Stop")).to_be_visible()
+        tab.page.wait_for_timeout(1000 * seconds + 500)
+        tab.press("Stop")
+        expect(tab.page.locator("#heard")).to_contain_text("window")
+        expect(tab.button("Record")).to_be_visible()

@@ -1,4 +1,4 @@
-"""A tab of Chromium on a daemon's panel, which notes all that a clean page would not do."""
+"""A browser's tab on a daemon's panel, which notes all that a clean page would not do."""
 
 import os
 import shutil
@@ -19,25 +19,43 @@ _PATIENCE = 180_000
 _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
-    f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND",
+    f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost",
 ]
+
+_FIREFOX_PREFERENCES = {"network.dns.localDomains": HOST, "network.proxy.type": 0}
+
+# As a module's `pytestmark`.
+IN_FIREFOX_TOO = pytest.mark.parametrize(
+    "browser", ["chromium", pytest.param("firefox", marks=pytest.mark.firefox)], indirect=True
+)
 
 expect.set_options(timeout=_PATIENCE)
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("The panel's tests need `chromium` on the PATH: apt install chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=_FLAGS)
+        yield playwright.chromium.launch(executable_path=path, args=[*_FLAGS, *flags])
+
+
+@contextmanager
+def firefox():
+    """The system's own, which Playwright drives over WebDriver BiDi."""
+    if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.fail("These tests need Firefox on the PATH: apt install firefox-esr")
+    with sync_playwright() as playwright:
+        yield playwright.firefox.launch(
+            channel="moz-firefox", executable_path=path, firefox_user_prefs=_FIREFOX_PREFERENCES
+        )
 
 
 class Tab:
-    def __init__(self, browser, daemon, **options):
+    def __init__(self, browser, daemon, through=None, host=HOST, **options):
         self._daemon = daemon
-        self.url = daemon.url.replace("127.0.0.1", HOST)
+        self.url = (through or daemon).url.replace("127.0.0.1", host)
         self.context = browser.new_context(base_url=self.url, **options)
         self.context.set_default_timeout(_PATIENCE)
         self.page = self.context.new_page()
@@ -68,6 +86,14 @@ class Tab:
     def press(self, name):
         self.button(name).click()
 
+    def double_tap(self, button):
+        """Slowly enough for the page to have changed in between."""
+        button.hover()
+        box = button.bounding_box()
+        for pause in (300, 0):
+            self.page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+            self.page.wait_for_timeout(pause)
+
     def confirm(self, verb):
         self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
 
@@ -85,10 +111,17 @@ class Tab:
 
     def was_refused(self, status):
         """Chromium reports each 4xx on its console, even one that the page has handled."""
+        if self.context.browser.browser_type.name != "chromium":
+            return
         self.page.evaluate("0")  # Lets the console's messages arrive.
         others = [problem for problem in self.problems if f"status of {status}" not in problem]
         assert others != self.problems
         self.problems = others
+
+    def forget_the_cut(self):
+        """Browsers report each connection that failed."""
+        self.page.evaluate("0")
+        self.problems = [it for it in self.problems if "net::ERR_" not in it]
 
     def audit(self):
         violations = Axe().run(self.page).response["violations"]

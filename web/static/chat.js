@@ -1,7 +1,10 @@
 // A conversation. It is kept in this tab alone: the daemon stores none of it.
 
-import { bodyOf } from "./forms.js";
-import { element, errorNote, say } from "./notices.js";
+import { api } from "./api.js";
+import { bodyOf, clearErrors, showError } from "./forms.js";
+import { keep, recall } from "./kept.js";
+import { element, errorNote, say, sayError } from "./notices.js";
+import { readPicture } from "./pictures.js";
 import { Reply } from "./reply.js";
 
 const thread = document.getElementById("thread");
@@ -10,64 +13,83 @@ const choices = document.getElementById("choices");
 const attached = document.getElementById("attached");
 const picker = document.getElementById("picker");
 const box = composer.elements.text;
-const STORE = `chat:${location.pathname}`;
+const again = element("button", "again", "Try again");
 
 let turns = [];
 let pictures = []; // As data URLs.
+let attaching = Promise.resolve();
 let underWay = null;
 
 async function submit() {
-  if (underWay || !(box.value.trim() || pictures.length) || !choices.reportValidity()) return;
+  await attaching;
+  if (underWay || !(box.value.trim() || pictures.length)) return;
   const question = { role: "user", content: box.value.trim(), pictures };
+  draft("", []);
+  ask(question);
+}
+
+async function ask(question) {
   const history = turns;
   const reply = new Reply();
   const asked = bubble(question);
-  thread.querySelector(".error")?.remove();
+  const messages = [...turns, question].map(message);
+  for (const old of [again, thread.querySelector(":scope > .error")]) old?.remove();
+  clearErrors(choices);
   thread.append(asked, reply.node);
-  draft("", []);
+  turns.push(question, reply.turn);
+  save();
   scrollTo(0, document.body.scrollHeight);
   busy(new AbortController());
-  try {
-    await reply.receive(request([...history, question]), underWay.signal);
-  } catch (error) {
-    if (history === turns) thread.append(errorNote(error));
-  }
+  const failure = await reply.receive(request(messages), underWay.signal);
   busy(null);
   if (history !== turns) return; // A new chat has begun meanwhile.
-  if (reply.turn.content || reply.turn.figures) {
-    turns.push(question, reply.turn);
-    save();
-  } else {
+  if (failure && !reply.turn.content && !reply.turn.thinking) {
     // Nothing came of it, so the question goes back for another try.
-    asked.remove();
-    reply.node.remove();
-    draft(box.value || question.content, [...question.pictures, ...pictures]);
+    takeBack();
+    const text = [question.content, box.value].filter(Boolean).join("\n\n");
+    draft(text, [...question.pictures, ...pictures]);
+    if (failure.field) showError(choices, failure);
+    else thread.append(errorNote(failure));
+  } else if (failure) {
+    thread.append(again);
   }
+  save();
 }
 
-function request(conversation) {
-  const { model, system, think, max_tokens, ...options } = bodyOf(choices);
-  const messages = conversation.map(({ role, content, pictures = [] }) => {
-    return { role, content, images: pictures.map((url) => url.split(",")[1]) };
-  });
+/** Removes the last question, which it returns, and its reply. */
+function takeBack() {
+  for (const node of [...thread.querySelectorAll("article")].slice(-2)) node.remove();
+  return turns.splice(-2)[0];
+}
+
+function message({ role, content, pictures = [] }) {
+  return { role, content, images: pictures.filter(Boolean).map((url) => url.split(",")[1]) };
+}
+
+async function request(messages) {
+  const { model, system, think, ...settings } = bodyOf(choices);
+  const isTuned = Object.keys(settings).length;
+  const { max_tokens, ...options } = isTuned ? await api("POST /typed-settings", { settings }) : {};
   options.num_predict = max_tokens;
   return { model, system, think: think || undefined, messages, options };
 }
 
 function bubble({ content, pictures }) {
-  return element("article", "question", ...pictures.map(image), element("p", "", content));
+  const gone = () => element("small", "", "There was no room to keep an image here.");
+  const shown = pictures.map((url) => (url ? image(url) : gone()));
+  return element("article", "question", ...shown, element("p", "", content));
 }
 
 const image = (src) => Object.assign(new Image(), { src, alt: "Attached image" });
 
 function draft(text, urls) {
   box.value = text;
-  pictures = urls;
-  const buttons = urls.map((url, index) => {
+  pictures = urls.filter(Boolean);
+  const buttons = pictures.map((url, index) => {
     const button = element("button", "", image(url));
     button.type = "button";
     button.title = button.ariaLabel = "Remove the image";
-    button.onclick = () => draft(box.value, urls.filter((_, other) => other !== index));
+    button.onclick = () => draft(box.value, pictures.filter((_, other) => other !== index));
     return button;
   });
   attached?.replaceChildren(...buttons);
@@ -75,48 +97,42 @@ function draft(text, urls) {
 
 function attach(files) {
   for (const file of files) {
-    if (!file.type.startsWith("image/")) {
-      say(`${file.name} is not an image.`, { bad: true });
-      continue;
-    }
-    const reader = new FileReader();
-    reader.onload = () => draft(box.value, [...pictures, reader.result]);
-    reader.readAsDataURL(file);
+    attaching = attaching
+      .then(() => readPicture(file))
+      .then((url) => draft(box.value, [...pictures, url]))
+      .catch(sayError);
   }
 }
 
 function busy(controller) {
   const { send, stop } = composer.elements;
-  const hadFocus = [send, stop].includes(document.activeElement);
+  // Not to the other button, which a second Enter would press.
+  if (composer.querySelector("button:focus-visible")) box.focus();
   underWay = controller;
   send.hidden = Boolean(controller);
   stop.hidden = !controller;
-  if (hadFocus) (controller ? stop : send).focus();
 }
 
 function save() {
-  try {
-    sessionStorage.setItem(STORE, JSON.stringify({ turns, choices: bodyOf(choices) }));
-  } catch {
-    sessionStorage.removeItem(STORE); // Images have outgrown the browser's allowance.
-  }
+  keep({ turns, choices: bodyOf(choices), draft: { content: box.value, pictures } });
 }
 
-function restore() {
-  const saved = JSON.parse(sessionStorage.getItem(STORE));
-  if (!saved) return;
-  for (const [name, value] of Object.entries(saved.choices)) {
+function restore(kept) {
+  for (const [name, value] of Object.entries(kept.choices)) {
     const field = choices.elements[name];
     if (field.type === "checkbox") field.checked = value;
-    else field.value = value;
+    else if (!field.options || [...field.options].some((it) => it.value === value)) field.value = value;
+    else say(`${value} is no longer installed, so ${field.value} will answer.`);
   }
-  if (!choices.elements.model.value) choices.reset(); // That model has been deleted since.
-  turns = saved.turns;
+  if (kept.draft) draft(kept.draft.content, kept.draft.pictures);
+  if (kept.draft?.pictures.includes(null)) say("There was no room to keep every image.", { bad: true });
+  turns = kept.turns;
   for (const turn of turns) {
     const reply = turn.role === "assistant" && new Reply(turn);
     thread.append(reply ? reply.node : bubble(turn));
     if (reply) reply.render();
   }
+  if (turns.at(-1)?.brokenOff) thread.append(again);
 }
 
 composer.onsubmit = (event) => {
@@ -131,9 +147,8 @@ composer.onkeydown = (event) => {
   event.preventDefault();
   submit();
 };
+again.onclick = () => ask(takeBack());
 choices.onsubmit = (event) => event.preventDefault();
-choices.onchange = save;
-choices.addEventListener("invalid", () => (choices.querySelector("details").open = true), true);
 
 if (picker) {
   composer.elements.attach.onclick = () => picker.click();
@@ -152,6 +167,10 @@ document.getElementById("new-chat")?.addEventListener("click", () => {
   box.focus();
 });
 
+// A phone may discard a hidden tab without another word.
+document.addEventListener("visibilitychange", save);
+addEventListener("pagehide", save);
+
 // The page follows a growing reply, unless the reader has scrolled up.
 let height = 0;
 new ResizeObserver(() => {
@@ -161,4 +180,5 @@ new ResizeObserver(() => {
   height = document.body.scrollHeight;
 }).observe(thread);
 
-restore();
+const kept = recall();
+if (kept) restore(kept);

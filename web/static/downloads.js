@@ -1,7 +1,7 @@
 // What follows the start of a download. An upload is one whose bytes this page sends.
 
 import { api } from "./api.js";
-import { say } from "./notices.js";
+import { say, sayError } from "./notices.js";
 
 const filesOf = (source) => [...(source.querySelector("[type=file]")?.files ?? [])];
 
@@ -26,7 +26,7 @@ async function upload(download, files) {
   } catch (error) {
     // Its row tells of a cancel or a refusal, but not of a proxy that let nothing through.
     const { state } = await api(`GET /downloads/${download.id}`).catch(() => download);
-    if (state !== "cancelled" && state !== "failed") say(error.message, { bad: true });
+    if (state !== "cancelled" && state !== "failed") sayError(error);
   } finally {
     removeEventListener("beforeunload", stay);
   }

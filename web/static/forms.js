@@ -1,5 +1,6 @@
 // From a form's fields to a JSON body, and from a refusal back to its field.
 
+import { Refusal } from "./api.js";
 import { errorNote } from "./notices.js";
 
 /** A blank field is left out. With `data-settings`, what has changed is sent, blank or not. */
@@ -14,8 +15,6 @@ function valueOf(field) {
   switch (field.type) {
     case "checkbox":
       return field.checked;
-    case "number":
-      return field.valueAsNumber;
     case "file":
       return [...field.files].map(({ name, size, lastModified }) => {
         return { name, size, modified: lastModified / 1000 };
@@ -24,10 +23,30 @@ function valueOf(field) {
   return field.value;
 }
 
-function hasChanged(field) {
+/** A field named `again` repeats the password, and is not sent. */
+export function checkRepeat(body) {
+  if (body.again !== body.password) throw new Refusal("The two passwords differ.", "again");
+  delete body.again;
+}
+
+export function hasChanged(field) {
   if (field.type === "checkbox") return field.checked !== field.defaultChecked;
-  if (field.options) return !field.selectedOptions[0].defaultSelected;
-  return field.value !== field.defaultValue;
+  if (field.options) return [...field.options].some((it) => it.selected !== it.defaultSelected);
+  if (field.type === "textarea") return field.value !== field.defaultValue;
+  return field.value !== field.defaultValue.replace(/[\r\n]/g, ""); // One line holds no break.
+}
+
+export function revert(field) {
+  if (field.type === "checkbox") field.checked = field.defaultChecked;
+  else if (field.options) for (const option of field.options) option.selected = option.defaultSelected;
+  else field.value = field.defaultValue;
+}
+
+/** Marks the settings that show something other than what the daemon has. */
+export function markUnsaved() {
+  for (const field of document.querySelectorAll("[data-settings] [name]")) {
+    field.toggleAttribute("data-unsaved", hasChanged(field));
+  }
 }
 
 export function showError(form, error) {

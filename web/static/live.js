@@ -1,25 +1,43 @@
-// Keeps each `data-live` region as the daemon renders it. A hidden tab costs the board nothing.
+// Keeps each `data-live` region as the daemon renders it, and says so when it cannot.
+// A hidden tab costs the board nothing.
 
-import { api } from "./api.js";
+import { checkLogin } from "./api.js";
+import { markUnsaved } from "./forms.js";
 import { morph } from "./morph.js";
+import { withdrawNoAnswer } from "./notices.js";
 
+// The daemon sends something every 2 s. A frozen one, or a cut network, ends no stream.
+const MILLISECONDS = { untilStale: 8000, untilNewStream: 25000, afterAnError: 2000 };
+
+const notice = document.getElementById("offline");
 const regions = new Map(
   [...document.querySelectorAll("[data-live]")].map((region) => [region.dataset.live, region]),
 );
 const waiting = [];
-let source, retry;
+let source, retry, staling;
+let heard = new Date();
 
-/** Starts the stream afresh, and resolves once the page is up to date. */
+/** Starts the stream afresh, and resolves once the page is up to date or marked as stale. */
 export function refresh() {
   source?.close();
   clearTimeout(retry);
-  if (!regions.size || document.hidden) return settle();
+  if (!notice || document.hidden) {
+    staling = clearTimeout(staling);
+    return settle();
+  }
   const query = new URLSearchParams(location.search);
   query.set("regions", [...regions.keys()]);
   source = new EventSource(`/admin/live?${query}`);
   source.onmessage = show;
   source.onerror = recover;
+  awaitMore();
   return new Promise((resolve) => waiting.push(resolve));
+}
+
+function awaitMore() {
+  clearTimeout(retry);
+  staling ??= setTimeout(markStale, MILLISECONDS.untilStale);
+  retry = setTimeout(refresh, MILLISECONDS.untilNewStream);
 }
 
 function show(event) {
@@ -29,26 +47,42 @@ function show(event) {
     localise(template.content);
     morph(regions.get(name), template.content);
   }
+  markUnsaved();
+  heard = new Date();
   document.body.classList.remove("offline");
+  withdrawNoAnswer();
+  staling = clearTimeout(staling);
+  awaitMore();
   settle();
 }
 
-function localise(root) {
-  for (const time of root.querySelectorAll("time")) {
-    const moment = new Date(time.dateTime);
-    time.textContent =
-      moment.toDateString() === new Date().toDateString()
-        ? moment.toLocaleTimeString()
-        : moment.toLocaleString([], { dateStyle: "short", timeStyle: "short" });
-  }
+function markStale() {
+  staling = clearTimeout(staling);
+  notice.querySelector("time").dateTime = heard.toISOString();
+  localise(notice);
+  document.body.classList.add("offline");
+  settle();
 }
 
 async function recover() {
+  const lastHeard = heard;
   source.close();
+  clearTimeout(retry);
+  retry = setTimeout(refresh, MILLISECONDS.afterAnError);
   settle();
-  retry = setTimeout(refresh, 3000);
+  if (document.querySelector("form[aria-busy]")) return; // It may be changing the login.
   // A stream cannot tell an ended login from a stopped daemon, but a request can.
-  await api("GET /status").catch(() => document.body.classList.add("offline"));
+  if (!(await checkLogin()) && heard === lastHeard) markStale();
+}
+
+function localise(root) {
+  for (const time of root.querySelectorAll("time[datetime]")) {
+    const moment = new Date(time.dateTime);
+    const isToday = moment.toDateString() === new Date().toDateString();
+    const brief = { weekday: isToday ? undefined : "short", hour: "numeric", minute: "2-digit" };
+    const full = isToday ? { timeStyle: "medium" } : { dateStyle: "short", timeStyle: "short" };
+    time.textContent = moment.toLocaleString([], time.closest("[data-brief]") ? brief : full);
+  }
 }
 
 function settle() {
@@ -56,5 +90,6 @@ function settle() {
 }
 
 document.addEventListener("visibilitychange", refresh);
+addEventListener("online", refresh);
 localise(document);
 refresh();

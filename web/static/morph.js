@@ -1,7 +1,9 @@
 // Changes a piece of the page in place, so that focus, typing and selection survive an update.
 
+import { hasChanged, revert } from "./forms.js";
+
 // These belong to the person at the page, as does an element with `data-own`.
-const KEPT_ATTRIBUTES = ["open", "aria-invalid", "aria-busy"];
+const KEPT_ATTRIBUTES = ["open", "aria-invalid", "aria-busy", "data-unsaved"];
 
 export function morph(parent, model) {
   const spare = new Set([...parent.childNodes].filter((node) => !isOwn(node)));
@@ -29,6 +31,8 @@ function updated(node, wanted) {
     node.nodeValue = wanted.nodeValue;
     return node;
   }
+  // Once a field has been touched, a browser no longer has it follow its attributes.
+  const follows = node.matches("[data-settings] [name]") && !hasChanged(node);
   for (const name of new Set([...node.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
     if (KEPT_ATTRIBUTES.includes(name) || value === node.getAttribute(name)) continue;
@@ -36,6 +40,7 @@ function updated(node, wanted) {
     else node.setAttribute(name, value);
   }
   morph(node, wanted);
+  if (follows) revert(node);
   return node;
 }
 

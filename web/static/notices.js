@@ -1,5 +1,7 @@
 // Telling the owner something, and asking.
 
+import { NoAnswer } from "./api.js";
+
 const toast = document.getElementById("toast");
 let fading;
 
@@ -17,7 +19,19 @@ export function prose(message) {
 export function errorNote(error) {
   const note = element("p", "error", ...prose(error.message));
   note.setAttribute("role", "alert");
+  note.classList.toggle("no-answer", error instanceof NoAnswer);
   return note;
+}
+
+export function sayError(error) {
+  say(error.message, { bad: true });
+  toast.firstChild.classList.toggle("no-answer", error instanceof NoAnswer);
+}
+
+export function withdrawNoAnswer() {
+  const notes = document.querySelectorAll(".no-answer");
+  for (const note of notes) note.remove();
+  if (notes.length) say("Rockling is back. Try again.");
 }
 
 /** Bad news stays until it is dismissed. */

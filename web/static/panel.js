@@ -9,9 +9,10 @@
 // For more, a page listens for "prepare" (detail: the body, to change) or "done" (the answer).
 
 import { api } from "./api.js";
-import { bodyOf, clearErrors, showError } from "./forms.js";
+import { bodyOf, checkRepeat, clearErrors, markUnsaved, showError } from "./forms.js";
 import { refresh } from "./live.js";
-import { confirmed, say } from "./notices.js";
+import { confirmed, say, sayError } from "./notices.js";
+import "./taps.js";
 
 async function act(source, verb) {
   if (source.hasAttribute("aria-busy")) return;
@@ -26,6 +27,7 @@ async function act(source, verb) {
   if (!tell("prepare", body)) return;
   source.setAttribute("aria-busy", "true");
   try {
+    if (form?.elements.again) checkRepeat(body);
     const filled = route.replace(/{(\w+)}/, (_, name) => encodeURIComponent(body[name].trim()));
     const answer = await api(filled, form?.querySelector("[data-whole]")?.files[0] ?? body);
     tell("done", answer);
@@ -35,7 +37,7 @@ async function act(source, verb) {
     if (news) say(news);
   } catch (error) {
     if (form) showError(form, error);
-    else say(error.message, { bad: true });
+    else sayError(error);
   } finally {
     source.removeAttribute("aria-busy");
   }
@@ -60,6 +62,15 @@ document.addEventListener("submit", (event) => {
   if (!event.target.dataset.do) return;
   event.preventDefault();
   act(event.target, event.submitter?.textContent.trim());
+});
+
+document.addEventListener("input", markUnsaved);
+document.addEventListener("reset", ({ target: form }) => {
+  clearErrors(form);
+  for (const field of form.elements) field.removeAttribute("data-unsaved");
+});
+addEventListener("beforeunload", (event) => {
+  if (document.querySelector("[data-unsaved]")) event.preventDefault();
 });
 
 // A conversation is not left behind for whoever signs in next.

@@ -1,7 +1,7 @@
 // One of the model's turns: how it arrives, and how it looks meanwhile.
 
 import { api, Refusal, send } from "./api.js";
-import { element } from "./notices.js";
+import { element, prose } from "./notices.js";
 
 // Each rendering takes the board's CPU from the model.
 const MILLISECONDS_BETWEEN_RENDERINGS = 1000;
@@ -13,39 +13,44 @@ export class Reply {
   // What has arrived since the last rendering.
   #tail = element("span", "tail");
   #figures = element("p", "figures");
+  #break = element("p", "note");
   #rendered = 0;
   #renderedAt = 0;
-  node = element("article", "reply", this.#fold, this.#formatted, this.#tail, this.#figures);
+  node = element("article", "reply", this.#fold, this.#formatted, this.#tail, this.#figures, this.#break);
 
   constructor(turn = { role: "assistant", content: "", thinking: "", figures: "" }) {
     this.turn = turn;
     this.#show();
   }
 
-  /** What came before a stop or a failure stays in `turn`. */
-  async receive(body, signal) {
+  /** Gives the failure, if there is one. What came before that or a stop stays in `turn`. */
+  async receive(request, signal) {
     this.node.setAttribute("aria-busy", "true");
+    // A page that is left cannot note it any more, so it is noted until the reply has ended.
+    this.turn.brokenOff = "The page was left.";
+    let failure;
     try {
-      for await (const line of lines(await send("POST", "/api/chat", body, signal))) {
+      for await (const line of lines(await send("POST", "/api/chat", await request, signal))) {
         if (line.error) throw new Refusal(line.error);
         this.turn.content += line.message.content;
         this.turn.thinking += line.message.thinking ?? "";
         if (line.done) this.turn.figures = figures(line);
         this.#show();
-        if (line.done) return;
+        if (line.done) break;
         if (Date.now() - this.#renderedAt > MILLISECONDS_BETWEEN_RENDERINGS) {
           this.render(this.turn.content.lastIndexOf("\n") + 1);
         }
       }
-      throw new TypeError();
+      if (!this.turn.figures) throw new TypeError();
     } catch (error) {
       if (signal.aborted) this.turn.figures = "Stopped";
-      else throw error instanceof Refusal ? error : new Refusal("The connection broke. Try again.");
-    } finally {
-      await this.render();
-      this.#show();
-      this.node.removeAttribute("aria-busy");
+      else failure = error instanceof Refusal ? error : new Refusal("The connection broke.");
     }
+    this.turn.brokenOff = failure?.message;
+    this.node.removeAttribute("aria-busy");
+    this.#show();
+    this.render();
+    return failure;
   }
 
   /** Formats the text up to `end`. If that fails, it stays as it was written. */
@@ -65,6 +70,8 @@ export class Reply {
     this.#reasoning.textContent = this.turn.thinking.trim();
     this.#tail.textContent = this.turn.content.slice(this.#rendered).trimStart();
     this.#figures.textContent = this.turn.figures;
+    const why = !this.node.hasAttribute("aria-busy") && this.turn.brokenOff;
+    this.#break.replaceChildren(...(why ? prose(`This reply was broken off. ${why}`) : []));
   }
 }
 

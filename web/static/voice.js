@@ -72,7 +72,7 @@ async function startRecording() {
 
 record.addEventListener("click", () => {
   if (recorder?.state === "recording") recorder.stop();
-  else attempt(listen, startRecording);
+  else if (!listen.hasAttribute("aria-busy")) attempt(listen, startRecording);
 });
 
 if (navigator.mediaDevices) {

@@ -21,6 +21,10 @@ class Credentials(Struct):
     password: str
 
 
+class Link(Struct):
+    link: str
+
+
 class NewPassword(Struct):
     """With either the secret of a one-time link, or the current password."""
 
@@ -127,6 +131,12 @@ async def make_link(request: HttpRequest) -> LinkView:
     """Make the one-time link that sets the password."""
     secret, expires = await request.services.access.password.new_link()
     return LinkView(f"{_address_for_a_browser(request)}/admin/setup#{secret}", expires)
+
+
+@post("/link/check", status_code=204, guards=[guards.visitors], body=Link, changes_nothing=True)
+async def check_link(request: HttpRequest) -> None:
+    """Refuse the secret of a one-time link that would not work, without using it up."""
+    request.services.access.password.check_link((await _decode_small(request, Link)).link)
 
 
 @get("/logins", guards=[guards.owner])

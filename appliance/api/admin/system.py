@@ -1,11 +1,13 @@
 """The appliance itself: its settings and its engines."""
 
-from litestar import get, patch
+from litestar import get, patch, post
 
 from appliance.api.admin.models import SettingsChange
 from appliance.api.http_request import HttpRequest
 from appliance.engines import registry
+from appliance.settings import model
 from appliance.settings.appliance import Config
+from appliance.settings.declarations import apply_changes
 from appliance.status.views import EngineView
 
 
@@ -23,6 +25,12 @@ async def change_config(request: HttpRequest) -> dict[str, object]:
     await request.services.cache.tend()
     request.services.access.confirm_saved()
     return request.services.config.shown()
+
+
+@post("/typed-settings", status_code=200, body=SettingsChange, changes_nothing=True)
+async def read_typed_settings(request: HttpRequest) -> dict[str, object]:
+    """Read typed values of a model's settings, such as 0,7, without storing them."""
+    return apply_changes(model.GROUPS, {}, (await request.decode(SettingsChange)).settings)
 
 
 @get("/engines")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
+from appliance.api.panel.wording import reword
 from appliance.core.units import format_duration, format_size
 from appliance.status.views import DownloadView
 
@@ -82,8 +83,8 @@ def browser(user_agent: str) -> str:
 
 
 def prose(message: str) -> Markup:
-    """A message of the daemon's, whose backticks mark code. All else stays text."""
-    pieces = _CODE.split(message)
+    """A message of the daemon's, in the panel's words. Backticks mark code; all else is text."""
+    pieces = _CODE.split(reword(message))
     return Markup().join(
         Markup("<code>{}</code>").format(piece) if index % 2 else piece
         for index, piece in enumerate(pieces)

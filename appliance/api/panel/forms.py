@@ -29,6 +29,7 @@ _SPELLINGS = {
     "mb": "(MB)",
     "gb": "(GB)",
     "mdns": "mDNS",
+    "iommu": "IOMMU",
 }
 _LONG_TEXTS = ("system", "template")
 _WITH_BUTTONS = ("engine", "pinned")

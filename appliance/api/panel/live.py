@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from litestar import get
 from litestar.response import Stream
 
-from appliance.api.encoding import EVENT_STREAM, SSE_HEARTBEAT, data_event
+from appliance.api.encoding import EVENT_STREAM, data_event
 from appliance.api.http_request import HttpRequest
 from appliance.api.panel.rendering import render_region
 from appliance.core.errors import InvalidRequestError, UnauthorizedError
@@ -24,7 +24,9 @@ REGIONS = {
     "catalogue": 10,
     "model": 2,
     "voice": 2,
+    "wyoming": 10,
     "keys": 5,
+    "recipes": 5,
     "recent": 2,
     "log": 2,
     "config": 10,
@@ -32,12 +34,13 @@ REGIONS = {
     "cache": 10,
     "logins": 10,
 }
-_SECONDS_BETWEEN_BEATS = 15
+# Silence is how a page learns that what it shows is stale. It cannot see a stream's comments.
+_SECONDS_BETWEEN_BEATS = 2
 
 
 @get("/live")
 async def follow(request: HttpRequest, regions: str = "") -> Stream:
-    names = set(regions.split(","))
+    names = set(regions.split(",")) - {""}
     if not names <= REGIONS.keys():
         raise InvalidRequestError("This page is out of date. Reload it.", param="regions")
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -50,11 +53,10 @@ async def _changes(http: HttpRequest, names: set[str]) -> AsyncIterator[bytes]:
         if not _is_still_owner(http):
             return
         due = {it: await render_region(http, it) for it in names if second % REGIONS[it] == 0}
-        if changed := {name: str(html) for name, html in due.items() if html != shown.get(name)}:
+        changed = {name: str(html) for name, html in due.items() if html != shown.get(name)}
+        if changed or second % _SECONDS_BETWEEN_BEATS == 0:
             shown |= changed
             yield data_event(changed)
-        elif second % _SECONDS_BETWEEN_BEATS == 0:
-            yield SSE_HEARTBEAT
         await asyncio.sleep(1)
 
 

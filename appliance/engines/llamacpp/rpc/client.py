@@ -65,7 +65,8 @@ def _handshake(node: Node, endpoint: str) -> int:
         outcome = outcomes.get(timeout=_HANDSHAKE_SECONDS)
     except queue.Empty:
         raise UnavailableError(
-            f"The node {node} is taken. It serves one model at a time: `rockling stop` the other."
+            f"The node {node} is taken. It serves one model at a time, so unload the other with "
+            "`rockling stop`."
         ) from None
     if isinstance(outcome, int):
         return outcome
