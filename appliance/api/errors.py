@@ -66,7 +66,11 @@ def public_error(http: HttpRequest, error: Exception) -> RocklingError:
         log.error("Request %s met a bug: %s\n%s", http.stats.id, type(error).__name__, frames)
         result = RocklingError(f"Rockling met a bug. Please report its log for {http.stats.id}.")
     http.stats.outcome = result.code
-    return _for_the_panel(result) if http.headers.get("x-rockling-wording") == "panel" else result
+    return _for_the_panel(result) if wants_panel_wording(http) else result
+
+
+def wants_panel_wording(http: HttpRequest) -> bool:
+    return http.headers.get("x-rockling-wording") == "panel"
 
 
 def _for_the_panel(error: RocklingError) -> RocklingError:

@@ -170,6 +170,8 @@ def cancel(download_id: str) -> None:
             f"Discarded the {format_size(download.completed)} of {download.name} that had arrived.",
             err=True,
         )
+    if download.restoring:
+        say(f"The backup's settings no longer wait for {download.name}.", err=True)
 
 
 @rockling.group()

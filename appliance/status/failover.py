@@ -34,5 +34,5 @@ def aliases_in_use(library: Library, model: Model) -> dict[str, list[str]]:
 
 def gap(library: Library, model: Model) -> str | None:
     gone = " or ".join(it.name for it in stand_ins(library, model) if not it.model)
-    why = "no other model of its kind is called so"
+    why = "no other model of its kind has that name"
     return f"{model.name} cannot fail over to {gone}: {why}." if gone else None

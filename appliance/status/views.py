@@ -158,6 +158,8 @@ class DownloadView(Struct):
     seconds_left: float | None
     converted: float
     error: Failure | None
+    # A backup's settings wait for its model, and go if it is cancelled.
+    restoring: bool
 
     @property
     def activity(self) -> str:

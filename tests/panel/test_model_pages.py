@@ -311,6 +311,10 @@ def test_a_restore_counts_only_the_models_that_have_arrived(tab, board, hub, ser
     ).to_have_count(0)
     expect(report.get_by_role("link")).to_have_attribute("href", "/admin/model?name=big")
 
+    tab.press("Discard herb")
+    asks(tab, "Discard the backup's settings for herb?")
+    tab.confirm("Cancel")
+
     hub.add_repository("acme/herb", {"herb-F32.gguf": tiny_file.read_bytes()})
     tab.press("Retry herb")
     expect(report).to_contain_text("2 of 3. Not ready yet: big.")

@@ -35,6 +35,13 @@ def test_no_message_sends_the_owner_to_a_terminal_for_what_a_page_does():
     assert [it for it in map(reword, with_commands) if command.search(it)] == []
 
 
+def test_no_message_names_an_option_that_is_a_field_on_a_page():
+    option = re.compile(r"--(quant|engine|tokenizer|key)\b")
+    with_options = [it for it in messages() if " " in it and option.search(it)]
+    assert len(with_options) > 10
+    assert [it for it in map(reword, with_options) if option.search(it)] == []
+
+
 @pytest.mark.parametrize(
     ("message", "shown"),
     [

@@ -8,7 +8,9 @@ from msgspec import Struct
 from appliance.access.backup import Backup, check_format, make_backup, not_a_backup
 from appliance.access.restore import PendingModel, restore
 from appliance.api.bodies import convert
+from appliance.api.errors import wants_panel_wording
 from appliance.api.http_request import HttpRequest
+from appliance.api.panel.wording import reword
 from appliance.core.errors import InvalidRequestError
 
 
@@ -48,6 +50,10 @@ async def restore_backup(request: HttpRequest) -> Restored:
         raise InvalidRequestError(message, param=error.param) from None
     await services.access.logins.end_lapsed()
     working = sum(not key.revoked for key in backup.keys)
+    if wants_panel_wording(request):
+        notes = list(map(reword, notes))
+        for model in pending:
+            model.note = reword(model.note)
     notes += [model.note for model in pending]
     return Restored(len(backup.settings), working, len(backup.models), notes, pending)
 

@@ -55,6 +55,7 @@ def _view(download: Download) -> DownloadView:
         seconds_left=(total - meter.completed) / speed if total and speed else None,
         converted=download.converted,
         error=download.failure,
+        restoring=download.unfinished and download.spec.restored is not None,
     )
 
 

@@ -35,6 +35,20 @@ _CONTROLS = {
     "try": "“House commands” on the model's page",
     "use": "“Activate” under Models",
 }
+# The options of `pull`, `import` and `connect`, and the verb that no page uses.
+_PHRASES = {
+    "with --key": "with the right key",
+    "with --quant": "under “Quantisation”",
+    "Use --quant": "Set “Quantisation” to",
+    "--quant": "“Quantisation”",
+    "without --engine": "with “Engine” on automatic",
+    "with `--tokenizer DIR` naming a good copy": "together with a good copy",
+    "with --tokenizer DIR naming a folder that has": "together with",
+    "pull it again": "install it again",
+    "pull or import": "download or upload",
+    "pulling it": "downloading it",
+    "pulled or imported": "downloaded or uploaded",
+}
 _PINS = {"true": "press “Pin”", "false": "press “Unpin”"}
 _TYPES = {
     "int": "a whole number",
@@ -55,6 +69,8 @@ _PIECES = re.compile(
     rf"|`(?P<assigned>{_SETTING})=(?P<value>[^`]*)`"
     rf"|`(?P<named>{_SETTING})`"
     rf"|(?<![^ (])(?=[a-z]+_)(?P<bare>{_SETTING})(?![\w=/-]|\.\w)"
+    rf"|(?<![\w-])(?P<phrase>{'|'.join(_PHRASES)})(?!\w)"
+    r"|(?<![^ ])(?P<pull>[Pp]ull)(?= (?:a|again|another|its?)\b)"
     r"|Expected `(?P<type>\w+)[^`]*`(?P<demand>.*?)(?:, got `[^`]*`)?(?=\.$|\. |$)"
 )
 
@@ -70,6 +86,10 @@ def _reworded(piece: re.Match[str]) -> str:
         return f"“{label(piece['assigned'])}” to {piece['value']}"
     if setting := piece["named"] or piece["bare"]:
         return f"“{label(setting)}”"
+    if piece["phrase"]:
+        return _PHRASES[piece["phrase"]]
+    if piece["pull"]:
+        return "download" if piece["pull"].islower() else "Download"
     if piece["type"]:
         return _expectation(piece["type"], piece["demand"])
     return piece[0]
