@@ -7,7 +7,7 @@ import click
 
 from appliance.cli import rockling
 from appliance.cli.client import Client
-from appliance.cli.output import json_option, print_json, say
+from appliance.cli.output import json_option, print_json, say, say_trouble
 from appliance.settings.nodes import NODE_PORT
 from appliance.status.views import NamedModel
 
@@ -38,6 +38,7 @@ def connect(url: str, model: str, name: str, key: str | None, as_json: bool) -> 
     else:
         instead = f", in place of {details.replaced}" if details.replaced else ""
         say(f"{details.name} is {details.remote}{instead}.")
+        say_trouble(details)
 
 
 @rockling.command()

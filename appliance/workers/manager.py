@@ -34,6 +34,8 @@ Failures = dict[str, RocklingError]
 
 # A listing waits this long for remote models' servers. A later answer shows in the next one.
 _PING_SECONDS = 0.5
+# Enough for a refusal, though not for a server to load a model.
+_BRIEF_TRIAL_SECONDS = 5
 
 
 class LoadedModel(NamedTuple):
@@ -154,13 +156,13 @@ class WorkerManager:
     def forget_troubles(self, model: Model) -> None:
         for plan in self._planner.usable(model):
             self._health.recovered(plan)
-            self._remotes.answered(plan)
 
-    async def try_server(self, model: Model, seconds: float | None = None) -> RocklingError | None:
-        """What a remote model's server has against it. The trial may go on after `seconds`."""
+    async def try_server(self, model: Model, *, briefly: bool = False) -> RocklingError | None:
+        """What a remote model's server has against it. If `briefly`, the trial may still be on."""
         if not (model.remote and (plans := self.plans(model))):
             return None
-        await asyncio.wait([self._remotes.try_out(plans[0])], timeout=seconds)
+        trial = self._remotes.try_out(plans[0])
+        await asyncio.wait([trial], timeout=_BRIEF_TRIAL_SECONDS if briefly else None)
         return self._remotes.fault(plans[0])
 
     def is_on_trial(self, model: Model) -> bool:

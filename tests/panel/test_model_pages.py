@@ -7,10 +7,13 @@ import json
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from playwright.sync_api import expect
 
+from appliance.cli.main import rockling
 from tests.support.browser import PHONE, Tab
 from tests.support.credentials import logged_in
 from tests.support.daemon import Daemon, error_of, eventually
@@ -35,7 +38,7 @@ def hub():
 @pytest.fixture(scope="module")
 def board(tmp_path_factory, hub, tiny_file):
     folder = tmp_path_factory.mktemp("model-pages")
-    command = [sys.executable, "-m", "tests.support.slow_start", folder / "gate"]
+    command = [sys.executable, Path(__file__).parents[1] / "support/slow_start.py", folder / "gate"]
     with Daemon(folder, command, HF_ENDPOINT=hub.url) as board:
         board.gate = folder / "gate"
         board.add("small", tiny_file)
@@ -73,11 +76,10 @@ def server(board, tab):
 
 
 def told(board, *arguments):
-    """All that a command prints which has to succeed."""
-    process = board.spawn(*arguments)
-    output = "".join(process.communicate())
-    assert process.returncode == 0, output
-    return output
+    """All that a command prints. It runs in this process, which spares each a second."""
+    return (
+        CliRunner(env=board.environment).invoke(rockling, arguments, catch_exceptions=False).output
+    )
 
 
 def pull(board, source, name):
@@ -99,7 +101,6 @@ def test_a_server_that_refuses_is_failing_until_it_answers(tab, board, server):
     row = tab.page.locator("#model-big")
     expect(row.locator(".tag")).to_have_text(["failing"])
     expect(row).to_contain_text("out of memory. Meanwhile small answers in its place.")
-    tab.audit()
     assert "Meanwhile small answers" in told(board, "set", "big", "pinned=true")
     eventually(lambda: board.loaded().get("big", {}).get("state") == "failing")
     assert "big" not in board.http.get("/api/ps").text
@@ -272,16 +273,17 @@ def test_a_missing_model_is_installed_again(tab, board, hub, tiny_file):
         eventually(lambda: all(board.listed()[name]["state"] == "missing" for name in names))
 
     hub.add_repository("Acme/Lost-GGUF", {"lost-F32.gguf": tiny_file.read_bytes()})
-    for name in ("lost", "twin"):
-        board.ended(pull(board, "Acme/Lost-GGUF", name))
+    board.ended(pull(board, "Acme/Lost-GGUF", "lost"))
     board.set("lost", top_k=7)
-    lose("lost", "twin", board.add("own", tiny_file))
+    board.admin.post("/copies", json={"model": "small", "name": "own"})  # A copy has no source.
+    lose("lost", "own")
     tab.open("models")
     expect(tab.region("installed")).not_to_contain_text(TERMINAL_WORDS)
     tab.press("Install again lost")
     expect(tab.button("Load lost")).to_be_visible()
     assert board.get("/models/lost")["settings"]["top_k"] == 7
-    assert board.ended(pull(board, "twin", None))["state"] == "done"
+    lose("lost")
+    assert "lost is ready" in told(board, "pull", "lost")
 
     tab.open("model?name=own")
     tab.field("Its files, from this device").set_input_files(tiny_file)

@@ -15,9 +15,6 @@ from appliance.settings.declarations import apply_changes, setting_name
 from appliance.settings.model import GROUPS
 from appliance.status.views import ModelDetails, ModelSummary, NamedModel
 
-# A pin is saved whatever the server says. Its verdict is worth this much of a wait.
-_PIN_TRIAL_SECONDS = 5
-
 
 class ModelChoice(Struct):
     model: str
@@ -77,7 +74,7 @@ async def change_settings(request: HttpRequest, name: str) -> ModelDetails:
     if "engine" in map(setting_name, changes):
         services.workers.forget_troubles(model)
     if checked.get("pinned"):
-        await services.workers.try_server(services.library.resolve(model.name), _PIN_TRIAL_SECONDS)
+        await services.workers.try_server(services.library.resolve(model.name), briefly=True)
     return services.status.model(model.name)
 
 

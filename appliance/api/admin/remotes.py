@@ -77,7 +77,8 @@ async def change_remote(request: HttpRequest, name: str) -> ModelDetails:
 
 async def _save(services: Services, name: str, remote: Remote) -> ModelDetails:
     await services.library.connect(name, remote, {})
-    services.workers.forget_troubles(services.library.resolve(name))
+    if services.workers.problem(model := services.library.resolve(name)):
+        await services.workers.try_server(model, briefly=True)  # It may have been mended there.
     return services.status.model(name)
 
 
