@@ -7,7 +7,6 @@ import json
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -38,7 +37,7 @@ def hub():
 @pytest.fixture(scope="module")
 def board(tmp_path_factory, hub, tiny_file):
     folder = tmp_path_factory.mktemp("model-pages")
-    command = [sys.executable, Path(__file__).parents[1] / "support/slow_start.py", folder / "gate"]
+    command = [sys.executable, "-m", "tests.support.slow_start", folder / "gate"]
     with Daemon(folder, command, HF_ENDPOINT=hub.url) as board:
         board.gate = folder / "gate"
         board.add("small", tiny_file)

@@ -4,7 +4,6 @@ import fcntl
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
@@ -16,7 +15,7 @@ from tests.support.npu import Board, write_tokenizer
 from tests.support.tiny_models import write_embedder
 
 SYSTEM = "You run the house. " * 200
-SLOW_START = [sys.executable, Path(__file__).parents[1] / "support/slow_start.py"]
+SLOW_START = [sys.executable, "-m", "tests.support.slow_start"]
 SLOW = {"pace_us": 10_000}
 
 
