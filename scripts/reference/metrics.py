@@ -15,7 +15,7 @@ _STATUS = {
     "clocks": {"npu": {"hertz": 1, "top_hertz": 1, "governor": ""}},
     "memory": _SPACE,
     "swap": _SPACE,
-    "disk": _SPACE,
+    "disk": _SPACE | {"used": 0},
     "temperatures": {"soc": 1},
     "throttled": False,
     "fan": {"rpm": 1, "percent": 1},
