@@ -15,6 +15,7 @@ from appliance.api.admin import backup, downloads, keys, markdown, openapi, stat
 from appliance.api.admin import definitions as admin_definitions
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
+from appliance.api.admin import remotes as admin_remotes
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
@@ -44,7 +45,7 @@ def routes() -> list[Router]:
         *_handlers(messages, tokens, metrics),
     ]
     for_owner = [
-        *_handlers(admin_models, admin_definitions, downloads, trials),
+        *_handlers(admin_models, admin_definitions, admin_remotes, downloads, trials),
         *_handlers(status, system, keys, backup, openapi, markdown),
     ]
     return [

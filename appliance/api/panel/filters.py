@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from markupsafe import Markup
 
+from appliance.api.panel.wording import reword
 from appliance.core.units import format_duration, format_size
 from appliance.status.views import DownloadView
 
@@ -56,6 +57,10 @@ def dotted(pieces: Iterable[object]) -> str:
     return re.sub(r"(?<=\d) (?=\w)", "\N{NO-BREAK SPACE}", line)
 
 
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def unfinished(downloads: Iterable[DownloadView]) -> list[DownloadView]:
     return [download for download in downloads if download.state not in ("done", "cancelled")]
 
@@ -82,8 +87,8 @@ def browser(user_agent: str) -> str:
 
 
 def prose(message: str) -> Markup:
-    """A message of the daemon's, whose backticks mark code. All else stays text."""
-    pieces = _CODE.split(message)
+    """A message of the daemon's, in the panel's words. Backticks mark code; all else is text."""
+    pieces = _CODE.split(reword(message))
     return Markup().join(
         Markup("<code>{}</code>").format(piece) if index % 2 else piece
         for index, piece in enumerate(pieces)
@@ -91,7 +96,7 @@ def prose(message: str) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    **{each.__name__: each for each in (ago, browser, clock, counted, dotted)},
+    **{each.__name__: each for each in (ago, browser, clock, counted, dotted, listed)},
     **{each.__name__: each for each in (figure, lapse, progress, prose, span, unfinished)},
     "bytes": format_size,
     "celsius": "{:.0f} °C".format,
