@@ -30,8 +30,10 @@ test: setup
 test-apps: setup
 	$(BIN)/pytest -m apps $(ARGS)
 
+# Later releases of Playwright send a command that Firefox does not know yet, as of 157.
 test-firefox: setup
-	$(BIN)/pytest -m firefox $(ARGS)
+	@$(INSTALL) --target .venv/firefox playwright==1.63.0
+	PYTHONPATH=.venv/firefox $(BIN)/pytest -m firefox tests/panel $(ARGS)
 
 test-install: setup
 	$(BIN)/pytest -m install $(ARGS)

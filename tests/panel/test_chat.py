@@ -82,8 +82,10 @@ def test_a_reply_that_the_network_broke_says_so_and_is_tried_again(tab, cable):
 
 
 def test_a_double_tap_on_send_does_not_stop_the_reply(tab):
+    tab.page.clock.install()
+    tab.open("chat")
     tab.field("Message").fill("Count.")
-    tab.double_tap(tab.button("Send"))
+    tab.double_tap(tab.button("Send"), changed=tab.button("Stop").is_visible)
     begun(tab)
     tab.press("Stop")
     expect(tab.page.locator(".figures")).to_have_text("Stopped")

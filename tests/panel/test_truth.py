@@ -109,12 +109,13 @@ def test_every_word_of_a_cut_network_goes_once_it_is_back(browser, household):
 
 def test_a_double_tap_on_stop_spares_the_next_request(tab, household):
     with household.endless("talker"), household.endless("talker"):
+        tab.page.clock.install()
         tab.open("overview")
         stops = tab.page.get_by_role("button", name="Stop the request")
         expect(stops).to_have_count(2)
         second = household.get("/requests")[1]["id"]
-        tab.double_tap(stops.first)
-        expect(stops).to_have_count(1)
+        tab.double_tap(stops.first, changed=lambda: stops.count() == 1)
+        expect(tab.page.locator("button[aria-busy]")).to_have_count(0)
         assert [request["id"] for request in household.get("/requests")] == [second]
 
 

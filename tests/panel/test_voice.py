@@ -78,7 +78,7 @@ def record_on_localhost(browser, board, seconds):
         tab.shows("The browser gave no microphone")
 
         tab.context.grant_permissions(["microphone"])
-        tab.double_tap(tab.button("Record"))
+        tab.press("Record")
         expect(tab.button("Stop")).to_be_visible()
         tab.page.wait_for_timeout(1000 * seconds + 500)
         tab.press("Stop")

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from appliance.api.http_request import LOGIN_COOKIE
 from tests.support.credentials import PASSWORD, logged_in
+from tests.support.daemon import eventually
 
 # Unlike localhost, such a name gets no more of the browser than a real board's would.
 HOST = "board.lan"
@@ -22,7 +23,11 @@ _FLAGS = [
     f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost",
 ]
 
-_FIREFOX_PREFERENCES = {"network.dns.localDomains": HOST, "network.proxy.type": 0}
+_FIREFOX_PREFERENCES = {
+    "network.dns.localDomains": HOST,
+    "network.dns.disabled": True,  # For every other name.
+    "network.proxy.type": 0,
+}
 
 # As a module's `pytestmark`.
 IN_FIREFOX_TOO = pytest.mark.parametrize(
@@ -86,13 +91,19 @@ class Tab:
     def press(self, name):
         self.button(name).click()
 
-    def double_tap(self, button):
-        """Slowly enough for the page to have changed in between."""
+    def double_tap(self, button, changed):
+        """The second tap waits until the page has `changed`, while the page's clock stands still.
+
+        That takes `page.clock.install()` before the page is opened.
+        """
         button.hover()
+        self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + 4)
         box = button.bounding_box()
-        for pause in (300, 0):
-            self.page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-            self.page.wait_for_timeout(pause)
+        centre = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        self.page.mouse.click(*centre)
+        eventually(changed)
+        self.page.mouse.click(*centre)
+        self.page.clock.resume()
 
     def confirm(self, verb):
         self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
