@@ -30,8 +30,8 @@ _TIME_UNITS = {
 }
 _AMOUNT = r"[+-]?[\d.,][\d.,'_ ]{0,40}(?:e[+-]?\d{1,3})?"
 _QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"
-# What word processors and phones put in place of a minus and an apostrophe, or slip in unseen.
-_LOOK_ALIKES = str.maketrans("\u2212\u2013\u2019", "--'", "\u200b\u200e\u200f\u2060\ufeff")
+# What word processors and phones put in place of a minus, an apostrophe or a point, or slip in.
+_LOOK_ALIKES = str.maketrans("\u2212\u2013\u2019\uff0e", "--'.", "\u200b\u200e\u200f\u2060\ufeff")
 
 
 def keyword(text: str) -> str:
@@ -112,8 +112,9 @@ def _readings(amount: str) -> set[Fraction]:
     found = set()
     for point, comma in (".,", ",."):
         group = f"[{comma}'_ ]"
-        whole = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d*"
-        if re.fullmatch(rf"[+-]?(?=[{point}]?\d)(?:{whole})([{point}]\d*)?(e.+)?", amount.strip()):
+        grouped = rf"[1-9]\d{{0,2}}({group}\d{{3}})+([{point}]\d*)?"
+        plain = rf"(\d+[{point}]?\d*|[{point}]\d+)(e.+)?"
+        if re.fullmatch(f"[+-]?({grouped}|{plain})", amount.strip()):
             found.add(Fraction(re.sub(group, "", amount).replace(point, ".")))
     return found
 

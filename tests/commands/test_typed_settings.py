@@ -25,6 +25,8 @@ SETTINGS = declarations(GROUPS)
         ("context", "8,192", 8192),
         ("context", "8.192", 8192),
         ("context", "4096.0", 4096),
+        ("context", "8.192E+03", 8192),
+        ("temperature", "\uff10\uff0e\uff17", 0.7),
         ("seed", "\N{MINUS SIGN}1", -1),
         ("seed", str(2**63 - 1), 2**63 - 1),
         ("temperature", "0,7", 0.7),

@@ -14,6 +14,15 @@ from tests.support.loopback_hub import Hold, LoopbackHub
 
 pytestmark = IN_FIREFOX_TOO
 
+# Playwright is not shown the bodies of Firefox's requests.
+NOTE_THE_CHAT = """() => {
+    const send = fetch;
+    window.fetch = (url, request) => {
+        if (url === "/api/chat") window.chat = JSON.parse(request.body);
+        return send(url, request);
+    };
+}"""
+
 
 @pytest.fixture(scope="module")
 def source():
@@ -86,9 +95,10 @@ def test_a_chat_is_stopped_and_goes_on(browser, daemon):
 
         tab.field("Max tokens").fill("5")
         tab.field("Message").fill("Go on.")
-        with tab.page.expect_request("**/api/chat") as sent:
-            tab.press("Send")
-        roles = [message["role"] for message in sent.value.post_data_json["messages"]]
+        tab.page.evaluate(NOTE_THE_CHAT)
+        tab.press("Send")
+        sent = eventually(lambda: tab.page.evaluate("window.chat"))
+        roles = [message["role"] for message in sent["messages"]]
         assert roles == ["user", "assistant", "user"]
         expect(replies.last).to_contain_text(re.compile("5 tokens.*cut off at the limit"))
         expect(tab.button("Send")).to_be_visible()

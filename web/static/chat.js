@@ -14,6 +14,7 @@ const attached = document.getElementById("attached");
 const picker = document.getElementById("picker");
 const box = composer.elements.text;
 const again = element("button", "again", "Try again");
+const NO_ROOM = "The browser had no room to keep an image.";
 
 let turns = [];
 let pictures = []; // As data URLs.
@@ -75,7 +76,7 @@ async function request(messages) {
 }
 
 function bubble({ content, pictures }) {
-  const gone = () => element("small", "", "There was no room to keep an image here.");
+  const gone = () => element("small", "", NO_ROOM);
   const shown = pictures.map((url) => (url ? image(url) : gone()));
   return element("article", "question", ...shown, element("p", "", content));
 }
@@ -117,15 +118,17 @@ function save() {
   keep({ turns, choices: bodyOf(choices), draft: { content: box.value, pictures } });
 }
 
+const offers = ({ options }, value) => !options || [...options].some((it) => it.value === value);
+
 function restore(kept) {
   for (const [name, value] of Object.entries(kept.choices)) {
     const field = choices.elements[name];
     if (field.type === "checkbox") field.checked = value;
-    else if (!field.options || [...field.options].some((it) => it.value === value)) field.value = value;
+    else if (offers(field, value)) field.value = value;
     else say(`${value} is no longer installed, so ${field.value} will answer.`);
   }
   if (kept.draft) draft(kept.draft.content, kept.draft.pictures);
-  if (kept.draft?.pictures.includes(null)) say("There was no room to keep every image.", { bad: true });
+  if (kept.draft?.pictures.includes(null)) say(NO_ROOM, { bad: true });
   turns = kept.turns;
   for (const turn of turns) {
     const reply = turn.role === "assistant" && new Reply(turn);
@@ -140,7 +143,7 @@ composer.onsubmit = (event) => {
   submit();
 };
 composer.elements.stop.onclick = () => underWay?.abort();
-composer.onkeydown = (event) => {
+document.onkeydown = (event) => {
   if (event.key === "Escape") underWay?.abort();
   if (event.target !== box || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   if (matchMedia("(pointer: coarse)").matches) return; // A phone has no Shift+Enter.

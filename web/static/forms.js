@@ -38,7 +38,7 @@ export function hasChanged(field) {
 
 export function revert(field) {
   if (field.type === "checkbox") field.checked = field.defaultChecked;
-  else if (field.options) for (const option of field.options) option.selected = option.defaultSelected;
+  else if (field.options) for (const it of field.options) it.selected = it.defaultSelected;
   else field.value = field.defaultValue;
 }
 

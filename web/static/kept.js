@@ -10,9 +10,8 @@ export function keep(chat) {
   const pictures = messages.flatMap((it) => it.pictures ?? []).filter(Boolean);
   for (let dropped = 0; dropped <= pictures.length; dropped++) {
     let count = 0;
-    const thinned = (name, value) => {
-      return name === "pictures" ? value.map((url) => (url && ++count > dropped ? url : null)) : value;
-    };
+    const spared = (url) => (url && ++count > dropped ? url : null);
+    const thinned = (name, value) => (name === "pictures" ? value.map(spared) : value);
     try {
       return sessionStorage.setItem(STORE, JSON.stringify(chat, thinned));
     } catch {

@@ -16,10 +16,11 @@ export class Reply {
   #break = element("p", "note");
   #rendered = 0;
   #renderedAt = 0;
-  node = element("article", "reply", this.#fold, this.#formatted, this.#tail, this.#figures, this.#break);
+  node = element("article", "reply");
 
   constructor(turn = { role: "assistant", content: "", thinking: "", figures: "" }) {
     this.turn = turn;
+    this.node.append(this.#fold, this.#formatted, this.#tail, this.#figures, this.#break);
     this.#show();
   }
 

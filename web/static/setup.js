@@ -5,7 +5,8 @@ import { prose } from "./notices.js";
 
 const form = document.getElementById("setup");
 const badLink = document.getElementById("bad-link");
-const NO_SECRET = "This address lacks its secret. Open the whole link that `rockling admin-link` prints.";
+const NO_SECRET =
+  "This address lacks its secret. Open the whole link that `rockling admin-link` prints.";
 
 async function checkLink() {
   const link = location.hash.slice(1);
