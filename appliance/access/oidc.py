@@ -5,7 +5,9 @@ browser holds in a cookie, so strangers who start thousands crowd nobody out.
 """
 
 import asyncio
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,7 +18,7 @@ from authlib.oauth2.client import DEFAULT_HEADERS, OAuth2Client
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from authlib.oidc.core import CodeIDToken
 from joserfc import jwt
-from joserfc.errors import JoseError
+from joserfc.errors import JoseError, SecurityWarning
 from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 from msgspec import Struct
@@ -31,8 +33,14 @@ Shape = TypeVar("Shape")
 _DISCOVERY = "/.well-known/openid-configuration"
 _TIMEOUT_SECONDS = 15
 # Never `none`, nor one whose key the client shares.
-_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+_ALGORITHMS = [
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    *("EdDSA", "Ed25519"),
+]
 _CLOCK_SKEW_SECONDS = 120
+
+# Only the name is outdated, and Pocket ID signs under it.
+warnings.filterwarnings("ignore", "EdDSA is deprecated", SecurityWarning)
 
 
 class _Provider(Struct):
@@ -60,6 +68,18 @@ class _UserInfo(Struct):
     groups: list[str] | str | None = None
 
 
+class _Complaint(Struct):
+    error: str = ""
+    error_description: str | None = None
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.error[:80], (self.error_description or "")[:400])))
+
+
+class _ClientRefusedError(SourceError):
+    """The provider did not get as far as the code, which can be shown again."""
+
+
 class SignIn:
     def __init__(self, config: Config, secret: str, callback: str) -> None:
         self._config = config
@@ -71,32 +91,35 @@ class SignIn:
             redirect_uri=callback,
             code_challenge_method="S256",
         )
-        self._state, self._nonce, self._verifier = (
+        self._state, self._second_state, self._nonce, self._verifier = (
             digest(f"{purpose} {secret}") if secret else ""
-            for purpose in ("state", "nonce", "verifier")
+            for purpose in ("state", "second state", "nonce", "verifier")
         )
 
     async def start(self) -> str:
         """Where to send the browser."""
         provider = await self._discover()
-        groups = ["groups"] if "groups" in provider.scopes_supported else []
-        url, _ = self._client.create_authorization_url(
-            provider.authorization_endpoint,
-            self._state,
-            self._verifier,
-            nonce=self._nonce,
-            scope=["openid", "profile", "email", *groups],
-        )
-        return url
+        asks_for_groups = self._config.oidc_group and "groups" in provider.scopes_supported
+        return self._address(provider, self._state, ["groups"] if asks_for_groups else [])
+
+    async def second_start(self, answer: Mapping[str, str]) -> str | None:
+        """Where to send it once more, if `answer` refuses the scopes.
+
+        Keycloak lists all scopes of the realm, but refuses one that the client has not been given.
+        The groups may come without it, from a mapper.
+        """
+        if answer.get("error") != "invalid_scope" or not same(answer.get("state", ""), self._state):
+            return None
+        return self._address(await self._discover(), self._second_state, [])
 
     async def finish(self, answer: Mapping[str, str]) -> str:
         """The user's name, if `answer` brings back one who may manage Rockling."""
-        if not same(answer.get("state", ""), self._state):
+        if not any(same(answer.get("state", ""), it) for it in (self._state, self._second_state)):
             raise ForbiddenError(
                 "This sign-in did not start in this browser, or took too long. Try again."
             )
         if not answer.get("code"):
-            reason = answer.get("error", "no reason given")[:80]
+            reason = _Complaint(answer.get("error", "no reason"), answer.get("error_description"))
             raise ForbiddenError(f"The provider refused the sign-in ({reason}). Try again.")
         provider = await self._discover()
         grant = await self._redeem(provider, answer["code"])
@@ -110,11 +133,18 @@ class SignIn:
             user = fuller if fuller.sub == user.sub else user
         name = (name or user.preferred_username or user.email or user.sub)[:100]
         if not self._admits(user):
-            raise ForbiddenError(
-                f"{name} may not manage Rockling. That takes a `groups` claim with the setting "
-                "oidc_group, or a place in oidc_users."
-            )
+            raise ForbiddenError(f"{name} may not manage Rockling. {self._remedy(user)}")
         return name
+
+    def _address(self, provider: _Provider, state: str, more_scopes: list[str]) -> str:
+        url, _ = self._client.create_authorization_url(
+            provider.authorization_endpoint,
+            state,
+            self._verifier,
+            nonce=self._nonce,
+            scope=["openid", "profile", "email", *more_scopes],
+        )
+        return url
 
     async def _discover(self) -> _Provider:
         typed = self._config.oidc_issuer.strip().removesuffix(_DISCOVERY)
@@ -128,17 +158,29 @@ class SignIn:
         return provider
 
     async def _redeem(self, provider: _Provider, code: str) -> _TokenResponse:
+        """A client may be held to either way of showing its secret, and discovery does not tell."""
+        if not self._client.client_secret:
+            return await self._redeem_by("none", provider, code)
+        try:
+            return await self._redeem_by("client_secret_basic", provider, code)
+        except _ClientRefusedError as first:
+            try:
+                return await self._redeem_by("client_secret_post", provider, code)
+            except _ClientRefusedError as second:
+                # One of the two may only be about the way.
+                messages = dict.fromkeys((first.message, second.message))
+                raise SourceError(" ".join(messages)) from None
+
+    async def _redeem_by(self, method: str, provider: _Provider, code: str) -> _TokenResponse:
         client = self._client
+        # Without `client_id`, beside which Pocket ID overlooks Basic. The other methods add it.
         form = prepare_token_request(
             "authorization_code",
             code=code,
             redirect_uri=client.redirect_uri,
             code_verifier=self._verifier,
-            # Without a secret, the authentication adds it.
-            client_id=client.client_secret and client.client_id,
         )
-        auth = client.client_auth(client.token_endpoint_auth_method)
-        url, headers, form = auth.prepare(
+        url, headers, form = client.client_auth(method).prepare(
             "POST", provider.token_endpoint, {**DEFAULT_HEADERS}, form
         )
         return await _fetch(url, _TokenResponse, "POST", headers=headers, content=form)
@@ -172,6 +214,16 @@ class SignIn:
         is_member = bool(group) and group in map(_group_name, groups)
         return is_member or not listed.isdisjoint(map(_folded, names))
 
+    def _remedy(self, user: _UserInfo) -> str:
+        if self._admits(msgspec.structs.replace(user, email_verified=True)):
+            name = user.preferred_username or "@"
+            return (
+                "The address is in oidc_users, but the provider does not send it as verified "
+                "(`email_verified`). Have it verified there, or list "
+                f"{(user.sub if '@' in name else name)[:100]} instead."
+            )
+        return "That takes a `groups` claim with the setting oidc_group, or a place in oidc_users."
+
 
 def _group_name(group: str) -> str:
     """Keycloak puts a slash first."""
@@ -184,15 +236,19 @@ def _folded(name: str) -> str:
 
 
 async def _fetch(url: str, shape: type[Shape], method: str = "GET", **details: Any) -> Shape:
+    kind: type[SourceError] = SourceError
     try:
         async with await asyncio.to_thread(internet_client, timeout=_TIMEOUT_SECONDS) as client:
             response = await client.request(method, url, **details)
         if response.is_success:
             return msgspec.json.decode(response.content, type=shape)
-        problem = f"it answers {response.status_code}"
+        complaint = _Complaint()
+        with suppress(ValueError):
+            complaint = msgspec.json.decode(response.content, type=_Complaint)
+        problem = f"it answers {response.status_code} {complaint}".rstrip()
+        if response.status_code in (400, 401) and complaint.error != "invalid_grant":
+            kind = _ClientRefusedError
     except (httpx.HTTPError, httpx.InvalidURL, OSError, OverflowError, ValueError) as error:
-        problem = str(error) or type(error).__name__
+        problem = str(error)[:120] or type(error).__name__
     settings = "oidc_client_id and oidc_client_secret" if shape is _TokenResponse else "oidc_issuer"
-    raise SourceError(
-        f"Cannot use the provider at {url[:200]} ({problem[:120]}). Check {settings}."
-    )
+    raise kind(f"Cannot use the provider at {url[:200]} ({problem}). Check {settings}.")

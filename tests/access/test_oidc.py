@@ -3,7 +3,7 @@ from urllib.parse import unquote
 
 import httpx
 import pytest
-from joserfc.jwk import OctKey
+from joserfc.jwk import OctKey, OKPKey
 
 from tests.support.credentials import browser
 from tests.support.daemon import Daemon
@@ -30,6 +30,11 @@ def way_back(client):
     """Where the provider sends the browser."""
     there = client.get("/admin/api/oidc/start").headers["location"]
     return httpx.URL(client.get(there).headers["location"])
+
+
+def second_way_back(client):
+    there = client.get(way_back(client)).headers["location"]
+    return client.get(there).headers["location"]
 
 
 def refusal(client, url=None):
@@ -137,6 +142,57 @@ def test_a_pasted_discovery_address_and_a_client_without_a_secret_work(home, pro
     provider.client_secret = None
     pasted = f" {provider.issuer}.well-known/openid-configuration "
     home.configure(oidc_issuer=pasted, oidc_client_secret=None)
+    assert refusal(browser(home)) is None
+
+
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])
+def test_the_secret_is_shown_in_the_one_way_that_the_provider_takes(home, provider, method):
+    provider.methods = [method]
+    assert refusal(browser(home)) is None
+    assert provider.tried_methods[-1] == method
+    home.configure(oidc_client_secret="wrong")
+    assert "invalid_client: Wrong secret" in refusal(browser(home))
+
+
+def test_a_code_that_was_refused_is_not_shown_again(home, provider):
+    client = browser(home)
+    assert "invalid_grant" in refusal(client, way_back(client).copy_set_param("code", "old"))
+    assert provider.tried_methods == ["client_secret_basic"]
+
+
+def test_groups_are_asked_for_only_where_they_count_and_are_granted(home, provider):
+    provider.scopes.remove("groups")
+    client = browser(home)
+    assert refusal(client, second_way_back(client)) is None
+    home.configure(oidc_group=None, oidc_users="ada")
+    assert refusal(browser(home)) is None
+    assert ["groups" in scope for scope in provider.asked_scopes] == [True, False, False]
+
+
+def test_a_second_refusal_of_the_scopes_is_told_in_the_providers_words(home, provider):
+    provider.scopes.remove("email")
+    client = browser(home)
+    assert "(invalid_scope: No email)" in refusal(client, second_way_back(client))
+    assert "did not start" in refusal(browser(home), way_back(client))
+
+
+@pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
+@pytest.mark.parametrize("algorithm", ["EdDSA", "Ed25519"])
+def test_a_token_may_be_signed_on_an_edwards_curve(home, provider, algorithm):
+    provider.published_key = OKPKey.generate_key("Ed25519", {"kid": "current"})
+    provider.signing = (algorithm, provider.published_key)
+    assert refusal(browser(home)) is None
+    assert "Warning" not in home.log
+
+
+@pytest.mark.parametrize(("name", "to_list"), [("bo", "bo"), ("bo@example.org", "u-1")])
+def test_a_listed_address_that_is_not_verified_is_told_what_helps(home, provider, name, to_list):
+    home.configure(oidc_group=None, oidc_users="bo@example.org")
+    provider.claims |= {"preferred_username": name, "email": "bo@example.org"}
+    provider.userinfo = provider.claims | {"email_verified": False}
+    told = refusal(browser(home))
+    assert "`email_verified`" in told and f"list {to_list} instead" in told
+    home.configure(oidc_users=to_list)
     assert refusal(browser(home)) is None
 
 

@@ -43,6 +43,10 @@ class Provider:
         self.userinfo = {"sub": "u-1"}
         self.signing = ("ES256", self.published_key)
         self.client_secret = CLIENT_SECRET
+        self.methods = ["client_secret_basic", "client_secret_post"]
+        self.scopes = {"openid", "profile", "email", "groups"}
+        self.description["scopes_supported"] = sorted(self.scopes)
+        self.asked_scopes, self.tried_methods = [], []
 
     def answer(self, path, fields, headers):
         """The status, and the JSON or the address to go on to."""
@@ -51,8 +55,14 @@ class Provider:
                 return 200, self.description
             case "authorization_endpoint":
                 self._grants[code := secrets.token_hex(8)] = fields
-                back = urlencode({"code": code, "state": fields["state"]})
-                return 302, f"{fields['redirect_uri']}?{back}"
+                self.asked_scopes.append(fields["scope"])
+                back = {"code": code}
+                if unassigned := set(fields["scope"].split()) - self.scopes:
+                    back = {"error": "invalid_scope", "error_description": f"No {min(unassigned)}"}
+                return (
+                    302,
+                    f"{fields['redirect_uri']}?{urlencode(back | {'state': fields['state']})}",
+                )
             case "token_endpoint":
                 return self._redeem(fields, headers.get("Authorization", ""))
             case "userinfo_endpoint" if headers.get("Authorization") == "Bearer access":
@@ -62,12 +72,20 @@ class Provider:
         return 404, {}
 
     def _redeem(self, form, authorization):
-        client = base64.b64decode(authorization.removeprefix("Basic ")).decode().split(":")
-        if self.client_secret and [*map(unquote_plus, client)] != [CLIENT_ID, self.client_secret]:
-            return 401, {"error": "invalid_client"}
+        # As Pocket ID before 2.7, it looks at the header only if the form names no client.
+        if "client_id" in form:
+            method, client = "client_secret_post", [form["client_id"], form.get("client_secret")]
+        else:
+            basic = base64.b64decode(authorization.removeprefix("Basic ")).decode()
+            method, client = "client_secret_basic", [*map(unquote_plus, basic.split(":"))]
+        self.tried_methods.append(method)
+        if method not in self.methods:
+            return 401, {"error": "invalid_client", "error_description": f"Not by {method}"}
+        if client != [CLIENT_ID, self.client_secret]:
+            return 401, {"error": "invalid_client", "error_description": "Wrong secret"}
         proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest())
         expected = {
-            "client_id": form["client_id"],
+            "client_id": CLIENT_ID,
             "redirect_uri": form["redirect_uri"],
             "code_challenge": proof.decode().rstrip("="),
             "code_challenge_method": "S256",

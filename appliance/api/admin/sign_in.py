@@ -66,6 +66,8 @@ async def finish_sign_in(request: HttpRequest) -> Redirect:
     """Log in the browser that the provider sends back."""
     try:
         sign_in = await _sign_in(request, request.cookies.get(_ATTEMPT_COOKIE, ""))
+        if address := await sign_in.second_start(request.query_params):
+            return Redirect(address, status_code=303)
         user = await sign_in.finish(request.query_params)
         secret = await request.services.access.logins.begin(request.client_info, user)
     except RocklingError as error:
