@@ -10,7 +10,7 @@ from litestar.plugins import PluginProtocol
 from litestar.types import ASGIApp
 
 from appliance import __version__
-from appliance.api import errors, guards, metrics, tokens
+from appliance.api import errors, guards, metrics
 from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system, trials
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
@@ -18,6 +18,7 @@ from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
+from appliance.api.llama_server import completion, props, tokens
 from appliance.api.ollama import embed, generation, library, listings
 from appliance.api.openai import audio, chat, completions, models, responses, retrieval
 from appliance.api.panel import live
@@ -40,7 +41,8 @@ def routes() -> list[Router]:
     for_apps = [
         *_handlers(chat, completions, responses, retrieval, audio, models),
         *_handlers(generation, embed, listings, library),
-        *_handlers(messages, tokens, metrics),
+        *_handlers(completion, props, tokens),
+        *_handlers(messages, metrics),
     ]
     for_owner = [
         *_handlers(admin_models, downloads, trials),

@@ -12,6 +12,21 @@ from appliance.core.json_depth import is_deeper_than
 
 Shape = TypeVar("Shape")
 
+# Escaped backslashes and whole pairs come first, so that the group has only what is left.
+_HALF_PAIR = re.compile(rb"(?i)(?:\\\\)++|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
+
+
+def decode_json(text: bytes | bytearray) -> Any:
+    """Half of a surrogate pair, which JavaScript leaves where it cuts an emoji, becomes U+FFFD."""
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        mended = bytearray(text)
+    for found in _HALF_PAIR.finditer(text):
+        if found[1]:
+            mended[found.start() : found.end()] = rb"\ufffd"
+    return msgspec.json.decode(mended)
+
 
 def parse_json(body: bytes | bytearray, max_depth: int) -> dict[str, Any]:
     """The body's object, whatever its Content-Type says. A null counts as absent."""
@@ -23,7 +38,7 @@ def parse_json(body: bytes | bytearray, max_depth: int) -> dict[str, Any]:
                 f"The JSON is nested more than {max_depth} deep. Flatten it, or raise the limit: "
                 "rockling config max_json_depth=N"
             )
-        document = msgspec.json.decode(body)
+        document = decode_json(body)
     except UnicodeError:
         raise InvalidRequestError(
             "The body is not valid UTF-8. Send it in that encoding."

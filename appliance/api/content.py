@@ -5,12 +5,20 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from appliance.core.errors import InvalidRequestError
+from appliance.api.bodies import convert
+from appliance.core.errors import InvalidRequestError, UnsupportedError
 from appliance.core.request import Image, Message, Role
 
 Value = TypeVar("Value")
 
 ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
+
+# Where the dialects' many types of block keep what is meant to be read.
+_TEXT_FIELDS = (
+    *("title", "url", "source", "tool_name"),
+    *("text", "refusal", "content", "output", "stdout", "stderr"),
+)
+_MEDIA = {"audio", "document", "file", "image", "video"}
 
 
 def role_of(name: str, field: str, roles: Mapping[str, Role] = ROLES) -> Role:
@@ -31,6 +39,32 @@ def message_of(role: Role, parts: Iterable[str | Image]) -> Message:
             length += len(part) + bool(texts)
             texts.append(part)
     return Message(role, "\n".join(texts), images)
+
+
+def other_part(part: Mapping[str, object], kind: str, field: str) -> str:
+    """Of a type without a meaning here, only the text counts. Media are never lost in silence."""
+    if _MEDIA.intersection(kind.split("_")) and not kind.endswith("_result"):
+        raise UnsupportedError(
+            f"`{field}.type` is {kind[:40]!r}. Rockling reads text and images; send those.",
+            param=f"{field}.type",
+        )
+    return text_in(part)
+
+
+def text_in(block: object) -> str:
+    match block:
+        case str(text) | {"type": "text", "data": str(text)}:
+            return text
+        case list():
+            return "\n".join(filter(None, map(text_in, block)))
+        case dict():
+            return text_in([block[name] for name in _TEXT_FIELDS if name in block])
+    return ""
+
+
+def type_of(part: Mapping[str, object], field: str) -> str:
+    """It is read first, since a new type may use a known field's name for something else."""
+    return convert(part.get("type") or "", str, f"{field}.type")
 
 
 def required(value: Value | None, field: str) -> Value:

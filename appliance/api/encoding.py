@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from appliance.core.events import Token
+
 Json = dict[str, object]
 
 EVENT_STREAM = "text/event-stream"
@@ -14,6 +16,11 @@ SSE_HEARTBEAT = b": working\n\n"
 
 def token_logprob(piece: bytes, logprob: float | None) -> Json:
     return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
+
+
+def token_odds(token: Token) -> Json:
+    alternatives = [token_logprob(*alternative) for alternative in token.alternatives]
+    return token_logprob(token.piece, token.logprob) | {"top_logprobs": alternatives}
 
 
 def vector_json(vector: bytes) -> msgspec.Raw:

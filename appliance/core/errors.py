@@ -125,9 +125,18 @@ class LoopError(RocklingError):
 
 
 def prompt_too_long(tokens: str, context: int) -> ContextLengthError:
+    """Agents and LiteLLM know an overflow by its words, so these are Anthropic's and OpenAI's."""
     return ContextLengthError(
-        f"The prompt has {tokens} tokens, but the model's context is {context} tokens, reply "
-        "included. Shorten the prompt, or raise the setting: rockling set MODEL context=N"
+        f"The prompt is too long: it has {tokens} tokens, and this model's maximum context length "
+        f"is {context} tokens, reply included. Shorten the prompt, or raise the setting: "
+        "rockling set MODEL context=N"
+    )
+
+
+def remote_overflow(complaint: str) -> ContextLengthError:
+    """The same phrases, ahead of what another server has said."""
+    return ContextLengthError(
+        f"The prompt is too long: this model's maximum context length is exceeded. {complaint}"
     )
 
 

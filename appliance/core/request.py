@@ -48,6 +48,8 @@ class Chat(Struct, frozen=True, tag=True):
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     parallel_calls: bool = True
+    # Tools that were offered too, but that only their maker's servers or models can use.
+    skipped_tools: list[str] = []
     # None leaves it to the model's settings.
     think: bool | None = None
     # What the model reads in place of `tools`, which its calls are still held to.

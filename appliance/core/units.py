@@ -5,8 +5,10 @@ import re
 
 MB = 1_000_000
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
+_MICROSECOND = dict.fromkeys(("us", "\u00b5s", "\u03bcs"), 1e-6)  # As Go may spell it.
+_SECONDS = {"ns": 1e-9, **_MICROSECOND, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_PART = rf"({_NUMBER})\s*({'|'.join(_SECONDS)})\s*"
 
 
 def format_size(size: float) -> str:
@@ -28,8 +30,8 @@ def parse_duration(value: str | float) -> float:
     text = str(value).strip().lower()
     if text == "forever":
         return math.inf
-    amount = text.removeprefix("-")
-    if re.fullmatch(r"\d+(\.\d+)?(e\+?\d+)?", amount):
+    amount = re.sub("^[-+]", "", text)
+    if re.fullmatch(rf"{_NUMBER}(e\+?\d+)?", amount):
         seconds = float(amount)
     elif re.fullmatch(f"(?:{_PART})+", amount):
         seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_PART, amount))

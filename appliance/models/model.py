@@ -155,6 +155,15 @@ class Model:
     def role(self) -> Kind:
         return role_of(self.main_file.info.kind)
 
+    @property
+    def template(self) -> str:
+        return self.settings.replying.template or self.main_file.info.template or ""
+
+    @property
+    def chats(self) -> bool:
+        kind = self.main_file.info.kind
+        return kind == "chat" or (kind == "completion" and bool(self.template))
+
     def can_replace(self, other: "Model") -> bool:
         same_width = self.main_file.info.dimensions == other.main_file.info.dimensions
         return self.task is other.task and (same_width or self.task is not EMBED)

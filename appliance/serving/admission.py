@@ -104,9 +104,25 @@ def check_length(model: Model, prompt: Prompt) -> None:
         raise prompt_too_long(f"at least {-(-characters * context // longest)}", context)
 
 
+def skipped_tools(prompt: Prompt) -> str:
+    """Short enough for a header."""
+    names = prompt.skipped_tools[:16] if isinstance(prompt, Chat) else []
+    return ", ".join(dict.fromkeys(name[:40] for name in names))
+
+
 def _check_tools(chat: Chat, config: Config) -> None:
     check_count("tools", len(chat.tools), config, "max_tools")
     choice, names = chat.tool_choice, [tool.name for tool in chat.tools]
+    if isinstance(choice, NamedTool):
+        lacks_skipped = choice.name in chat.skipped_tools and choice.name not in names
+    else:
+        lacks_skipped = choice == "required" and bool(chat.skipped_tools) and not names
+    if lacks_skipped:
+        raise UnsupportedError(
+            f"`tool_choice` requires a built-in or free-form tool ({skipped_tools(chat)}), and "
+            "Rockling has only functions with a JSON schema. Turn that tool off in the app.",
+            param="tool_choice",
+        )
     if isinstance(choice, NamedTool) and choice.name not in names:
         raise InvalidRequestError(
             f"`tool_choice` names {choice.name[:128]!r}, which is missing from `tools`. "

@@ -8,22 +8,24 @@ from msgspec.structs import replace
 from appliance.chat.parser.decoder import Decoder
 from appliance.chat.renderer.client import Renderer
 from appliance.chat.short_tools import abridged
-from appliance.core.errors import BadModelError
+from appliance.chat.tool_names import under_own_name
+from appliance.core.errors import BadModelError, UnsupportedError
 from appliance.core.events import Event, Finish, Text, ToolCallEvent
 from appliance.core.request import Chat, Request, ToolCall
 from appliance.engines.protocol import Adapter, Generate
 from appliance.engines.tasks import GENERATE
+from appliance.engines.tokenization import ESCAPED
 from appliance.home_assistant.assist import Assist
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
-from appliance.serving.admission import admit, check_task, likely_unread, needs_of
+from appliance.serving.admission import admit, check_task, likely_unread, needs_of, skipped_tools
 from appliance.serving.forward import forward
 from appliance.serving.known_house import KnownHouse
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.prompting import PreparedPrompt, Prompter
 from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
-from appliance.serving.work import MalformedReplyError, Work
+from appliance.serving.work import MalformedReplyError, Result, Work
 from appliance.settings.appliance import Config
 from appliance.settings.model import Sampling
 from appliance.workers.lease import Lease
@@ -57,6 +59,8 @@ class Generation(Work[Reply]):
 
     async def admit(self, model: Model, config: Config) -> None:
         admit(self._request, model, config)
+        if skipped := skipped_tools(self._request.prompts[0]):
+            self.stats.notices["skipped-tools"] = skipped
         self._assist = await Assist.recognise(self._request)
         if not model.remote:
             self._max_pixels = config.max_image_megapixels * 10**6
@@ -73,6 +77,8 @@ class Generation(Work[Reply]):
         return reply
 
     def _revised(self, call: ToolCall) -> ToolCall:
+        if isinstance(chat := self._request.prompts[0], Chat):
+            call = under_own_name(call, chat.tools)
         revised = self._assist.revised(call) if self._assist else call
         self.stats.dropped_arguments |= call.arguments.keys() - revised.arguments.keys()
         return revised
@@ -166,8 +172,8 @@ class Generation(Work[Reply]):
 
 
 @dataclass(eq=False)
-class TokenCount(Work[int]):
-    """Of a chat without images, on a model that runs here."""
+class _AboutPrompt(Work[Result]):
+    """A question about a chat without images, on a model that runs here."""
 
     _request: Request
     _renderer: Renderer
@@ -176,11 +182,36 @@ class TokenCount(Work[int]):
         check_task(model, GENERATE, self.model)
         admit(self._request, model, config)
 
-    async def start(self, lease: Lease, attempt: int) -> int:
+    async def _shown(self, lease: Lease) -> tuple[Prompter, Chat]:
         request = _as_shown(self._request, await Assist.recognise(self._request), lease.model)
         [chat] = request.prompts
         assert isinstance(chat, Chat)
-        return await Prompter(self._renderer, request, lease, self.stats).count(chat)
+        return Prompter(self._renderer, request, lease, self.stats), chat
+
+
+class TokenCount(_AboutPrompt[int]):
+    async def start(self, lease: Lease, attempt: int) -> int:
+        prompter, chat = await self._shown(lease)
+        return await prompter.count(chat)
+
+
+class PromptText(_AboutPrompt[str]):
+    async def admit(self, model: Model, config: Config) -> None:
+        await super().admit(model, config)
+        if model.remote:
+            raise UnsupportedError(
+                f"{model.name} runs on another server, which has its template. Ask that one.",
+                param="model",
+            )
+        if "images" in needs_of(self._request):
+            raise UnsupportedError(
+                "A prompt's text cannot hold an image. Leave it out of `messages`.",
+                param="messages",
+            )
+
+    async def start(self, lease: Lease, attempt: int) -> str:
+        prompter, chat = await self._shown(lease)
+        return ESCAPED.sub(r"\1", await prompter.text(chat))
 
 
 def _as_shown(

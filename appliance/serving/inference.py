@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from appliance.chat.renderer.client import Renderer
 from appliance.core.request import Chat, Request
 from appliance.models.names import parse_reference
-from appliance.serving.generate import Generation, Learners, TokenCount
+from appliance.serving.generate import Generation, Learners, PromptText, TokenCount
 from appliance.serving.reply import Reply
 from appliance.serving.run import Runner
 from appliance.serving.tracker import RequestStats
@@ -27,6 +27,9 @@ class Inference(Runner):
         """The system prompt of a request that `is_own` is not taken for an app's."""
         learners = None if is_own else self._learners
         return self.run(Generation(request, stats, self._renderer, learners))
+
+    async def prompt_text(self, request: Request, stats: RequestStats) -> str:
+        return await self.answer(PromptText(request.model, stats, request, self._renderer))
 
     async def count_tokens(self, request: Request, stats: RequestStats) -> int:
         [chat] = request.prompts

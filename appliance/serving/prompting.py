@@ -8,6 +8,7 @@ from appliance.chat.history import droppable_turns, without_oldest_turns
 from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.chat.reply_format import ReplyFormat
+from appliance.chat.tool_names import with_plain_names
 from appliance.core.request import Chat, Infill, Message, Prompt, Request
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
 from appliance.models.prompt_formats import PromptFormat, prompt_format
@@ -64,11 +65,14 @@ class Prompter:
         to_check = None if job.constrain else job
         return PreparedPrompt(raw, [], form.grammar, form.reply_format, to_check)
 
-    async def count(self, chat: Chat) -> int:
-        """Its tokens as it stands, but for those of its images."""
+    async def text(self, chat: Chat) -> str:
         text = (await self._renderer.render(self._render_job(self._completed(chat)))).text
         check_length(self._model, text)
-        return await self._count_text(text)
+        return text
+
+    async def count(self, chat: Chat) -> int:
+        """Its tokens as it stands, but for those of its images."""
+        return await self._count_text(await self.text(chat))
 
     async def _from_chat(self, chat: Chat) -> PreparedPrompt:
         check_length(self._model, chat)  # What trimming has left may still be megabytes.
@@ -89,7 +93,7 @@ class Prompter:
         """`chat` with the model's settings for whatever it leaves open."""
         messages = with_system_prompt(chat.messages, self._settings.system)
         think = self._settings.think if chat.think is None else chat.think
-        return replace(chat, messages=messages, think=think)
+        return with_plain_names(replace(chat, messages=messages, think=think))
 
     def _render_job(self, chat: Chat | None) -> Render:
         plan, info = self._lease.plan, self._lease.plan.file.info

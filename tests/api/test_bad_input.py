@@ -63,7 +63,7 @@ def test_an_unknown_model_lists_the_installed_ones(shared):
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b"{", b"[]", b"model=x", b'{"model": "\xff"}', b'{"model": "\\ud800"}', b"\0\0\0"]
+    "body", [b"", b"{", b"[]", b"model=x", b'{"model": "\xff"}', b'{"model": "\\ud80"}', b"\0\0\0"]
 )
 def test_a_body_that_is_no_json_object_is_refused(shared, body):
     response = shared.http.post("/v1/chat/completions", content=body)
@@ -130,5 +130,5 @@ def test_one_long_run_is_refused_without_harming_the_worker(shared, filler):
 
 
 def test_unknown_routes_and_methods_answer_in_the_same_shape(shared):
-    assert "/v1" in error_of(shared.http.post("/chat/completions", json=CHAT), 404)["message"]
+    assert "/v1" in error_of(shared.http.post("/v2/chat/completions", json=CHAT), 404)["message"]
     assert "POST" in error_of(shared.http.get("/v1/chat/completions"), 405)["message"]

@@ -203,7 +203,6 @@ def test_a_text_model_refuses_an_image(house):
     assert error["code"] == "unsupported" and "image" in error["message"]
 
 
-ARGUMENTS = "messages[1].tool_calls[0].function.arguments"
 URL = "messages[0].content[0].image_url.url"
 
 
@@ -213,19 +212,16 @@ URL = "messages[0].content[0].image_url.url"
         ({"tools": {}}, "tools"),
         ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
         ({"tools": [{"function": {"name": "a", "parameters": 1}}]}, "tools[0].function.parameters"),
-        ({"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "tools[0].type"),
+        ({"tools": [{"type": "namespace", "tools": []}]}, "tools[0].name"),
         ({"tool_choice": "always"}, "tool_choice"),
         ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice.type"),
-        ({"functions": [{"name": "a"}]}, "functions"),
+        ({"functions": [{"name": " "}]}, "functions[0].name"),
         ({"parallel_tool_calls": "some"}, "parallel_tool_calls"),
         ({"reasoning_effort": "lots"}, "reasoning_effort"),
         ({"chat_template_kwargs": {"enable_thinking": []}}, "chat_template_kwargs.enable_thinking"),
         ({"response_format": {"type": "yaml"}}, "response_format.type"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
-        ({"response_format": {"json_schema": {"name": "a"}}}, "response_format.json_schema.schema"),
-        (called_with("{'name': 'Lamp'}"), ARGUMENTS),
-        (called_with("[]"), ARGUMENTS),
-        (called_with('{"a":' * 65 + "1" + "}" * 65), ARGUMENTS),
+        (saying({"type": "text", "text": 7}), "messages[0].content[0].text"),
         (saying({"type": "input_audio"}), "messages[0].content[0].type"),
         (saying({"type": "image_url"}), "messages[0].content[0].image_url"),
         (saying(image("https://camera.invalid/porch.jpg")), URL),

@@ -106,5 +106,5 @@ def test_an_empty_prompt_starts_from_nothing(shared):
 def test_a_prompt_that_cannot_fit_is_refused_with_both_sizes(shared, prompt):
     error = error_of(shared.complete("tiny", prompt, stream=True), 400)
     assert error["code"] == "context_length_exceeded"
-    assert "has 512 tokens" in error["message"] and "context is 512" in error["message"]
+    assert "has 512 tokens" in error["message"] and "length is 512" in error["message"]
     assert "context=" in error["message"]

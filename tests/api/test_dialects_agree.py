@@ -6,27 +6,14 @@ import pytest
 
 from tests.support import house as scene
 from tests.support.daemon import error_of
+from tests.support.dialects import QUESTION, ROUTES, post, prompt_size
 from tests.support.house import ASK, CALLS, ERRAND, SENTENCE, THOUGHT, prime
 from tests.support.ollama_wire import refusal_of
 
-ROUTES = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/api/chat"]
-QUESTION = [{"role": "user", "content": ASK}]
 TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": schema}}
     for name, schema in scene.TOOLS.items()
 ]
-
-
-def post(house, route, messages=QUESTION, **fields):
-    body = {"model": "talker", "input" if route == "/v1/responses" else "messages": messages}
-    return house.http.post(route, json=body | {"stream": False} | fields)
-
-
-def prompt_size(response):
-    reply = response.raise_for_status().json()
-    usage = reply.get("usage", reply)
-    counts = ("prompt_eval_count", "prompt_tokens", "input_tokens", "cache_read_input_tokens")
-    return sum(usage.get(count, 0) for count in counts)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -58,7 +45,7 @@ def test_the_same_words_switch_reasoning(house, word, on):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_earlier_arguments_are_an_object_or_its_text(house, route):
+def test_earlier_arguments_are_an_object_or_its_text_or_count_as_none(house, route):
     def size(arguments):
         call = {"name": "turn_off", "arguments": arguments}
         block = {"type": "tool_use", "name": "turn_off", "input": arguments}
@@ -69,6 +56,9 @@ def test_earlier_arguments_are_an_object_or_its_text(house, route):
         return prompt_size(post(house, route, [*QUESTION, turn, *QUESTION]))
 
     assert size('{"name": "Lamp"}') == size({"name": "Lamp"}) > size(None)
+    assert size('{"name": "\\ud83c"}') == size({"name": "\ufffd"})
+    for garbled in ('{"name": "La', "{'name': 1}", "[]", [], '{"a":' * 65 + "1" + "}" * 65):
+        assert size(garbled) == size(None)
 
 
 def test_ollamas_chat_takes_a_tool_choice(house):

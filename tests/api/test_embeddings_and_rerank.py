@@ -76,7 +76,7 @@ def test_top_n_keeps_the_best(house):
         ("embeddings", EMBED | {"input": ["a", 7]}, "input[1]"),
         ("embeddings", EMBED | {"input": ["a"] * 2049}, "input"),
         ("embeddings", EMBED | {"encoding_format": "int8"}, "encoding_format"),
-        ("embeddings", EMBED | {"dimensions": 0}, "dimensions"),
+        ("embeddings", EMBED | {"dimensions": -1}, "dimensions"),
         ("embeddings", EMBED | {"dimensions": WIDTH + 1}, "dimensions"),
         ("embeddings", EMBED | {"model": None}, "model"),
         ("embeddings", EMBED | {"model": "talker"}, "model"),

@@ -29,6 +29,13 @@ def test_a_suffix_asks_for_the_middle(editor):
     assert reply.choices[0].text == editor.text("coder", [BEFORE, *b"x = ", AFTER, *b";", MIDDLE])
 
 
+def test_llama_servers_infill_asks_for_the_same(editor):
+    body = {"input_prefix": "x", "prompt": " = ", "input_suffix": ";", "input_extra": []}
+    reply = editor.http.post("/infill", json=body | {"temperature": 0, "n_predict": 8}).json()
+    assert reply["content"] == editor.text("coder", [BEFORE, *b"x = ", AFTER, *b";", MIDDLE])
+    assert reply["tokens_evaluated"] == 8
+
+
 def test_a_suffix_needs_text_and_a_model_that_was_taught_it(editor, house):
     assert error_of(editor.complete("coder", [1, 2], suffix=";"), 400)["param"] == "prompt"
     assert error_of(house.complete("babbler", suffix=";"), 400)["code"] == "unsupported"

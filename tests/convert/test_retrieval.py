@@ -35,7 +35,7 @@ def test_pulled_minilm_embeds_as_in_transformers(daemon):
         body = {"model": model, "content": text, "add_special": True}
         assert daemon.http.post("/tokenize", json=body).json()["tokens"] == case["tokens"]
     body = {"model": model, "input": TEXTS[-1], "truncate": False}
-    assert "context is 256 tokens" in daemon.http.post("/api/embed", json=body).json()["error"]
+    assert "length is 256 tokens" in daemon.http.post("/api/embed", json=body).json()["error"]
 
 
 def test_an_imported_folder_brings_its_pooling(daemon):

@@ -55,6 +55,8 @@ SOUND_REQUESTS = [
     ("/v1/responses", {"input": ITEMS, "tools": [{"type": "function", **FUNCTION}]}),
     ("/v1/messages", {"messages": BLOCKS, "system": "Be brief.", "max_tokens": 2}),
     ("/v1/messages", {"messages": HI, "tools": [{"name": "lamp", "input_schema": SCHEMA}]}),
+    ("/completion", {"prompt": "Hi", "n_predict": 2, "n_probs": 1, "logit_bias": [[7, False]]}),
+    ("/apply-template", {"messages": TURNS, "functions": [FUNCTION]}),
     ("/v1/embeddings", {"model": "embedder", "input": ["a", "b"], "dimensions": 8}),
     ("/v1/rerank", {"model": "reranker", "query": "a", "documents": ["a", "b"], "top_n": 1}),
     ("/api/chat", {"messages": HI, "tools": TOOLS, "options": SAMPLING | {"num_ctx": 900}}),

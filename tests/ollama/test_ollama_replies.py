@@ -226,7 +226,7 @@ def test_listings_answer_during_a_reply_and_a_failure_is_its_last_line(
         ("chat", {"top_logprobs": 21}, "`top_logprobs`"),
         ("generate", {"prompt": ["Hello"]}, "`prompt`"),
         ("generate", {"prompt": "x" * 5000}, "context"),
-        ("generate", {"template": "{{ .Prompt }}"}, "`template`"),
+        ("generate", {"template": "{{ range .Messages }}{{ end }}"}, "`template`"),
         ("generate", {"context": [1, 2]}, "`context`"),
         ("generate", {"raw": True, "system": "Be brief."}, "`system`"),
         ("generate", {"raw": True, "images": [PICTURE]}, "`images`"),

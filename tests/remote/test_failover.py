@@ -78,7 +78,8 @@ def test_a_stand_in_that_cannot_take_the_request_is_passed_over(board, servers):
     second.answers = AWAKE | {COMPLETIONS: (400, {"error": {"code": "context_length_exceeded"}})}
     assert answer(board, "first") == (FROM_THE_BOARD, "small")
     board.set("first", failover="second")
-    assert error_of(board.complete("first"), 400)["code"] == "context_length_exceeded"
+    error = error_of(board.complete("first"), 400)
+    assert error["code"] == "context_length_exceeded" and "prompt is too long" in error["message"]
 
 
 def test_a_server_that_takes_a_request_and_hangs_is_waited_for_once(board, servers):

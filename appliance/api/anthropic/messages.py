@@ -12,52 +12,43 @@ from msgspec import Meta, Struct
 from appliance.api import options
 from appliance.api.anthropic.encoder import MessageEncoder
 from appliance.api.bodies import convert
-from appliance.api.content import ROLES, message_of, required, role_of
+from appliance.api.content import ROLES, message_of, other_part, required, role_of, type_of
 from appliance.api.http_request import HttpRequest
 from appliance.api.replies import reply_to
-from appliance.api.tools import Arguments, ToolMode, arguments_of, tool_of
-from appliance.core.errors import UnsupportedError
-from appliance.core.request import Chat, Image, Message, NamedTool, Request, Tool, ToolCall
+from appliance.api.tools import ToolMode, arguments_of, tool_of
+from appliance.core.errors import InvalidRequestError, UnsupportedError
+from appliance.core.request import Chat, Image, Message, NamedTool, Request, ToolCall
 from appliance.models.names import DEFAULT
 
 # A tool's result is a block here.
 _ROLES = {name: role for name, role in ROLES.items() if role != "tool"}
+
+Blocks = str | list[dict[str, Any]] | None
 
 
 class BlockSource(Struct):
     type: str | None = None
     data: str | None = None
     url: str | None = None
+    content: Blocks = None
 
 
 class WireBlock(Struct):
-    """Each type of block uses a few of these."""
+    """Each known type of block uses a few of these."""
 
-    type: str
     text: str | None = None
     source: BlockSource | None = None
     thinking: str | None = None
     id: str | None = None
     name: str | None = None
-    input: Arguments = None
+    input: Any = None
     tool_use_id: str | None = None
-    content: "str | list[WireBlock] | None" = None
+    content: Blocks = None
     is_error: bool | None = None
 
-    def part(self, field: str) -> str | Image:
-        if self.type == "text":
-            return self.text or ""
-        if self.type == "image":
-            source = required(self.source, f"{field}.source")
-            field += ".source.url" if source.url else ".source.data"
-            return options.image(required(source.url or source.data, field), field)
-        if self.type == "document" and self.source and self.source.type == "text":
-            return self.source.data or ""
-        raise UnsupportedError(
-            f"`{field}.type` is {self.type[:40]!r}. Rockling reads text, images and plain-text "
-            "documents there; send those.",
-            param=f"{field}.type",
-        )
+    def call(self, field: str) -> ToolCall:
+        name = required(self.name, f"{field}.name")
+        return ToolCall(self.id or "", name, arguments_of(self.input))
 
     def result(self, field: str) -> Message:
         parts = _parts(self.content, f"{field}.content")
@@ -66,38 +57,52 @@ class WireBlock(Struct):
         return msgspec.structs.replace(result, call_id=self.tool_use_id or "")
 
 
-def _blocks(content: str | list[WireBlock] | None, field: str) -> list[tuple[WireBlock, str]]:
-    blocks = content if isinstance(content, list) else [WireBlock("text", content)]
-    return [(block, f"{field}[{index}]") for index, block in enumerate(blocks)]
+def _blocks(content: Blocks, field: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Each with its type and its place."""
+    blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    for index, block in enumerate(blocks):
+        place = f"{field}[{index}]"
+        yield required(type_of(block, place) or None, f"{place}.type"), block, place
 
 
-def _parts(content: str | list[WireBlock] | None, field: str) -> list[str | Image]:
-    return [block.part(place) for block, place in _blocks(content, field)]
+def _parts(content: Blocks, field: str) -> list[str | Image]:
+    return [part for block in _blocks(content, field) for part in _parts_of(*block)]
+
+
+def _parts_of(kind: str, wire: dict[str, Any], field: str) -> list[str | Image]:
+    if kind == "text":
+        return [convert(wire, WireBlock, field).text or ""]
+    if kind in ("image", "document"):
+        source = required(convert(wire, WireBlock, field).source, f"{field}.source")
+        if kind == "image":
+            field += ".source.url" if source.url else ".source.data"
+            return [options.image(required(source.url or source.data, field), field)]
+        if source.type in ("text", "content"):
+            return _parts(source.data or source.content, f"{field}.source.content")
+    return [other_part(wire, kind, field)]
 
 
 class AnthropicMessage(Struct):
     role: str
-    content: str | list[WireBlock] | None = None
+    content: Blocks = None
 
     def messages(self, field: str) -> Iterator[Message]:
         """Tool results travel inside a user's turn, and become turns of their own."""
         role = role_of(self.role, f"{field}.role", _ROLES)
         parts: list[str | Image] = []
         thoughts, calls, results = [], [], []
-        for block, place in _blocks(self.content, f"{field}.content"):
-            match block.type:
-                case "thinking" | "redacted_thinking":
-                    thoughts.append(block.thinking)
+        for kind, block, place in _blocks(self.content, f"{field}.content"):
+            match kind:
+                case "thinking":
+                    thoughts.append(convert(block, WireBlock, place).thinking)
                 case "tool_use":
-                    name = required(block.name, f"{place}.name")
-                    arguments = arguments_of(block.input, f"{place}.input")
-                    calls.append(ToolCall(block.id or "", name, arguments))
+                    calls.append(convert(block, WireBlock, place).call(place))
                 case "tool_result":
-                    results.append(block.result(place))
+                    results.append(convert(block, WireBlock, place).result(place))
                 case _:
-                    parts.append(block.part(place))
+                    parts += _parts_of(kind, block, place)
         yield from results
-        if any(parts) or calls or not results:
+        if any(parts) or calls or not (results or role == "system"):
             reasoning = "\n".join(filter(None, thoughts))
             message = message_of(role, parts)
             yield msgspec.structs.replace(message, reasoning=reasoning, tool_calls=calls)
@@ -109,15 +114,10 @@ class AnthropicTool(Struct):
     description: str | None = None
     input_schema: dict[str, Any] | None = None
 
-    def tool(self, field: str) -> Tool:
-        if self.type not in (None, "custom"):
-            raise UnsupportedError(
-                f"`{field}.type` is {self.type[:40]!r}, and Rockling has no built-in tools. "
-                "Turn that off in the app, or send a tool with an `input_schema`.",
-                param=f"{field}.type",
-            )
-        name = required(self.name, f"{field}.name")
-        return tool_of(name, self.description, self.input_schema)
+    @property
+    def is_built_in(self) -> bool:
+        """Anthropic's servers run it, or only its models know its schema."""
+        return self.type not in (None, "", "custom") and self.input_schema is None
 
 
 class ToolChoice(Struct):
@@ -148,7 +148,7 @@ class MessagesBody(Struct):
 
     messages: Annotated[list[AnthropicMessage], Meta(min_length=1)]
     model: str = DEFAULT
-    system: str | list[WireBlock] = ""
+    system: Blocks = None
     max_tokens: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     stream: bool = False
     stop_sequences: str | list[str] = []
@@ -173,9 +173,16 @@ class MessagesBody(Struct):
         messages = [message_of("system", _parts(self.system, "system"))] if self.system else []
         for index, wire in enumerate(self.messages):
             messages += wire.messages(f"messages[{index}]")
+        if not messages:
+            raise InvalidRequestError("`messages` holds no text. Add some.", param="messages")
         return Chat(
             messages,
-            tools=[wire.tool(f"tools[{index}]") for index, wire in enumerate(self.tools)],
+            tools=[
+                tool_of(wire.name, wire.description, wire.input_schema, f"tools[{index}]")
+                for index, wire in enumerate(self.tools)
+                if not wire.is_built_in
+            ],
+            skipped_tools=[it.name or str(it.type) for it in self.tools if it.is_built_in],
             tool_choice=self.tool_choice.choice(),
             parallel_calls=not self.tool_choice.disable_parallel_tool_use,
             think=self.thinking.type != "disabled" if self.thinking.type else None,

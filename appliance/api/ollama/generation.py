@@ -1,9 +1,11 @@
 """/api/chat and /api/generate. With nothing to answer, they load or unload a model."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+import msgspec
 from litestar import post
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp
@@ -11,26 +13,29 @@ from msgspec import Meta, Struct
 
 from appliance.api import options
 from appliance.api.bodies import convert
-from appliance.api.content import role_of
+from appliance.api.content import role_of, text_in
 from appliance.api.http_request import HttpRequest
 from appliance.api.ollama.encoder import LineEncoder
 from appliance.api.ollama.wire import NDJSON, ModelBody, line
+from appliance.api.openai.fields import Content, parse_message
 from appliance.api.options import Alternatives
 from appliance.api.replies import reply_to
-from appliance.api.tools import ToolMode, WireCall, WireTool, calls_of, with_tools
+from appliance.api.tools import ToolChoice, WireCall, WireTool, calls_of, offers_in, with_tools
 from appliance.core.errors import InvalidRequestError, UnsupportedError
 from appliance.core.request import Chat, Image, Infill, Message, Prompt, Request
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.serving.queries import Preload
+from appliance.settings.model import Sampling
 
 Count = Annotated[int, Meta(le=2**63 - 1)]
 
 _REFUSED = {
-    "template": "Rockling does not run Go templates. Send the finished prompt with `raw: true`, or "
-    "give the model a Jinja one: rockling set MODEL template=TEXT",
     "context": "To go on from an earlier reply, send the conversation to /api/chat.",
 }
+_GO_FIELD = re.compile(r"\{\{\s*\.(Prompt|System|Response)\s*\}\}")
+# Each one more could repeat a prompt of megabytes.
+_MOST_GO_FIELDS = 3
 
 
 class Options(Struct):
@@ -39,6 +44,19 @@ class Options(Struct):
     num_predict: Count = -1
     num_keep: Count = 0
     stop: str | list[str] = []
+
+
+_WHOLE_NUMBERS = {
+    field.name
+    for shape in (Options, Sampling)
+    for field in msgspec.structs.fields(shape)
+    if isinstance(field.default, int)
+}
+
+
+def _whole(name: str, value: object) -> object:
+    """Ollama cuts the fraction off, so apps have come to ship values such as top_k=0.9."""
+    return int(value) if name in _WHOLE_NUMBERS and isinstance(value, float) else value
 
 
 class GenerationBody(ModelBody, kw_only=True):
@@ -65,7 +83,7 @@ class GenerationBody(ModelBody, kw_only=True):
         return None
 
     def request(self, prompt: Prompt) -> Request:
-        given = options.filled_in(self.options)
+        given = {name: _whole(name, it) for name, it in options.filled_in(self.options).items()}
         checked = convert(given, Options, "options")
         return Request(
             model=self.wanted,
@@ -106,7 +124,7 @@ async def keep_loaded(http: HttpRequest, name: str, seconds: float | None) -> No
 
 class OllamaMessage(Struct):
     role: str
-    content: str | None = None
+    content: Content = None
     thinking: str | None = None
     images: list[str] | None = None
     tool_calls: list[WireCall] | None = None
@@ -117,21 +135,22 @@ class OllamaMessage(Struct):
 class OllamaChatBody(GenerationBody, kw_only=True):
     messages: list[OllamaMessage] = []
     tools: list[WireTool] = []
-    tool_choice: ToolMode | WireTool = "auto"
+    tool_choice: ToolChoice = "auto"
 
 
 def _messages(wires: list[OllamaMessage]) -> Iterator[Message]:
     thought = ""
     for index, wire in enumerate(wires):
         if wire.role == "thinking":  # Continue keeps a reply's reasoning as a turn ahead of it.
-            thought = wire.content or ""
+            thought = text_in(wire.content)
             continue
         field = f"messages[{index}]"
         role = role_of(wire.role, f"{field}.role")
+        said = parse_message(role, wire.content, f"{field}.content")
         yield Message(
             role,
-            wire.content or "",
-            images=_images(wire.images or [], f"{field}.images"),
+            said.content,
+            images=_images(wire.images or [], f"{field}.images") + said.images,
             reasoning=wire.thinking or (thought if role == "assistant" else ""),
             tool_calls=calls_of(wire.tool_calls, f"{field}.tool_calls"),
             call_id=wire.tool_call_id or "",
@@ -147,7 +166,7 @@ def _chat(body: OllamaChatBody) -> Chat | None:
     if body.system and all(message.role != "system" for message in messages):
         messages.insert(0, Message("system", body.system))
     chat = Chat(messages, think=options.thinks(body.think, "think"))
-    return with_tools(chat, body.tools, body.tool_choice)
+    return with_tools(chat, offers_in(body.tools, "tools"), body.tool_choice)
 
 
 @post("/api/chat", status_code=200)
@@ -161,11 +180,13 @@ class GenerateBody(GenerationBody, kw_only=True):
     suffix: str = ""
     images: list[str] = []
     raw: bool = False
+    template: str = ""
 
 
 def _refuse_what_would_be_lost(body: GenerateBody) -> None:
-    verbatim = "suffix" if body.suffix else "raw" if body.raw else None
-    templated = "images" if body.images else "system" if body.system else None
+    verbatim = next((name for name in ("suffix", "template", "raw") if getattr(body, name)), None)
+    has_no_place = body.system and verbatim != "template"
+    templated = "images" if body.images else "system" if has_no_place else None
     if verbatim and templated:
         raise UnsupportedError(
             f"`{templated}` needs the chat template, which `{verbatim}` skips. Leave one out.",
@@ -179,11 +200,31 @@ def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
     _refuse_what_would_be_lost(body)
     if body.suffix:
         return Infill(body.prompt, body.suffix)
+    if body.template:
+        return _filled(body.template, body.prompt, body.system or model.settings.replying.system)
     if body.raw or not (body.system or body.images or _expects_a_chat(model)):
         return body.prompt
     system = [Message("system", body.system)] if body.system else []
     question = Message("user", body.prompt, _images(body.images, "images"))
     return Chat([*system, question], think=options.thinks(body.think, "think"))
+
+
+def _filled(template: str, prompt: str, system: str) -> str:
+    """Of Go's templates, those that only put fields into a text. The prompt ends at .Response."""
+    pieces = _GO_FIELD.split(template, _MOST_GO_FIELDS)
+    if any("{{" in text for text in pieces[::2]):
+        raise UnsupportedError(
+            "`template` may hold {{ .System }}, {{ .Prompt }} and {{ .Response }}, but Rockling "
+            "runs no more of Go's templates. Send the finished prompt with `raw: true`, or give "
+            "the model a Jinja one: rockling set MODEL template=TEXT",
+            param="template",
+        )
+    values, filled = {"Prompt": prompt, "System": system}, pieces[:1]
+    for name, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        if name == "Response":
+            break
+        filled += [values[name], text]
+    return "".join(filled)
 
 
 def _expects_a_chat(model: Model) -> bool:

@@ -75,17 +75,17 @@ class SpeechBody(Struct):
     keep_alive: str | float | None = None
 
 
-@post("/v1/audio/transcriptions", status_code=200)
+@post(["/v1/audio/transcriptions", "/audio/transcriptions"], status_code=200)
 async def transcribe(request: HttpRequest) -> ASGIApp:
     return await _transcribe(request, translate=False)
 
 
-@post("/v1/audio/translations", status_code=200)
+@post(["/v1/audio/translations", "/audio/translations"], status_code=200)
 async def translate(request: HttpRequest) -> ASGIApp:
     return await _transcribe(request, translate=True)
 
 
-@post("/v1/audio/speech", status_code=200)
+@post(["/v1/audio/speech", "/audio/speech"], status_code=200)
 async def speak(request: HttpRequest) -> ASGIApp:
     body, services = await request.decode(SpeechBody), request.services
     if not body.input.strip():
@@ -113,14 +113,14 @@ async def speak(request: HttpRequest) -> ASGIApp:
     return _stream(request, work, _MEDIA_TYPES[body.response_format], _audio)
 
 
-@get("/v1/audio/models")
+@get(["/v1/audio/models", "/audio/models"])
 async def list_audio_models(request: HttpRequest) -> Json:
     library = request.services.library
     models = audio_models.usable(library, "speech") + audio_models.usable(library, "transcription")
     return {"models": [{"id": model.name, "kind": model.role} for model in models]}
 
 
-@get("/v1/audio/voices")
+@get(["/v1/audio/voices", "/audio/voices"])
 async def list_voices(request: HttpRequest) -> Json:
     models = audio_models.usable(request.services.library, "speech")
     voices = [

@@ -9,24 +9,34 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.content import role_of
-from appliance.api.encoding import Json, token_logprob
+from appliance.api.content import ROLES, role_of
+from appliance.api.encoding import Json, token_odds
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
 from appliance.api.openai.common import ChoicesBody, ChoicesEncoder, choice, text_among
 from appliance.api.options import Alternatives, refuse_fields, thinks
 from appliance.api.replies import reply_to
-from appliance.api.tools import ToolMode, WireCall, WireTool, arguments_text, calls_of, with_tools
-from appliance.core.events import Event, Reasoning, ToolCallEvent, Usage
-from appliance.core.request import Chat, Message
+from appliance.api.tools import (
+    CalledFunction,
+    ToolChoice,
+    WireCall,
+    WireTool,
+    arguments_text,
+    calls_of,
+    offers_in,
+    with_tools,
+)
+from appliance.core.events import Event, FinishReason, Reasoning, ToolCallEvent, Usage
+from appliance.core.request import Chat, Message, Request, Role
 
 _REFUSED = {
     **fields.OTHER_CONSTRAINTS,
-    "functions": "Send them as `tools`.",
     "audio": "Rockling answers in text; leave it out.",
     "web_search_options": "Rockling does not search the web; leave it out.",
     "continue_final_message": "Send the finished prompt to /v1/completions.",
 }
+# `function`, `function_call` and `functions` are what tools were called at first.
+_ROLES: dict[str, Role] = {**ROLES, "function": "tool"}
 
 
 class OpenAIMessage(Struct):
@@ -35,15 +45,17 @@ class OpenAIMessage(Struct):
     reasoning_content: str | None = None
     reasoning: str | None = None  # vLLM's and Ollama's name for it.
     tool_calls: list[WireCall] | None = None
+    function_call: CalledFunction | None = None
     tool_call_id: str | None = None
     name: str | None = None
 
     def message(self, field: str) -> Message:
-        role = role_of(self.role, f"{field}.role")
+        role = role_of(self.role, f"{field}.role", _ROLES)
+        calls = calls_of(self.tool_calls, f"{field}.tool_calls")
         return msgspec.structs.replace(
             fields.parse_message(role, self.content, f"{field}.content"),
             reasoning=self.reasoning_content or self.reasoning or "",
-            tool_calls=calls_of(self.tool_calls, f"{field}.tool_calls"),
+            tool_calls=calls or ([self.function_call.call("")] if self.function_call else []),
             call_id=self.tool_call_id or "",
             tool_name=(self.name or "") if role == "tool" else "",
         )
@@ -55,7 +67,9 @@ class ChatCompletionBody(ChoicesBody, kw_only=True):
     top_logprobs: Alternatives = 0
     chat_template_kwargs: dict[str, Any] = {}
     tools: list[WireTool] = []
-    tool_choice: ToolMode | WireTool = "auto"
+    tool_choice: ToolChoice = "auto"
+    functions: list[WireTool] = []
+    function_call: ToolChoice = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
 
@@ -67,7 +81,15 @@ class ChatCompletionBody(ChoicesBody, kw_only=True):
             think = convert(switch, bool, "chat_template_kwargs.enable_thinking")
         messages = [wire.message(f"messages[{index}]") for index, wire in enumerate(self.messages)]
         chat = Chat(messages, arguments, parallel_calls=self.parallel_tool_calls, think=think)
-        return with_tools(chat, self.tools, self.tool_choice)
+        if self.has_only_functions:
+            offers = offers_in(self.functions, "functions")
+            chat = msgspec.structs.replace(chat, parallel_calls=False)
+            return with_tools(chat, offers, self.function_call)
+        return with_tools(chat, offers_in(self.tools, "tools"), self.tool_choice)
+
+    @property
+    def has_only_functions(self) -> bool:
+        return bool(self.functions) and not self.tools
 
 
 class ChatCompletionEncoder(ChoicesEncoder):
@@ -81,19 +103,26 @@ class ChatCompletionEncoder(ChoicesEncoder):
         text = text_among(events)
         calls = [_call(e, streamed=streamed) for e in events if isinstance(e, ToolCallEvent)]
         reasoning = "".join(e.text for e in events if isinstance(e, Reasoning))
-        parts = {"content": text.text, "reasoning_content": reasoning, "tool_calls": calls}
+        parts = {"content": text.text, "reasoning_content": reasoning, **self.called(calls)}
         filled = {name: part for name, part in parts.items() if part}
         content: Json = {"delta": filled}
         if not streamed:
             content = {"message": {"role": "assistant", "content": None if calls else "", **filled}}
         if text.tokens or (self.request.logprobs is not None and not streamed):
-            entries = [
-                token_logprob(token.piece, token.logprob)
-                | {"top_logprobs": [token_logprob(*other) for other in token.alternatives]}
-                for token in text.tokens
-            ]
-            content["logprobs"] = {"content": entries}
+            content["logprobs"] = {"content": [*map(token_odds, text.tokens)]}
         return content
+
+    def called(self, calls: list[Json]) -> Json:
+        return {"tool_calls": calls}
+
+
+class FunctionCallEncoder(ChatCompletionEncoder):
+    """For a caller that has sent `functions`, and knows only one call in a turn."""
+
+    finish_reasons: dict[FinishReason, str] = {"tool_calls": "function_call"}
+
+    def called(self, calls: list[Json]) -> Json:
+        return {"function_call": calls[0]["function"]} if calls else {}
 
 
 def _call(event: ToolCallEvent, *, streamed: bool) -> Json:
@@ -102,12 +131,15 @@ def _call(event: ToolCallEvent, *, streamed: bool) -> Json:
     return {"index": event.index, **call} if streamed else call
 
 
-@post("/v1/chat/completions", status_code=200)
-async def chat_completions(request: HttpRequest) -> ASGIApp:
-    document = await request.document()
+async def read_chat(document: Json) -> tuple[ChatCompletionBody, Request]:
     refuse_fields(document, _REFUSED)
     body = convert(document, ChatCompletionBody)
     logprobs = body.top_logprobs if body.logprobs or body.top_logprobs else None
-    core = body.request(document, [await asyncio.to_thread(body.chat)], logprobs)
-    encoder = ChatCompletionEncoder(request.stats.id, core, body)
-    return await reply_to(request, core, encoder, stream=body.stream)
+    return body, body.request(document, [await asyncio.to_thread(body.chat)], logprobs)
+
+
+@post(["/v1/chat/completions", "/chat/completions"], status_code=200)
+async def chat_completions(request: HttpRequest) -> ASGIApp:
+    body, core = await read_chat(await request.document())
+    encoder = FunctionCallEncoder if body.has_only_functions else ChatCompletionEncoder
+    return await reply_to(request, core, encoder(request.stats.id, core, body), stream=body.stream)

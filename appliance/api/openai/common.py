@@ -64,6 +64,8 @@ class ChoicesEncoder(ABC):
     id_prefix: str
     whole_object: str
     chunk_object: str
+    # Those that it does not spell as the core does.
+    finish_reasons: dict[FinishReason, str] = {}
 
     def __init__(self, request_id: str, request: Request, body: ChoicesBody) -> None:
         self.request = request
@@ -108,7 +110,9 @@ class ChoicesEncoder(ABC):
 
     def _choice(self, events: list[Event], *, streamed: bool) -> Json:
         last = events[-1]
-        reason = last.reason if isinstance(last, Finish) else None
+        reason = (
+            self.finish_reasons.get(last.reason, last.reason) if isinstance(last, Finish) else None
+        )
         return choice(last.choice, self.content(events, streamed=streamed), reason)
 
 
@@ -117,7 +121,7 @@ def text_among(events: list[Event]) -> Text:
     return next((event for event in events if isinstance(event, Text)), Text(events[0].choice, ""))
 
 
-def choice(index: int, content: Json, reason: FinishReason | None = None) -> Json:
+def choice(index: int, content: Json, reason: str | None = None) -> Json:
     return {"index": index, "logprobs": None, **content, "finish_reason": reason}
 
 

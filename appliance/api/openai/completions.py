@@ -91,7 +91,7 @@ def _infill(prompt: Prompt, suffix: str) -> Infill:
     return Infill(prompt, suffix)
 
 
-@post("/v1/completions", status_code=200)
+@post(["/v1/completions", "/completions"], status_code=200)
 async def completions(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, OTHER_CONSTRAINTS)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from appliance.api import options
-from appliance.api.content import message_of, required
-from appliance.core.errors import UnsupportedError
+from appliance.api.bodies import convert
+from appliance.api.content import message_of, other_part, required, type_of
 from appliance.core.request import Image, Message, Role
 
 TokenLimit = Annotated[int, Meta(ge=-1, le=2**63 - 1)]
@@ -30,21 +30,19 @@ class ImageUrl(Struct):
 
 
 class Part(Struct):
-    type: str | None = None
     text: str | None = None
-    refusal: str | None = None
     image_url: str | ImageUrl | None = None
 
 
-Content = str | list[Part] | None
+Content = str | list[dict[str, Any]] | None
 
 
 class NamedSchema(Struct):
-    schema: dict[str, Any]
+    schema: dict[str, Any] | None = None
 
 
 class ResponseFormat(Struct):
-    type: Literal["text", "json_object", "json_schema"] | None = None
+    type: Literal["", "text", "json_object", "json_schema"] | None = None
     json_schema: NamedSchema | None = None
     # Responses have these two here, and llama-server the schema.
     name: str | None = None
@@ -56,7 +54,7 @@ def schema_of(wire: ResponseFormat | None, field: str) -> dict[str, Any] | None:
     if wire is None or wire.type == "text":
         return None
     schema = wire.json_schema.schema if wire.json_schema else wire.schema
-    if wire.type == "json_object":
+    if wire.type == "json_object" or (wire.json_schema and schema is None):
         return schema or {"type": "object"}
     return required(schema, field) if wire.type else schema
 
@@ -67,18 +65,14 @@ def parse_message(role: Role, content: Content, field: str) -> Message:
     return message_of(role, (_part(part, f"{field}[{i}]") for i, part in enumerate(content)))
 
 
-def _part(part: Part, field: str) -> str | Image:
-    match part.type:
-        case None | "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text":
-            return part.text or ""
-        case "refusal":
-            return part.refusal or ""
+def _part(wire: dict[str, Any], field: str) -> str | Image:
+    match kind := type_of(wire, field):
+        case "" | "text" | "input_text" | "output_text":
+            return convert(wire, Part, field).text or ""
         case "image_url" | "input_image":
-            if isinstance(part.image_url, ImageUrl):
-                return options.image(part.image_url.url, f"{field}.image_url.url")
+            url = convert(wire, Part, field).image_url
             field += ".image_url"
-            return options.image(required(part.image_url, field), field)
-    raise UnsupportedError(
-        f"`{field}.type` is {part.type[:40]!r}. Rockling reads text and images; send those.",
-        param=f"{field}.type",
-    )
+            if isinstance(url, ImageUrl):
+                return options.image(url.url, f"{field}.url")
+            return options.image(required(url, field), field)
+    return other_part(wire, kind, field)

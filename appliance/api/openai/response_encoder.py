@@ -6,13 +6,16 @@ import time
 from appliance.api.blocks import Block, BlockEncoder
 from appliance.api.encoding import SSE_HEARTBEAT, Json, named_event
 from appliance.api.errors import openai_error
-from appliance.core.errors import RocklingError
+from appliance.core.errors import ContextLengthError, RocklingError
 from appliance.core.events import Event, Usage
+from appliance.core.request import ToolCall
 
 
 class ResponseEncoder(BlockEncoder):
-    def __init__(self, request_id: str, echoed: Json) -> None:
+    def __init__(self, request_id: str, echoed: Json, members: dict[str, Json]) -> None:
+        """`members` has the name and namespace of each tool that is in one."""
         super().__init__()
+        self._members = members
         self._request_id = request_id
         self._sequence = itertools.count()
         self._frame = {
@@ -44,7 +47,8 @@ class ResponseEncoder(BlockEncoder):
 
     def closed(self, block: Block) -> bytes:
         if block.call:
-            done = self._text_event(block, "done", name=block.call.name, arguments=block.text)
+            name = self._callee(block.call)["name"]
+            done = self._text_event(block, "done", name=name, arguments=block.text)
         else:
             done = self._text_event(block, "done", text=block.text)
             done += self._within(block, "content_part.done", part=_part(block))
@@ -60,7 +64,9 @@ class ResponseEncoder(BlockEncoder):
         notice = named_event(
             "error", sequence_number=next(self._sequence), **details, **openai_error(error)
         )
-        cause = {"code": "server_error", "message": error.message}
+        # Codex shortens its conversation on that one code.
+        code = error.code if isinstance(error, ContextLengthError) else "server_error"
+        cause = {"code": code, "message": error.message}
         return notice + self._event("failed", response=self._response("failed") | {"error": cause})
 
     def whole(self, events: list[Event], usage: Usage) -> Json:
@@ -86,11 +92,14 @@ class ResponseEncoder(BlockEncoder):
         status = "completed" if block.complete else "incomplete"
         item: Json = {"id": self._item_id(block), "status": status}
         if call := block.call:
-            called = {"call_id": call.id, "name": call.name, "arguments": block.text}
+            called = {"call_id": call.id, **self._callee(call), "arguments": block.text}
             return {"type": "function_call", **item, **called}
         if block.reasoning:
             return {"type": "reasoning", **item, "summary": [], "content": [_part(block)]}
         return {"type": "message", **item, "role": "assistant", "content": [_part(block)]}
+
+    def _callee(self, call: ToolCall) -> Json:
+        return self._members.get(call.name, {"name": call.name})
 
     def _item_id(self, block: Block) -> str:
         prefix = "fc" if block.call else "rs" if block.reasoning else "msg"

@@ -1,6 +1,7 @@
 """/v1/responses, without state: each request brings its whole conversation."""
 
 import asyncio
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -10,16 +11,24 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.content import message_of, required, role_of
+from appliance.api.content import ROLES, message_of, required, role_of, text_in, type_of
 from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
 from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks
 from appliance.api.replies import reply_to
-from appliance.api.tools import Arguments, ToolMode, WireTool, arguments_of, with_tools
-from appliance.core.errors import UnsupportedError
-from appliance.core.request import Chat, Image, Message, NamedTool, Request, ToolCall
+from appliance.api.tools import (
+    CalledFunction,
+    Offer,
+    ToolChoice,
+    WireTool,
+    full_name,
+    offers_in,
+    with_tools,
+)
+from appliance.core.errors import InvalidRequestError, UnsupportedError
+from appliance.core.request import Chat, Image, Message, NamedTool, Request, Role
 from appliance.models.names import DEFAULT
 
 _STATELESS = "Rockling stores no conversations, so send every earlier turn whole in `input`."
@@ -29,44 +38,53 @@ _REFUSED = {
     "prompt": "Rockling stores no prompts, so send its text in `instructions`.",
     "background": "Rockling stores no responses, so wait for this one or stream it.",
 }
+_KNOWN_ITEMS = (
+    *("message", "reasoning", "function_call", "function_call_output"),
+    *("custom_tool_call", "custom_tool_call_output"),
+)
+_ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 
 
 class Item(Struct):
-    """Each type of item uses a few of these."""
+    """Each known type of item uses a few of these."""
 
-    type: str | None = None
     role: str | None = None
     content: fields.Content = None
     summary: fields.Content = None
     call_id: str | None = None
-    name: str | None = None
-    arguments: Arguments = None
+    namespace: str | None = None
     output: fields.Content = None
 
-    def message(self, field: str) -> Message:
-        match self.type:
-            case None | "message":
-                role = role_of(required(self.role, f"{field}.role"), f"{field}.role")
-                return fields.parse_message(role, self.content, f"{field}.content")
-            case "reasoning":
-                name = "content" if self.content else "summary"
-                thought = fields.parse_message(
-                    "assistant", self.content or self.summary, f"{field}.{name}"
-                )
-                return Message("assistant", "", reasoning=thought.content)
-            case "function_call":
-                arguments = arguments_of(self.arguments, f"{field}.arguments")
-                call = ToolCall(self.call_id or "", required(self.name, f"{field}.name"), arguments)
-                return Message("assistant", "", tool_calls=[call])
-            case "function_call_output":
-                result = fields.parse_message("tool", self.output, f"{field}.output")
-                return msgspec.structs.replace(result, call_id=self.call_id or "")
-        remedy = "Send messages, reasoning, function calls and their output."
+
+def _message(wire: dict[str, Any], field: str) -> Message | None:
+    """None for an item that only keeps the books."""
+    kind = type_of(wire, field) or "message"
+    if kind == "item_reference":
         raise UnsupportedError(
-            f"`{field}.type` is {self.type[:40]!r}, which is not supported. "
-            + (_STATELESS if self.type == "item_reference" else remedy),
+            f"`{field}.type` is {kind!r}, which is not supported. {_STATELESS}",
             param=f"{field}.type",
         )
+    if kind not in _KNOWN_ITEMS:
+        return _other_item(wire, kind)
+    item = convert(wire, Item, field)
+    match kind:
+        case "message":
+            role = role_of(required(item.role, f"{field}.role"), f"{field}.role")
+            return fields.parse_message(role, item.content, f"{field}.content")
+        case "reasoning":
+            return Message("assistant", "", reasoning=text_in(item.content or item.summary))
+        case "function_call" | "custom_tool_call":
+            call = convert(wire, CalledFunction, field).call(item.call_id)
+            call = msgspec.structs.replace(call, name=full_name(call.name, item.namespace))
+            return Message("assistant", "", tool_calls=[call])
+    result = fields.parse_message("tool", item.output, f"{field}.output")
+    return msgspec.structs.replace(result, call_id=item.call_id or "")
+
+
+def _other_item(wire: dict[str, Any], kind: str) -> Message | None:
+    usual: Role = "tool" if kind.endswith("_output") else "assistant" if "_call" in kind else "user"
+    text = text_in(wire)
+    return Message(ROLES.get(str(wire.get("role")), usual), text) if text else None
 
 
 class TextOptions(Struct):
@@ -80,28 +98,47 @@ class ReasoningOptions(Struct):
 class ResponsesBody(Struct):
     """The fields of `Sampling` are read too. Any other field is a hint, and is ignored."""
 
-    input: str | Annotated[list[Item], Meta(min_length=1)]
+    input: str | Annotated[list[dict[str, Any]], Meta(min_length=1)]
     model: str = DEFAULT
     instructions: str | None = None
     stream: bool = False
     max_output_tokens: fields.TokenLimit | None = None
     tools: list[WireTool] = []
-    tool_choice: ToolMode | WireTool = "auto"
+    tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = msgspec.field(default_factory=TextOptions)
     reasoning: ReasoningOptions = msgspec.field(default_factory=ReasoningOptions)
     metadata: dict[str, Any] = {}
     keep_alive: str | float | None = None
 
+    def items(self) -> Iterator[tuple[dict[str, Any], str]]:
+        given = self.input
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        return ((item, f"input[{index}]") for index, item in enumerate(items))
+
+    def offers(self) -> Iterator[Offer]:
+        yield from offers_in(self.tools, "tools")
+        for item, field in self.items():
+            if item.get("type") in _ITEMS_WITH_TOOLS:
+                wires = convert(item.get("tools") or [], list[WireTool], f"{field}.tools")
+                yield from offers_in(wires, f"{field}.tools")
+
+    def members(self) -> dict[str, Json]:
+        """What a call to a namespace's tool has to say, by the name that the model knows."""
+        return {
+            full_name(wire.label, namespace): {"name": wire.label, "namespace": namespace}
+            for wire, _, namespace in self.offers()
+            if namespace
+        }
+
     def chat(self) -> Chat:
-        items = (
-            [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
-        )
-        turns = _turns([item.message(f"input[{index}]") for index, item in enumerate(items)])
+        turns = _turns([it for item, field in self.items() if (it := _message(item, field))])
+        if not turns:
+            raise InvalidRequestError("`input` holds no message. Add one.", param="input")
         messages = [Message("system", self.instructions), *turns] if self.instructions else turns
         think = thinks(self.reasoning.effort, "reasoning.effort")
         chat = Chat(messages, parallel_calls=self.parallel_tool_calls, think=think)
-        return with_tools(chat, self.tools, self.tool_choice)
+        return with_tools(chat, self.offers(), self.tool_choice)
 
 
 def _turns(items: list[Message]) -> list[Message]:
@@ -152,7 +189,7 @@ def _format(wire: fields.ResponseFormat | None, core: Request) -> Json:
     return {"type": "json_schema", "name": wire.name or "response", "schema": core.schema}
 
 
-@post("/v1/responses", status_code=200)
+@post(["/v1/responses", "/responses"], status_code=200)
 async def responses(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     refuse_fields(document, _REFUSED)
@@ -166,5 +203,6 @@ async def responses(request: HttpRequest) -> ASGIApp:
         schema=fields.schema_of(body.text.format, "text.format.schema"),
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
-    encoder = ResponseEncoder(request.stats.id, _echoed(body, chat, core))
+    members = await asyncio.to_thread(body.members)
+    encoder = ResponseEncoder(request.stats.id, _echoed(body, chat, core), members)
     return await reply_to(request, core, encoder, stream=body.stream)

@@ -21,8 +21,8 @@ Count = Annotated[int, Meta(ge=1, lt=2**31)]
 class EmbeddingsBody(Struct):
     model: str
     input: str | list[Any]
-    encoding_format: Literal["float", "base64"] = "float"
-    dimensions: Count | None = None
+    encoding_format: Literal["", "float", "base64"] = "float"
+    dimensions: Annotated[int, Meta(ge=0, lt=2**31)] = 0
     truncate: bool = True
     keep_alive: str | float | None = None
 
@@ -43,7 +43,7 @@ class RerankBody(Struct):
         return [item if isinstance(item, str) else item.text for item in self.documents]
 
 
-@post("/v1/embeddings", status_code=200)
+@post(["/v1/embeddings", "/embeddings"], status_code=200)
 async def embeddings(request: HttpRequest) -> Response[bytes]:
     body = await request.decode(EmbeddingsBody)
     work = Embedding(
@@ -51,7 +51,7 @@ async def embeddings(request: HttpRequest) -> Response[bytes]:
         stats=request.stats,
         texts=_texts(body.input),
         truncate=body.truncate,
-        dimensions=body.dimensions,
+        dimensions=body.dimensions or None,
         keep_alive=keep_alive_seconds(body.keep_alive),
     )
     vectors = await request.answer(work)
@@ -63,7 +63,7 @@ async def embeddings(request: HttpRequest) -> Response[bytes]:
     return Response(msgspec.json.encode(reply), media_type="application/json")
 
 
-@post("/v1/rerank", status_code=200)
+@post(["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"], status_code=200)
 async def rerank(request: HttpRequest) -> Json:
     body = await request.decode(RerankBody)
     texts = await asyncio.to_thread(body.texts)

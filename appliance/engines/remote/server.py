@@ -128,7 +128,9 @@ class RemoteServer:
         kind = _kind(status, complaint)
         said = f"says: {words}" if words else f"answered with status {status}. Check the address."
         message = f"The server at {url} {said}"
-        return kind(message if message.endswith((".", "=N")) else f"{message}.")
+        message += "" if message.endswith((".", "=N")) else "."
+        is_overflow = kind is errors.ContextLengthError
+        return errors.remote_overflow(message) if is_overflow else kind(message)
 
     def bad_response(self, what: str) -> errors.RemoteError:
         return errors.RemoteError(

@@ -76,8 +76,8 @@ class NpuEmbedding(_RetrievalJob):
         inputs = [vocabulary.encode_plain(text, framed=True, most=most) for text in command.texts]
         if (longest := max(map(len, inputs))) > window:
             raise ContextLengthError(
-                f"An input has {longest} tokens, and the model reads {window}. Shorten it, or "
-                "leave out `truncate: false` to have it cut.",
+                f"An input has {longest} tokens, and this model's maximum context length is "
+                f"{window} tokens. Shorten it, or leave out `truncate: false` to have it cut.",
                 param="input",
             )
         inputs = [each or vocabulary.encode_plain(" ") for each in inputs]

@@ -122,8 +122,9 @@ class EmbeddingEngine(TextEngine):
             prepared = job.prepare(text)
             if (length := len(prepared.tokens)) > self._model.window:
                 raise ContextLengthError(
-                    f"Input {len(job.inputs)} has {length} tokens, but the model's context "
-                    f"is {self._model.window} tokens. Split the text, or allow `truncate`.",
+                    f"Input {len(job.inputs)} has {length} tokens, and this model's maximum "
+                    f"context length is {self._model.window} tokens. Split the text, or allow "
+                    "`truncate`.",
                     param="input",
                 )
             job.inputs.append(prepared)

@@ -1,10 +1,12 @@
-"""/tokenize and /detokenize, in llama-server's shape."""
+"""/tokenize, /detokenize and /apply-template."""
 
 from litestar import post
 from msgspec import Struct
 
 from appliance.api.content import required
 from appliance.api.http_request import HttpRequest
+from appliance.api.openai.chat import read_chat
+from appliance.core.errors import UnsupportedError
 from appliance.core.request import TokenId
 from appliance.models.names import DEFAULT
 from appliance.serving.queries import Detokenizing, Tokenizing
@@ -39,6 +41,19 @@ async def tokenize(request: HttpRequest) -> dict[str, object]:
 async def detokenize(request: HttpRequest) -> dict[str, str]:
     body = await request.decode(DetokenizeBody)
     return {"content": await request.answer(Detokenizing(body.model, request.stats, body.tokens))}
+
+
+@post("/apply-template", status_code=200)
+async def apply_template(request: HttpRequest) -> dict[str, str]:
+    document = await request.document()
+    if document.get("add_generation_prompt") is False:
+        raise UnsupportedError(
+            "Rockling's prompts always begin the reply. Leave `add_generation_prompt` out.",
+            param="add_generation_prompt",
+        )
+    _, core = await read_chat(document)
+    async with request.tracked():
+        return {"prompt": await request.services.inference.prompt_text(core, request.stats)}
 
 
 def _text_or_bytes(piece: bytes) -> str | list[int]:

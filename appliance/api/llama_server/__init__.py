@@ -1,0 +1,1 @@
+"""The routes that llama-server has beside OpenAI's."""
