@@ -56,20 +56,15 @@ def _abbreviated(count: int) -> str:
     return f"{count / 1e6:.0f}M" if count >= 1e6 else f"{count / 1e3:.0f}K"
 
 
-def _template(model: Model) -> str:
-    return model.settings.replying.template or model.main_file.info.template or ""
-
-
 def _capabilities(model: Model) -> list[str]:
-    kind, template = model.main_file.info.kind, _template(model)
     if model.task is not GENERATE:
         return [model.task.capability] if model.task and model.task.capability else []
     abilities = {
         "completion": True,
-        "tools": kind == "chat" or bool(template),
+        "tools": model.chats,
         "insert": any(file.info.infills for file in model.files),
         "vision": any(file.sees_images for file in model.files),
-        "thinking": can_think(template),
+        "thinking": can_think(model.template),
     }
     return [name for name, able in abilities.items() if able]
 
@@ -135,7 +130,7 @@ async def show(request: HttpRequest) -> Json:
         "model_info": _model_info(model),
         "capabilities": capabilities,
         "parameters": _parameters(model),
-        "template": _template(model) + mark,
+        "template": model.template + mark,
         "system": model.settings.replying.system,
         "modified_at": moment(model.added),
     }
