@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from appliance.api.bodies import decode_json
+from appliance.api.bodies import convert, decode_json
 from appliance.api.content import required
 from appliance.core.errors import InvalidRequestError, UnsupportedError
 from appliance.core.json_depth import ARGUMENT_DEPTH, is_deeper_than
 from appliance.core.request import Chat, NamedTool, Tool, ToolCall
 
 ToolMode = Literal["none", "auto", "required"]
+# Bounded, because it is repeated in the name of each of its tools.
+_Namespace = Annotated[str, Meta(max_length=256)]
 
 
 class FunctionDefinition(Struct):
@@ -86,7 +88,7 @@ def offers_in(wires: list[WireTool], field: str, namespace: str | None = None) -
     for index, wire in enumerate(wires):
         place = f"{field}[{index}]"
         if wire.type == "namespace":
-            name = required(wire.name, f"{place}.name")
+            name = convert(wire.name, _Namespace, f"{place}.name")
             yield from offers_in(wire.tools or [], f"{place}.tools", name)
         else:
             yield Offer(wire, place, namespace)

@@ -213,6 +213,7 @@ URL = "messages[0].content[0].image_url.url"
         ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
         ({"tools": [{"function": {"name": "a", "parameters": 1}}]}, "tools[0].function.parameters"),
         ({"tools": [{"type": "namespace", "tools": []}]}, "tools[0].name"),
+        ({"tools": [{"type": "namespace", "name": "n" * 257}]}, "tools[0].name"),
         ({"tool_choice": "always"}, "tool_choice"),
         ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice.type"),
         ({"functions": [{"name": " "}]}, "functions[0].name"),
