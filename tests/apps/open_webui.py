@@ -1,15 +1,13 @@
 """A real Open WebUI on loopback, with one user who needs no password."""
 
-import subprocess
-from contextlib import contextmanager, suppress
+import socket
+from contextlib import contextmanager
 
 import httpx
 import psutil
 
 from bench.processes import environment_with, terminate
-from bench.servers.base import free_port
 from tests.apps.environments import LEFT_LOOPBACK, python_with
-from tests.support.daemon import eventually
 
 VERSION = "0.12.4"
 
@@ -24,35 +22,36 @@ _OFFLINE = {
 }
 # What `open-webui serve` does, but on the event loop whose connections the audit hook sees.
 _SERVE = """if True:
-    import sys, uvicorn
-    uvicorn.run("open_webui.main:app", host="127.0.0.1", port=int(sys.argv[1]), loop="asyncio")
+    import socket, sys, uvicorn
+    server = uvicorn.Server(uvicorn.Config("open_webui.main:app", loop="asyncio"))
+    server.run([socket.socket(fileno=int(sys.argv[1]))])
 """
 
 
 @contextmanager
 def open_webui(folder, variables):
     """Gives a client that is signed in."""
-    port, log = free_port(), folder / "output.log"
+    python, log = python_with("open-webui", VERSION, without=_UNUSED), folder / "output.log"
     own = {"FROM_INIT_PY": "true", "DATA_DIR": str(folder / "data")}
     own |= {"WEBUI_AUTH": "false", "WEBUI_SECRET_KEY": "only for this test" * 2}
-    command = [*python_with("open-webui", VERSION, without=_UNUSED), _SERVE, str(port)]
-    with log.open("w") as output:
-        environment = environment_with(_OFFLINE | own | variables)
+    # It takes so long to start that another server could take a port that was merely free.
+    with socket.create_server(("127.0.0.1", 0)) as listener, log.open("w") as output:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         process = psutil.Popen(
-            command, env=environment, cwd=folder, stdout=output, stderr=subprocess.STDOUT
+            [*python, _SERVE, str(listener.fileno())],
+            pass_fds=[listener.fileno()],
+            env=environment_with(_OFFLINE | own | variables),
+            cwd=folder,
+            stdout=output,
+            stderr=output,
         )
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False)
-
-    def is_up():
-        assert process.poll() is None, log.read_text()
-        with suppress(httpx.ConnectError):
-            return client.get("/health").is_success
-
     try:
-        eventually(is_up, 900)
-        user = client.post("/api/v1/auths/signin", json={"email": "", "password": ""})
-        client.headers["Authorization"] = f"Bearer {user.raise_for_status().json()['token']}"
-        yield client
+        with httpx.Client(base_url=url, timeout=900, trust_env=False) as client:
+            user = client.post("/api/v1/auths/signin", json={"email": "", "password": ""})
+            client.headers["Authorization"] = f"Bearer {user.raise_for_status().json()['token']}"
+            yield client
+    except httpx.TransportError as error:
+        raise AssertionError(log.read_text()) from error
     finally:
         terminate(process)
     assert LEFT_LOOPBACK not in log.read_text()

@@ -61,6 +61,8 @@ def test_a_question_is_answered(outcomes, provider):
 
 @pytest.mark.parametrize("case", ["long", "long stream"])
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_an_overflow_is_known_as_one(outcomes, provider, case):
-    assert outcomes[provider][case].startswith("ContextWindowExceededError")
+def test_an_overflow_is_known_as_one_except_through_ollama(outcomes, provider, case):
+    # For Ollama it knows no words that mean an overflow.
+    expected = "BadRequestError" if provider == "ollama_chat" else "ContextWindowExceededError"
+    assert outcomes[provider][case].startswith(expected)
     assert "rockling set MODEL context=N" in outcomes[provider][case]
