@@ -54,6 +54,8 @@ class Backup(Struct, kw_only=True):
     made: float = 0
     # Only those that differ from the defaults, and no secret.
     settings: dict[str, Any]
+    # The names of the secrets that were set.
+    left_out: list[str] = []
     keys: list[SavedKey]
     models: list[SavedModel]
 
@@ -72,6 +74,7 @@ def make_backup(config: Config, keys: Keys, library: Library, downloads: Downloa
             for name, value in msgspec.structs.asdict(config).items()
             if value != defaults[name] and name not in SECRETS
         },
+        left_out=sorted(name for name in SECRETS if getattr(config, name)),
         keys=msgspec.convert(list(keys.all.values()), list[SavedKey], from_attributes=True),
         models=[_saved(model, model.name in active, urls) for model in library.listed()],
     )

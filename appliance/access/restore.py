@@ -66,6 +66,11 @@ async def restore(
         notes.append(
             "A backup holds no secrets. If your provider gave one, set oidc_client_secret."
         )
+    notes += (
+        f"A backup holds no secrets. Set {name} again."
+        for name in ("mqtt_url", "alert_url")
+        if name in backup.left_out and not getattr(config.current, name)
+    )
     return notes + [await _fetch(saved, library, downloads) for saved in absent]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from appliance.core.home import Home
 
 # A failure keeps something from working. A warning makes it slow or fragile.
 Level = Literal["ok", "warning", "failure"]
+LEVELS: tuple[Level, ...] = get_args(Level)
 
 
 @dataclass(frozen=True)
@@ -36,3 +37,5 @@ class Finding(Struct):
     level: Level
     message: str
     remedy: str | None = None
+    # Tells apart the findings of one check, such as by their model.
+    subject: str | None = None

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from appliance.settings.monitoring import parse_broker, parse_receiver
+
 
 class Config(Struct, frozen=True):
     """The appliance's own settings. Each applies at once."""
@@ -45,6 +47,22 @@ class Config(Struct, frozen=True):
     wyoming_seconds: Annotated[
         int, Meta(ge=1, le=86400, description="How long a Wyoming connection may last.")
     ] = 300
+    mqtt_url: Annotated[
+        str,
+        Meta(
+            description="A broker through which Home Assistant gets Rockling's sensors: "
+            "`mqtt://USER:PASSWORD@HOST:1883`. Never shown.",
+            extra={"secret": True},
+        ),
+    ] = ""
+    alert_url: Annotated[
+        str,
+        Meta(
+            description="Where health findings are posted as they appear and clear: an ntfy topic, "
+            "as `https://ntfy.sh/TOPIC`, or a Home Assistant webhook. Never shown.",
+            extra={"secret": True},
+        ),
+    ] = ""
     raise_clocks: Annotated[
         bool,
         Meta(
@@ -143,6 +161,10 @@ class Config(Struct, frozen=True):
         return repr((self.oidc_issuer, self.oidc_client_id, self.oidc_group, self.oidc_users))
 
     def __post_init__(self) -> None:
+        if self.mqtt_url:
+            parse_broker(self.mqtt_url)
+        if self.alert_url:
+            parse_receiver(self.alert_url)
         for network in (*self.trusted_proxies, *self.wyoming_clients):
             ipaddress.ip_network(network, strict=False)
         if any("*" in entry for entry in (*self.allowed_hosts, *self.allowed_origins)):

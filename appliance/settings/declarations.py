@@ -51,8 +51,9 @@ class Declaration(Struct, frozen=True):
             return getattr(msgspec.convert(given, self.group, strict=False), self.name)
         except msgspec.DecodeError as error:
             reason = str(error).partition(" - at `")[0]
+            typed = "that" if self.secret else repr(str(value)[:80])
             raise InvalidRequestError(
-                f"`{self.name}` cannot be {str(value)[:80]!r} ({reason}). It takes {self.accepts}.",
+                f"`{self.name}` cannot be {typed} ({reason}). It takes {self.accepts}.",
                 param=self.name,
             ) from None
 

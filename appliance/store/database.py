@@ -88,6 +88,11 @@ class Database:
         self._engine = connect(path)
         self._thread = ThreadPoolExecutor(1, "database")
 
+    @property
+    def identity(self) -> int:
+        """Drawn at random for this home, and kept through restarts and recoveries."""
+        return self._latest.identity
+
     async def run(self, work: Callable[[Session], Result], *, urgent: bool = False) -> Result:
         """Run `work` as one transaction. Transactions run in the order of these calls.
 

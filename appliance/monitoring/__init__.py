@@ -1,0 +1,1 @@
+"""Calling for help: a device in Home Assistant by MQTT, and alerts by HTTP."""
