@@ -25,13 +25,16 @@ from appliance.models.downloads.manager import Downloads
 from appliance.models.library import Library
 from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
+from appliance.monitoring.monitor import LOOK_SECONDS, Monitor
 from appliance.serving.audio import HouseNames
 from appliance.serving.inference import Inference
 from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
+from appliance.serving.recorder import Recorder
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
 from appliance.serving.trials import Trials
+from appliance.status.activity import Activity
 from appliance.status.npu_watch import NpuWatch
 from appliance.status.snapshot import Status
 from appliance.store.config import Configuration
@@ -55,8 +58,11 @@ class Services:
     renderer: Renderer
     inference: Inference
     tracker: RequestTracker
+    activity: Activity
+    recorder: Recorder
     trials: Trials
     status: Status
+    monitor: Monitor
     log: RecentLog
     history: History
     machine: Callable[[], Machine]
@@ -78,7 +84,11 @@ async def open_services(
         stack.push_async_callback(access.clock.save)
         stack.push_async_callback(access.keys.save_use)
 
-        tracker = RequestTracker()
+        tracker, recorder = RequestTracker(), Recorder()
+        activity = Activity(home.root / "activity", recorder)
+        stack.push_async_callback(activity.save)
+        tracker.on_end.append(activity.add)
+
         clocks = Clocks(
             home.root / "governors.json",
             wanted=lambda: config.current.raise_clocks,
@@ -103,7 +113,7 @@ async def open_services(
         stack.push_async_callback(cache.save)
         renderer = Renderer()
         stack.push_async_callback(renderer.close)
-        inference = Inference(library, workers, config, renderer, cache)
+        inference = Inference(library, workers, config, recorder, renderer, cache)
         preloader = Preloader(home.root / "loaded", library, workers, inference, cache, tracker)
         await library.load()
         stack.push_async_callback(preloader.close)
@@ -128,6 +138,9 @@ async def open_services(
             await renderer.keep(any(it.task is GENERATE and not it.remote for it in files))
 
         npu = NpuWatch(library, workers, tracker)
+        status = Status(home, config, library, workers, tracker, cache, speeds, sensors, npu)
+        monitor = Monitor(home.root / "alerts.json", database.identity, config, status)
+        stack.push_async_callback(monitor.close)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
         upkeep = repeating(
@@ -137,6 +150,8 @@ async def open_services(
             PeriodicTask(workers.tend, 1),
             PeriodicTask(workers.probe_outages, 3),
             PeriodicTask(npu.look, 1),
+            PeriodicTask(monitor.look, LOOK_SECONDS),
+            PeriodicTask(monitor.follow_broker, 1),
             PeriodicTask(preloader.tend, 1),
             PeriodicTask(preloader.save, 2),
             PeriodicTask(cache.tend, 2),
@@ -144,6 +159,7 @@ async def open_services(
             PeriodicTask(keep_renderer, 2),
             PeriodicTask(access.keys.save_use, SAVE_USE_SECONDS),
             PeriodicTask(speeds.save, SAVE_SECONDS),
+            PeriodicTask(activity.save_if_due, 1),
         )
         await stack.enter_async_context(upkeep)
         records = scheduled(
@@ -163,8 +179,11 @@ async def open_services(
             renderer=renderer,
             inference=inference,
             tracker=tracker,
+            activity=activity,
+            recorder=recorder,
             trials=trials,
-            status=Status(home, config, library, workers, tracker, cache, speeds, sensors, npu),
+            status=status,
+            monitor=monitor,
             log=recent_log,
             history=history,
             machine=machine,

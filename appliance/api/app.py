@@ -11,6 +11,7 @@ from litestar.types import ASGIApp
 
 from appliance import __version__
 from appliance.api import errors, guards, metrics, tokens
+from appliance.api.admin import activity as admin_activity
 from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system, trials
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
@@ -44,7 +45,7 @@ def routes() -> list[Router]:
     ]
     for_owner = [
         *_handlers(admin_models, downloads, trials),
-        *_handlers(status, system, keys, backup, openapi, markdown),
+        *_handlers(status, admin_activity, system, keys, backup, openapi, markdown),
     ]
     return [
         Router("/", route_handlers=[health], guards=[guards.anyone]),
@@ -67,7 +68,7 @@ class _App(Litestar):
 
 def create_app(services: Services) -> ASGIApp:
     totals = metrics.RequestMetrics()
-    services.tracker.on_end = totals.count
+    services.tracker.on_end.append(totals.count)
     app = _App(
         routes(),
         state=State({"services": services, "metrics": totals}),

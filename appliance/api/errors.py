@@ -77,8 +77,17 @@ def error_body(path: str, error: RocklingError) -> Json:
     return openai_error(error)
 
 
+def _is_an_apps(http: HttpRequest, error: RocklingError) -> bool:
+    """Not the panel's, nor a browser's look for an icon."""
+    is_stray = (http.stats.app, http.method, error.code) == ("Browser", "GET", NotFoundError.code)
+    return not (is_stray or http.scope["path"].startswith("/admin"))
+
+
 def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Response[object]:
-    error = public_error(HttpRequest(request.scope), cause)
+    http = HttpRequest(request.scope)
+    error = public_error(http, cause)
+    if http.stats.ended is None and _is_an_apps(http, error):
+        http.services.activity.add_turned_away(http.stats, error)
     headers = {}
     if error.retry_after:
         headers["Retry-After"] = str(error.retry_after)

@@ -25,6 +25,7 @@ LOGIN_COOKIE = "rockling_login"
 
 _PARSED_ON_THE_LOOP = 100_000
 _LEAST_PROGRESS = 500_000
+_LONGEST_NAME = 128
 
 
 class HttpRequest(Request[Any, Any, Any]):
@@ -87,7 +88,10 @@ class HttpRequest(Request[Any, Any, Any]):
         async for chunk in self.bounded_chunks():
             body += chunk
         await self.keep_body(await _run_on_body(decoded_size, body))
-        return await _run_on_body(parse_json, body, self.services.config.current.max_json_depth)
+        document = await _run_on_body(parse_json, body, self.services.config.current.max_json_depth)
+        if isinstance(name := document.get("model"), str):
+            self.stats.asked_for = name[:_LONGEST_NAME]
+        return document
 
     async def bounded_chunks(self) -> AsyncIterator[bytes]:
         """Within `max_body_mb`, and the memory that all bodies share."""
@@ -135,7 +139,7 @@ class HttpRequest(Request[Any, Any, Any]):
     async def _watch_for_hang_up(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
-        self.services.tracker.interrupt(self.stats.id, _hung_up())
+        self.services.tracker.interrupt(self.stats.id, _hung_up(), by="app")
 
 
 async def _run_on_body(work: Callable[..., Result], body: bytearray, *arguments: object) -> Result:

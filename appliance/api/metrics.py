@@ -39,7 +39,7 @@ class RequestMetrics:
         if len(self._models) < _MOST_MODELS:  # A name from the library, never a caller's own.
             self._models.add(stats.model or "")
         model = stats.model if stats.model in self._models else ""
-        self._ended.labels(model, ended.error or "ok").inc()
+        self._ended.labels(model, ended.error.code if ended.error else "ok").inc()
         self._prompt_tokens.labels(model).inc(usage.prompt_tokens)
         self._cached_tokens.labels(model).inc(usage.cached_tokens)
         self._completion_tokens.labels(model).inc(usage.completion_tokens)

@@ -70,7 +70,7 @@ class Server(uvicorn.Server):
 
         error = UnavailableError("Rockling is shutting down. Try again shortly.", retry_after=5)
         for request_id in tracker.active:
-            tracker.interrupt(request_id, error)
+            tracker.interrupt(request_id, error, by="rockling")
         await asyncio.sleep(_SECONDS_FOR_LAST_WORDS)
 
         # What remains has no end of its own: an open panel, an upload, a client that does not read.

@@ -35,9 +35,13 @@ _PATH = r"(?<![\w/])/(?!(?:sys|proc|dev|run/rockling)/)[^\s,:'\"`]*[^\s,:'\"`.]"
     metavar="MODEL",
     help="Also try this model, and print a report without private data.",
 )
+@click.option("--test-alert", is_flag=True, help="First post a test to `alert_url`.")
 @json_option
-def doctor(model: str | None, as_json: bool) -> None:
+def doctor(model: str | None, test_alert: bool, as_json: bool) -> None:
     """Check this machine, and say how to mend what is wrong. Exits with 1 on a failure."""
+    if test_alert:
+        Client().admin("POST", "/monitoring/test")
+        say("The receiver has taken the test alert.", err=True)
     report = None if model is None else _make_report(Client(), model)
     findings = report.findings if report else _findings()
     if as_json:

@@ -7,6 +7,7 @@ import click
 
 from appliance.cli import (  # noqa: F401 - each module adds its commands to `rockling`
     access,
+    activity,
     chat,
     doctor,
     engines,

@@ -12,7 +12,8 @@ from appliance.board.findings import Finding, Verdict
 from appliance.cli.client import Client, segment
 from appliance.core.errors import BadReplyError, RocklingError
 from appliance.core.recent_log import LogLine
-from appliance.status.views import ModelDetails, RequestView, StatusView
+from appliance.status.request_views import RequestView
+from appliance.status.views import ModelDetails, StatusView
 
 _FILLER = "A rockling is a slender fish that hides under stones on northern shores. "
 # About 400 tokens: the NPU saves no prefix of under 256.

@@ -1,8 +1,12 @@
 """Failures that a user can act on. Each message names the cause and the remedy."""
 
 import errno
+import re
+from typing import Literal
 
 import msgspec
+
+Canceller = Literal["app", "owner", "rockling"]
 
 
 class RocklingError(Exception):
@@ -122,6 +126,16 @@ class DiskFullError(RocklingError):
 
 class LoopError(RocklingError):
     status, code = 508, "loop_detected"
+
+
+def relayed(words: str) -> str:
+    """For a message: what a template or another server has said, which may quote the prompt."""
+    return f"“{words}”"
+
+
+def without_relayed(message: str) -> str:
+    """A message as it may be kept."""
+    return re.sub(r"(?s)“(.*”|.*)", "“…”", message)
 
 
 def prompt_too_long(tokens: str, context: int) -> ContextLengthError:

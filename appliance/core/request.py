@@ -1,5 +1,6 @@
 """The one request that every dialect is translated into."""
 
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -64,6 +65,12 @@ class Chat(Struct, frozen=True, tag=True):
     def images(self) -> list[Image]:
         """In the order in which they stand in the prompt."""
         return [i for m in self.messages for i in sorted(m.images, key=lambda image: image.offset)]
+
+    @property
+    def answered_calls(self) -> list[ToolCall]:
+        """The calls that have been made since the user last spoke."""
+        turn = takewhile(lambda message: message.role != "user", reversed(self.messages))
+        return [call for message in reversed([*turn]) for call in message.tool_calls]
 
     @property
     def requires_call(self) -> bool:

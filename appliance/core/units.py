@@ -23,6 +23,13 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
 
 
+def format_lapse(seconds: float) -> str:
+    """A measured time, where fractions of a second matter."""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 10 else format_duration(seconds)
+
+
 def parse_duration(value: str | float) -> float:
     """Seconds in `90`, `5m` or `1h30m`. A negative duration means forever."""
     text = str(value).strip().lower()

@@ -61,6 +61,8 @@ class EngineSpec:
     device: Device | None = "cpu"
     abilities: frozenset[Ability] = frozenset()
     sees_images: bool = True
+    # Whether a job's rank follows the reading of its prompt, which other engines do in one go.
+    tells_progress: bool = False
     # Whether the other machines that a model depends on can be reached.
     is_reachable: Callable[[Load], Awaitable[bool]] | None = None
     # What the owner should know about how a file runs.

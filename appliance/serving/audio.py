@@ -11,6 +11,7 @@ from appliance.core.errors import InvalidRequestError, RocklingError, Unsupporte
 from appliance.engines import protocol
 from appliance.engines.tasks import SPEAK, TRANSCRIBE
 from appliance.models.model import Model
+from appliance.serving.recorder import Recorder
 from appliance.serving.run import Runner
 from appliance.serving.work import Work
 from appliance.settings.appliance import Config
@@ -36,6 +37,10 @@ class AudioWork(Work[Jobs]):
 
     @abstractmethod
     def pieces(self) -> AsyncIterator[bytes]: ...
+
+    def record(self, recorder: Recorder) -> None:
+        """The words alone, and never the sound."""
+        self.stats.transcript = recorder.take(self.stats.id)
 
     async def start(self, lease: Lease, attempt: int) -> Jobs:
         jobs = lease.jobs(1)
@@ -88,6 +93,8 @@ class Speech(AudioWork):
         characters = 0
         async for text in self.text:
             check_speech_length(characters := characters + len(text), self._max_characters)
+            if self.stats.transcript:
+                self.stats.transcript.add("spoken", text)
             yield text.encode(errors="ignore")
 
 
@@ -141,6 +148,8 @@ async def _feed(jobs: Jobs, work: AudioWork) -> None:
 async def _outputs(jobs: Jobs, work: AudioWork) -> AsyncIterator[Output]:
     while True:
         for output in await jobs.receive():
+            if isinstance(output, protocol.Heard) and work.stats.transcript:
+                work.stats.transcript.add("heard", output.segment.text)
             if isinstance(output, Output):
                 work.stats.first_token = work.stats.first_token or work.stats.age
                 yield output

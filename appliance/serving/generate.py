@@ -19,6 +19,7 @@ from appliance.serving.admission import admit, check_task, likely_unread, needs_
 from appliance.serving.forward import forward
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.prompting import PreparedPrompt, Prompter
+from appliance.serving.recorder import Recorder
 from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
 from appliance.serving.work import MalformedReplyError, Work
@@ -46,6 +47,13 @@ class Generation(Work[Reply]):
         self._adapter: Adapter | None = None
         self._assist: Assist | None = None
         self._was_stuck = False
+        if isinstance(chat := request.prompts[0], Chat) and chat.tool_choice != "none":
+            stats.tools_offered = [tool.name for tool in chat.tools]
+            stats.tool_results = [call.name for call in chat.answered_calls]
+
+    def record(self, recorder: Recorder) -> None:
+        if self._cache:  # Or it is Rockling's own.
+            self.stats.transcript = recorder.take(self.stats.id, self._request.prompts[0])
 
     async def admit(self, model: Model, config: Config) -> None:
         admit(self._request, model, config)
@@ -67,6 +75,7 @@ class Generation(Work[Reply]):
     def _revised(self, call: ToolCall) -> ToolCall:
         revised = self._assist.revised(call) if self._assist else call
         self.stats.dropped_arguments |= call.arguments.keys() - revised.arguments.keys()
+        self.stats.tools_called.append(call.name)
         return revised
 
     async def _start_here(self, lease: Lease, attempt: int) -> Reply:

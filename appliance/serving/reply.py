@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -36,6 +37,7 @@ class Reply:
         # Has the last word on each call before the caller hears of it.
         self.revise_call: Callable[[ToolCall], ToolCall] = lambda call: call
         stats.usage = Usage()
+        stats.count_unread = partial(jobs.unread, jobs.ids[:: request.n])
 
     async def accepted(self) -> None:
         """Wait until the worker has taken every prompt, so that a refusal precedes any stream."""
@@ -65,9 +67,11 @@ class Reply:
                 await self._receive()
             if self.fault:
                 raise unusable_reply(self.fault)
-            events, self._events = joined(self._events), []
+            events, self._events = [*map(self._revised, joined(self._events))], []
+            if self._stats.transcript:
+                self._stats.transcript.add_events(events)
             if events:
-                yield [*map(self._revised, events)]
+                yield events
 
     def _revised(self, event: Event) -> Event:
         if isinstance(event, ToolCallEvent):

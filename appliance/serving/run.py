@@ -28,6 +28,7 @@ from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.models.names import parse_reference
 from appliance.serving.admission import check_task
+from appliance.serving.recorder import Recorder
 from appliance.serving.reply import unusable_reply
 from appliance.serving.work import MalformedReplyError, Result, Work
 from appliance.store.config import Configuration
@@ -45,10 +46,12 @@ class Runner:
     _library: Library
     _workers: WorkerManager
     _config: Configuration
+    _recorder: Recorder
 
     @asynccontextmanager
     async def run(self, work: Work[Result]) -> AsyncIterator[Result]:
         """All that can be refused is refused on entry. Leaving the block frees the worker."""
+        work.record(self._recorder)
         wanted = self._library.resolve(parse_reference(work.model).model)
         listed = map(self._library.find, wanted.settings.residency.failover if work.task else ())
         models = {it.name: it for it in (wanted, *listed) if it and it.can_replace(wanted)}

@@ -1,21 +1,20 @@
-"""Requests under way and just ended: their timings, and stopping one. No prompt text comes here."""
+"""Requests under way: what is known of each, and stopping one."""
 
 import asyncio
 import math
 import re
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from appliance.core.errors import RequestCancelledError, RocklingError
+from appliance.core.errors import Canceller, RequestCancelledError, RocklingError
 from appliance.core.events import Usage
 from appliance.models.model import Model
+from appliance.serving.recorder import Transcript
 from appliance.settings.model import Priority
 
-_RECENT_REQUESTS = 200
 # With fewer tokens than these, a speed would measure little but overheads.
 _ENOUGH_READ, _ENOUGH_WRITTEN = 32, 8
 _PRODUCT = re.compile(r"[A-Za-z][A-Za-z0-9 ._-]{0,31}")
@@ -28,6 +27,8 @@ class RequestStats:
     address: str = ""
     user_agent: str = ""
     via: str = ""
+    # The model's name as the caller spelt it, and the model that it came to.
+    asked_for: str | None = None
     model: str | None = None
     # What ran it, and how many replies it asked for.
     engine: str | None = None
@@ -49,6 +50,14 @@ class RequestStats:
     cache_hint: str | None = None
     # The names of the needless arguments that were taken out of its tool calls.
     dropped_arguments: set[str] = field(default_factory=set)
+    # The names of the tools that it may call, has called, and brings the results of.
+    tools_offered: list[str] = field(default_factory=list)
+    tools_called: list[str] = field(default_factory=list)
+    tool_results: list[str] = field(default_factory=list)
+    # How many tokens of its prompt are still to be read, as the worker last said.
+    count_unread: Callable[[], int | None] = lambda: None
+    # Only while the owner records.
+    transcript: Transcript | None = None
     # False for a request that only waits, such as one that follows a download.
     computes: bool = True
 
@@ -92,21 +101,20 @@ def _speed(tokens: int, seconds: float) -> float | None:
 
 class Ended(NamedTuple):
     stats: RequestStats
-    time: float
-    error: str | None
+    error: RocklingError | None
+    cancelled_by: Canceller | None = None
 
 
 class RequestTracker:
     def __init__(self) -> None:
         self.active: dict[str, RequestStats] = {}
-        self.recent: deque[Ended] = deque(maxlen=_RECENT_REQUESTS)
         self.on_work: Callable[[], None] = lambda: None
-        self.on_end: Callable[[Ended], None] = lambda _: None
+        self.on_end: list[Callable[[Ended], None]] = []
         # Hears of each reply that had the machine to itself, and so shows its model's speed.
         self.on_undisturbed: Callable[[RequestStats], None] = lambda _: None
-        self._last_work_ended = 0.0
+        self._last_ended = self._last_work_ended = -math.inf
         self._deadlines: dict[str, asyncio.Timeout] = {}
-        self._interruptions: dict[str, RocklingError] = {}
+        self._interruptions: dict[str, tuple[RocklingError, Canceller]] = {}
 
     @property
     def busy(self) -> bool:
@@ -114,10 +122,7 @@ class RequestTracker:
 
     @property
     def idle_seconds(self) -> float:
-        if self.busy:
-            return 0
-        last = self.recent[-1].stats if self.recent else None
-        return time.monotonic() - last.arrived - last.age if last else math.inf
+        return 0 if self.busy else time.monotonic() - self._last_ended
 
     @asynccontextmanager
     async def track(self, stats: RequestStats) -> AsyncIterator[None]:
@@ -125,47 +130,49 @@ class RequestTracker:
         self.active[stats.id] = stats
         if stats.computes:
             self.on_work()
-        failure: str | None = RocklingError.code
+        ended = Ended(stats, RocklingError(f"Rockling met a bug. See its log for {stats.id}."))
         try:
             async with asyncio.timeout(None) as self._deadlines[stats.id]:
                 yield
-            failure = None
+            ended = Ended(stats, None)
         except TimeoutError:
             if stats.id not in self._interruptions:
                 raise
-            failure = self._interruptions[stats.id].code
-            raise self._interruptions[stats.id] from None
+            ended = Ended(stats, *self._interruptions[stats.id])
+            raise self._interruptions[stats.id][0] from None
         except RocklingError as error:
-            failure = error.code
+            ended = Ended(stats, error, "app" if isinstance(error, RequestCancelledError) else None)
             raise
         except asyncio.CancelledError:
-            failure = RequestCancelledError.code
+            ended = Ended(stats, RequestCancelledError("Rockling broke it off."), "rockling")
             raise
         finally:
             del self.active[stats.id], self._deadlines[stats.id]
             self._interruptions.pop(stats.id, None)
-            self._remember(stats, failure)
+            self._report(ended)
+            del ended  # Its error's traceback holds this frame, and so the request's body.
 
     def running_and_waiting(self) -> tuple[int, int]:
         running = sum(stats.started is not None for stats in self.active.values())
         return running, len(self.active) - running
 
-    def interrupt(self, request_id: str, error: RocklingError) -> bool:
+    def interrupt(self, request_id: str, error: RocklingError, *, by: Canceller) -> bool:
         if request_id not in self.active:
             return False
         if request_id not in self._interruptions:
-            self._interruptions[request_id] = error
+            self._interruptions[request_id] = error, by
             self._deadlines[request_id].reschedule(0)
         return True
 
-    def _remember(self, stats: RequestStats, error: str | None) -> None:
-        stats.ended = stats.age
-        self.recent.append(Ended(stats, time.time(), error))
-        self.on_end(self.recent[-1])
+    def _report(self, ended: Ended) -> None:
+        stats = ended.stats
+        stats.ended, self._last_ended = stats.age, time.monotonic()
+        for listener in self.on_end:
+            listener(ended)
         if stats.started is None:
             return
         running, _ = self.running_and_waiting()
         alone = not running and self._last_work_ended <= stats.arrived + stats.started
         self._last_work_ended = stats.arrived + stats.ended
-        if alone and stats.choices == 1 and not error:
+        if alone and stats.choices == 1 and not ended.error:
             self.on_undisturbed(stats)

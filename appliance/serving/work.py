@@ -10,6 +10,7 @@ from appliance.engines.protocol import Accepted, Job
 from appliance.engines.tasks import Task
 from appliance.models.model import Model
 from appliance.serving.loop_detection import addressed
+from appliance.serving.recorder import Recorder
 from appliance.serving.tracker import RequestStats
 from appliance.settings.appliance import Config
 from appliance.workers.lease import Lease
@@ -40,6 +41,9 @@ class Work(ABC, Generic[Result]):
     # Only for `Preloader`: see `WorkerManager.choices` and `Ticket`.
     afresh: bool = False
     used_at: float | None = None
+
+    def record(self, recorder: Recorder) -> None:
+        """Offer its text, if it has any that the owner could want to read."""
 
     async def admit(self, model: Model, config: Config) -> None:
         """Refuse all that can be refused before a model is loaded or kept busy."""

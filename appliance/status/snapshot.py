@@ -11,17 +11,19 @@ from appliance.board.findings import Finding
 from appliance.board.readings import Sensors
 from appliance.core.home import Home
 from appliance.engines.prompt_cache.folder import entries_in
+from appliance.engines.registry import spec_of
 from appliance.models import disk
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.speeds import Speeds
-from appliance.serving.tracker import Ended, RequestTracker
+from appliance.serving.tracker import RequestStats, RequestTracker
 from appliance.settings.declarations import with_defaults
 from appliance.settings.model import GROUPS
 from appliance.status import views
 from appliance.status.doctor import examine
 from appliance.status.npu_watch import NpuWatch
+from appliance.status.request_views import RequestView
 from appliance.store.config import Configuration
 from appliance.workers.manager import WorkerManager
 from appliance.workers.plans import applicable_settings, notes
@@ -53,7 +55,7 @@ class Status:
                     "Rockling tries that engine again once the cause may have gone. To stay on "
                     f"this one: rockling set {model.name} engine={self.model(model.name).engine}"
                 )
-                findings.append(Finding("engine", "warning", message, remedy))
+                findings.append(Finding("engine", "warning", message, remedy, model.name))
         return findings
 
     def models(self) -> list[views.ModelSummary]:
@@ -110,24 +112,8 @@ class Status:
             for it in self._workers.loaded()
         ]
 
-    def requests(self) -> list[views.RequestView]:
-        return [
-            views.RequestView(
-                id=stats.id,
-                app=stats.app,
-                model=stats.model,
-                engine=stats.engine,
-                priority=stats.priority,
-                state="writing" if stats.first_token else "reading" if stats.started else "waiting",
-                seconds=stats.age,
-                prompt_tokens=stats.usage.prompt_tokens,
-                completion_tokens=stats.usage.completion_tokens,
-            )
-            for stats in self._tracker.active.values()
-        ]
-
-    def recent(self) -> list[views.RecentView]:
-        return [_recent(ended) for ended in reversed(self._tracker.recent)]
+    def requests(self) -> list[RequestView]:
+        return [self._request(stats) for stats in self._tracker.active.values()]
 
     async def cache(self) -> views.CacheView:
         return await asyncio.to_thread(self._read_cache, self._library.listed())
@@ -157,6 +143,37 @@ class Status:
             remote=views.RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
         )
 
+    def _request(self, stats: RequestStats) -> RequestView:
+        progress, seconds_left = self._reading(stats)
+        return RequestView(
+            id=stats.id,
+            app=stats.app,
+            model=stats.model,
+            engine=stats.engine,
+            priority=stats.priority,
+            state="writing" if stats.first_token else "reading" if stats.started else "waiting",
+            seconds=stats.age,
+            prompt_tokens=stats.usage.prompt_tokens,
+            completion_tokens=stats.usage.completion_tokens,
+            address=stats.address,
+            has_key=stats.key is not None,
+            progress=progress,
+            seconds_left=seconds_left,
+        )
+
+    def _reading(self, stats: RequestStats) -> tuple[float | None, float | None]:
+        """The share of its prompt that has been read, and the seconds that the rest may take."""
+        total, model = stats.usage.prompt_tokens, self._library.models.get(stats.model or "")
+        unread: float | None = stats.count_unread()
+        if stats.first_token or not (stats.started and stats.engine and model and total and unread):
+            return None, None
+        speed = next((it for on, it, _ in self._speeds.of(model) if on == stats.engine), None)
+        if not spec_of(stats.engine).tells_progress:
+            unread -= (speed or 0) * (stats.age - stats.started)
+            if not speed or unread <= 0:
+                return None, None  # There is no guess, or it has proved wrong.
+        return max(0, 1 - unread / total), unread / speed if speed else None
+
     def _read_cache(self, models: list[Model]) -> views.CacheView:
         folder, limits, shares = self._cache.folder, self._cache.limits, []
         for model in models:
@@ -173,30 +190,3 @@ class Status:
             daily_budget=limits.daily,
             models=shares,
         )
-
-
-def _recent(ended: Ended) -> views.RecentView:
-    stats, usage = ended.stats, ended.stats.usage
-    return views.RecentView(
-        id=stats.id,
-        time=ended.time - stats.age,
-        app=stats.app,
-        address=stats.address,
-        route=stats.route,
-        model=stats.model,
-        engine=stats.engine,
-        priority=stats.priority,
-        wait=stats.started,
-        first_token=stats.first_token,
-        seconds=stats.age,
-        prompt_tokens=usage.prompt_tokens,
-        cached_tokens=usage.cached_tokens,
-        completion_tokens=usage.completion_tokens,
-        cached_share=usage.cached_tokens / usage.prompt_tokens if usage.prompt_tokens else None,
-        reading_speed=stats.reading_speed if stats.first_token or not ended.error else None,
-        writing_speed=stats.writing_speed,
-        outcome=ended.error or stats.outcome or "ok",
-        failed=ended.error is not None,
-        cache_hint=stats.cache_hint,
-        dropped_arguments=sorted(stats.dropped_arguments),
-    )

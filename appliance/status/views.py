@@ -5,7 +5,6 @@ from msgspec import Struct
 from appliance.board.readings import Readings
 from appliance.core.errors import Failure
 from appliance.engines.spec import EngineSpec
-from appliance.settings.model import Priority
 
 
 class FileView(Struct):
@@ -96,18 +95,6 @@ class LoadedView(Struct):
     shared_with: list[str]
 
 
-class RequestView(Struct):
-    id: str
-    app: str
-    model: str | None
-    engine: str | None
-    priority: Priority
-    state: str
-    seconds: float
-    prompt_tokens: int
-    completion_tokens: int
-
-
 class DownloadView(Struct):
     id: str
     name: str
@@ -136,34 +123,6 @@ class EngineView(Struct):
     def of(cls, spec: EngineSpec) -> "EngineView":
         obstacle = spec.unavailable_reason()
         return cls(spec.name, sorted(spec.formats), obstacle is None, obstacle, spec.libraries())
-
-
-class RecentView(Struct):
-    id: str
-    time: float
-    app: str
-    address: str
-    route: str
-    model: str | None
-    engine: str | None
-    priority: Priority
-    # Seconds after `time`.
-    wait: float | None
-    first_token: float | None
-    seconds: float
-    prompt_tokens: int
-    cached_tokens: int
-    completion_tokens: int
-    cached_share: float | None
-    # Tokens a second.
-    reading_speed: float | None
-    writing_speed: float | None
-    # Why the reply ended, or the error's code.
-    outcome: str
-    failed: bool
-    cache_hint: str | None
-    # Needless target arguments that were taken out of its calls to Home Assistant.
-    dropped_arguments: list[str]
 
 
 class ModelCacheView(Struct):

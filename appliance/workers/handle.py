@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from appliance.core.children import Child, ChildGoneError, running_child
 from appliance.core.errors import RocklingError, UnreachableError, WorkerDiedError
 from appliance.engines import protocol
-from appliance.engines.priority import JobRank
+from appliance.engines.priority import JobRank, work_left
 from appliance.engines.registry import spec_of
 from appliance.workers.departure import Departure
 from appliance.workers.plans import Plan
@@ -34,6 +34,8 @@ class Jobs:
     _child: Child[Messages]
     cancel: Callable[[int], None]
     accepted: bool = False
+    # Of all the worker's jobs, as it last said.
+    workload: protocol.Workload = field(default_factory=protocol.Workload)
     _outputs: list[protocol.EngineOutput] = field(default_factory=list)
     _death: RocklingError | None = None
     _arrived: asyncio.Event = field(default_factory=asyncio.Event)
@@ -42,6 +44,11 @@ class Jobs:
         """One at a time, or a busy worker's commands would pile up here, each with its images."""
         await self._child.drain()
         self._child.send(job)
+
+    def unread(self, ids: list[int]) -> int | None:
+        """How many tokens of their prompts these jobs have yet to read, while they write none."""
+        left = [work for job, (_, work) in self.workload.jobs.items() if job in ids]
+        return sum(max(0, round(work) - work_left(0, 0)) for work in left) if left else None
 
     def put(self, output: protocol.EngineOutput) -> None:
         self.accepted |= isinstance(output, protocol.Accepted)
@@ -202,6 +209,8 @@ class WorkerHandle:
         for output in outputs:
             if isinstance(output, protocol.Workload):
                 self._claim(output)
+                for waiting in self._routes.values():
+                    waiting.workload = output
             elif isinstance(output, protocol.Loaded):
                 self.loaded, self._has_cache = True, output.has_cache
                 self.drop_claims()

@@ -33,6 +33,7 @@ _PATIENCE_SECONDS = 300
 _INTEGRATIONS = (
     *("conversation", "llama_cpp", "network", "ollama"),
     *("assist_pipeline", "ffmpeg", "hassio", "tts", "wyoming"),
+    "mqtt",
 )
 
 _CONFIGURATION = """\
@@ -94,13 +95,12 @@ class HomeAssistant:
 
     def __enter__(self) -> Self:
         port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
         configuration = _CONFIGURATION.format(port=port, ffmpeg=_FFMPEG) + self._configuration
         (self._folder / "configuration.yaml").write_text(configuration)
         (self._folder / "custom_components").symlink_to(_INSIDE / "custom_components")
         # No limit on reading: a slow machine takes many minutes over a cold prompt.
-        self._http = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}/api", timeout=None, trust_env=False
-        )
+        self._http = httpx.Client(base_url=f"{self.url}/api", timeout=None, trust_env=False)
         with self._log.open("w") as log:
             self._process = psutil.Popen(
                 [str(_PYTHON), "-I", str(_INSIDE / "main.py"), str(self._folder)],

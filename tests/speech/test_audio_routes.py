@@ -35,6 +35,16 @@ def test_what_is_spoken_is_heard_and_never_logged(box, command):
     assert "window" not in box.log
 
 
+def test_the_owner_can_record_the_words(box):
+    box.admin.put("/recording", json={"requests": 2}).raise_for_status()
+    heard = transcribe(box, wav(said(box, "Good morning."))).text
+    texts = [box.get(f"/activity/{it}")["text"] for it in box.get("/recording")["recorded"]]
+    assert [(it["role"], it["text"].strip()) for [it] in texts] == [
+        ("spoken", "Good morning."),
+        ("heard", heard),
+    ]
+
+
 @pytest.mark.parametrize(
     ("container", "codec"), [("webm", "libopus"), ("ipod", "aac"), ("ogg", "libopus")]
 )

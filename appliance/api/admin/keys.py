@@ -69,5 +69,5 @@ async def revoke_key(request: HttpRequest, name: str) -> None:
         await keys.change(key, revoked=True)
         for stats in tracker.active.values():
             if stats.key == key.name:
-                tracker.interrupt(stats.id, revoked())
+                tracker.interrupt(stats.id, revoked(), by="owner")
     request.services.access.confirm_saved()

@@ -2,15 +2,15 @@
 
 import time
 
-from litestar import delete, get, put
+from litestar import delete, get, post, put
 
 from appliance.api.http_request import HttpRequest
 from appliance.board.findings import Finding
 from appliance.board.history import Sample
-from appliance.core.errors import InvalidRequestError, NotFoundError, RequestCancelledError
+from appliance.core.errors import InvalidRequestError
 from appliance.core.recent_log import LogLine
 from appliance.serving.queries import Preload
-from appliance.status.views import CacheView, LoadedView, RecentView, RequestView, StatusView
+from appliance.status.views import CacheView, LoadedView, StatusView
 
 
 @get("/status")
@@ -33,7 +33,19 @@ async def show_history(request: HttpRequest, span: str = "hour") -> list[Sample]
 @get("/doctor")
 async def list_findings(request: HttpRequest) -> list[Finding]:
     """Run the health checks."""
-    return await request.services.status.findings()
+    return [*await request.services.status.findings(), *request.services.monitor.findings()]
+
+
+@get("/monitoring")
+async def show_monitoring(request: HttpRequest) -> list[Finding]:
+    """Those of the findings that are about the MQTT broker and the receiver of alerts."""
+    return request.services.monitor.findings()
+
+
+@post("/monitoring/test", status_code=204)
+async def send_test_alert(request: HttpRequest) -> None:
+    """Post a test to `alert_url`."""
+    await request.services.monitor.send_test()
 
 
 @get("/loaded")
@@ -53,27 +65,6 @@ async def load(request: HttpRequest, name: str) -> None:
 async def unload(request: HttpRequest, name: str) -> None:
     """Unload a model, once its replies have finished."""
     await request.services.workers.stop(request.services.library.resolve(name[1:]))
-
-
-@get("/requests")
-async def list_requests(request: HttpRequest) -> list[RequestView]:
-    """List the running and waiting requests."""
-    return request.services.status.requests()
-
-
-@delete("/requests/{request_id:str}")
-async def cancel_request(request: HttpRequest, request_id: str) -> None:
-    """Stop a request."""
-    bare_id = request_id.strip().lower()[-24:]  # A dialect puts its prefix before the id.
-    stopped = RequestCancelledError("The owner stopped it.")
-    if not request.services.tracker.interrupt(bare_id, stopped):
-        raise NotFoundError(f"No request {request_id[:60]!r} is under way; it may have finished.")
-
-
-@get("/activity")
-async def list_activity(request: HttpRequest) -> list[RecentView]:
-    """The last requests that have ended, newest first, without their text."""
-    return request.services.status.recent()
 
 
 @get("/log")

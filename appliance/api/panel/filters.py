@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
-from appliance.core.units import format_duration, format_size
+from appliance.core.units import format_duration, format_lapse, format_size
+from appliance.status.request_views import keyless_address
 from appliance.status.views import DownloadView
 
 _DAY = 86400
@@ -30,13 +31,6 @@ def counted(number: int, noun: str) -> str:
 
 def span(seconds: float) -> str:
     return f"{seconds / _DAY:.0f} days" if seconds >= 2 * _DAY else format_duration(seconds)
-
-
-def lapse(seconds: float) -> str:
-    """A measured time, where fractions of a second matter."""
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 10 else span(seconds)
 
 
 def ago(moment: float) -> str:
@@ -92,9 +86,11 @@ def prose(message: str) -> Markup:
 
 FILTERS: dict[str, Callable[..., object]] = {
     **{each.__name__: each for each in (ago, browser, clock, counted, dotted)},
-    **{each.__name__: each for each in (figure, lapse, progress, prose, span, unfinished)},
+    **{each.__name__: each for each in (figure, progress, prose, span, unfinished)},
     "bytes": format_size,
     "celsius": "{:.0f} °C".format,
+    "keyless_address": keyless_address,
+    "lapse": format_lapse,
     "percent": "{:.0f}%".format,
     "rate": lambda speed: f"{figure(speed)} tokens/s",
     "shown_as": lambda value, name: FILTERS[name](value),

@@ -20,6 +20,7 @@ _MODEL = declarations(model.GROUPS)
 _SECTIONS = {
     "Who gets in": "require_|allowed_|trusted_",
     "Single sign-on": "oidc_",
+    "MQTT and alerts": "mqtt_|alert_",
     "Prompt cache": ".*cache|.*warm",
     "Limits": "max_",
     "General": "",
@@ -29,6 +30,8 @@ _SPELLINGS = {
     "mb": "(MB)",
     "gb": "(GB)",
     "mdns": "mDNS",
+    "mqtt": "MQTT",
+    "url": "URL",
 }
 _LONG_TEXTS = ("system", "template")
 _WITH_BUTTONS = ("engine", "pinned")

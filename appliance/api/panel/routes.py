@@ -15,7 +15,12 @@ from appliance.api.panel.assets import MEDIA_TYPES, assets
 from appliance.api.panel.rendering import render
 from appliance.core.errors import NotFoundError
 
-PAGES = ("overview", "welcome", "models", "model", "chat", "voice", "apps", "activity", "settings")
+PAGES = (
+    *("overview", "welcome", "models", "model", "chat", "voice", "apps"),
+    *("activity", "request", "settings"),
+)
+# On the way through the login, which model or request it was is lost.
+_LISTS = {"/admin/model": "/admin/models", "/admin/request": "/admin/activity"}
 
 _POLICY = (
     "default-src 'none'",
@@ -48,8 +53,7 @@ async def static_file(digest: str, name: str) -> Response[bytes]:
 @get("/admin/login")
 async def login_page(request: HttpRequest) -> Response[str]:
     wanted = request.query_params.get("next", "")
-    if wanted == "/admin/model":  # Which one has been lost on the way.
-        wanted = "/admin/models"
+    wanted = _LISTS.get(wanted, wanted)
     target = wanted if wanted in (f"/admin/{page}" for page in PAGES) else "/admin"
     if request.caller.login:
         return Redirect(target, status_code=303)

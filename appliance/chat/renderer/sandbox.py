@@ -11,7 +11,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from appliance.chat.renderer.protocol import REMEDY
-from appliance.core.errors import BadModelError, InvalidRequestError
+from appliance.core.errors import BadModelError, InvalidRequestError, relayed
 
 
 def run(template: str, variables: dict[str, Any], longest: int) -> str:
@@ -25,7 +25,7 @@ def run(template: str, variables: dict[str, Any], longest: int) -> str:
     except MemoryError:
         fault = "needs too much memory"
     except Exception as error:  # A template is a stranger's program, and may raise anything.
-        fault = f"failed ({type(error).__name__}: {str(error)[:200]})"
+        fault = f"failed ({type(error).__name__}: {relayed(str(error)[:200])})"
     raise BadModelError(f"The model's chat template {fault}. {REMEDY}")
 
 
@@ -51,7 +51,8 @@ class _GenerationTag(Extension):
 
 def _refuse(reason: object) -> NoReturn:
     raise InvalidRequestError(
-        f"The model's chat template refuses these messages: {str(reason)[:300]}", param="messages"
+        f"The model's chat template refuses these messages: {relayed(str(reason)[:300])}",
+        param="messages",
     )
 
 

@@ -99,6 +99,7 @@ SPEC = EngineSpec(
     ),
     estimate=_estimate,
     weights_per_second=1e11,
+    tells_progress=True,
     is_reachable=_nodes_answer,
     abilities=frozenset(get_args(Ability)),
 )

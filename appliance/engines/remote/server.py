@@ -126,9 +126,9 @@ class RemoteServer:
         words = complaint.message or ""
         words = " ".join((words.replace(key, "[key]") if key else words).split())[:600]
         kind = _kind(status, complaint)
-        said = f"says: {words}" if words else f"answered with status {status}. Check the address."
-        message = f"The server at {url} {said}"
-        return kind(message if message.endswith((".", "=N")) else f"{message}.")
+        if not words:
+            return kind(f"The server at {url} answered with status {status}. Check the address.")
+        return kind(f"The server at {url} says: {errors.relayed(words)}")
 
     def bad_response(self, what: str) -> errors.RemoteError:
         return errors.RemoteError(
