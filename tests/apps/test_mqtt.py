@@ -1,18 +1,21 @@
 """A real Home Assistant watches a pretended board through a real Mosquitto, and gets alerts."""
 
 import re
+import socket
 
 import pytest
 
 from bench.home_assistant.driver import HomeAssistant, install
 from tests.support import boards
 from tests.support.daemon import Daemon, eventually
+from tests.support.foreign_server import ForeignServer
 from tests.support.mosquitto import PASSWORD, USER, Mosquitto
 
 pytestmark = [pytest.mark.apps, pytest.mark.timeout(1800)]
 
 # As an owner's automation would, it reads the alert's JSON.
 WEBHOOK = """\
+webhook:
 template:
   - triggers:
       - trigger: webhook
@@ -125,6 +128,26 @@ def test_a_webhook_hears_of_a_finding_and_of_its_end(board, home):
         boards.write_tree(board.home.parent / "root", {HEAT: degrees * 1000})
         eventually(lambda title=title: home.states()["sensor.alert"] == title)
         assert "84 °C" in home.get("/states/sensor.alert")["attributes"]["message"]
+
+
+def test_tls_is_spoken_to_a_broker_that_is_trusted(tmp_path, broker):
+    with Daemon(tmp_path, SSL_CERT_FILE=broker.certificate) as daemon:
+        daemon.configure(mqtt_url=broker.secure_url)
+        eventually(lambda: "is connected" in link(daemon)["message"])
+        daemon.stop()
+        del daemon.environment["SSL_CERT_FILE"]
+        daemon.start()
+        eventually(lambda: "certificate" in link(daemon)["message"])
+
+
+def test_what_is_no_broker_holds_nothing_up(daemon):
+    with ForeignServer() as web, socket.create_server(("127.0.0.1", 0)) as mute:
+        for port in (web.server_port, mute.getsockname()[1]):
+            daemon.configure(mqtt_url=f"127.0.0.1:{port}")
+            eventually(lambda: "no connection" in link(daemon)["message"])
+        daemon.configure(alert_url=f"http://127.0.0.1:{port}/topic")
+        eventually(lambda: "gave no answer" in str(daemon.get("/doctor")))
+        assert daemon.stop() == 0 and "ERROR" not in daemon.log
 
 
 def test_without_the_setting_the_device_goes(board, home):

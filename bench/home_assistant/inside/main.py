@@ -12,6 +12,7 @@ from homeassistant import bootstrap, runner
 from homeassistant.auth.const import GROUP_ID_ADMIN
 from homeassistant.components.http import config as http_config
 from homeassistant.components.network import util as network
+from paho.mqtt import client as mqtt
 
 LOOPBACK = "127.0.0.1"
 
@@ -32,6 +33,8 @@ async def main(folder):
     bootstrap.CRITICAL_INTEGRATIONS.clear()
     # It would learn its own address by pointing a socket at a public one.
     network.async_get_source_ip = lambda _target: LOOPBACK
+    # MQTT's library would bind its end of a connection to every address.
+    mqtt.Client._bind_address = property(lambda _: LOOPBACK, lambda *_: None)
 
     hass = await bootstrap.async_setup_hass(runner.RuntimeConfig(str(folder), skip_pip=True))
     # Unless its HTTP settings are confirmed, it stops after five minutes to take them back.
