@@ -132,7 +132,7 @@ def test_a_webhook_hears_of_a_finding_and_of_its_end(board, home):
 
 def test_tls_is_spoken_to_a_broker_that_is_trusted(tmp_path, broker):
     with Daemon(tmp_path, SSL_CERT_FILE=broker.certificate) as daemon:
-        daemon.configure(mqtt_url=broker.secure_url)
+        daemon.configure(mqtt_url=f"{broker.secure_url}/another-house")
         eventually(lambda: "is connected" in link(daemon)["message"])
         daemon.stop()
         del daemon.environment["SSL_CERT_FILE"]

@@ -64,7 +64,7 @@ def test_a_claim_without_a_call_stands_out(tab, board):
 
 def test_a_recording_is_asked_for_marked_read_and_forgotten(tab, board):
     tab.open("activity")
-    tab.press("Record the next few")
+    tab.press("Record the next few requests")
     tab.confirm("Record")
     tab.shows("Recording the text of the next 10 requests.")
     response = board.chat("doer", "", messages=ASK, tools=tools("turn_on"))
