@@ -60,7 +60,7 @@ class Generation(Work[Reply]):
             stats.tool_results = [call.name for call in chat.answered_calls]
 
     def record(self, recorder: Recorder) -> None:
-        if self._cache:  # Or it is Rockling's own.
+        if self._learners:  # Or it is Rockling's own.
             self.stats.transcript = recorder.take(self.stats.id, self._request.prompts[0])
 
     async def admit(self, model: Model, config: Config) -> None:
