@@ -59,7 +59,7 @@ class Config(Struct, frozen=True):
         Meta(
             description="A broker through which Home Assistant gets Rockling's sensors: "
             "`mqtt://USER:PASSWORD@HOST:1883`. Never shown.",
-            extra={"secret": True},
+            extra={"secret": True, "takes": "mqtt://USER:PASSWORD@HOST:PORT, or mqtts:// for TLS"},
         ),
     ] = ""
     alert_url: Annotated[
@@ -67,7 +67,7 @@ class Config(Struct, frozen=True):
         Meta(
             description="Where health findings are posted as they appear and clear: an ntfy topic, "
             "as `https://ntfy.sh/TOPIC`, or a Home Assistant webhook. Never shown.",
-            extra={"secret": True},
+            extra={"secret": True, "takes": "an address that starts with https:// or http://"},
         ),
     ] = ""
     raise_clocks: Annotated[

@@ -27,7 +27,7 @@ def parse_broker(text: str) -> Broker:
     parts = _BROKER.fullmatch(text.strip())
     scheme = parts and (parts["scheme"] or "mqtt").lower()
     if not (parts and scheme in _PORTS and (place := _host_and_port(f"//{parts['place']}"))):
-        raise ValueError("write it as mqtt://USER:PASSWORD@HOST:1883, or with mqtts:// for TLS")
+        raise ValueError("it is not a broker's address")
     host, port = place
     user, password = (it and unquote(it) for it in parts.group("user", "password"))
     prefix = parts["prefix"].strip("/") or "homeassistant"
@@ -39,7 +39,7 @@ def parse_receiver(text: str) -> str:
     if not (
         re.fullmatch(r"(?i)https?://[^\s#]+", url) and url.isprintable() and _host_and_port(url)
     ):
-        raise ValueError("write it in full, as https://ntfy.sh/TOPIC or the address of a webhook")
+        raise ValueError("it is not a web address")
     return url
 
 

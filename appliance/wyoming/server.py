@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import socket
 import traceback
 from collections import Counter
@@ -20,6 +21,7 @@ from appliance.core.errors import (
 )
 from appliance.core.periodic import PeriodicTask, repeating
 from appliance.services import Services
+from appliance.serving.tracker import RequestStats
 from appliance.settings.appliance import Config
 from appliance.wyoming.connection import Connection
 from appliance.wyoming.session import Session
@@ -124,9 +126,7 @@ class _Server:
         """Returns what has ended it."""
         config = self._services.config.current
         try:
-            check_client(address, config)
-            if Counter(self._sessions.values())[address] > _MOST_FROM_ONE:
-                raise BusyError(f"This client has {_MOST_FROM_ONE} connections. Close one.")
+            self._admit(address)
             async with asyncio.timeout(config.wyoming_seconds):
                 await Session(self._services, connection, str(address)).serve()
         except TimeoutError:
@@ -142,6 +142,16 @@ class _Server:
             error = RocklingError("Rockling met a bug. Please report its log.")
         self._report(address, error)
         return error
+
+    def _admit(self, address: Address | None) -> None:
+        try:
+            check_client(address, self._services.config.current)
+            if Counter(self._sessions.values())[address] > _MOST_FROM_ONE:
+                raise BusyError(f"This client has {_MOST_FROM_ONE} connections. Close one.")
+        except RocklingError as error:
+            stats = RequestStats(secrets.token_hex(12), "wyoming", str(address), "Wyoming")
+            self._services.activity.add_turned_away(stats, error)
+            raise
 
     def _report(self, address: Address | None, error: RocklingError) -> None:
         """Home Assistant shows no reason, and comes again every 30 s."""

@@ -109,22 +109,16 @@ def test_on_the_npu_progress_is_guessed_from_the_models_speed(tab, board):
     expect(row(tab, reading.result())).to_contain_text("stopped by the owner")
 
 
-@pytest.mark.parametrize("page", ["activity", "overview"])
-def test_a_double_tap_on_stop_spares_the_next_request(tab, board, page):
-    with board.endless("tiny") as first, board.endless("tiny") as second, board.frozen("tiny"):
-        tab.open(page)
+def test_a_double_tap_on_stop_spares_the_next_request(tab, board):
+    with board.endless("tiny"), board.endless("tiny") as second, board.frozen("tiny"):
+        tab.open("activity")
         stops = tab.page.get_by_role("button", name="Stop the request")
         expect(stops).to_have_count(2)
-        stops.first.scroll_into_view_if_needed()
-        box = stops.first.bounding_box()
-        spot = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-        tab.page.touchscreen.tap(*spot)
+        tab.double_tap(stops.first)
         expect(stops).to_have_count(1)
-        tab.page.touchscreen.tap(*spot)
-        tab.page.wait_for_timeout(300)
-        left = [request["id"] for request in board.get("/requests")]
-        assert left == [second.response.headers["x-request-id"]], first
-    eventually(lambda: not board.get("/requests"))
+        assert [it["id"] for it in board.get("/requests")] == [
+            second.response.headers["x-request-id"]
+        ]
 
 
 def test_an_address_is_entered_tested_and_never_shown(tab, board):

@@ -195,6 +195,7 @@ def test_with_keys_required_only_listed_clients_get_in(box):
             client.send("describe")
             client.receive(answer)
     assert "wyoming_clients" in box.log
+    assert "wyoming_clients" in box.get("/activity")[0]["reason"]
 
 
 def test_no_address_beyond_the_home_network_gets_in():

@@ -108,7 +108,7 @@ def test_a_broker_is_read_as_people_type_it(text, broker):
 )
 def test_what_is_no_address_is_refused(text):
     for parse, scheme in ((parse_broker, "mqtt"), (parse_receiver, "https")):
-        with pytest.raises(ValueError, match="write it"):
+        with pytest.raises(ValueError, match="it is not a"):
             parse(text.replace("SCHEME", scheme))
 
 
