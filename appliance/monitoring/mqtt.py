@@ -101,7 +101,7 @@ class Link:
 
 def _in_plain_words(error: Exception) -> str:
     words = re.sub(r"^\[.*?\] |\.$", "", str(error))
-    return "It broke off" if words.startswith("Disconnected") else words
+    return words if words and not words.startswith("Disconnected") else "It broke off"
 
 
 async def _has_been_born(client: aiomqtt.Client) -> bool:

@@ -114,8 +114,7 @@ def test_a_double_tap_on_stop_spares_the_next_request(tab, board):
         tab.open("activity")
         stops = tab.page.get_by_role("button", name="Stop the request")
         expect(stops).to_have_count(2)
-        tab.double_tap(stops.first)
-        expect(stops).to_have_count(1)
+        tab.double_tap(stops.first, lambda: expect(stops).to_have_count(1))
         assert [it["id"] for it in board.get("/requests")] == [
             second.response.headers["x-request-id"]
         ]
