@@ -110,11 +110,12 @@ def test_on_the_npu_progress_is_guessed_from_the_models_speed(tab, board):
 
 
 def test_a_double_tap_on_stop_spares_the_next_request(tab, board):
+    tab.page.clock.install()
     with board.endless("tiny"), board.endless("tiny") as second, board.frozen("tiny"):
         tab.open("activity")
         stops = tab.page.get_by_role("button", name="Stop the request")
         expect(stops).to_have_count(2)
-        tab.double_tap(stops.first, lambda: expect(stops).to_have_count(1))
+        tab.double_tap(stops.first, changed=lambda: stops.count() == 1)
         assert [it["id"] for it in board.get("/requests")] == [
             second.response.headers["x-request-id"]
         ]
