@@ -27,7 +27,7 @@ _SUFFIXES = {"counter": "_total", "info": "_info"}
 
 def text() -> str:
     totals = RequestMetrics()
-    totals.count(Ended(RequestStats("", ""), 0, None))
+    totals.count(Ended(RequestStats("", ""), None))
     loaded = LoadedView("", "", "", None, 0, 0, 0, False, None, [])
     rows = []
     for metric in (
