@@ -128,6 +128,11 @@ class LoopError(RocklingError):
     status, code = 508, "loop_detected"
 
 
+def blames_request(error: RocklingError) -> bool:
+    """Rather than the model, for which another could then answer."""
+    return error.status < 500 and not isinstance(error, BusyError | BadModelError)
+
+
 def relayed(words: str) -> str:
     """For a message: what a template or another server has said, which may quote the prompt."""
     return f"“{words}”"

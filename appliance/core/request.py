@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 Role = Literal["system", "user", "assistant", "tool"]
+Effort = Literal["low", "medium", "high"]
 
 
 class Image(Struct, frozen=True):
@@ -51,6 +52,10 @@ class Chat(Struct, frozen=True, tag=True):
     parallel_calls: bool = True
     # None leaves it to the model's settings.
     think: bool | None = None
+    # How hard, for the few models that have levels.
+    effort: Effort | None = None
+    # Whether the reply goes on from a last turn by the assistant. None is wherever it can.
+    continues: bool | None = None
     # What the model reads in place of `tools`, which its calls are still held to.
     shown_tools: list[Tool] | None = None
     # Whether it reads them as outlines, and not as JSON schemas.
@@ -71,6 +76,11 @@ class Chat(Struct, frozen=True, tag=True):
         """The calls that have been made since the user last spoke."""
         turn = takewhile(lambda message: message.role != "user", reversed(self.messages))
         return [call for message in reversed([*turn]) for call in message.tool_calls]
+
+    @property
+    def last_reply(self) -> Message | None:
+        """The last turn, if it is the assistant's."""
+        return next((it for it in self.messages[-1:] if it.role == "assistant"), None)
 
     @property
     def requires_call(self) -> bool:

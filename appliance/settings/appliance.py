@@ -142,6 +142,13 @@ class Config(Struct, frozen=True):
             extra={"read": sites, "takes": "a list of addresses such as https://chat.example.org"},
         ),
     ] = ()
+    allowed_managers: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="Addresses or networks that may pull, create, copy and delete models "
+            "without an owner's key, as Ollama's command line has to."
+        ),
+    ] = ()
     trusted_proxies: Annotated[
         tuple[str, ...],
         Meta(
@@ -191,7 +198,7 @@ class Config(Struct, frozen=True):
             parse_broker(self.mqtt_url)
         if self.alert_url:
             parse_receiver(self.alert_url)
-        for network in (*self.trusted_proxies, *self.wyoming_clients):
+        for network in (*self.trusted_proxies, *self.wyoming_clients, *self.allowed_managers):
             ipaddress.ip_network(network, strict=False)
 
 

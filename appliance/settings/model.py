@@ -11,6 +11,7 @@ from appliance.settings.nodes import parse_nodes
 from appliance.settings.typed import duration
 
 DEFAULT_CONTEXT = 8192
+MOST_STAND_INS = 8
 BACKEND_NAME, NO_BACKEND = r"[a-z0-9][a-z0-9_-]{0,31}", "none"
 
 # The releases whose struct layouts are known, oldest first.
@@ -198,6 +199,16 @@ class Replying(Struct, frozen=True):
         ),
     ] = ()
     system: Annotated[str, Meta(description="System prompt for a chat that brings none.")] = ""
+    messages: Annotated[
+        tuple[Annotated[str, Meta(pattern="^(system|user|assistant): ")], ...],
+        Meta(
+            max_length=1000,
+            description='Turns that open every chat, such as ["user: Hello", "assistant: Ahoy!"].',
+        ),
+    ] = ()
+    adapter: Annotated[
+        str, Meta(max_length=128, description="Its adapter for a request that names none.")
+    ] = ""
     template: Annotated[
         str, Meta(max_length=200_000, description="Jinja chat template, in place of the file's.")
     ] = ""
@@ -249,7 +260,10 @@ class Residency(Struct, frozen=True):
     ] = "normal"
     failover: Annotated[
         tuple[str, ...],
-        Meta(max_length=8, description="Models that answer, in this order, when this one cannot."),
+        Meta(
+            max_length=MOST_STAND_INS,
+            description="Models that answer, in this order, when this one cannot.",
+        ),
     ] = ()
 
     def __post_init__(self) -> None:

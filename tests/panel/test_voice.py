@@ -67,6 +67,14 @@ def test_voice_is_set_up_in_the_browsers_language_and_tried(browser, board, micr
         tab.shows("is not audio")
         tab.was_refused(400)
 
+        for name in (VOICE, "whisper-base"):
+            tab.open(f"model?name={name}")
+            fields = tab.page.locator(".setting label")
+            expect(fields).to_have_text(["Threads", "Keep alive", "Priority"])
+            for text in ("Context", "tokens", "Adapters", "House commands", "gpt-4o"):
+                assert text not in tab.page.locator("main").inner_html()
+            assert board.get(f"/models/{name}")["context"] is None
+
     microphone.write_bytes(recording)
     record_on_localhost(browser, board, seconds=len(recording) / 48_000)
 

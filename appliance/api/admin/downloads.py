@@ -40,7 +40,7 @@ class VoiceSetupBody(Struct):
 
 def _view(download: Download) -> DownloadView:
     meter, total = download.meter, download.total
-    speed = meter.speed if download.state == "downloading" else 0
+    speed = meter.speed if download.state == "downloading" and not download.note else 0
     return DownloadView(
         id=download.id,
         name=download.name,
@@ -55,6 +55,7 @@ def _view(download: Download) -> DownloadView:
         seconds_left=(total - meter.completed) / speed if total and speed else None,
         converted=download.converted,
         error=download.failure,
+        restoring=download.unfinished and download.spec.restored is not None,
     )
 
 

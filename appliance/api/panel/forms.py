@@ -35,7 +35,7 @@ _SPELLINGS = {
     "iommu": "IOMMU",
 }
 _LONG_TEXTS = ("system", "template")
-_WITH_BUTTONS = ("engine", "pinned")
+_WITH_BUTTONS = ("engine", "pinned", "failover")
 
 
 class Field(NamedTuple):
