@@ -26,14 +26,17 @@ from appliance.models.library import Library
 from appliance.models.ollama.blobs import Blobs
 from appliance.models.sources.file_list import Machine
 from appliance.models.watcher import FolderWatcher
+from appliance.monitoring.monitor import LOOK_SECONDS, Monitor
 from appliance.serving.generate import Learners
 from appliance.serving.inference import Inference
 from appliance.serving.known_house import KnownHouse
 from appliance.serving.preload import Preloader
 from appliance.serving.prompt_cache import CacheManager
+from appliance.serving.recorder import Recorder
 from appliance.serving.speeds import SAVE_SECONDS, Speeds
 from appliance.serving.tracker import RequestTracker
 from appliance.serving.trials import Trials
+from appliance.status.activity import Activity
 from appliance.status.npu_watch import NpuWatch
 from appliance.status.snapshot import Status
 from appliance.store.config import Configuration
@@ -58,8 +61,11 @@ class Services:
     renderer: Renderer
     inference: Inference
     tracker: RequestTracker
+    activity: Activity
+    recorder: Recorder
     trials: Trials
     status: Status
+    monitor: Monitor
     log: RecentLog
     history: History
     machine: Callable[[], Machine]
@@ -81,7 +87,11 @@ async def open_services(
         stack.push_async_callback(access.clock.save)
         stack.push_async_callback(access.keys.save_use)
 
-        tracker = RequestTracker()
+        tracker, recorder = RequestTracker(), Recorder()
+        activity = Activity(home.root / "activity", recorder)
+        stack.push_async_callback(activity.save)
+        tracker.on_end.append(activity.add)
+
         clocks = Clocks(
             home.root / "governors.json",
             wanted=lambda: config.current.raise_clocks,
@@ -108,7 +118,7 @@ async def open_services(
         stack.push_async_callback(renderer.close)
         house = KnownHouse(home.root / "house")
         stack.push_async_callback(house.save)
-        inference = Inference(library, workers, config, renderer, Learners(cache, house))
+        inference = Inference(library, workers, config, recorder, renderer, Learners(cache, house))
         preloader = Preloader(home.root / "loaded", library, workers, inference, cache, tracker)
         await library.load()
         stack.push_async_callback(preloader.close)
@@ -134,6 +144,9 @@ async def open_services(
             await renderer.keep(any(it.task is GENERATE and not it.remote for it in files))
 
         npu = NpuWatch(library, workers, tracker)
+        status = Status(home, config, library, workers, tracker, cache, speeds, sensors, npu)
+        monitor = Monitor(home.root / "alerts.json", database.identity, config, status)
+        stack.push_async_callback(monitor.close)
         announcer = Announcer(listener, lambda: config.current)
         stack.push_async_callback(announcer.close)
         upkeep = repeating(
@@ -143,6 +156,8 @@ async def open_services(
             PeriodicTask(workers.tend, 1),
             PeriodicTask(workers.probe_outages, 3),
             PeriodicTask(npu.look, 1),
+            PeriodicTask(monitor.look, LOOK_SECONDS),
+            PeriodicTask(monitor.follow_broker, 1),
             PeriodicTask(preloader.tend, 1),
             PeriodicTask(preloader.save, 2),
             PeriodicTask(cache.tend, 2),
@@ -151,6 +166,7 @@ async def open_services(
             PeriodicTask(keep_renderer, 2),
             PeriodicTask(access.keys.save_use, SAVE_USE_SECONDS),
             PeriodicTask(speeds.save, SAVE_SECONDS),
+            PeriodicTask(activity.save_if_due, 1),
             PeriodicTask(house.save, SAVE_SECONDS),
         )
         await stack.enter_async_context(upkeep)
@@ -172,8 +188,11 @@ async def open_services(
             renderer=renderer,
             inference=inference,
             tracker=tracker,
+            activity=activity,
+            recorder=recorder,
             trials=trials,
-            status=Status(home, config, library, workers, tracker, cache, speeds, sensors, npu),
+            status=status,
+            monitor=monitor,
             log=recent_log,
             history=history,
             machine=machine,

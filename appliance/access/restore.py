@@ -78,6 +78,11 @@ async def restore(
         notes.append(
             "A backup holds no secrets. If your provider gave one, set oidc_client_secret."
         )
+    notes += (
+        f"A backup holds no secrets. Set {name} again."
+        for name in ("mqtt_url", "alert_url")
+        if name in backup.left_out and not getattr(config.current, name)
+    )
     return notes, keyless + [await _fetch(saved, library, downloads) for saved in absent]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from appliance.settings.addresses import sites, users, web_address
+from appliance.settings.monitoring import parse_broker, parse_receiver
 
 _NETWORKS = {"takes": "a list such as 192.168.1.7, 10.0.0.0/24"}
 
@@ -53,6 +54,22 @@ class Config(Struct, frozen=True):
     wyoming_seconds: Annotated[
         int, Meta(ge=1, le=86400, description="How long a Wyoming connection may last.")
     ] = 300
+    mqtt_url: Annotated[
+        str,
+        Meta(
+            description="A broker through which Home Assistant gets Rockling's sensors: "
+            "`mqtt://USER:PASSWORD@HOST:1883`. Never shown.",
+            extra={"secret": True, "takes": "mqtt://USER:PASSWORD@HOST:PORT, or mqtts:// for TLS"},
+        ),
+    ] = ""
+    alert_url: Annotated[
+        str,
+        Meta(
+            description="Where health findings are posted as they appear and clear: an ntfy topic, "
+            "as `https://ntfy.sh/TOPIC`, or a Home Assistant webhook. Never shown.",
+            extra={"secret": True, "takes": "an address that starts with https:// or http://"},
+        ),
+    ] = ""
     raise_clocks: Annotated[
         bool,
         Meta(
@@ -177,6 +194,10 @@ class Config(Struct, frozen=True):
         return repr((self.oidc_issuer, self.oidc_client_id, self.oidc_group, self.oidc_users))
 
     def __post_init__(self) -> None:
+        if self.mqtt_url:
+            parse_broker(self.mqtt_url)
+        if self.alert_url:
+            parse_receiver(self.alert_url)
         for network in (*self.trusted_proxies, *self.wyoming_clients, *self.allowed_managers):
             ipaddress.ip_network(network, strict=False)
 
