@@ -213,7 +213,7 @@ class PromptText(_AboutPrompt[str]):
                 f"{model.name} runs on another server, which has its template. Ask that one.",
                 param="model",
             )
-        if "images" in needs_of(self._request):
+        if "images" in needs_of(self._request, model):
             raise UnsupportedError(
                 "A prompt's text cannot hold an image. Leave it out of `messages`.",
                 param="messages",

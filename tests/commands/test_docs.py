@@ -20,8 +20,8 @@ from scripts import reference
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SETTINGS = {"set": declarations(model.GROUPS), "config": declarations(appliance.GROUPS)}
-# Of OpenAI's API. Rockling never reads them.
-IGNORED_FIELDS = {"best_of", "max_tool_calls"}
+# Other programs' fields and settings, which Rockling never reads.
+FOREIGN = {"best_of", "max_tool_calls", "model_context_window", "redacted_thinking"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -120,7 +120,7 @@ def test_settings_named_by_themselves_exist(page):
     form = r"(?!rockling_)([a-z]+(?:_[a-z0-9]+)+|ROCKLING_\w+)(=\S*)?"
     names = {name[1] for line in code_of(page) if (name := re.fullmatch(form, line))}
     # What looks like one may also be a variable, or a field of an API.
-    assert not names - known.keys() - words_in_the_source() - IGNORED_FIELDS
+    assert not names - known.keys() - words_in_the_source() - FOREIGN
 
 
 def test_the_guide_stays_short():
