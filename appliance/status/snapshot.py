@@ -49,7 +49,14 @@ class Status:
 
     async def findings(self) -> list[Finding]:
         findings = await disk.run(examine, self._home, self._config.current, self._npu.is_shared())
+        active = self._library.all_active()
         for model in self._library.listed():
+            is_relied_on = model.name in active or model.settings.residency.pinned
+            if is_relied_on and self._workers.problem(model) and not self._workers.stand_in(model):
+                # Without the reason, which may quote a prompt, since an alert leaves the house.
+                message = f"{model.name} cannot answer, and no other model does in its place."
+                remedy = f"For the reason: rockling show {model.name}"
+                findings.append(Finding("model", "warning", message, remedy, model.name))
             if reason := self._workers.fallback(model):
                 message = f"{model.name} does not run on its best engine. {reason}"
                 remedy = (

@@ -122,6 +122,21 @@ def test_apps_requests_show_a_failing_server_but_one_bad_request_does_not(board,
     assert after_a_request(401) == ("failing", "small")
 
 
+def test_a_pinned_model_is_a_finding_while_nothing_answers_for_it(board, server):
+    def findings():
+        return [it["message"] for it in board.get("/doctor") if it["check"] == "model"]
+
+    server.answers = AWAKE | {COMPLETIONS: (500, {}), "/v1/chat/completions": (500, {})}
+    board.set("big", pinned=True)
+    board.complete("big")
+    assert board.listed()["big"]["state"] == "failing" and not findings()
+    board.set("big", failover=None)
+    assert findings() == ["big cannot answer, and no other model does in its place."]
+    server.answers = AWAKE
+    board.text("big")
+    assert not findings()
+
+
 def test_a_server_that_is_switched_off_is_not_shown_as_loaded(tab, board, server):
     assert board.text("big") == "Awake."
     server.__exit__()
