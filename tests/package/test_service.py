@@ -16,7 +16,9 @@ from tests.support import boards, hub, speech
 from tests.support.container import Container
 from tests.support.daemon import eventually
 from tests.support.npu import stand_in, write_rkllm, write_tokenizer
+from tests.support.ollama_store import LIBRARY, store_model
 from tests.support.packages import altered, built
+from tests.support.tiny_models import write_gguf
 from tests.support.tiny_vision import picture_part, write_vision_model
 
 pytestmark = [pytest.mark.package, pytest.mark.timeout(1200)]
@@ -129,6 +131,16 @@ def test_it_speaks_and_hears_in_its_sandbox(box):
     assert "window" in box.run(f"curl -fsS -F file=@/srv/said.mp3 {routes}/transcriptions")
     assert "0.0.0.0:10300" in box.run("ss --listening --tcp --numeric")
     box.run("rockling rm ear; rockling rm mouth")
+
+
+def test_root_links_ollamas_models_out_of_a_home_that_the_daemon_cannot_see(box):
+    weights = write_gguf(box.path("/srv/herb.gguf"))[0].read_bytes()
+    store_model(box.path("/home/ada/.ollama/models"), f"{LIBRARY}/herb/1b", model=weights)
+    box.run("chown -R ada /home/ada/.ollama; rockling import /home/ada/.ollama")
+    assert box.run("stat -c '%h %U' /home/ada/.ollama/models/blobs/*") == "2 ada"
+    assert "usage" in chat(box, "herb:1b")
+    box.run("rockling cp herb:1b basil; rockling rm herb:1b; rockling rm basil")
+    assert box.run("stat -c '%h %U' /home/ada/.ollama/models/blobs/*") == "1 ada"
 
 
 def test_the_daemon_is_confined(box):
