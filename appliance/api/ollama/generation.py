@@ -237,6 +237,6 @@ def _expects_a_chat(model: Model) -> bool:
 async def generate(request: HttpRequest) -> ASGIApp:
     document = await request.document()
     options.refuse_fields(document, _REFUSED)
-    body = convert(document, GenerateBody)
+    body = convert(document | {"template": document.get("template") or ""}, GenerateBody)
     model = request.services.library.resolve(parse_reference(body.wanted).model)
     return await _answer(request, body, await asyncio.to_thread(_prompt, body, model))
