@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 TOOLS := .tools/bin
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: setup run test test-apps test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay bench-voice docs lock
+.PHONY: setup run test test-apps test-firefox test-install test-nodes deb test-package test-arm64 soak fuzz lint format bench bench-command bench-replay bench-voice docs lock
 
 setup: $(READY)
 
@@ -29,6 +29,11 @@ test: setup
 
 test-apps: setup
 	$(BIN)/pytest -m apps $(ARGS)
+
+# Later releases of Playwright send a command that Firefox does not know yet, as of 157.
+test-firefox: setup
+	@$(INSTALL) --target .venv/firefox playwright==1.63.0
+	PYTHONPATH=.venv/firefox $(BIN)/pytest -m firefox tests/panel $(ARGS)
 
 test-install: setup
 	$(BIN)/pytest -m install $(ARGS)
@@ -80,8 +85,7 @@ bench-replay: setup
 	$(BIN)/python -m bench.command replay $(ARGS)
 
 docs: setup
-	$(BIN)/python -m scripts.settings_reference
-	$(BIN)/python -m scripts.engines_reference
+	$(BIN)/python -m scripts.reference
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

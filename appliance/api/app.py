@@ -11,15 +11,18 @@ from litestar.types import ASGIApp
 
 from appliance import __version__
 from appliance.api import errors, guards, metrics
+from appliance.api.admin import activity as admin_activity
 from appliance.api.admin import backup, downloads, keys, markdown, openapi, status, system, trials
+from appliance.api.admin import definitions as admin_definitions
 from appliance.api.admin import logins as admin_logins
 from appliance.api.admin import models as admin_models
+from appliance.api.admin import remotes as admin_remotes
 from appliance.api.admin import sign_in as admin_sign_in
 from appliance.api.anthropic import messages
 from appliance.api.body_memory import BodyMemory, with_budget
 from appliance.api.http_request import HttpRequest
 from appliance.api.llama_server import completion, props, tokens
-from appliance.api.ollama import embed, generation, library, listings
+from appliance.api.ollama import create, embed, generation, library, listings
 from appliance.api.openai import audio, chat, completions, models, responses, retrieval
 from appliance.api.panel import live
 from appliance.api.panel import routes as panel
@@ -40,13 +43,13 @@ def _handlers(*modules: ModuleType) -> list[HTTPRouteHandler]:
 def routes() -> list[Router]:
     for_apps = [
         *_handlers(chat, completions, responses, retrieval, audio, models),
-        *_handlers(generation, embed, listings, library),
+        *_handlers(generation, embed, listings, library, create),
         *_handlers(completion, props, tokens),
         *_handlers(messages, metrics),
     ]
     for_owner = [
-        *_handlers(admin_models, downloads, trials),
-        *_handlers(status, system, keys, backup, openapi, markdown),
+        *_handlers(admin_models, admin_definitions, admin_remotes, downloads, trials),
+        *_handlers(status, admin_activity, system, keys, backup, openapi, markdown),
     ]
     return [
         Router("/", route_handlers=[health], guards=[guards.anyone]),
@@ -69,7 +72,7 @@ class _App(Litestar):
 
 def create_app(services: Services) -> ASGIApp:
     totals = metrics.RequestMetrics()
-    services.tracker.on_end = totals.count
+    services.tracker.on_end.append(totals.count)
     app = _App(
         routes(),
         state=State({"services": services, "metrics": totals}),

@@ -9,6 +9,7 @@ from litestar.exceptions import HTTPException
 
 from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
+from appliance.api.panel.wording import reword
 from appliance.core.errors import (
     InvalidRequestError,
     NotFoundError,
@@ -18,7 +19,6 @@ from appliance.core.errors import (
 
 log = logging.getLogger(__name__)
 
-_OLLAMA_BUILDS = ("/api/create", "/api/blobs", "/api/push")
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _OPENAI_TYPES | {404: "not_found_error", 413: "request_too_large"}
 
@@ -47,8 +47,8 @@ def public_error(http: HttpRequest, error: Exception) -> RocklingError:
     route = f"{http.method} {http.scope['path'][:100]}"
     if isinstance(error, RocklingError):
         result = error
-    elif isinstance(error, HTTPException) and http.scope["path"].startswith(_OLLAMA_BUILDS):
-        result = NotFoundError("Rockling does not build or push models. Use `rockling import`.")
+    elif isinstance(error, HTTPException) and http.scope["path"] == "/api/push":
+        result = NotFoundError("Rockling does not push models. `rockling show` names their files.")
     elif isinstance(error, HTTPException) and error.status_code == 404:
         result = NotFoundError(
             f"There is no route {route}. An OpenAI base URL ends in /v1; "
@@ -65,7 +65,18 @@ def public_error(http: HttpRequest, error: Exception) -> RocklingError:
         log.error("Request %s met a bug: %s\n%s", http.stats.id, type(error).__name__, frames)
         result = RocklingError(f"Rockling met a bug. Please report its log for {http.stats.id}.")
     http.stats.outcome = result.code
-    return result
+    return _for_the_panel(result) if wants_panel_wording(http) else result
+
+
+def wants_panel_wording(http: HttpRequest) -> bool:
+    return http.headers.get("x-rockling-wording") == "panel"
+
+
+def _for_the_panel(error: RocklingError) -> RocklingError:
+    """A new one, since the requests that waited for one model share its error."""
+    worded = RocklingError(reword(error.message), param=error.param, retry_after=error.retry_after)
+    worded.status, worded.code = error.status, error.code
+    return worded
 
 
 def error_body(path: str, error: RocklingError) -> Json:
@@ -77,8 +88,17 @@ def error_body(path: str, error: RocklingError) -> Json:
     return openai_error(error)
 
 
+def _is_an_apps(http: HttpRequest, error: RocklingError) -> bool:
+    """Not the panel's, nor a browser's look for an icon."""
+    is_stray = (http.stats.app, http.method, error.code) == ("Browser", "GET", NotFoundError.code)
+    return not (is_stray or http.scope["path"].startswith("/admin"))
+
+
 def respond_to_failure(request: Request[Any, Any, Any], cause: Exception) -> Response[object]:
-    error = public_error(HttpRequest(request.scope), cause)
+    http = HttpRequest(request.scope)
+    error = public_error(http, cause)
+    if http.stats.ended is None and _is_an_apps(http, error):
+        http.services.activity.add_turned_away(http.stats, error)
     headers = {}
     if error.retry_after:
         headers["Retry-After"] = str(error.retry_after)

@@ -27,7 +27,7 @@ class RequestMetrics:
         self._models: set[str] = set()
         self._ended = self._counter("requests", "Ended requests.", "outcome")
         self._prompt_tokens = self._counter("prompt_tokens", "Tokens in prompts.")
-        self._cached_tokens = self._counter("cached_tokens", "Of those, reused.")
+        self._cached_tokens = self._counter("cached_tokens", "Prompt tokens that the cache had.")
         self._completion_tokens = self._counter("completion_tokens", "Tokens out.")
         self._cache_hits = self._counter("cache_hits", "Requests that reused tokens.")
         self._wait = self._histogram("wait", "work began")
@@ -39,7 +39,7 @@ class RequestMetrics:
         if len(self._models) < _MOST_MODELS:  # A name from the library, never a caller's own.
             self._models.add(stats.model or "")
         model = stats.model if stats.model in self._models else ""
-        self._ended.labels(model, ended.error or "ok").inc()
+        self._ended.labels(model, ended.error.code if ended.error else "ok").inc()
         self._prompt_tokens.labels(model).inc(usage.prompt_tokens)
         self._cached_tokens.labels(model).inc(usage.cached_tokens)
         self._completion_tokens.labels(model).inc(usage.completion_tokens)
@@ -74,12 +74,12 @@ class _Page:
 @get("/metrics")
 async def metrics(request: HttpRequest) -> Response[bytes]:
     status, totals = request.services.status, request.app.state.metrics.registry
-    gauges = _gauges(await status.board(), status.loaded())
-    page = prometheus.generate_latest(_Page([*totals.collect(), *gauges]))
+    readings = gauges(await status.board(), status.loaded())
+    page = prometheus.generate_latest(_Page([*totals.collect(), *readings]))
     return Response(page, media_type="text/plain; version=0.0.4")
 
 
-def _gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
+def gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
     requests, npu, fan = status.requests, status.npu, status.fan
     yield _gauge("requests_running", "Requests that a model is working on.", requests.running)
     yield _gauge(
@@ -97,6 +97,8 @@ def _gauges(status: StatusView, loaded: list[LoadedView]) -> Iterator[Metric]:
         if space:
             yield _gauge(f"{name}_total_bytes", f"Size of the {name}.", space.total)
             yield _gauge(f"{name}_available_bytes", f"Room in the {name}.", space.available)
+    if status.disk:
+        yield _gauge("disk_used_bytes", "What the files on the disk take.", status.disk.used)
     yield _labelled("temperature_celsius", "Temperatures.", "zone", status.temperatures)
     yield _gauge("throttled", "1 while heat holds a clock down.", status.throttled)
     if fan:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from appliance.chat.history import prefill
 from appliance.core.errors import (
     BadModelError,
     InvalidRequestError,
@@ -50,14 +51,15 @@ def admit(request: Request, model: Model, config: Config) -> None:
         if isinstance(prompt, Chat):
             _check_tools(prompt, config)
             _check_images(prompt, model, config)
+            _check_prefill(prompt, request)
         # To trim a plain text the engine has to read all of it, so that stays within bounds.
         if model.settings.replying.overflow == "refuse" or isinstance(prompt, str | Infill):
             check_length(model, prompt)
 
 
-def needs_of(request: Request) -> Needs:
+def needs_of(request: Request, model: Model) -> Needs:
     wanted: dict[Ability | Literal["images"], object] = {
-        "adapters": parse_reference(request.model).adapter,
+        "adapters": parse_reference(request.model).adapter or model.settings.replying.adapter,
         "echo": request.echo,
         "images": any(isinstance(prompt, Chat) and prompt.images for prompt in request.prompts),
         "infill": any(isinstance(prompt, Infill) for prompt in request.prompts),
@@ -133,6 +135,16 @@ def _check_tools(chat: Chat, config: Config) -> None:
         raise InvalidRequestError(
             "`tool_choice` requires a call, but `tools` is empty. Offer a tool, or leave it out.",
             param="tools",
+        )
+
+
+def _check_prefill(chat: Chat, request: Request) -> None:
+    """A caller who counts on it would glue a fresh answer onto its own beginning of one."""
+    if chat.continues and chat.last_reply and not prefill(chat, request.schema):
+        raise UnsupportedError(
+            "`messages` ends with an assistant turn, which cannot be continued if it has calls or "
+            "images, or under a schema or a required call. End with a user turn.",
+            param="messages",
         )
 
 

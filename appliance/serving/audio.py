@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from appliance.core.audio import AudioFormat, Hints, PcmFormat
-from appliance.core.errors import InvalidRequestError, RocklingError, UnsupportedError
+from appliance.core.errors import RocklingError, UnsupportedError
 from appliance.engines import protocol
 from appliance.engines.tasks import SPEAK, TRANSCRIBE
 from appliance.models.model import Model
+from appliance.serving.recorder import Recorder
 from appliance.serving.run import Runner
 from appliance.serving.work import Work
 from appliance.settings.appliance import Config
@@ -29,6 +30,10 @@ class AudioWork(Work[Jobs]):
 
     @abstractmethod
     def pieces(self) -> AsyncIterator[bytes]: ...
+
+    def record(self, recorder: Recorder) -> None:
+        """The words alone, and never the sound."""
+        self.stats.transcript = recorder.take(self.stats.id)
 
     async def start(self, lease: Lease, attempt: int) -> Jobs:
         jobs = lease.jobs(1)
@@ -65,23 +70,21 @@ class Transcription(AudioWork):
 class Speech(AudioWork):
     task = SPEAK
 
-    text: AsyncIterator[str]
+    # As many at a time as are ready.
+    sentences: AsyncIterator[list[str]]
     format: AudioFormat
     speaker: str | None = None
     speed: float = 1
-    _max_characters: int = field(default=0, init=False)
-
-    async def admit(self, model: Model, config: Config) -> None:
-        self._max_characters = config.max_speech_characters
 
     def job(self, number: int) -> protocol.Job:
         return protocol.Speak(number, self.speaker, self.speed, self.format, self.stats.priority)
 
     async def pieces(self) -> AsyncIterator[bytes]:
-        characters = 0
-        async for text in self.text:
-            check_speech_length(characters := characters + len(text), self._max_characters)
-            yield text.encode(errors="ignore")
+        async for sentences in self.sentences:
+            if sentences:
+                if self.stats.transcript:
+                    self.stats.transcript.add("spoken", f"{' '.join(sentences)} ")
+                yield "\n".join(sentences).encode(errors="ignore")
 
 
 def cannot_hear(model: Model, hints: Hints) -> UnsupportedError | None:
@@ -98,15 +101,6 @@ def cannot_hear(model: Model, hints: Hints) -> UnsupportedError | None:
             param="model",
         )
     return None
-
-
-def check_speech_length(characters: int, limit: int) -> None:
-    if characters > limit:
-        raise InvalidRequestError(
-            f"The text has more than {limit} characters. Split it, or raise the limit: "
-            "rockling config max_speech_characters=N",
-            param="input",
-        )
 
 
 @asynccontextmanager
@@ -134,6 +128,8 @@ async def _feed(jobs: Jobs, work: AudioWork) -> None:
 async def _outputs(jobs: Jobs, work: AudioWork) -> AsyncIterator[Output]:
     while True:
         for output in await jobs.receive():
+            if isinstance(output, protocol.Heard) and work.stats.transcript:
+                work.stats.transcript.add("heard", output.segment.text)
             if isinstance(output, Output):
                 work.stats.first_token = work.stats.first_token or work.stats.age
                 yield output

@@ -17,12 +17,13 @@ from appliance.engines.tasks import GENERATE
 from appliance.engines.tokenization import ESCAPED
 from appliance.home_assistant.assist import Assist
 from appliance.models.model import Model
-from appliance.models.names import parse_reference
+from appliance.models.names import normalise, parse_reference
 from appliance.serving.admission import admit, check_task, likely_unread, needs_of, skipped_tools
 from appliance.serving.forward import forward
 from appliance.serving.known_house import KnownHouse
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.prompting import PreparedPrompt, Prompter
+from appliance.serving.recorder import Recorder
 from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
 from appliance.serving.work import MalformedReplyError, Result, Work
@@ -48,7 +49,7 @@ class Generation(Work[Reply]):
         self, request: Request, stats: RequestStats, renderer: Renderer, learners: Learners | None
     ) -> None:
         super().__init__(request.model, stats, keep_alive=request.keep_alive, seats=request.choices)
-        self.needs, self.unread = needs_of(request), sum(map(likely_unread, request.prompts))
+        self.unread = sum(map(likely_unread, request.prompts))
         self._request = request
         self._renderer = renderer
         self._learners = learners
@@ -56,9 +57,17 @@ class Generation(Work[Reply]):
         self._adapter: Adapter | None = None
         self._assist: Assist | None = None
         self._was_stuck = False
+        if isinstance(chat := request.prompts[0], Chat) and chat.tool_choice != "none":
+            stats.tools_offered = [tool.name for tool in chat.tools]
+            stats.tool_results = [call.name for call in chat.answered_calls]
+
+    def record(self, recorder: Recorder) -> None:
+        if self._learners:  # Or it is Rockling's own.
+            self.stats.transcript = recorder.take(self.stats.id, self._request.prompts[0])
 
     async def admit(self, model: Model, config: Config) -> None:
         admit(self._request, model, config)
+        self.needs = needs_of(self._request, model)
         if skipped := skipped_tools(self._request.prompts[0]):
             self.stats.notices["skipped-tools"] = skipped
         self._assist = await Assist.recognise(self._request)
@@ -81,6 +90,7 @@ class Generation(Work[Reply]):
             call = under_own_name(call, chat.tools)
         revised = self._assist.revised(call) if self._assist else call
         self.stats.dropped_arguments |= call.arguments.keys() - revised.arguments.keys()
+        self.stats.tools_called.append(call.name)
         return revised
 
     async def _start_here(self, lease: Lease, attempt: int) -> Reply:
@@ -230,9 +240,10 @@ def _as_shown(
 
 def _adapter(model: Model, name: str) -> Adapter | None:
     reference = parse_reference(name)
-    if reference.adapter is None:
+    if reference.adapter is None and not model.settings.replying.adapter:
         return None
-    file = model.adapter(reference.adapter)
+    named = model.settings.replying.adapter if reference.adapter is None else reference.adapter
+    file = model.adapter(normalise(named))
     if file.problem:
         raise BadModelError(file.problem, param="model")
     scale = file.scale if reference.scale is None else reference.scale

@@ -8,8 +8,10 @@ from msgspec import Meta, Struct
 
 from appliance.core.units import parse_duration
 from appliance.settings.nodes import parse_nodes
+from appliance.settings.typed import duration
 
 DEFAULT_CONTEXT = 8192
+MOST_STAND_INS = 8
 BACKEND_NAME, NO_BACKEND = r"[a-z0-9][a-z0-9_-]{0,31}", "none"
 
 # The releases whose struct layouts are known, oldest first.
@@ -52,6 +54,8 @@ class Loading(Struct, frozen=True):
         Literal["f16", "q8_0", "q4_0"],
         Meta(description="Precision of the KV cache. Smaller types save memory and cost speed."),
     ] = "f16"
+    # Without it, decoding a long chat is a third faster, but prefill takes half as long again, and
+    # another app's idle prompt slows every reply. Home prompts are long and their replies short.
     flash_attention: Annotated[
         Literal["auto", "on", "off"], Meta(description="Flash attention; it reads prompts faster.")
     ] = "auto"
@@ -66,6 +70,7 @@ class Loading(Struct, frozen=True):
             max_length=16,
             description="Each GPU's share of the model, such as 3,1. "
             "With `nodes`: this machine's, then each node's.",
+            extra={"takes": "a list of up to 16 numbers, none negative"},
         ),
     ] = ()
     nodes: Annotated[
@@ -86,6 +91,7 @@ class Loading(Struct, frozen=True):
             pattern=f"^{BACKEND_NAME}$",
             description="A ggml back end from `rockling engine list` that reads its GGUF file's "
             "prompts, such as rocket on the NPU.",
+            extra={"takes": f"a back end's name, or {NO_BACKEND}"},
         ),
     ] = NO_BACKEND
     backend_memory_mb: Annotated[
@@ -122,6 +128,7 @@ class Loading(Struct, frozen=True):
         Meta(
             max_length=16,
             description="fastllm's devices, each with its share of layers, such as cuda:0=3,cpu=1.",
+            extra={"takes": "a list of up to 16, each as DEVICE or DEVICE=SHARE"},
         ),
     ] = ()
 
@@ -185,9 +192,23 @@ class Replying(Struct, frozen=True):
         int, Meta(ge=1, le=2**21, description="Bounds a reply whose request names no limit.")
     ] = 4096
     stop: Annotated[
-        StopStrings, Meta(description="Strings that end a reply, beside the request's own.")
+        StopStrings,
+        Meta(
+            description="Strings that end a reply, beside the request's own.",
+            extra={"takes": "a list of up to 64, each of up to 1000 characters"},
+        ),
     ] = ()
     system: Annotated[str, Meta(description="System prompt for a chat that brings none.")] = ""
+    messages: Annotated[
+        tuple[Annotated[str, Meta(pattern="^(system|user|assistant): ")], ...],
+        Meta(
+            max_length=1000,
+            description='Turns that open every chat, such as ["user: Hello", "assistant: Ahoy!"].',
+        ),
+    ] = ()
+    adapter: Annotated[
+        str, Meta(max_length=128, description="Its adapter for a request that names none.")
+    ] = ""
     template: Annotated[
         str, Meta(max_length=200_000, description="Jinja chat template, in place of the file's.")
     ] = ""
@@ -225,7 +246,10 @@ class Residency(Struct, frozen=True):
     ] = "auto"
     keep_alive: Annotated[
         str,
-        Meta(description="Idle time before unloading, unless the request says. -1 is forever."),
+        Meta(
+            description="Idle time before unloading, unless the request says. -1 is forever.",
+            extra={"read": duration, "takes": "seconds, a time such as 5m or 2 hours, or -1"},
+        ),
     ] = "30m"
     pinned: Annotated[
         bool, Meta(description="Load at start and never unload, whatever apps ask for.")
@@ -236,7 +260,10 @@ class Residency(Struct, frozen=True):
     ] = "normal"
     failover: Annotated[
         tuple[str, ...],
-        Meta(max_length=8, description="Models that answer, in this order, when this one cannot."),
+        Meta(
+            max_length=MOST_STAND_INS,
+            description="Models that answer, in this order, when this one cannot.",
+        ),
     ] = ()
 
     def __post_init__(self) -> None:

@@ -11,17 +11,20 @@ from appliance.board.findings import Finding
 from appliance.board.readings import Sensors
 from appliance.core.home import Home
 from appliance.engines.prompt_cache.folder import entries_in
+from appliance.engines.registry import spec_of
+from appliance.engines.tasks import AUDIO_TASKS
 from appliance.models import disk
 from appliance.models.library import Library
 from appliance.models.model import Model
 from appliance.serving.prompt_cache import CacheManager
 from appliance.serving.speeds import Speeds
-from appliance.serving.tracker import Ended, RequestTracker
+from appliance.serving.tracker import RequestStats, RequestTracker
 from appliance.settings.declarations import with_defaults
 from appliance.settings.model import GROUPS
-from appliance.status import views
+from appliance.status import failover, views
 from appliance.status.doctor import examine
 from appliance.status.npu_watch import NpuWatch
+from appliance.status.request_views import RequestView
 from appliance.store.config import Configuration
 from appliance.workers.manager import WorkerManager
 from appliance.workers.plans import applicable_settings, notes
@@ -53,7 +56,10 @@ class Status:
                     "Rockling tries that engine again once the cause may have gone. To stay on "
                     f"this one: rockling set {model.name} engine={self.model(model.name).engine}"
                 )
-                findings.append(Finding("engine", "warning", message, remedy))
+                findings.append(Finding("engine", "warning", message, remedy, model.name))
+            if gap := failover.gap(self._library, model):
+                remedy = f"Install that again, or change the fail-over of {model.name}."
+                findings.append(Finding("failover", "warning", gap, remedy, model.name))
         return findings
 
     def models(self) -> list[views.ModelSummary]:
@@ -68,7 +74,7 @@ class Status:
         settings = with_defaults(GROUPS, model.changed_settings)
         return views.ModelDetails(
             **asdict(summary),
-            context=model.context(file),
+            context=model.context(file) if model.role == "chat" else None,
             context_limit=file.info.context_limit,
             memory=plans[0].memory if plans else None,
             files=[
@@ -79,6 +85,8 @@ class Status:
                     source=file.source,
                     problem=file.problem,
                     companions=[companion.name for companion in file.companions],
+                    sha256=file.info.digests.get(file.path.name),
+                    pull_again=file.pull_again,
                 )
                 for file in model.files
                 if not file.remote
@@ -90,7 +98,12 @@ class Status:
             settings=settings,
             changed_settings=sorted(model.changed_settings),
             applicable_settings=[name for name in settings if name in applicable],
-            notes=[*filter(None, [summary.fallback]), *notes(model)],
+            notes=[
+                *filter(None, [summary.fallback, failover.gap(self._library, model)]),
+                *notes(model),
+            ],
+            stand_ins=failover.stand_ins(self._library, model),
+            possible_stand_ins=failover.possible_stand_ins(self._library, model),
         )
 
     def loaded(self) -> list[views.LoadedView]:
@@ -101,7 +114,7 @@ class Status:
                 state=it.state,
                 pid=it.pid,
                 memory=it.plan.memory,
-                context=it.plan.load.options.context,
+                context=None if it.plan.file.task in AUDIO_TASKS else it.plan.load.options.context,
                 requests=it.requests,
                 pinned=it.pinned,
                 unloads_in=None if it.seconds_left == math.inf else max(0, it.seconds_left),
@@ -110,24 +123,8 @@ class Status:
             for it in self._workers.loaded()
         ]
 
-    def requests(self) -> list[views.RequestView]:
-        return [
-            views.RequestView(
-                id=stats.id,
-                app=stats.app,
-                model=stats.model,
-                engine=stats.engine,
-                priority=stats.priority,
-                state="writing" if stats.first_token else "reading" if stats.started else "waiting",
-                seconds=stats.age,
-                prompt_tokens=stats.usage.prompt_tokens,
-                completion_tokens=stats.usage.completion_tokens,
-            )
-            for stats in self._tracker.active.values()
-        ]
-
-    def recent(self) -> list[views.RecentView]:
-        return [_recent(ended) for ended in reversed(self._tracker.recent)]
+    def requests(self) -> list[RequestView]:
+        return [self._request(stats) for stats in self._tracker.active.values()]
 
     async def cache(self) -> views.CacheView:
         return await asyncio.to_thread(self._read_cache, self._library.listed())
@@ -137,7 +134,7 @@ class Status:
         loaded = self._workers.loaded(model.name)
         loaded.sort(key=lambda it: (it.use.auxiliary, it.state != "ready"))
         plans = [it.plan for it in loaded] or self._workers.plans(model)
-        state = "failing" if problem else "loaded" if loaded else "ready"
+        stand_in = self._workers.stand_in(model)
         return views.ModelSummary(
             name=model.name,
             aliases=model.aliases,
@@ -149,13 +146,58 @@ class Status:
             quant=info.quant,
             size=sum(file.size for file in model.files),
             engine=plans[0].engine if plans else None,
-            state="missing" if model.main_file.missing else state,
+            state=self._state(model, problem, {it.state for it in loaded}),
             problem=problem,
             fallback=self._workers.fallback(model),
             added=model.added,
             speeds=[views.SpeedView(*speed) for speed in self._speeds.of(model)],
             remote=views.RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
+            pinned=model.settings.residency.pinned,
+            answered_by=stand_in.name if stand_in else None,
+            stands_in_for=failover.stands_in_for(self._library, model),
+            failover_aliases=failover.aliases_in_use(self._library, model),
+            pull_again=model.main_file.pull_again,
         )
+
+    def _state(self, model: Model, problem: str | None, of_workers: set[str]) -> str:
+        if problem:
+            return "missing" if model.main_file.missing else "failing"
+        if self._workers.is_on_trial(model):
+            return "loading"
+        if "ready" in of_workers:
+            return "loaded"
+        return next((it for it in ("loading", "stopping") if it in of_workers), "ready")
+
+    def _request(self, stats: RequestStats) -> RequestView:
+        progress, seconds_left = self._reading(stats)
+        return RequestView(
+            id=stats.id,
+            app=stats.app,
+            model=stats.model,
+            engine=stats.engine,
+            priority=stats.priority,
+            state="writing" if stats.first_token else "reading" if stats.started else "waiting",
+            seconds=stats.age,
+            prompt_tokens=stats.usage.prompt_tokens,
+            completion_tokens=stats.usage.completion_tokens,
+            address=stats.address,
+            has_key=stats.key is not None,
+            progress=progress,
+            seconds_left=seconds_left,
+        )
+
+    def _reading(self, stats: RequestStats) -> tuple[float | None, float | None]:
+        """The share of its prompt that has been read, and the seconds that the rest may take."""
+        total, model = stats.usage.prompt_tokens, self._library.models.get(stats.model or "")
+        unread: float | None = stats.count_unread()
+        if stats.first_token or not (stats.started and stats.engine and model and total and unread):
+            return None, None
+        speed = next((it for on, it, _ in self._speeds.of(model) if on == stats.engine), None)
+        if not spec_of(stats.engine).tells_progress:
+            unread -= (speed or 0) * (stats.age - stats.started)
+            if not speed or unread <= 0:
+                return None, None  # There is no guess, or it has proved wrong.
+        return max(0, 1 - unread / total), unread / speed if speed else None
 
     def _read_cache(self, models: list[Model]) -> views.CacheView:
         folder, limits, shares = self._cache.folder, self._cache.limits, []
@@ -173,30 +215,3 @@ class Status:
             daily_budget=limits.daily,
             models=shares,
         )
-
-
-def _recent(ended: Ended) -> views.RecentView:
-    stats, usage = ended.stats, ended.stats.usage
-    return views.RecentView(
-        id=stats.id,
-        time=ended.time - stats.age,
-        app=stats.app,
-        address=stats.address,
-        route=stats.route,
-        model=stats.model,
-        engine=stats.engine,
-        priority=stats.priority,
-        wait=stats.started,
-        first_token=stats.first_token,
-        seconds=stats.age,
-        prompt_tokens=usage.prompt_tokens,
-        cached_tokens=usage.cached_tokens,
-        completion_tokens=usage.completion_tokens,
-        cached_share=usage.cached_tokens / usage.prompt_tokens if usage.prompt_tokens else None,
-        reading_speed=stats.reading_speed if stats.first_token or not ended.error else None,
-        writing_speed=stats.writing_speed,
-        outcome=ended.error or stats.outcome or "ok",
-        failed=ended.error is not None,
-        cache_hint=stats.cache_hint,
-        dropped_arguments=sorted(stats.dropped_arguments),
-    )

@@ -5,7 +5,6 @@ from msgspec import Struct
 from appliance.board.readings import Readings
 from appliance.core.errors import Failure
 from appliance.engines.spec import EngineSpec
-from appliance.settings.model import Priority
 
 
 class FileView(Struct):
@@ -15,6 +14,10 @@ class FileView(Struct):
     source: str | None
     problem: str | None
     companions: list[str]
+    # Known for a GGUF file that came with a checksum.
+    sha256: str | None
+    # What to pull, under the model's name, to mend it. None if it needs none, or was not pulled.
+    pull_again: str | None
 
 
 class AdapterView(Struct):
@@ -59,10 +62,33 @@ class ModelSummary(Struct):
     added: float
     speeds: list[SpeedView]
     remote: RemoteView | None
+    pinned: bool
+    # The model of its `failover` that answers while it has a problem.
+    answered_by: str | None
+    # The models whose `failover` leads to it.
+    stands_in_for: list[str]
+    # Those of them that name it by an alias, under that alias.
+    failover_aliases: dict[str, list[str]]
+    # That of the file that keeps it from running.
+    pull_again: str | None
+
+    @property
+    def trouble(self) -> str | None:
+        if self.answered_by:
+            return f"{self.problem} Meanwhile {self.answered_by} answers in its place."
+        return self.problem
+
+
+class StandInView(Struct):
+    # As `failover` has it, which may be an alias.
+    name: str
+    # None if that names no model that could answer.
+    model: str | None
 
 
 class ModelDetails(ModelSummary):
-    context: int
+    # None for a model that hears or speaks.
+    context: int | None
     context_limit: int | None
     memory: int | None
     files: list[FileView]
@@ -73,6 +99,9 @@ class ModelDetails(ModelSummary):
     applicable_settings: list[str]
     # What the owner should know about how it runs.
     notes: list[str]
+    stand_ins: list[StandInView]
+    # The models that `failover` could list beside those.
+    possible_stand_ins: list[str]
 
     @property
     def shown_settings(self) -> list[str]:
@@ -81,31 +110,26 @@ class ModelDetails(ModelSummary):
         return [name for name in self.settings if name in shown]
 
 
+class NamedModel(ModelDetails):
+    """A model that has just been given a name."""
+
+    # What the name meant until now, if that was another model.
+    replaced: str | None
+
+
 class LoadedView(Struct):
     name: str
     engine: str
     state: str
     pid: int | None
     memory: int
-    context: int
+    context: int | None
     requests: int
     pinned: bool
     # None if it stays.
     unloads_in: float | None
     # The other models that its worker answers for, in the same `memory`.
     shared_with: list[str]
-
-
-class RequestView(Struct):
-    id: str
-    app: str
-    model: str | None
-    engine: str | None
-    priority: Priority
-    state: str
-    seconds: float
-    prompt_tokens: int
-    completion_tokens: int
 
 
 class DownloadView(Struct):
@@ -123,6 +147,25 @@ class DownloadView(Struct):
     seconds_left: float | None
     converted: float
     error: Failure | None
+    # A backup's settings wait for its model, and go if it is cancelled.
+    restoring: bool
+
+    @property
+    def activity(self) -> str:
+        """Before a conversion, a note tells why an attempt has failed."""
+        return "retrying" if self.note and self.state in ("queued", "downloading") else self.state
+
+
+class BlobView(Struct):
+    # Whether it has been sent, or is a file of an installed model.
+    held: bool
+    # Where a hard link, made on the daemon's machine, counts as sending it.
+    path: str
+
+
+class CreatedView(Struct):
+    name: str
+    notices: list[str]
 
 
 class EngineView(Struct):
@@ -136,34 +179,6 @@ class EngineView(Struct):
     def of(cls, spec: EngineSpec) -> "EngineView":
         obstacle = spec.unavailable_reason()
         return cls(spec.name, sorted(spec.formats), obstacle is None, obstacle, spec.libraries())
-
-
-class RecentView(Struct):
-    id: str
-    time: float
-    app: str
-    address: str
-    route: str
-    model: str | None
-    engine: str | None
-    priority: Priority
-    # Seconds after `time`.
-    wait: float | None
-    first_token: float | None
-    seconds: float
-    prompt_tokens: int
-    cached_tokens: int
-    completion_tokens: int
-    cached_share: float | None
-    # Tokens a second.
-    reading_speed: float | None
-    writing_speed: float | None
-    # Why the reply ended, or the error's code.
-    outcome: str
-    failed: bool
-    cache_hint: str | None
-    # Needless target arguments that were taken out of its calls to Home Assistant.
-    dropped_arguments: list[str]
 
 
 class ModelCacheView(Struct):

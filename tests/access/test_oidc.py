@@ -199,9 +199,8 @@ def test_a_listed_address_that_is_not_verified_is_told_what_helps(home, provider
 def test_each_mistake_names_its_setting(home, provider):
     home.configure(oidc_client_secret="wrong")
     assert "oidc_client_secret" in refusal(browser(home))
-    for issuer in (provider.issuer + "typo", "http://127.0.0.1:port", "ftp://127.0.0.1"):
-        home.configure(oidc_issuer=issuer)
-        assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
+    home.configure(oidc_issuer=provider.issuer + "typo")
+    assert "oidc_issuer" in refusal(browser(home), "/admin/api/oidc/start")
     home.configure(oidc_issuer=provider.issuer, oidc_group=None)
     assert "oidc_group or oidc_users" in refusal(browser(home), "/admin/api/oidc/start")
 

@@ -16,7 +16,7 @@ from appliance.api.content import ROLES, message_of, other_part, required, role_
 from appliance.api.http_request import HttpRequest
 from appliance.api.replies import reply_to
 from appliance.api.tools import ToolMode, arguments_of, tool_of
-from appliance.core.errors import InvalidRequestError, UnsupportedError
+from appliance.core.errors import InvalidRequestError
 from appliance.core.request import Chat, Image, Message, NamedTool, Request, ToolCall
 from appliance.models.names import DEFAULT
 
@@ -186,6 +186,7 @@ class MessagesBody(Struct):
             tool_choice=self.tool_choice.choice(),
             parallel_calls=not self.tool_choice.disable_parallel_tool_use,
             think=self.thinking.type != "disabled" if self.thinking.type else None,
+            continues=True,
         )
 
 
@@ -198,13 +199,6 @@ async def _read(request: HttpRequest) -> tuple[MessagesBody, Request]:
 @post("/v1/messages", status_code=200)
 async def create_message(request: HttpRequest) -> ASGIApp:
     body, core = await _read(request)
-    if role_of(body.messages[-1].role, "messages") == "assistant":
-        # The caller would glue a fresh answer onto its own beginning of one.
-        raise UnsupportedError(
-            "`messages` ends with an assistant turn, and Rockling does not continue one. End with "
-            "a user turn; to get JSON, use `output_config.format`.",
-            param="messages",
-        )
     encoder = MessageEncoder(request.stats.id, core)
     return await reply_to(request, core, encoder, stream=body.stream)
 

@@ -165,7 +165,7 @@ def _chat(body: OllamaChatBody) -> Chat | None:
         return None
     if body.system and all(message.role != "system" for message in messages):
         messages.insert(0, Message("system", body.system))
-    chat = Chat(messages, think=options.thinks(body.think, "think"))
+    chat = options.with_reasoning(Chat(messages), body.think, "think")
     return with_tools(chat, offers_in(body.tools, "tools"), body.tool_choice)
 
 
@@ -206,7 +206,7 @@ def _prompt(body: GenerateBody, model: Model) -> Prompt | None:
         return body.prompt
     system = [Message("system", body.system)] if body.system else []
     question = Message("user", body.prompt, _images(body.images, "images"))
-    return Chat([*system, question], think=options.thinks(body.think, "think"))
+    return options.with_reasoning(Chat([*system, question]), body.think, "think")
 
 
 def _filled(template: str, prompt: str, system: str) -> str:
@@ -230,7 +230,7 @@ def _filled(template: str, prompt: str, system: str) -> str:
 def _expects_a_chat(model: Model) -> bool:
     settings = model.settings.replying
     is_base_model = model.main_file.info.kind == "completion"
-    return bool(settings.template or settings.system) or not is_base_model
+    return bool(settings.template or settings.system or settings.messages) or not is_base_model
 
 
 @post("/api/generate", status_code=200)

@@ -16,7 +16,12 @@ from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
 from appliance.api.openai.response_encoder import ResponseEncoder
-from appliance.api.options import keep_alive_seconds, refuse_fields, sampling_overrides, thinks
+from appliance.api.options import (
+    keep_alive_seconds,
+    refuse_fields,
+    sampling_overrides,
+    with_reasoning,
+)
 from appliance.api.replies import reply_to
 from appliance.api.tools import (
     CalledFunction,
@@ -136,8 +141,10 @@ class ResponsesBody(Struct):
         if not turns:
             raise InvalidRequestError("`input` holds no message. Add one.", param="input")
         messages = [Message("system", self.instructions), *turns] if self.instructions else turns
-        think = thinks(self.reasoning.effort, "reasoning.effort")
-        chat = Chat(messages, parallel_calls=self.parallel_tool_calls, think=think)
+        *_, (last, _) = self.items()
+        continues = False if last.get("status") == "completed" else None
+        chat = Chat(messages, parallel_calls=self.parallel_tool_calls, continues=continues)
+        chat = with_reasoning(chat, self.reasoning.effort, "reasoning.effort")
         return with_tools(chat, self.offers(), self.tool_choice)
 
 

@@ -2,12 +2,14 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from markupsafe import Markup
 
-from appliance.core.units import format_duration, format_size
+from appliance.api.panel.wording import reword
+from appliance.core.units import format_duration, format_lapse, format_size
+from appliance.status.request_views import keyless_address
 from appliance.status.views import DownloadView
 
 _DAY = 86400
@@ -32,13 +34,6 @@ def span(seconds: float) -> str:
     return f"{seconds / _DAY:.0f} days" if seconds >= 2 * _DAY else format_duration(seconds)
 
 
-def lapse(seconds: float) -> str:
-    """A measured time, where fractions of a second matter."""
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 10 else span(seconds)
-
-
 def ago(moment: float) -> str:
     seconds = time.time() - moment
     return "just now" if seconds < 90 else f"{span(seconds)} ago"
@@ -54,6 +49,10 @@ def dotted(pieces: Iterable[object]) -> str:
     """A line may break between the pieces, but not between a number and its unit."""
     line = " · ".join(str(piece) for piece in pieces if piece)
     return re.sub(r"(?<=\d) (?=\w)", "\N{NO-BREAK SPACE}", line)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def unfinished(downloads: Iterable[DownloadView]) -> list[DownloadView]:
@@ -82,8 +81,8 @@ def browser(user_agent: str) -> str:
 
 
 def prose(message: str) -> Markup:
-    """A message of the daemon's, whose backticks mark code. All else stays text."""
-    pieces = _CODE.split(message)
+    """A message of the daemon's, in the panel's words. Backticks mark code; all else is text."""
+    pieces = _CODE.split(reword(message))
     return Markup().join(
         Markup("<code>{}</code>").format(piece) if index % 2 else piece
         for index, piece in enumerate(pieces)
@@ -91,10 +90,12 @@ def prose(message: str) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    **{each.__name__: each for each in (ago, browser, clock, counted, dotted)},
-    **{each.__name__: each for each in (figure, lapse, progress, prose, span, unfinished)},
+    **{each.__name__: each for each in (ago, browser, clock, counted, dotted, listed)},
+    **{each.__name__: each for each in (figure, progress, prose, span, unfinished)},
     "bytes": format_size,
     "celsius": "{:.0f} °C".format,
+    "keyless_address": keyless_address,
+    "lapse": format_lapse,
     "percent": "{:.0f}%".format,
     "rate": lambda speed: f"{figure(speed)} tokens/s",
     "shown_as": lambda value, name: FILTERS[name](value),

@@ -20,6 +20,7 @@ _MODEL = declarations(model.GROUPS)
 _SECTIONS = {
     "Who gets in": "require_|allowed_|trusted_",
     "Single sign-on": "oidc_",
+    "MQTT and alerts": "mqtt_|alert_",
     "Prompt cache": ".*cache|.*warm",
     "Limits": "max_",
     "General": "",
@@ -29,9 +30,12 @@ _SPELLINGS = {
     "mb": "(MB)",
     "gb": "(GB)",
     "mdns": "mDNS",
+    "mqtt": "MQTT",
+    "url": "URL",
+    "iommu": "IOMMU",
 }
 _LONG_TEXTS = ("system", "template")
-_WITH_BUTTONS = ("engine", "pinned")
+_WITH_BUTTONS = ("engine", "pinned", "failover")
 
 
 class Field(NamedTuple):
@@ -110,6 +114,7 @@ def _as_typed(name: str, value: object) -> str:
     if not isinstance(value, list | tuple):
         return str(value)
     items = list(map(str, value))
-    if items and (name == "stop" or any(re.search(r"[\s,\[\]]", item) for item in items)):
+    breaks = r"[,;\[\]]" if name == "oidc_users" else r"[\s,;\[\]]"
+    if items and (name == "stop" or any(re.search(breaks, item) for item in items)):
         return json.dumps(items, ensure_ascii=False)
     return ", ".join(items)

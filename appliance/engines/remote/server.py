@@ -126,9 +126,9 @@ class RemoteServer:
         words = complaint.message or ""
         words = " ".join((words.replace(key, "[key]") if key else words).split())[:600]
         kind = _kind(status, complaint)
-        said = f"says: {words}" if words else f"answered with status {status}. Check the address."
-        message = f"The server at {url} {said}"
-        message += "" if message.endswith((".", "=N")) else "."
+        if not words:
+            return kind(f"The server at {url} answered with status {status}. Check the address.")
+        message = f"The server at {url} says: {errors.relayed(words)}"
         is_overflow = kind is errors.ContextLengthError
         return errors.remote_overflow(message) if is_overflow else kind(message)
 
