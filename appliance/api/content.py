@@ -1,5 +1,6 @@
 """A message's role, and content that arrives as a list of parts."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar, get_args
 
@@ -18,7 +19,9 @@ _TEXT_FIELDS = (
     *("title", "url", "source", "tool_name"),
     *("text", "refusal", "content", "output", "stdout", "stderr"),
 )
-_MEDIA = {"audio", "document", "file", "image", "video"}
+_MEDIA = {"audio", "document", "file", "image", "media", "pdf", "video"}
+# Of a type, be it spelled video_url, video-url or videoUrl.
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 
 
 def role_of(name: str, field: str, roles: Mapping[str, Role] = ROLES) -> Role:
@@ -43,7 +46,9 @@ def message_of(role: Role, parts: Iterable[str | Image]) -> Message:
 
 def other_part(part: Mapping[str, object], kind: str, field: str) -> str:
     """Of a type without a meaning here, only the text counts. Media are never lost in silence."""
-    if _MEDIA.intersection(kind.split("_")) and not kind.endswith("_result"):
+    words = [word.lower() for word in _WORD.findall(kind[:200])]
+    # A hosted tool may be named for a medium, as in file_search_call.
+    if _MEDIA.intersection(words) and words[-1] not in ("call", "result"):
         raise UnsupportedError(
             f"`{field}.type` is {kind[:40]!r}. Rockling reads text and images; send those.",
             param=f"{field}.type",

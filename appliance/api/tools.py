@@ -38,7 +38,8 @@ class WireTool(FunctionDefinition):
 
     @property
     def is_function(self) -> bool:
-        return self.type in (None, "", "function")
+        """Ollama reads no type, so its clients may send any beside the function."""
+        return self.type in (None, "", "function") or self.function is not None
 
     @property
     def label(self) -> str:

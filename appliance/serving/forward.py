@@ -61,7 +61,6 @@ def _completed(prompt: Prompt, request: Request, model: Model) -> Prompt:
     settings, think = model.settings.replying, prompt.think
     if think is None and "think" in model.changed_settings:
         think = settings.think
+    chat = with_opening(prompt, settings, request.schema)
     # OpenAI's API pairs calls and results by id, and Ollama's callers send none.
-    messages = paired(with_opening(prompt.messages, settings), GENERIC)
-    continues = prefill(prompt, request.schema) is not None
-    return replace(prompt, messages=messages, think=think, continues=continues)
+    return replace(chat, messages=paired(chat.messages, GENERIC), think=think)

@@ -30,7 +30,7 @@ class Inference(Runner):
         return self.run(Generation(_tidied(request), stats, self._renderer, learners))
 
     async def prompt_text(self, request: Request, stats: RequestStats) -> str:
-        return await self.answer(PromptText(request.model, stats, request, self._renderer))
+        return await self.answer(PromptText(request.model, stats, _tidied(request), self._renderer))
 
     async def count_tokens(self, request: Request, stats: RequestStats) -> int:
         [chat] = request.prompts

@@ -5,10 +5,11 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from appliance.chat.history import droppable_turns, without_oldest_turns
+from appliance.chat.history import droppable_turns, prefill, without_oldest_turns
 from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.chat.reply_format import ReplyFormat
+from appliance.chat.schemas import Schema
 from appliance.chat.tool_names import with_plain_names
 from appliance.core.request import Chat, Infill, Message, Prompt, Request, Role
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
@@ -41,14 +42,19 @@ def literal(text: str) -> str:
     return text.replace(ESCAPE, ESCAPE * 2).replace(IMAGE, ESCAPE + IMAGE)
 
 
-def with_opening(messages: list[Message], settings: Replying) -> list[Message]:
-    """With the model's system prompt, if they have none, and then the turns that open its chats."""
+def with_opening(chat: Chat, settings: Replying, schema: Schema | None) -> Chat:
+    """With the model's system prompt, if it has none, and then the turns that open its chats.
+
+    Only a turn of the caller's own is continued, so that is settled first.
+    """
+    messages, continues = chat.messages, prefill(chat, schema) is not None
     if settings.system and all(message.role != "system" for message in messages):
         messages = [Message("system", settings.system), *messages]
     system = list(takewhile(lambda message: message.role == "system", messages))
     turns = (turn.partition(": ") for turn in settings.messages)
     opening = [Message(cast(Role, role), text) for role, _, text in turns]
-    return [*system, *opening, *messages[len(system) :]]
+    messages = [*system, *opening, *messages[len(system) :]]
+    return replace(chat, messages=messages, continues=continues)
 
 
 class Prompter:
@@ -97,9 +103,9 @@ class Prompter:
 
     def _completed(self, chat: Chat) -> Chat:
         """`chat` with the model's settings for whatever it leaves open."""
-        messages = with_opening(chat.messages, self._settings)
+        chat = with_opening(chat, self._settings, self._request.schema)
         think = self._settings.think if chat.think is None else chat.think
-        return with_plain_names(replace(chat, messages=messages, think=think))
+        return with_plain_names(replace(chat, think=think))
 
     def _render_job(self, chat: Chat | None) -> Render:
         plan, info = self._lease.plan, self._lease.plan.file.info

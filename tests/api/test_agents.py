@@ -132,9 +132,25 @@ def test_an_unknown_block_gives_its_text_or_nothing_but_media_are_refused(house,
     ledger = {"type": "ledger_entry", "id": 7, "text": None, "content": {"tokens": 3}}
     blocks = user([ledger, found, text(ASK)])
     assert size(house, route, blocks) == size(house, route, user(f"Eggs\na\nSix.\n{ASK}"))
-    for kind in ("input_audio", "video_url", "file"):
+    for kind in ("input_audio", "video_url", "file", "imageUrl", "audio-url"):
         response = post(house, route, [user([{"type": kind}])])
         assert response.status_code == 400 and "content[0].type` is" in response.text
+
+
+def test_media_outside_a_message_are_not_lost_in_silence(house):
+    for item, message in [
+        ({"type": "input_file", "file_data": "AAAA"}, "`input[0].type` is 'input_file'"),
+        ({"type": "input_image", "image_url": scene.photo_url()}, "cannot see images"),
+    ]:
+        response = post(house, RESPONSES, [item, *QUESTION])
+        assert response.status_code == 400 and message in response.text
+    search = {"type": "file_search_call", "id": "a", "queries": ["eggs"]}
+    assert size(house, RESPONSES, search, *QUESTION) == size(house, RESPONSES)
+
+
+def test_a_function_is_offered_whatever_type_it_comes_with(house):
+    tool = function(OLLAMA)
+    assert size(house, OLLAMA, tools=[tool | {"type": "tool"}]) == size(house, OLLAMA, tools=[tool])
 
 
 def test_anthropics_own_tools_leave_their_text_in_the_history(house):

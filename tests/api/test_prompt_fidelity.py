@@ -60,6 +60,18 @@ def test_tokens_are_counted_as_they_would_be_read(house):
     body = {"model": "talker", "system": blocks(BILLING, "Be brief."), "messages": [USER, BEGUN]}
     counted = house.http.post(f"{MESSAGES}/count_tokens", json=body).json()
     assert counted == {"input_tokens": prompt_size(house.complete("talker", f"{BRIEF}Well,"))}
+    messages = [{"role": "system", "content": f"{BILLING}Be brief."}, USER]
+    shown = house.http.post("/apply-template", json={"model": "talker", "messages": messages})
+    assert shown.json() == {"prompt": BRIEF}
+
+
+def test_a_history_that_ends_in_a_call_can_be_counted(house):
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "find"}]}
+    counts = [
+        house.anthropic.messages.count_tokens(model="talker", messages=turns).input_tokens
+        for turns in ([USER], [USER, call])
+    ]
+    assert counts[0] < counts[1]
 
 
 def test_a_turn_that_cannot_be_continued_is_refused_to_one_who_insists(house):

@@ -158,18 +158,18 @@ class MessagesBody(Struct):
     output_config: OutputConfig = msgspec.field(default_factory=OutputConfig)
     output_format: OutputFormat | None = None  # The older place for `output_config.format`.
 
-    def request(self, document: dict[str, Any]) -> Request:
+    def request(self, document: dict[str, Any], continues: bool | None) -> Request:
         wanted = self.output_config.format or self.output_format
         return Request(
             model=self.model.strip() or DEFAULT,
-            prompts=[self._chat()],
+            prompts=[self._chat(continues)],
             sampling=options.sampling_overrides(document),
             max_tokens=self.max_tokens,
             stop=options.stop_strings(self.stop_sequences, "stop_sequences"),
             schema=wanted.schema if wanted else None,
         )
 
-    def _chat(self) -> Chat:
+    def _chat(self, continues: bool | None) -> Chat:
         messages = [message_of("system", _parts(self.system, "system"))] if self.system else []
         for index, wire in enumerate(self.messages):
             messages += wire.messages(f"messages[{index}]")
@@ -186,25 +186,25 @@ class MessagesBody(Struct):
             tool_choice=self.tool_choice.choice(),
             parallel_calls=not self.tool_choice.disable_parallel_tool_use,
             think=self.thinking.type != "disabled" if self.thinking.type else None,
-            continues=True,
+            continues=continues,
         )
 
 
-async def _read(request: HttpRequest) -> tuple[MessagesBody, Request]:
+async def _read(request: HttpRequest, *, continues: bool | None) -> tuple[MessagesBody, Request]:
     document = await request.document()
     body = convert(document, MessagesBody)
-    return body, await asyncio.to_thread(body.request, document)
+    return body, await asyncio.to_thread(body.request, document, continues)
 
 
 @post("/v1/messages", status_code=200)
 async def create_message(request: HttpRequest) -> ASGIApp:
-    body, core = await _read(request)
+    body, core = await _read(request, continues=True)
     encoder = MessageEncoder(request.stats.id, core)
     return await reply_to(request, core, encoder, stream=body.stream)
 
 
 @post("/v1/messages/count_tokens", status_code=200)
 async def count_tokens(request: HttpRequest) -> dict[str, int]:
-    _, core = await _read(request)
+    _, core = await _read(request, continues=None)  # Agents count histories that end in a call.
     async with request.tracked():
         return {"input_tokens": await request.services.inference.count_tokens(core, request.stats)}

@@ -62,10 +62,10 @@ def schema_of(wire: ResponseFormat | None, field: str) -> dict[str, Any] | None:
 def parse_message(role: Role, content: Content, field: str) -> Message:
     if not isinstance(content, list):
         return Message(role, content or "")
-    return message_of(role, (_part(part, f"{field}[{i}]") for i, part in enumerate(content)))
+    return message_of(role, (parse_part(part, f"{field}[{i}]") for i, part in enumerate(content)))
 
 
-def _part(wire: dict[str, Any], field: str) -> str | Image:
+def parse_part(wire: dict[str, Any], field: str) -> str | Image:
     match kind := type_of(wire, field):
         case "" | "text" | "input_text" | "output_text":
             return convert(wire, Part, field).text or ""

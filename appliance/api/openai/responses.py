@@ -11,7 +11,15 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from appliance.api.bodies import convert
-from appliance.api.content import ROLES, message_of, required, role_of, text_in, type_of
+from appliance.api.content import (
+    ROLES,
+    message_of,
+    other_part,
+    required,
+    role_of,
+    text_in,
+    type_of,
+)
 from appliance.api.encoding import Json
 from appliance.api.http_request import HttpRequest
 from appliance.api.openai import fields
@@ -70,7 +78,7 @@ def _message(wire: dict[str, Any], field: str) -> Message | None:
             param=f"{field}.type",
         )
     if kind not in _KNOWN_ITEMS:
-        return _other_item(wire, kind)
+        return _other_item(wire, kind, field)
     item = convert(wire, Item, field)
     match kind:
         case "message":
@@ -86,9 +94,11 @@ def _message(wire: dict[str, Any], field: str) -> Message | None:
     return msgspec.structs.replace(result, call_id=item.call_id or "")
 
 
-def _other_item(wire: dict[str, Any], kind: str) -> Message | None:
+def _other_item(wire: dict[str, Any], kind: str, field: str) -> Message | None:
+    if kind == "input_image":  # A part, whose message has been forgotten.
+        return message_of("user", [fields.parse_part(wire, field)])
     usual: Role = "tool" if kind.endswith("_output") else "assistant" if "_call" in kind else "user"
-    text = text_in(wire)
+    text = other_part(wire, kind, field)
     return Message(ROLES.get(str(wire.get("role")), usual), text) if text else None
 
 
