@@ -112,7 +112,7 @@ def _restore_key(session: Session, saved: SavedKey) -> str | None:
 def _connect(session: Session, name: str, saved: SavedRemote) -> PendingModel | None:
     """Without asking its server, which may be off."""
     session.exec(delete(AliasRow).where(col(AliasRow.name) == name))
-    records.add_remote(session, name, msgspec.convert(asdict(saved) | {"key": ""}, Remote), {})
+    records.add_remote(session, name, msgspec.convert(asdict(saved) | {"key": ""}, Remote))
     if not saved.needs_key:
         return None
     command = shlex.join(["rockling", "connect", saved.url, saved.model, "--name", name, "--key"])

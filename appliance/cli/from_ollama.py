@@ -23,8 +23,6 @@ from appliance.core.errors import (
     ModelNotFoundError,
     NotFoundError,
     RocklingError,
-    UnauthorizedError,
-    UnavailableError,
 )
 from appliance.core.units import MB
 from appliance.models.formats.filenames import flat_name
@@ -64,12 +62,11 @@ def find_store(path: Path) -> Path | None:
 
 def import_store(store: Path, as_json: bool) -> None:
     client, outcomes = Client(), []
+    client.admin("GET", "/models")  # Without a daemon or its token, one error is enough.
     for model in models_in(store):
         say(f"Importing {model.name}...", err=True)
         try:
             outcomes.append(_import_stored(client, model))
-        except (UnavailableError, UnauthorizedError):  # No other model would fare better.
-            raise
         except RocklingError as error:
             outcomes.append(Outcome(model.name, "failed", [error.message]))
         except OSError as error:
@@ -104,9 +101,8 @@ def _import_stored(client: Client, model: StoredModel) -> Outcome:
             f"Another model has that name here. Run `rockling rm {name}`, and import again."
         )
     for digest in (*definition.files.values(), *definition.adapters.values()):
-        blob = client.admin("GET", f"/blobs/{digest}", BlobView)
-        if not (_link(model.blob(digest), Path(blob.path)) or blob.held):
-            client.upload(f"/blobs/{digest}", reading(model.blob(digest), "copying"))
+        _link(model.blob(digest), Path(client.admin("GET", f"/blobs/{digest}", BlobView).path))
+        _copy_unless_held(client, model.blob(digest), digest)
     advice = load_advice(model.family)
     body = {"name": name, "definition": definition, "load_advice": advice}
     notices += client.admin("POST", "/definitions", CreatedView, body=body).notices
@@ -119,14 +115,23 @@ def _installed(client: Client, name: str) -> ModelDetails | None:
     return None
 
 
-def _link(blob: Path, target: Path) -> bool:
-    """Ollama never changes a blob. This process links it, since the daemon may not reach it."""
+def _link(blob: Path, target: Path) -> None:
+    """Ollama never changes a blob. This process links it, since the daemon may not reach it.
+
+    What a symbolic link leads to may be any file of the machine. It is left to be copied, which
+    checks its digest.
+    """
     with suppress(OSError):
-        status = blob.stat()
-        if status.st_mode & stat.S_IROTH or status.st_uid == target.parent.stat().st_uid:
-            os.link(blob.resolve(), target)
-            return True
-    return False
+        os.link(blob, target, follow_symlinks=False)
+        status = target.lstat()  # Not the blob's, which could be swapped in between.
+        is_readable = status.st_mode & stat.S_IROTH or status.st_uid == target.parent.stat().st_uid
+        if not (stat.S_ISREG(status.st_mode) and is_readable):
+            target.unlink()
+
+
+def _copy_unless_held(client: Client, path: Path, digest: str) -> None:
+    if not client.admin("GET", f"/blobs/{digest}", BlobView).held:
+        client.upload(f"/blobs/{digest}", reading(path, "copying"))
 
 
 def modelfile_text(path: Path) -> str | None:
@@ -175,8 +180,12 @@ def _with_sources(client: Client, parsed: modelfile.Modelfile, folder: Path) -> 
         raise InvalidRequestError(
             "FROM comes several times. Keep one, or two for a model's file and its projector."
         )
-    files = [file for source in paths for file in files_at(place(source))]
-    adapter = files_at(place(parsed.adapter)) if parsed.adapter else []
+    files = [file for source in paths for file in _files_named(place(source))]
+    if len(set(paths)) > 1 and (stray := [it for it in files if sniff(it) != "gguf"]):
+        raise InvalidRequestError(
+            f"FROM comes several times, and {stray[0]} is no GGUF file. Leave that line out."
+        )
+    adapter = _files_named(place(parsed.adapter)) if parsed.adapter else []
     base = next(iter(names), "")
     if base and not _installed(client, base):
         download = client.admin("POST", "/downloads", DownloadView, body={"source": base})
@@ -184,6 +193,12 @@ def _with_sources(client: Client, parsed: modelfile.Modelfile, folder: Path) -> 
     return replace(
         parsed.definition, base=base, files=_send(client, files), adapters=_send(client, adapter)
     )
+
+
+def _files_named(path: Path) -> list[Path]:
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InvalidRequestError(f"{path} is a pipe or a device. Name a model's file or folder.")
+    return files_at(path)
 
 
 def _send(client: Client, files: list[Path]) -> dict[str, str]:
@@ -194,6 +209,5 @@ def _send(client: Client, files: list[Path]) -> dict[str, str]:
         for chunk in reading(path, "reading"):
             checksum.update(chunk)
         digest = digests[flat_name(str(path))] = f"sha256:{checksum.hexdigest()}"
-        if not client.admin("GET", f"/blobs/{digest}", BlobView).held:
-            client.upload(f"/blobs/{digest}", reading(path, "copying"))
+        _copy_unless_held(client, path, digest)
     return digests

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from appliance.core.errors import DiskFullError, storage_error
+from appliance.core.state_file import sync
 from appliance.core.units import format_size
 from appliance.models.formats.filenames import parts_of
 
@@ -118,7 +119,16 @@ def link_or_copy(files: Iterable[Path], folder: Path) -> None:
         try:
             os.link(file.resolve(), folder / file.name)
         except OSError:
-            shutil.copyfile(file, folder / file.name)
+            _copy(file, folder / file.name)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """With the same stamp, as a link would have."""
+    shutil.copyfile(source, target)
+    status = source.stat()
+    with suppress(PermissionError):  # On FAT, every file belongs to the user who mounted it.
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    sync(target)
 
 
 def remove(files: Iterable[Path], root: Path) -> None:

@@ -235,7 +235,9 @@ class Library:
                     param="failover",
                 )
 
-    async def connect(self, name: str, remote: Remote, settings: Mapping[str, object]) -> None:
+    async def connect(
+        self, name: str, remote: Remote, settings: Mapping[str, object] | None = None
+    ) -> None:
         await self.change(lambda session: records.add_remote(session, name, remote, settings))
 
     async def remember_fallback(self, model: Model, fallback: Fallback) -> None:

@@ -91,8 +91,10 @@ def set_license(session: Session, name: str, text: str) -> None:
         file.findings = {**file.findings, "license": text}
 
 
-def add_remote(session: Session, name: str, remote: Remote, settings: Mapping[str, object]) -> None:
-    """In place of the address that `name` has, if it is a remote model already."""
+def add_remote(
+    session: Session, name: str, remote: Remote, settings: Mapping[str, object] | None = None
+) -> None:
+    """In place of a remote model of that name, whose settings stay unless others are given."""
     if session.get(AliasRow, name):
         raise name_taken(name, "an alias")
     model = session.get(ModelRow, name)
@@ -100,7 +102,7 @@ def add_remote(session: Session, name: str, remote: Remote, settings: Mapping[st
         raise name_taken(name, "a model on this machine")
     model = model or _new_model(session, name, {})
     model.remote = msgspec.to_builtins(remote)
-    model.settings = {**model.settings, **settings}
+    model.settings = model.settings if settings is None else dict(settings)
     session.add(model)
 
 

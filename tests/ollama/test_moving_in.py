@@ -1,7 +1,13 @@
 """`rockling import` of Ollama's folder and of a Modelfile."""
 
 import json
+import os
 
+import pytest
+
+from appliance.cli import from_ollama
+from appliance.core.errors import InvalidRequestError
+from appliance.models.ollama.manifest import LONGEST_TEXT
 from tests.support.ollama_store import LIBRARY, store_model
 from tests.support.tiny_models import write_gguf, write_lora
 from tests.support.tiny_vision import write_vision_model
@@ -52,6 +58,51 @@ def test_a_store_comes_over_as_far_as_it_can_and_stays_untouched(workshop, tmp_p
     assert workshop.get("/models/me/basil")["settings"]["max_tokens"] == 20
     workshop.admin.delete("/models/herb:1b").raise_for_status()
     assert state_of(store) == before
+
+
+def test_a_store_cannot_have_root_fetch_other_files(workshop, tmp_path):
+    def lead_away(blob, content):
+        (elsewhere := tmp_path / blob.name).write_bytes(content)
+        blob.unlink()
+        blob.symlink_to(elsewhere)
+        return elsewhere
+
+    store = tmp_path / "models"
+    weights = write_gguf(tmp_path / "m.gguf", seed=11)[0].read_bytes()
+    told = store_model(store, f"{LIBRARY}/sly/told", model=weights, system=b"123456")
+    seen = store_model(store, f"{LIBRARY}/sly/seen", model=weights, projector=b"654321")
+    store_model(store, f"{LIBRARY}/sly/long", model=weights, license=bytes(LONGEST_TEXT + 1))
+    store_model(store, f"{LIBRARY}/sly/" + os.fsdecode(b"caf\xe9"), model=weights)
+    store_model(store, f"{LIBRARY}/sly/fair", model=weights)
+    os.mkfifo(store / "manifests" / LIBRARY / "sly" / "pipe")
+    targets = [lead_away(it, b"secret") for it in (told["system"], seen["projector"])]
+    targets.append(lead_away(told["model"], weights))
+
+    outcomes = json.loads(workshop.spawn("import", store, "--json").communicate()[0])
+    said = {it["name"]: f"{it['state']} {it['notices']}" for it in outcomes}
+    assert said.pop("sly:fair") == "imported []"
+    causes = {"told": "checksum", "seen": "has the digest", "long": "take more than"}
+    causes |= {"caf\ufffd": "cannot be a name", "pipe": "is damaged"}
+    assert all(cause in said[f"sly:{tag}"] for tag, cause in causes.items()), said
+    assert [it.stat().st_nlink for it in targets] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("FROM ./pipe", "a pipe or a device"),
+        ("FROM ./m.gguf\nADAPTER ./pipe", "a pipe or a device"),
+        ("FROM ./m.gguf\nFROM ./diary", "diary is no GGUF file"),
+        ("FROM ~\0/m.gguf", "Line 1: FROM has a zero byte"),
+    ],
+)
+def test_a_modelfile_names_only_a_models_files(tmp_path, monkeypatch, lines, message):
+    monkeypatch.setattr(from_ollama, "Client", lambda: None)  # Nothing may be sent.
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "m.gguf").write_bytes(b"GGUF")
+    (tmp_path / "diary").write_text("Dear diary")
+    with pytest.raises(InvalidRequestError, match=message):
+        from_ollama.import_modelfile(tmp_path / "Modelfile", lines, "mine", None)
 
 
 def test_a_folder_with_only_ollamas_key_points_to_the_services_store(workshop, tmp_path):

@@ -1,10 +1,12 @@
 """/api/create and /api/blobs, and who may use them."""
 
 import hashlib
+import os
 
 import ollama
 import pytest
 
+from appliance.models import disk
 from appliance.models.ollama.modelfile import parse
 from tests.support.credentials import bearer, new_key
 from tests.support.loopback_hub import LoopbackHub
@@ -46,6 +48,9 @@ def test_a_derived_model_has_its_own_opening_and_its_bases_worker(workshop, owne
     assert (mario.message, mario.prompt_eval_count) == (tiny.message, tiny.prompt_eval_count)
     assert mario.prompt_eval_count > plain.prompt_eval_count
     assert workshop.worker("mario") == workshop.worker("tiny")
+    unasked = {"model": "mario", "messages": spelled_out[:1]}
+    prompt = workshop.http.post("/apply-template", json=unasked).json()["prompt"]
+    assert "Mario!<|im_end|>" in prompt  # Its example is not taken for a reply to go on with.
     assert (owner.show("mario").license, owner.show("tiny").license) == ("MIT", "")
 
 
@@ -122,6 +127,36 @@ def test_an_adapter_applies_unasked_until_it_is_removed(workshop, owner, tmp_pat
     assert workshop.text("pirate") == workshop.text("tiny")
     unknown = workshop.admin.patch("/models/pirate", json={"settings": {"adapter": "poet"}})
     assert "has no adapter 'poet'" in unknown.text
+
+
+def test_an_edit_deletes_no_adapter(workshop, owner, tmp_path):
+    digest = owner.create_blob(write_lora(tmp_path / "poet.gguf", seed=2))
+    owner.create("bard", from_="tiny", adapters={"poet.gguf": digest})
+    adapted = workshop.text("bard")
+    owner.create("bard", from_="tiny", system="Rhyme.")
+    assert workshop.text("bard+poet") == adapted != workshop.text("bard")
+
+
+def test_no_name_among_the_files_overwrites_an_installed_one(workshop, owner, tmp_path):
+    [path] = write_gguf(tmp_path / "kept.gguf", seed=12)
+    owner.create("kept", files={path.name: (weights := owner.create_blob(path))})
+    (tmp_path / "note").write_text("A note")
+    note = owner.create_blob(tmp_path / "note")
+    with pytest.raises(ollama.ResponseError, match=r"Two of the files are called kept\.gguf"):
+        owner.create("other", files={"a.gguf": weights, "note": note, "kept.gguf": note})
+    assert (workshop.models / "kept" / path.name).read_bytes() == path.read_bytes()
+
+
+def test_a_copy_where_links_are_forbidden_counts_as_the_same_weights(tmp_path, monkeypatch):
+    def forbid(*_):
+        raise PermissionError
+
+    (original := tmp_path / "m.gguf").write_bytes(b"GGUF")
+    os.utime(original, (1, 1))
+    (folder := tmp_path / "derived").mkdir()
+    monkeypatch.setattr(os, "link", forbid)
+    disk.link_or_copy([original], folder)
+    assert disk.footprint([folder / "m.gguf"]) == disk.footprint([original])
 
 
 def test_a_base_is_pulled_with_its_defaults(workshop, owner, tmp_path):

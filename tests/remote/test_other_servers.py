@@ -263,3 +263,12 @@ def test_an_extra_that_a_server_refuses_is_left_out(board, foreign, fields, extr
     assert [extra in it for it in sent(foreign)[before:]] == [True, False]
     foreign.answers[CHAT] = refusal
     assert complaint in error_of(board.http.post(CHAT, json=body), 400)["message"]
+
+
+def test_a_model_that_is_derived_from_a_remote_one_can_be_edited(board, foreign):
+    for given in ({"system": "Be brief."}, {"parameters": {"top_k": 3}}):
+        body = {"name": "terse", "definition": {"from": "qwen3-8b"} | given}
+        board.admin.post("/definitions", json=body).raise_for_status()
+    changed = board.get("/models/terse")["changed_settings"]
+    board.admin.delete("/models/terse").raise_for_status()
+    assert "top_k" in changed and "system" not in changed

@@ -76,7 +76,7 @@ async def change_remote(request: HttpRequest, name: str) -> ModelDetails:
 
 
 async def _save(services: Services, name: str, remote: Remote) -> ModelDetails:
-    await services.library.connect(name, remote, {})
+    await services.library.connect(name, remote)
     if services.workers.problem(model := services.library.resolve(name)):
         await services.workers.try_server(model, briefly=True)  # It may have been mended there.
     return services.status.model(name)

@@ -77,8 +77,7 @@ class Blobs:
         """
         installed = self.installed(sha256)
         target = target.with_name(installed[1].name) if installed else target
-        if await disk.run(target.exists):
-            raise InvalidRequestError(f"Two of the files are called {target.name}. Leave one out.")
+        await require_unused(target)
         if await disk.run((self._folder / sha256).exists):
             await disk.run((self._folder / sha256).rename, target)
         elif installed:
@@ -96,6 +95,12 @@ class Blobs:
             if all(path.stat().st_ctime < time.time() - _ABANDONED_SECONDS for path in paths):
                 for path in paths:
                     path.unlink()
+
+
+async def require_unused(path: Path) -> None:
+    """What lies there may be a hard link, and to write to it would change another model."""
+    if await disk.run(path.exists):
+        raise InvalidRequestError(f"Two of the files are called {path.name}. Leave one out.")
 
 
 def absent(sha256: str) -> NotFoundError:

@@ -19,7 +19,7 @@ from appliance.models.formats.registry import sniff
 from appliance.models.library import Library
 from appliance.models.model import Model, ModelFile
 from appliance.models.names import check_name, name_from
-from appliance.models.ollama.blobs import Blobs, absent
+from appliance.models.ollama.blobs import Blobs, absent, require_unused
 from appliance.models.ollama.definition import Definition, sha256_in
 from appliance.models.ollama.modelfile import looks_like_path
 from appliance.models.prompt_formats import prompt_format
@@ -90,7 +90,8 @@ class Creation:
             raise InvalidRequestError(
                 f"{base.name} runs on another server, so it cannot be adapted or quantised here."
             )
-        if self.name in self.library.models and self.name != base.name and not self.overwrites:
+        present = self.library.models.get(self.name)
+        if present and present.remote != base.remote and not self.overwrites:
             raise name_taken(self.name, "another model")
         await self.library.connect(self.name, base.remote, self._settings(base.changed_settings))
 
@@ -104,9 +105,13 @@ class Creation:
         if self.definition.adapters:
             await self._add_blobs(assembly, self.definition.adapters, weights)
             settings = settings | {"adapter": self._adapter}
+        present = self.library.models.get(self.name)
+        is_edit = present is not None and _has_the_weights(present, assembly, kept)
+        if present and is_edit:
+            kept += _other_adapters(present, assembly)
         await assembly.install(
             self._settings(settings),
-            replaces=self.overwrites or self._has_the_same_weights(assembly, kept),
+            replaces=self.overwrites or is_edit,
             kept=kept,
             license_text=self.definition.license_text,
         )
@@ -141,21 +146,29 @@ class Creation:
     async def _add_blobs(
         self, assembly: Assembly, digests: dict[str, str], adapted: list[ModelInfo] | None
     ) -> ModelInfo:
-        folder, taken = await assembly.new_folder(), dict[str, str]()
-        for name, sha256 in _flat(digests).items():
-            if twin := next((it for it in taken if taken[it] == sha256), None):
-                path = await disk.run(shutil.copyfile, folder / twin, folder / name)
-            else:
-                path = await self._blobs.take(sha256, folder / name)
-            # Ollama's own blobs have no suffix, and a projector is known by it.
-            if path.suffix != ".gguf" and await disk.run(sniff, path) == "gguf":
-                path = await disk.run(path.rename, path.with_name(f"{path.name}.gguf"))
-            taken[path.name] = sha256
+        folder = await assembly.new_folder()
+        taken = await self._gather(digests, folder)
         known = (it[0].load_advice for it in map(self._blobs.installed, taken.values()) if it)
         advice = next(filter(None, known), self.load_advice)
         row = await self._prepare(assembly, folder, taken, adapted, "")
         row.load_advice, row.adapter = advice, self._adapter if adapted else None
         return msgspec.convert(row.findings, ModelInfo)
+
+    async def _gather(self, digests: dict[str, str], folder: Path) -> dict[str, str]:
+        """Returns each file's SHA-256, by the name that it has got."""
+        taken: dict[str, str] = {}
+        for name, sha256 in _flat(digests).items():
+            if twin := next((it for it in taken if taken[it] == sha256), None):
+                await require_unused(folder / name)
+                path = await disk.run(shutil.copyfile, folder / twin, folder / name)
+            else:
+                path = await self._blobs.take(sha256, folder / name)
+            # Ollama's own blobs have no suffix, and a projector is known by it.
+            if path.suffix != ".gguf" and await disk.run(sniff, path) == "gguf":
+                await require_unused(suffixed := path.with_name(f"{path.name}.gguf"))
+                path = await disk.run(path.rename, suffixed)
+            taken[path.name] = sha256
+        return taken
 
     async def _prepare(
         self,
@@ -181,12 +194,6 @@ class Creation:
         info = described(prepared, FileList(files, "", license=license_text))
         return await assembly.add(folder / prepared.weights, prepared.companions, info)
 
-    def _has_the_same_weights(self, assembly: Assembly, kept: list[ModelFile]) -> bool:
-        """Or has lost its own. Links to one file have one stamp."""
-        stamps = {it.stamp for it in kept} | {it.stamp for it in assembly.staged.values()}
-        present = self.library.models.get(self.name)
-        return present is not None and all(it.missing or it.stamp in stamps for it in present.files)
-
     def _notices(self, model: Model) -> list[str]:
         notices, info = self.definition.notices(), model.main_file.info
         template = self.definition.template.replace(" ", "").strip()
@@ -203,6 +210,18 @@ class Creation:
         if (context := model.context(model.main_file)) < model.settings.loading.context:
             notices.append(f"Its context is {context} tokens, the most that it was trained for.")
         return notices
+
+
+def _has_the_weights(model: Model, assembly: Assembly, kept: list[ModelFile]) -> bool:
+    """Or has lost its own. Links to one file, and copies of it, have one stamp."""
+    stamps = {it.stamp for it in kept} | {it.stamp for it in assembly.staged.values()}
+    return all(file.missing or file.stamp in stamps for file in model.files)
+
+
+def _other_adapters(model: Model, assembly: Assembly) -> list[ModelFile]:
+    """They still fit its weights, and the owner may have no other copy."""
+    replaced = {file.adapter for file in assembly.staged.values()}
+    return [file for name, file in model.adapters.items() if name not in replaced]
 
 
 def _flat(digests: dict[str, str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A model's list of layers, as a registry serves it and as Ollama's store keeps it."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -7,9 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from appliance.core.errors import BadModelError
-from appliance.models.ollama.definition import Definition, Digest, Turn
+from appliance.core.units import MB, format_size
+from appliance.models.ollama.definition import Definition, Digest, Turn, sha256_in
 
 _TEXTS = ("system", "template", "params", "messages", "license")
+# A model has one of each kind, and a few licences. They are all held in memory.
+_MOST_TEXTS, LONGEST_TEXT = 16, 4 * MB
 
 # Families that Ollama patches as it loads them, each with a stock build where one is known.
 PATCHED_BY_OLLAMA: dict[str, str | None] = {
@@ -37,6 +41,10 @@ class Layer(Struct, frozen=True, rename="camel"):
     digest: Digest
     size: Annotated[int, Meta(ge=0)]
 
+    def matches(self, content: bytes) -> bool:
+        found = len(content), hashlib.sha256(content).hexdigest()
+        return found == (self.size, sha256_in(self.digest))
+
 
 class Manifest(Struct, frozen=True):
     layers: list[Layer] | None = None
@@ -55,7 +63,13 @@ class Manifest(Struct, frozen=True):
 
     @property
     def texts(self) -> list[Layer]:
-        return self.of_kind(*_TEXTS)
+        texts = self.of_kind(*_TEXTS)
+        if len(texts) > _MOST_TEXTS or sum(layer.size for layer in texts) > LONGEST_TEXT:
+            raise BadModelError(
+                f"The model's settings and licences take more than {_MOST_TEXTS} files or "
+                f"{format_size(LONGEST_TEXT)}. Get another build of it."
+            )
+        return texts
 
     def definition(self, contents: Mapping[Layer, bytes]) -> tuple[Definition, list[str]]:
         """From the contents of its `texts`, with a notice for each thing that is left out."""

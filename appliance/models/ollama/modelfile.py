@@ -104,6 +104,8 @@ def _instruction(text: str, start: int) -> tuple[_Instruction, int]:
         raise InvalidRequestError(f"MESSAGE takes one of {', '.join(_ROLES)}, and then the text.")
     if word in ("FROM", "ADAPTER", "PARAMETER") and not value:
         raise InvalidRequestError(f"{word} {key[:40]}".strip() + " needs a value on its line.")
+    if word in ("FROM", "ADAPTER") and "\0" in value:
+        raise InvalidRequestError(f"{word} has a zero byte in it. Type that line again.")
     if word == "PARAMETER":
         setting_for(key, value)
     return _Instruction(word, key, value), end

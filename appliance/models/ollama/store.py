@@ -1,5 +1,9 @@
-"""Reading the folder in which Ollama keeps its models. Nothing here writes to it."""
+"""Reading the folder in which Ollama keeps its models. Nothing here writes to it.
 
+Root reads what another user has written, and any file there may be a link to a secret.
+"""
+
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +11,7 @@ import msgspec
 
 from appliance.core.errors import BadModelError
 from appliance.models.ollama.definition import Definition, sha256_in
-from appliance.models.ollama.manifest import Layer, Manifest
+from appliance.models.ollama.manifest import LONGEST_TEXT, Layer, Manifest
 
 # Where Ollama's installer for Linux has its service keep them.
 SERVICE_STORE = Path("/usr/share/ollama/.ollama")
@@ -24,7 +28,8 @@ class StoredModel:
     @property
     def name(self) -> str:
         """As `ollama list` shows it. A name here has one colon, so a host's port gets a hyphen."""
-        host, namespace, family, tag = self.path.parts[-4:]
+        parts = (os.fsencode(part).decode(errors="replace") for part in self.path.parts[-4:])
+        host, namespace, family, tag = parts
         if host != _OWN_REGISTRY:
             return f"{host.replace(':', '-')}/{namespace}/{family}:{tag}"
         return f"{family}:{tag}" if namespace == "library" else f"{namespace}/{family}:{tag}"
@@ -39,7 +44,7 @@ class StoredModel:
     def read(self) -> tuple[Definition, list[str]]:
         """With a notice for each thing that is left out."""
         try:
-            manifest = msgspec.json.decode(self.path.read_bytes(), type=Manifest)
+            manifest = msgspec.json.decode(_start_of(self.path), type=Manifest)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             raise BadModelError(f"Its manifest, {self.path}, is damaged. Pull it again.") from None
         if not manifest.files:
@@ -48,14 +53,29 @@ class StoredModel:
             )
         if len(adapters := manifest.of_kind("adapter")) > 1:
             raise BadModelError("It has several adapters, and a request can use only one.")
-        for layer in (*manifest.files.values(), *adapters, *manifest.texts):
-            self._check(layer)
-        return manifest.definition({it: self.blob(it.digest).read_bytes() for it in manifest.texts})
+        for layer in (*manifest.files.values(), *adapters):
+            self._whole(layer)
+        return manifest.definition({layer: self._text(layer) for layer in manifest.texts})
 
-    def _check(self, layer: Layer) -> None:
+    def _whole(self, layer: Layer) -> Path:
         path = self.blob(layer.digest)
         if not path.is_file() or path.stat().st_size != layer.size:
             raise BadModelError(f"Its file {path} is missing or incomplete. Pull it again.")
+        return path
+
+    def _text(self, layer: Layer) -> bytes:
+        """Any app can read it afterwards, so it has to be the one that the manifest means."""
+        if not layer.matches(content := _start_of(path := self._whole(layer))):
+            raise BadModelError(f"Its file {path} does not match its checksum. Pull it again.")
+        return content
+
+
+def _start_of(path: Path) -> bytes:
+    """Nothing, of a pipe or a device."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(LONGEST_TEXT)
 
 
 def store_at(path: Path) -> Path | None:

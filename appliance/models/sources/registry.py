@@ -1,7 +1,5 @@
 """Models from Ollama's registry, and from others that speak its protocol."""
 
-import hashlib
-
 from appliance.core.errors import BadModelError, ModelNotFoundError, SourceError
 from appliance.core.units import format_size
 from appliance.models.ollama.definition import sha256_in
@@ -12,8 +10,6 @@ from appliance.models.sources.http import Reader, already_found
 from appliance.models.sources.variants import memory_note
 
 _MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
-# A model has one of each kind, and a few licences. They are all held in memory.
-_MOST_TEXTS = 16
 
 
 async def resolve_registry(source: RegistrySource, reader: Reader, machine: Machine) -> FileList:
@@ -28,7 +24,7 @@ async def resolve_registry(source: RegistrySource, reader: Reader, machine: Mach
             f"{source.registry.partition('://')[2]} does not have {title}. Check the name and "
             "the tag; a model on Hugging Face is written user/repository."
         ) from None
-    if not manifest.files or manifest.of_kind("adapter") or len(manifest.texts) > _MOST_TEXTS:
+    if not manifest.files or manifest.of_kind("adapter"):
         raise BadModelError(
             f"{title} is not a single GGUF model: it runs in Ollama's cloud or needs Ollama to "
             "assemble it. Pull a GGUF build from Hugging Face instead."
@@ -57,6 +53,6 @@ async def _read(reader: Reader, root: str, layer: Layer, title: str) -> bytes:
     subject = f"the settings of {title}"
     with already_found():
         content = await reader.content(f"{root}/blobs/{layer.digest}", subject)
-    if hashlib.sha256(content).hexdigest() != sha256_in(layer.digest):
+    if not layer.matches(content):
         raise SourceError(f"What arrived as {subject} does not match its checksum. Pull again.")
     return content
