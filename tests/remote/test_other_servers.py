@@ -266,8 +266,8 @@ def test_an_extra_that_a_server_refuses_is_left_out(board, foreign, fields, extr
 
 
 def test_a_model_that_is_derived_from_a_remote_one_can_be_edited(board, foreign):
-    for given in ({"system": "Be brief."}, {"parameters": {"top_k": 3}}):
-        body = {"name": "terse", "definition": {"from": "qwen3-8b"} | given}
+    for edit in ({"system": "Be brief."}, {"parameters": {"top_k": 3}}):
+        body = {"name": "terse", "definition": {"from": "qwen3-8b"} | edit}
         board.admin.post("/definitions", json=body).raise_for_status()
     changed = board.get("/models/terse")["changed_settings"]
     board.admin.delete("/models/terse").raise_for_status()
