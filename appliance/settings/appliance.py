@@ -146,7 +146,8 @@ class Config(Struct, frozen=True):
         tuple[str, ...],
         Meta(
             description="Addresses or networks that may pull, create, copy and delete models "
-            "without an owner's key, as Ollama's command line has to."
+            "without an owner's key, as Ollama's command line has to.",
+            extra=_NETWORKS,
         ),
     ] = ()
     trusted_proxies: Annotated[

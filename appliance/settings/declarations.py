@@ -5,11 +5,13 @@ Beside its range and description, a declaration's `extra` may hold:
     secret   it is never shown
     takes    what it takes, in words, where its type does not say
     read     a function from the typed text to the value; for a list, from an entry to entries
+    split    for a list that commas do not part, a function from the typed text to its entries
 
 A number's unit is the last word of its name.
 """
 
 import difflib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -44,6 +46,7 @@ class Declaration(Struct, frozen=True):
     secret: bool = False
     takes: str = ""
     read: Callable[[str], Any] | None = None
+    split: Callable[[str], list[str]] | None = None
 
     @property
     def accepts(self) -> str:
@@ -133,10 +136,10 @@ class Declaration(Struct, frozen=True):
         assert isinstance(self.kind, inspect.VarTupleType)
         are_numbers = isinstance(self.kind.item_type, inspect.FloatType)
         if isinstance(value, str):
-            if value.strip().startswith(('["', "[]")):
+            if re.match(r'\s*\[(\s*"|\])', value):
                 value = msgspec.json.decode(value)
-            elif self.name == "stop":  # A comma or a space may be the very thing to stop at.
-                return [value.replace("\\n", "\n")]
+            elif self.split:
+                return self.split(value)
             elif are_numbers:
                 return typed.shares(value, _LARGEST)
             else:

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from appliance.core.units import parse_duration
 from appliance.settings.nodes import parse_nodes
-from appliance.settings.typed import duration
+from appliance.settings.typed import duration, stop_string, turns
 
 DEFAULT_CONTEXT = 8192
 MOST_STAND_INS = 8
@@ -195,7 +195,10 @@ class Replying(Struct, frozen=True):
         StopStrings,
         Meta(
             description="Strings that end a reply, beside the request's own.",
-            extra={"takes": "a list of up to 64, each of up to 1000 characters"},
+            extra={
+                "split": stop_string,
+                "takes": "a list of up to 64, each of up to 1000 characters",
+            },
         ),
     ] = ()
     system: Annotated[str, Meta(description="System prompt for a chat that brings none.")] = ""
@@ -203,7 +206,12 @@ class Replying(Struct, frozen=True):
         tuple[Annotated[str, Meta(pattern="^(system|user|assistant): ")], ...],
         Meta(
             max_length=1000,
-            description='Turns that open every chat, such as ["user: Hello", "assistant: Ahoy!"].',
+            description="Turns that open every chat, each on a line of its own, such as "
+            "`user: Hello` and `assistant: Ahoy!`.",
+            extra={
+                "split": turns,
+                "takes": "up to 1000 turns by system, user or assistant",
+            },
         ),
     ] = ()
     adapter: Annotated[

@@ -29,6 +29,7 @@ _TIME_UNITS = {
     **dict.fromkeys(("d", "day"), "d"),
 }
 _AMOUNT = r"[+-]?[\d.,][\d.,'_ ]{0,40}(?:e[+-]?\d{1,3})?"
+_ROLE = "(system|user|assistant):"
 _QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"
 # What word processors and phones put in place of a minus, an apostrophe or a point, or slip in.
 _LOOK_ALIKES = str.maketrans("\u2212\u2013\u2019\uff0e", "--'.", "\u200b\u200e\u200f\u2060\ufeff")
@@ -85,6 +86,20 @@ def entries(text: str) -> list[str]:
 
 def words(text: str) -> list[str]:
     return [word for entry in entries(text) for word in keyword(entry).split()]
+
+
+def stop_string(text: str) -> list[str]:
+    """Only one, since a comma or a space may be the very thing to stop at."""
+    return [text.replace("\\n", "\n")]
+
+
+def turns(text: str) -> list[str]:
+    """A line that starts with a role starts a turn. In a shell, \\n stands for the break."""
+    before, *rest = re.split(rf"(?i)(?:^|\n|\\n) *{_ROLE}", text.strip())
+    roles, contents = rest[::2], rest[1::2]
+    if before or any(re.search(rf"(?i)\b{_ROLE}", it) for it in contents):
+        raise ValueError("each turn has to start a line, with its role")
+    return [f"{role.lower()}: {it.strip()}" for role, it in zip(roles, contents, strict=True)]
 
 
 def shares(text: str, most: float) -> list[float]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appliance.api.panel.forms import _field
 from appliance.core.errors import InvalidRequestError
 from appliance.settings import appliance, model
 from appliance.settings.declarations import apply_changes, declarations
@@ -56,6 +57,11 @@ SETTINGS = declarations(GROUPS)
         ("failover", "big small", ("big", "small")),
         ("tensor_split", "3,1", (3, 1)),
         ("tensor_split", "0,75; 0,25", (0.75, 0.25)),
+        ("stop", "a, b", ("a, b",)),
+        ("stop", '[ "a", "b" ]', ("a", "b")),
+        ("messages", "User:Hi, Al\r\nassistant: A\nB ", ("user: Hi, Al", "assistant: A\nB")),
+        ("messages", r"user: Hi\nassistant: Ho", ("user: Hi", "assistant: Ho")),
+        ("messages", '[\n  "user: Say user: twice"\n]', ("user: Say user: twice",)),
         ("system", " 4.000; a ", " 4.000; a "),
     ],
 )
@@ -89,6 +95,9 @@ def test_a_value_is_taken_as_it_is_meant(name, typed, stored):
         ("allowed_origins", "not a url", "such as https://"),
         ("allowed_hosts", ["not a url"], "such as ai.example.org"),
         ("trusted_proxies", "proxy.lan", "such as 192.168.1.7"),
+        ("allowed_managers", "nas", "such as 192.168.1.7"),
+        ("messages", "Hello", "start a line, with its role"),
+        ("messages", "user: Hi, assistant: Ho", "start a line, with its role"),
         ("oidc_users", "Jane Doe <jane@example.org>", "commas between people"),
         ("tensor_split", "0,75 0,25", "semicolons"),
         ("mdns_name", "attic pi", "letters from a to z"),
@@ -100,6 +109,22 @@ def test_a_refusal_says_what_to_type(name, typed, told):
     with pytest.raises(InvalidRequestError, match=told) as refusal:
         SETTINGS[name].check(typed)
     assert refusal.value.param == name
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "shown"),
+    [
+        ("messages", ("user: Hi, Al", "assistant: A\nB"), "user: Hi, Al\nassistant: A\nB"),
+        ("messages", ("user: Say user: twice",), '["user: Say user: twice"]'),
+        ("oidc_users", ("Jane Doe", "kim"), "Jane Doe, kim"),
+        ("oidc_users", ("Doe, Jane",), '["Doe, Jane"]'),
+        ("tensor_split", (0.75, 0.25), "0.75, 0.25"),
+        ("stop", ("\n",), '["\\n"]'),
+    ],
+)
+def test_a_page_shows_a_list_as_it_would_be_typed(name, stored, shown):
+    assert _field(SETTINGS[name], stored).value == shown
+    assert SETTINGS[name].check(shown) == stored
 
 
 @settings(max_examples=30)

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from msgspec import inspect
 
+from appliance.core.errors import InvalidRequestError
 from appliance.settings import appliance, model
 from appliance.settings.declarations import Declaration, declarations
 from appliance.status.views import ModelDetails
@@ -34,7 +36,7 @@ _SPELLINGS = {
     "url": "URL",
     "iommu": "IOMMU",
 }
-_LONG_TEXTS = ("system", "template")
+_LONG_TEXTS = ("system", "messages", "template")
 _WITH_BUTTONS = ("engine", "pinned", "failover")
 
 
@@ -87,8 +89,8 @@ def _field(declaration: Declaration, value: object) -> Field:
         name=name,
         label=label(name),
         control=_control(declaration),
-        value=_as_typed(name, value),
-        default=_as_typed(name, declaration.default),
+        value=_as_typed(declaration, value),
+        default=_as_typed(declaration, declaration.default),
         options=list(map(str, kind.values)) if isinstance(kind, inspect.LiteralType) else [],
         help=declaration.help,
     )
@@ -107,14 +109,15 @@ def _control(declaration: Declaration) -> Control:
     return "lines" if declaration.name in _LONG_TEXTS else "line"
 
 
-def _as_typed(name: str, value: object) -> str:
+def _as_typed(declaration: Declaration, value: object) -> str:
     """The text that `Declaration.check` would turn back into `value`."""
     if isinstance(value, bool):
         return "on" if value else "off"
     if not isinstance(value, list | tuple):
         return str(value)
-    items = list(map(str, value))
-    breaks = r"[,;\[\]]" if name == "oidc_users" else r"[\s,;\[\]]"
-    if items and (name == "stop" or any(re.search(breaks, item) for item in items)):
-        return json.dumps(items, ensure_ascii=False)
-    return ", ".join(items)
+    plain = ("\n" if declaration.name in _LONG_TEXTS else ", ").join(map(str, value))
+    with suppress(InvalidRequestError):
+        # A lone stop string would not show how to write a second.
+        if not value or (declaration.name != "stop" and declaration.check(plain) == tuple(value)):
+            return plain
+    return json.dumps(value, ensure_ascii=False)
