@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import appliance
+from appliance.api.panel.filters import FILTERS
 from appliance.api.panel.wording import reword
 
 # No page may do these.
@@ -78,8 +79,15 @@ def test_a_message_is_put_in_the_pages_words_once(message, shown):
     [
         "Run: rockling engine install rkllm",
         "There is no model 'rockling rm top_k'.",
+        """There is no model "it's top_k (max_tools)".""",
+        "The server says: “Expected `int` for top_k”",
         "Cannot use /srv/max_tools or top_k.gguf.",
     ],
 )
 def test_the_owners_own_text_and_a_terminals_job_stay(message):
     assert reword(message) == message
+
+
+def test_an_apps_own_fields_are_not_made_into_settings():
+    shown = FILTERS["refusal"]("`messages` or `max_tokens` is at fault. See `allowed_hosts`.")
+    assert shown.striptags() == "messages or max_tokens is at fault. See “Allowed hosts”."

@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import UTC, datetime
 
 from markupsafe import Markup
 
-from appliance.api.panel.wording import reword
+from appliance.api.panel.wording import REQUEST_FIELDS, reword
 from appliance.core.units import format_duration, format_lapse, format_size
 from appliance.status.request_views import keyless_address
 from appliance.status.views import DownloadView
@@ -80,9 +80,9 @@ def browser(user_agent: str) -> str:
     return f"{name} on {system}" if name and system else user_agent or "A browser"
 
 
-def prose(message: str) -> Markup:
+def prose(message: str, kept: Container[str] = ()) -> Markup:
     """A message of the daemon's, in the panel's words. Backticks mark code; all else is text."""
-    pieces = _CODE.split(reword(message))
+    pieces = _CODE.split(reword(message, kept))
     return Markup().join(
         Markup("<code>{}</code>").format(piece) if index % 2 else piece
         for index, piece in enumerate(pieces)
@@ -98,5 +98,6 @@ FILTERS: dict[str, Callable[..., object]] = {
     "lapse": format_lapse,
     "percent": "{:.0f}%".format,
     "rate": lambda speed: f"{figure(speed)} tokens/s",
+    "refusal": lambda reason: prose(reason, REQUEST_FIELDS),
     "shown_as": lambda value, name: FILTERS[name](value),
 }

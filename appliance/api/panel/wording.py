@@ -5,12 +5,15 @@ and its settings their labels. A command that no page can stand in for stays as 
 """
 
 import re
+from collections.abc import Container
 
 from appliance.api.panel.forms import label
 from appliance.settings import appliance, model
 from appliance.settings.declarations import declarations
 
 _SETTING = "|".join(declarations((*appliance.GROUPS, *model.GROUPS)))
+# In a refusal of an app's request, these are fields that it has sent, and no page's.
+REQUEST_FIELDS = model.names_in(model.Sampling, model.Replying) - {"cut"} | {"keep_alive"}
 
 _CONTROLS = {
     "activity": "the Activity page",
@@ -48,6 +51,11 @@ _PHRASES = {
     "pull or import": "download or upload",
     "pulling it": "downloading it",
     "pulled or imported": "downloaded or uploaded",
+    "Pull the model": "Download the model",
+    "Import it": "Upload it",
+    "or import it": "or upload it",
+    "repeat the command": "try again",
+    "Jinja text, or a file as template=@FILE": "Jinja text",
 }
 _PINS = {"true": "press “Pin”", "false": "press “Unpin”"}
 _TYPES = {
@@ -64,7 +72,7 @@ _BOUNDS = {">=": "at least", "<=": "at most", ">": "over", "<": "under"}
 _COMMAND = rf"rockling (?P<command>{'|'.join(_CONTROLS)})\b(?P<rest>[^`]*?)"
 _END = r"(?:`|(?=\.? *$|\. ))"
 _PIECES = re.compile(
-    r"(?P<typed>(?<![\w`])'[^']*'(?!\w))"
+    r"""(?P<quoted>(?<![\w`])(?:'[^']*'|"[^"]*")(?!\w)|“[^”]*”)"""
     rf"|(?P<lead>(?:(?<= )or|\b(?:[Rr]un|Use|[Tt]ry)| with|, as in)?: |Run )?`?{_COMMAND}{_END}"
     rf"|`(?P<assigned>{_SETTING})=(?P<value>[^`]*)`"
     rf"|`(?P<named>{_SETTING})`"
@@ -75,8 +83,9 @@ _PIECES = re.compile(
 )
 
 
-def reword(message: str) -> str:
-    return _PIECES.sub(_reworded, message)
+def reword(message: str, kept: Container[str] = ()) -> str:
+    """What is in quotes is someone else's, and stays. So do the names in `kept`."""
+    return _PIECES.sub(lambda it: it[0] if it["named"] in kept else _reworded(it), message)
 
 
 def _reworded(piece: re.Match[str]) -> str:
