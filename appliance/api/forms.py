@@ -47,6 +47,7 @@ async def read_form(http: HttpRequest) -> Form:
                         _extend(form, name, part)
     except MultipartError as error:
         raise _malformed(str(error)[:200]) from None
+    http.stats.asks_for(next(iter(form.texts("model")), None))
     await http.keep_body(2 * size)  # Here, and in the worker.
     return form
 

@@ -25,7 +25,6 @@ LOGIN_COOKIE = "rockling_login"
 
 _PARSED_ON_THE_LOOP = 100_000
 _LEAST_PROGRESS = 500_000
-_LONGEST_NAME = 128
 
 
 class HttpRequest(Request[Any, Any, Any]):
@@ -89,8 +88,8 @@ class HttpRequest(Request[Any, Any, Any]):
             body += chunk
         await self.keep_body(await _run_on_body(decoded_size, body))
         document = await _run_on_body(parse_json, body, self.services.config.current.max_json_depth)
-        if isinstance(name := document.get("model"), str):
-            self.stats.asked_for = name[:_LONGEST_NAME]
+        # `name` is Ollama's older spelling.
+        self.stats.asks_for(document.get("model") or document.get("name"))
         return document
 
     async def bounded_chunks(self) -> AsyncIterator[bytes]:

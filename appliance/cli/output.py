@@ -30,7 +30,9 @@ def say_trouble(model: ModelSummary) -> None:
 
 
 def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    """JSON lets the upper control characters through, and a terminal may obey them."""
+    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    click.echo(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

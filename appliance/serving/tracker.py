@@ -17,6 +17,7 @@ from appliance.settings.model import Priority
 
 # With fewer tokens than these, a speed would measure little but overheads.
 _ENOUGH_READ, _ENOUGH_WRITTEN = 32, 8
+_LONGEST_NAME = 128
 _PRODUCT = re.compile(r"[A-Za-z][A-Za-z0-9 ._-]{0,31}")
 
 
@@ -60,6 +61,10 @@ class RequestStats:
     transcript: Transcript | None = None
     # False for a request that only waits, such as one that follows a download.
     computes: bool = True
+
+    def asks_for(self, name: object) -> None:
+        """`name` is whatever the caller sent."""
+        self.asked_for = name[:_LONGEST_NAME] if name and isinstance(name, str) else None
 
     def begin_on(self, model: Model, *, stands_in: bool) -> None:
         """Forgets what an earlier model has done for it."""

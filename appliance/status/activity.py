@@ -29,7 +29,7 @@ class Activity:
         self._recorder = recorder
         # Oldest first. The key is the id, or for those turned away, all that they have in common.
         self._rows = read_sealed(file, dict[str, RecentView]) or {}
-        self._changed = False
+        self._has_new_row = False
         self._saved_at = -math.inf
 
     def recent(self) -> list[RecentView]:
@@ -55,24 +55,26 @@ class Activity:
         row = _row(Ended(stats, error))
         key = repr((row.app, row.address, row.route, row.asked_for, row.reason))
         if earlier := self._rows.pop(key, None):
-            row = replace(row, times=earlier.times + 1)
+            # The owner may have its page open, and a count is not worth a write.
+            self._rows[key] = replace(row, id=earlier.id, times=earlier.times + 1)
+            return
         others = [key for key, row in self._rows.items() if key != row.id]
         if len(others) >= _MOST_TURNED_AWAY:
             del self._rows[others[0]]
         self._keep(key, row)
 
     async def save_if_due(self) -> None:
-        if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
+        if self._has_new_row and time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
             await self.save()
 
     async def save(self) -> None:
-        if self._changed:
-            self._changed, self._saved_at = False, time.monotonic()
+        if self._rows:
+            self._has_new_row, self._saved_at = False, time.monotonic()
             with suppress(OSError):
                 await asyncio.to_thread(write_sealed, self._file, dict(self._rows))
 
     def _keep(self, key: str, row: RecentView) -> None:
-        self._rows[key], self._changed = row, True
+        self._rows[key], self._has_new_row = row, True
         if len(self._rows) > _MOST:
             del self._rows[next(it for it in self._rows if it not in self._recorder.transcripts)]
 

@@ -1,8 +1,8 @@
 """One client's requests, translated into `Transcription` and `Speech`."""
 
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -14,7 +14,7 @@ from wyoming.ping import Pong
 from wyoming.tts import SynthesizeStopped
 
 from appliance.core.audio import Hints, PcmFormat
-from appliance.core.errors import InvalidRequestError
+from appliance.core.errors import InvalidRequestError, RocklingError
 from appliance.engines.protocol import Heard, Spoken, Transcribed
 from appliance.services import Services
 from appliance.serving import audio_models
@@ -84,8 +84,9 @@ class Session:
             language=audio_models.language_code(wanted.language),
             names=tuple(dict.fromkeys([*given, *services.house.names])),
         )
-        model = audio_models.recogniser_for(services.library, wanted.name or "", hints)
-        work = Transcription(model, self._stats("transcribe"), self._audio(first, pcm), hints, pcm)
+        with self._choosing("transcribe", wanted.name) as stats:
+            model = audio_models.recogniser_for(services.library, wanted.name or "", hints)
+        work = Transcription(model, stats, self._audio(first, pcm), hints, pcm)
         text, language = "", hints.language
         async with self._running(work) as outputs:
             self._prepare_answer(hints.language)
@@ -140,10 +141,11 @@ class Session:
 
     def _voice(self, request: Event) -> audio_models.Voice:
         library, wanted = self._services.library, data_of(request, _Synthesize).voice or _Voice()
-        voice = audio_models.voice_for(library, "", wanted.name or "", wanted.language)
-        if wanted.speaker:
-            return audio_models.voice_for(library, voice.model, wanted.speaker)
-        return voice
+        with self._choosing("synthesize", wanted.name):
+            voice = audio_models.voice_for(library, "", wanted.name or "", wanted.language)
+            if wanted.speaker:
+                return audio_models.voice_for(library, voice.model, wanted.speaker)
+            return voice
 
     async def _play(self, spoken: Spoken) -> None:
         for start in range(0, len(spoken.audio), _BYTES_PER_CHUNK):
@@ -152,6 +154,16 @@ class Session:
 
     def _stats(self, request: str) -> RequestStats:
         return RequestStats(secrets.token_hex(12), f"wyoming:{request}", self._address, "Wyoming")
+
+    @contextmanager
+    def _choosing(self, request: str, name: str | None) -> Iterator[RequestStats]:
+        """Home Assistant shows no reason for a refusal, so Activity has to."""
+        (stats := self._stats(request)).asks_for(name)
+        try:
+            yield stats
+        except RocklingError as error:
+            self._services.activity.add_turned_away(stats, error)
+            raise
 
     @asynccontextmanager
     async def _running(self, work: AudioWork) -> AsyncIterator[AsyncIterator[Output]]:

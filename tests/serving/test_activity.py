@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from appliance.core.errors import ForbiddenError
 from appliance.core.recent_log import RecentLog
 from appliance.core.request import Chat, Message
 from appliance.serving import recorder
+from appliance.serving.tracker import RequestStats
+from appliance.status import activity
 from tests.support.credentials import bearer, new_key
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.foreign_server import ForeignServer
@@ -50,6 +53,10 @@ def test_a_refusal_is_listed_with_its_reason_and_the_name_asked_for(daemon):
     assert row["asked_for"] == "llama3:8b" and "Installed: tiny" in row["reason"]
     row = recent(daemon, daemon.complete("tiny", max_tokens="many"))
     assert (row["asked_for"], row["refused"]) == ("tiny", True) and "max_tokens" in row["reason"]
+    assert recent(daemon, daemon.http.post("/api/show", json={"name": "old"}))["asked_for"] == "old"
+    form = {"data": {"model": "large-v3"}, "files": {"file": b"RIFF"}}
+    row = recent(daemon, daemon.http.post("/v1/audio/transcriptions", **form))
+    assert (row["asked_for"], row["outcome"]) == ("large-v3", "model_not_found")
 
 
 def test_those_turned_away_share_rows_and_leave_room_for_the_rest(daemon):
@@ -58,12 +65,29 @@ def test_those_turned_away_share_rows_and_leave_room_for_the_rest(daemon):
     daemon.http.get("/favicon.ico", headers={"User-Agent": "Mozilla/5.0"})
     daemon.admin.get("/models/none")
     row, earlier = daemon.get("/activity")[:2]
-    assert (row, earlier) == (recent(daemon, responses[-1]), served)
+    assert (row, earlier) == (recent(daemon, responses[0]), served)
     assert (row["times"], row["outcome"], row["address"]) == (3, "forbidden", "127.0.0.1")
     assert "allowed_hosts" in row["reason"] and not row["has_key"]
     for number in range(60):
         daemon.http.get(f"/scan/{number}")
     assert daemon.get("/activity")[50] == served
+
+
+def test_a_refusal_that_repeats_is_written_once_and_counted_at_the_stop(tmp_path, monkeypatch):
+    async def counts():
+        rows = activity.Activity(tmp_path / "activity", recorder.Recorder())
+        for number in "123":
+            rows.add_turned_away(RequestStats(number), ForbiddenError("No."))
+            await rows.save_if_due()
+        before_the_stop = saved()
+        await rows.save()
+        return before_the_stop, saved()
+
+    def saved():
+        return activity.Activity(tmp_path / "activity", recorder.Recorder()).recent()[0].times
+
+    monkeypatch.setattr(activity, "_SECONDS_BETWEEN_SAVES", 0)
+    assert asyncio.run(counts()) == (1, 3)
 
 
 def test_it_says_who_cancelled(daemon):
@@ -150,13 +174,14 @@ def test_the_command_shows_the_same(daemon):
     assert "next request." in daemon.run("activity", "record", 1)
     body = {"model": "tiny", "prompt": f"{SECRET}\x1b[2J", "max_tokens": 1}
     daemon.http.post("/v1/completions", json=body, headers=bearer(new_key(daemon, "kitchen")))
-    daemon.complete("two\nlines")
+    daemon.complete("two\nlines\x9b")
     _, refused, served = daemon.run("activity", "-n", 2).splitlines()
     assert "python-httpx (127.0.0.1)  two lines" in refused and "There is no model" in refused
     assert "kitchen  " in served and served.endswith("text recorded")
     details = daemon.run("activity", "show", served.split()[0].upper())
     assert "kitchen, by its key" in details and SECRET in details and "\x1b" not in details
-    assert json.loads(daemon.run("activity", "--json")) == daemon.get("/activity")
+    printed = daemon.run("activity", "--json")
+    assert json.loads(printed) == daemon.get("/activity") and "\x9b" not in printed
     daemon.admin.delete("/recording")
 
 

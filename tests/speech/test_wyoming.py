@@ -188,6 +188,12 @@ def test_a_bad_event_gets_a_named_error(client, sent, code):
     assert client.receive("error")["code"] == code
 
 
+def test_a_voice_that_is_not_there_is_listed_in_activity(box, client):
+    client.send("synthesize", text="Hi", voice={"name": "gone"})
+    reason, row = client.receive("error")["text"], box.get("/activity")[0]
+    assert (row["asked_for"], row["reason"], row["refused"]) == ("gone", reason, True)
+
+
 @pytest.mark.parametrize("setting", ["upload_seconds", "wyoming_seconds", "max_body_mb"])
 def test_a_connection_that_never_ends_is_ended(box, setting):
     with configured(box, **{setting: 1}), Client(box) as client:
