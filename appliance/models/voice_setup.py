@@ -1,5 +1,7 @@
 """The models that "Set up voice" pulls for each language."""
 
+import re
+
 from msgspec import Struct
 
 from appliance.core.errors import InvalidRequestError
@@ -58,7 +60,8 @@ SETUPS = [
 
 def setup_for(language: str) -> VoiceSetup:
     """That of the same region, or else of the same language."""
-    tag = language.strip().lower().replace("_", "-")
+    # Browsers and Home Assistant name Norwegian by its two written forms.
+    tag = re.sub(r"^n[bn]\b", "no", language.strip().lower().replace("_", "-"))
     alike = [it for it in SETUPS if it.language.partition("-")[0] == tag.partition("-")[0]]
     if not alike:
         raise InvalidRequestError(

@@ -158,6 +158,12 @@ def test_a_phone_shows_trouble_first_and_charts_that_can_be_read(browser, househ
         tab.shows("slowed by heat at these times")
 
 
+def test_voice_is_offered_in_norwegian_to_a_browser_in_bokmal(browser, household):
+    with Tab(browser, household, locale="nb-NO") as tab:
+        tab.sign_in().open("voice")
+        expect(tab.field("Language")).to_have_value("no-NO")
+
+
 def test_a_used_link_shows_no_form(browser, household):
     link = new_link(household)
     logged_in(household)

@@ -10,6 +10,7 @@ const [setUp, speak, spoken, listen, record, heard] = [
 
 const offered = [...setUp.language.options];
 const likeliest = navigator.languages
+  .map((tag) => tag.replace(/^n[bn]\b/, "no")) // Norwegian's two written forms.
   .flatMap((tag) => [tag, `${tag.split("-")[0]}-`])
   .map((start) => offered.find(({ value }) => value.startsWith(start)))
   .find(Boolean);
