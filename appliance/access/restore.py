@@ -83,12 +83,19 @@ async def restore(
         for name in ("mqtt_url", "alert_url")
         if name in backup.left_out and not getattr(config.current, name)
     )
-    return notes, keyless + [await _fetch(saved, library, downloads) for saved in absent]
+    pending = [*keyless, *_without_adapters([it for it in models if it not in absent], library)]
+    return notes, pending + [await _fetch(saved, library, downloads) for saved in absent]
+
+
+def _without_adapters(models: list[SavedModel], library: Library) -> Iterator[PendingModel]:
+    for saved in models:
+        if (found := library.models.get(saved.name)) and found.adapter_problem:
+            yield PendingModel(saved.name, "files", found.adapter_problem)
 
 
 def _moved_aliases(models: list[SavedModel], library: Library) -> Iterator[str]:
     for saved in models:
-        for name in saved.aliases:
+        for name in [*saved.aliases, saved.name] if saved.remote else saved.aliases:
             if (holder := library.holder_of(name)) and holder.name != saved.name:
                 yield f"The backup takes the name {name} from {holder.name}, for {saved.name}."
 

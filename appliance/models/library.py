@@ -306,7 +306,7 @@ class Library:
         adapter = model.adapter(normalise(name))
         statement = delete(FileRow).where(col(FileRow.path) == self.relative(adapter.path))
         await self._delete(model, [adapter], statement)
-        if normalise(model.settings.replying.adapter) == normalise(name):
+        if model.default_adapter == normalise(name):
             await self.change_settings(model, {"adapter": None})
 
     def relative(self, path: Path) -> str:

@@ -10,6 +10,7 @@ from appliance.engines.model_info import VISION_SUFFIXES, Kind, ModelInfo
 from appliance.engines.protocol import Remote
 from appliance.engines.tasks import EMBED, Task, role_of, task_of
 from appliance.models.formats.filenames import parts_of
+from appliance.models.names import normalise
 from appliance.models.sources.address import address_of, key_of
 from appliance.settings.model import DEFAULT_CONTEXT, ModelSettings
 from appliance.store.tables import FileRow, ModelRow
@@ -161,6 +162,23 @@ class Model:
         return self.main_file.problem
 
     @property
+    def default_adapter(self) -> str:
+        """For a request that names none. Empty if there is none."""
+        return normalise(self.settings.replying.adapter)
+
+    @property
+    def adapter_problem(self) -> str | None:
+        """Why that one cannot be used. A backup has its name, but not its file."""
+        if (name := self.default_adapter) in self.adapters:
+            return self.adapters[name].problem
+        if not name:
+            return None
+        return (
+            f"{self.name} is set to use the adapter {name!r}, which is not installed. Add it with "
+            f"`rockling adapter add`, or go without: rockling set {self.name} adapter="
+        )
+
+    @property
     def remote(self) -> Remote | None:
         return self.main_file.remote
 
@@ -189,6 +207,11 @@ class Model:
         usual = (file.remote and file.remote.context) or DEFAULT_CONTEXT
         wanted = self.settings.loading.context or usual
         return min(wanted, file.info.context_limit or wanted)
+
+    @property
+    def listed_context(self) -> int | None:
+        """None for a model that hears or speaks."""
+        return self.context(self.main_file) if self.role == "chat" else None
 
     def adapter(self, name: str) -> ModelFile:
         if name not in self.adapters:

@@ -59,7 +59,7 @@ def admit(request: Request, model: Model, config: Config) -> None:
 
 def needs_of(request: Request, model: Model) -> Needs:
     wanted: dict[Ability | Literal["images"], object] = {
-        "adapters": parse_reference(request.model).adapter or model.settings.replying.adapter,
+        "adapters": parse_reference(request.model).adapter or model.default_adapter,
         "echo": request.echo,
         "images": any(isinstance(prompt, Chat) and prompt.images for prompt in request.prompts),
         "infill": any(isinstance(prompt, Infill) for prompt in request.prompts),

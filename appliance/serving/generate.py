@@ -240,9 +240,11 @@ def _as_shown(
 
 def _adapter(model: Model, name: str) -> Adapter | None:
     reference = parse_reference(name)
-    if reference.adapter is None and not model.settings.replying.adapter:
+    if reference.adapter is None and not model.default_adapter:
         return None
-    named = model.settings.replying.adapter if reference.adapter is None else reference.adapter
+    if reference.adapter is None and model.adapter_problem:
+        raise BadModelError(model.adapter_problem, param="model")
+    named = model.default_adapter if reference.adapter is None else reference.adapter
     file = model.adapter(normalise(named))
     if file.problem:
         raise BadModelError(file.problem, param="model")

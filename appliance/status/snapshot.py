@@ -99,8 +99,10 @@ class Status:
                 if not file.remote
             ],
             adapters=[
-                views.AdapterView(label, file.scale, file.size, file.problem)
-                for label, file in model.adapters.items()
+                views.AdapterView(
+                    it, file.scale, file.size, file.problem, it == model.default_adapter
+                )
+                for it, file in model.adapters.items()
             ],
             settings=settings,
             changed_settings=sorted(model.changed_settings),

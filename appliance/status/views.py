@@ -25,6 +25,8 @@ class AdapterView(Struct):
     scale: float
     size: int
     problem: str | None
+    # It serves the requests that name none.
+    is_default: bool
 
 
 class SpeedView(Struct):

@@ -172,7 +172,7 @@ class WorkerManager:
         """Those of the loaded models. Unless someone looks, a server that is up is left alone."""
         idle = (plan for plan, worker in self._scheduler.workers.items() if not worker.tickets)
         unsuspected = [it for it in idle if it.load.remote and it not in self._health.troubles]
-        if pings := self._remotes.ping(unsuspected):
+        if pings := self._remotes.explain() + self._remotes.ping(unsuspected):
             await asyncio.wait(pings, timeout=_PING_SECONDS)
 
     def outage(self, model: Model) -> RocklingError | None:
@@ -190,7 +190,7 @@ class WorkerManager:
             return error.message
         is_missed = model.settings.residency.pinned and not self.loaded(model.name)
         problems = [self._problem(plan, even_passing=is_missed) for plan in plans]
-        return problems[0] if all(problems) else None
+        return problems[0] if all(problems) else model.adapter_problem
 
     def stand_in(self, model: Model) -> Model | None:
         """The one that can be expected to answer while `model` has a problem."""
@@ -271,7 +271,7 @@ class WorkerManager:
 
     def _release(self, ticket: Ticket, error: BaseException | None, ran_jobs: bool) -> None:
         if isinstance(error, UnreachableError):
-            self._health.note(ticket.plan, error)
+            self._health.note(ticket.plan, self._remotes.redacted(ticket.plan, error).error())
         elif ran_jobs and not error:
             self._health.recovered(ticket.plan)
             self._remotes.answered(ticket.plan)

@@ -15,6 +15,7 @@ from appliance.core.errors import (
     RocklingError,
     UnreachableError,
     UnsupportedError,
+    without_relayed,
 )
 from appliance.engines.protocol import Remote
 from appliance.engines.remote import discovery
@@ -38,6 +39,7 @@ class Remotes:
     def __init__(self, health: Health) -> None:
         self._health = health
         self._refusals: dict[Plan, _Refusals] = {}
+        self._unexplained: set[Plan] = set()
         self._pinged: dict[Plan, float] = {}
         self._pings: dict[Plan, asyncio.Task[None]] = {}
         self._trials: dict[Plan, asyncio.Task[None]] = {}
@@ -55,13 +57,27 @@ class Remotes:
     def failed(self, plan: Plan, error: BaseException) -> None:
         """An app's request has, after it was sent on."""
         if isinstance(error, RemoteError | LoopError):
-            self._refusals[plan] = _Refusals(Failure.of(error), _TELLING_REFUSALS)
+            self._refusals[plan] = _Refusals(self.redacted(plan, error), _TELLING_REFUSALS)
         elif isinstance(error, InvalidRequestError | UnsupportedError | BusyError):
             earlier = self._refusals[plan].in_a_row if plan in self._refusals else 0
-            self._refusals[plan] = _Refusals(Failure.of(error), earlier + 1)
+            self._refusals[plan] = _Refusals(self.redacted(plan, error), earlier + 1)
+
+    def redacted(self, plan: Plan, error: RocklingError) -> Failure:
+        """What a server says to an app may quote the prompt, so it is not kept for others."""
+        message = without_relayed(error.message)
+        if message != error.message:
+            self._unexplained.add(plan)
+        return Failure(error.code, message, error.param)
+
+    def explain(self) -> list[asyncio.Task[None]]:
+        """Asks for those words again, with a trial. One that passes was only that app's fault."""
+        due = set(filter(self.fault, self._unexplained))
+        self._unexplained -= due
+        return [*map(self.try_out, due)]
 
     def answered(self, plan: Plan) -> None:
         self._refusals.pop(plan, None)
+        self._unexplained.discard(plan)
 
     def is_on_trial(self, plan: Plan) -> bool:
         return plan in self._trials
@@ -86,6 +102,7 @@ class Remotes:
 
     def keep_only(self, plans: Collection[Plan]) -> None:
         self._refusals = {plan: it for plan, it in self._refusals.items() if plan in plans}
+        self._unexplained.intersection_update(plans)
         for plan, task in (*self._pings.items(), *self._trials.items()):
             if plan not in plans:
                 task.cancel()

@@ -118,6 +118,8 @@ def test_an_adapter_applies_unasked_until_it_is_removed(workshop, owner, tmp_pat
     digest = owner.create_blob(write_lora(tmp_path / "pirate.gguf", seed=1))
     owner.create("pirate", from_="tiny", adapters={"pirate.gguf": digest})
     assert workshop.text("pirate") == workshop.text("pirate+pirate") != workshop.text("tiny")
+    page = workshop.admin.get(f"{workshop.url}/admin/model?name=pirate").text
+    assert "used by default" in page and "Apps that ask for pirate will get it without." in page
     owner.delete("pirate+pirate")
     assert workshop.text("pirate") == workshop.text("tiny")
     unknown = workshop.admin.patch("/models/pirate", json={"settings": {"adapter": "poet"}})

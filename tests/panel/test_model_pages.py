@@ -99,7 +99,7 @@ def test_a_server_that_refuses_is_failing_until_it_answers(tab, board, server):
     tab.was_refused(502)
     row = tab.page.locator("#model-big")
     expect(row.locator(".tag")).to_have_text(["failing"])
-    expect(row).to_contain_text("out of memory. Meanwhile small answers in its place.")
+    expect(row).to_contain_text("out of memory.” Meanwhile small answers in its place.")
     assert "Meanwhile small answers" in told(board, "set", "big", "pinned=true")
     eventually(lambda: board.loaded().get("big", {}).get("state") == "failing")
     assert "big" not in board.http.get("/api/ps").text
@@ -120,6 +120,21 @@ def test_apps_requests_show_a_failing_server_but_one_bad_request_does_not(board,
     assert after_a_request(400) == ("failing", None)  # Such a refusal is not tried elsewhere.
     assert after_a_request(None) == ("loaded", None)
     assert after_a_request(401) == ("failing", "small")
+
+
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_servers_reason_comes_from_a_trial_and_never_quotes_an_app(board, server, status):
+    def refuse(answers):
+        server.answers = answers | {COMPLETIONS: (status, {"error": "cannot read 'my diary'"})}
+        board.complete("big", "my diary")
+        assert "diary" not in board.admin.get("/models").text
+
+    refuse(dict.fromkeys(AWAKE, (status, {"error": "no credit"})))
+    eventually(lambda: "no credit" in board.listed()["big"]["problem"])
+    server.answers = AWAKE
+    board.admin.put("/loaded/big").raise_for_status()
+    refuse(AWAKE)
+    eventually(lambda: board.listed()["big"]["state"] == "loaded")
 
 
 def test_a_pinned_model_is_a_finding_while_nothing_answers_for_it(board, server):
@@ -334,6 +349,24 @@ def test_a_restore_counts_only_the_models_that_have_arrived(tab, board, hub, ser
     hub.add_repository("acme/herb", {"herb-F32.gguf": tiny_file.read_bytes()})
     tab.press("Retry herb")
     expect(report).to_contain_text("2 of 3. Not ready yet: big.")
+
+
+def test_a_restore_tells_of_all_that_it_could_not_bring_in_the_pages_words(board, server):
+    backup = board.get("/backup") | {"left_out": ["mqtt_url"]}
+    next(it for it in backup["models"] if it["name"] == "small")["settings"]["adapter"] = "poet"
+    board.admin.delete("/models/big")
+    board.admin.put("/aliases/big", json={"model": "small"})
+    answer = board.admin.post("/restore", json=backup, headers={"X-Rockling-Wording": "panel"})
+    try:
+        notes = " ".join(answer.json()["notes"])
+        assert "Set “MQTT URL” again" in notes and "takes the name big from small" in notes
+        assert "adapter 'poet', which is not installed" in notes and "rockling " not in notes
+        assert [it["name"] for it in answer.json()["pending"]] == ["big", "small"]
+        assert board.listed()["small"]["state"] == "failing"
+        assert "small adapter=" in error_of(board.complete("small"), 422)["message"]
+    finally:
+        board.set("small", adapter=None)
+    assert not board.listed()["small"]["problem"]
 
 
 def test_a_refused_download_names_fields_and_not_options(tab):

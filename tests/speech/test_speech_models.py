@@ -10,6 +10,7 @@ import pytest
 from appliance.core.errors import BadModelError
 from appliance.models.formats.speech import inspect_onnx
 from appliance.models.sources.address import parse_source
+from appliance.models.voice_setup import setup_for
 from tests.support import speech
 from tests.support.daemon import ROCKLING, error_of
 from tests.support.speech import VOICE, files_in, pull, silence, wav
@@ -67,6 +68,9 @@ def test_each_kind_has_its_own_active_model(library):
 
 def test_speech_models_are_not_offered_for_chat(library):
     assert [it["name"] for it in library.http.get("/api/tags").json()["models"]] == ["chat:latest"]
+    listed = library.http.get("/v1/models").json()["data"]
+    assert [it["id"] for it in listed if "max_model_len" in it or "meta" in it] == ["chat"]
+    assert "num_ctx" not in library.http.post("/api/show", json={"model": VOICE}).text
     assert "only speaks" in error_of(library.complete(VOICE), 400)["message"]
     assert set(library.get(f"/models/{VOICE}")["applicable_settings"]) & {"threads", "context"} == {
         "threads"
@@ -137,6 +141,11 @@ def test_a_voices_description_is_not_trusted(tmp_path, voice_config, change):
 )
 def test_a_voice_is_the_same_however_it_is_spelled(typed):
     assert parse_source(typed) == parse_source(VOICE)
+
+
+@pytest.mark.parametrize("language", ["nb", "nb_NO", "nn-NO", "no"])
+def test_norwegian_is_set_up_under_each_of_its_names(language):
+    assert setup_for(language).name == "Norsk"
 
 
 def test_the_daemon_loads_none_of_the_libraries_and_workers_report_to_nobody(library):

@@ -17,7 +17,7 @@ async def props(request: HttpRequest) -> Json:
     limits = {"n_predict": settings.replying.max_tokens, "stop": settings.replying.stop}
     return {
         "default_generation_settings": {
-            "n_ctx": model.context(model.main_file),
+            "n_ctx": model.listed_context,
             "params": msgspec.structs.asdict(settings.sampling) | limits,
         },
         "total_slots": settings.loading.parallel,

@@ -72,7 +72,8 @@ def _capabilities(model: Model) -> list[str]:
 
 def _definition(model: Model) -> Definition:
     """It is its own base, since its files' paths are none of an app's business."""
-    changed = model.changed_settings | {"context": model.context(model.main_file)}
+    context = model.listed_context
+    changed = model.changed_settings | ({"context": context} if context else {})
     parameters = {theirs: changed[ours] for theirs, ours in PARAMETERS.items() if ours in changed}
     replying = model.settings.replying
     return Definition(
@@ -99,7 +100,7 @@ def _model_info(model: Model) -> Json:
         "general.architecture": family,
         "general.parameter_count": info.parameters,
         # Apps fill this much, so it is what a request may use and not what the model was made for.
-        f"{family}.context_length": model.context(model.main_file),
+        f"{family}.context_length": model.listed_context,
         f"{family}.embedding_length": info.dimensions,
     }
     return {name: value for name, value in facts.items() if value}

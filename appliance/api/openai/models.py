@@ -12,8 +12,10 @@ _ANTHROPIC_HEADER = "anthropic-version"
 
 
 def _entry(name: str, model: Model) -> dict[str, object]:
-    context = model.context(model.main_file)
-    sees_images = any(file.sees_images for file in model.files)
+    context = model.listed_context
+    inputs = ["audio" if model.role == "transcription" else "text"]
+    if any(file.sees_images for file in model.files):
+        inputs.append("image")
     return {
         "id": name,
         "object": "model",
@@ -21,10 +23,9 @@ def _entry(name: str, model: Model) -> dict[str, object]:
         "owned_by": "rockling",
         "kind": model.main_file.info.kind,
         # The context, under vLLM's name and under llama-server's.
-        "max_model_len": context,
-        "meta": {"n_ctx": context},
+        **({"max_model_len": context, "meta": {"n_ctx": context}} if context else {}),
         "aliases": model.aliases,
-        "architecture": {"input_modalities": ["text", "image"] if sees_images else ["text"]},
+        "architecture": {"input_modalities": inputs},
     }
 
 
@@ -35,7 +36,7 @@ def _for_anthropic(name: str, model: Model) -> dict[str, object]:
         "display_name": name,
         "created_at": datetime.fromtimestamp(int(model.added), UTC),
         "lifecycle": "active",
-        "max_input_tokens": model.context(model.main_file),
+        "max_input_tokens": model.listed_context,
     }
 
 

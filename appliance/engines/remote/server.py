@@ -128,7 +128,8 @@ class RemoteServer:
         kind = _kind(status, complaint)
         if not words:
             return kind(f"The server at {url} answered with status {status}. Check the address.")
-        message = f"The server at {url} says: {errors.relayed(words)}"
+        stop = "" if words.endswith((".", "!", "?", "=N")) else "."  # Other sentences may follow.
+        message = f"The server at {url} says: {errors.relayed(words + stop)}"
         is_overflow = kind is errors.ContextLengthError
         return errors.remote_overflow(message) if is_overflow else kind(message)
 
