@@ -24,8 +24,11 @@ $(READY): pyproject.toml requirements.txt scripts/llama_cpp_build.py scripts/lla
 run: setup
 	@exec $(BIN)/python scripts/first_run.py
 
+# Hundreds of daemons start, and under PYTHONDONTWRITEBYTECODE each would compile its modules.
+# Tests often wait, so three at a time keep two cores busy.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	@$(BIN)/python -m compileall -q appliance
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-apps: setup
 	$(BIN)/pytest -m apps $(ARGS)
