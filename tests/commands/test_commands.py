@@ -182,7 +182,7 @@ def test_settings_are_typed_loosely_checked_together_and_kept(daemon, tiny_file)
         "top_k": 40,
     }
     assert {name: values[name] for name in expected} == expected
-    assert "context is 256" in daemon.complete("m", [65] * 300).text
+    assert "context length is 256" in daemon.complete("m", [65] * 300).text
     assert "limit is 2" in daemon.complete("m", n=3).text
     assert daemon.http.get("/v1/models", headers={"Host": "ai.example.org"}).is_success
     daemon.run("set", "m", "context=")

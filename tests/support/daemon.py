@@ -82,14 +82,20 @@ class Daemon:
         assert self.process.poll() is None, self.log
         self.url = (self.home / "daemon.lock").read_text()
         self.token = (self.home / "admin.token").read_text().strip()
-        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+        # It has no TLS, and loading the authorities would take longer than many a test.
+        plain = {"timeout": 300, "trust_env": False, "verify": False}
+        self.http = httpx.Client(base_url=self.url, **plain)
         self.admin = httpx.Client(
             base_url=f"{self.url}/admin/api",
             headers={"Authorization": f"Bearer {self.token}"},
-            timeout=300,
-            trust_env=False,
+            **plain,
         )
-        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="dummy", max_retries=0)
+        self.openai = openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="dummy",
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(verify=False),
+        )
         return self
 
     def stop(self):

@@ -126,10 +126,10 @@ class RemoteServer:
         words = complaint.message or ""
         words = " ".join((words.replace(key, "[key]") if key else words).split())[:600]
         kind = _kind(status, complaint)
-        if not words:
-            return kind(f"The server at {url} answered with status {status}. Check the address.")
         stop = "" if words.endswith((".", "!", "?", "=N")) else "."  # Other sentences may follow.
-        message = f"The server at {url} says: {errors.relayed(words + stop)}"
+        said = f"says: {errors.relayed(words + stop)}"
+        bare = f"answered with status {status}. Check the address."
+        message = f"The server at {url} {said if words else bare}"
         is_overflow = kind is errors.ContextLengthError
         return errors.remote_overflow(message) if is_overflow else kind(message)
 

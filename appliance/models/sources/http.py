@@ -149,7 +149,7 @@ class Reader:
             async with request(self._client, url, subject, self._policy) as response:
                 return response
 
-        return await Retrier(self._policy, self._on_retry).run(attempt)
+        return await self._retried(attempt)
 
     async def json(
         self, url: str, subject: str, shape: type[T], accept: str = "application/json"
@@ -161,13 +161,16 @@ class Reader:
             async with request(self._client, url, subject, self._policy, headers) as response:
                 return await _decode(response, subject, decoder.decode), _next_page(response)
 
-        return await Retrier(self._policy).run(attempt)
+        return await self._retried(attempt)
 
     async def content(self, url: str, subject: str) -> bytes:
         async def attempt() -> bytes:
             async with request(self._client, url, subject, self._policy) as response:
                 return await _decode(response, subject, bytes)
 
+        return await self._retried(attempt)
+
+    async def _retried(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await Retrier(self._policy, self._on_retry).run(attempt)
 
 
