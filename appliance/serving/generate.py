@@ -90,7 +90,7 @@ class Generation(Work[Reply]):
             call = under_own_name(call, chat.tools)
         revised = self._assist.revised(call) if self._assist else call
         self.stats.dropped_arguments |= call.arguments.keys() - revised.arguments.keys()
-        self.stats.tools_called.append(call.name)
+        self.stats.tools_called.append(revised.name)
         return revised
 
     async def _start_here(self, lease: Lease, attempt: int) -> Reply:

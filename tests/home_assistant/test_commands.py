@@ -53,6 +53,7 @@ def test_a_call_gets_its_full_name_and_loses_what_would_have_it_refused(home, mo
     reply = home.openai.chat.completions.create(model=model, max_tokens=200, **request)
     assert call_in(reply) == ("intent__HassTurnOn", {"name": "Kettle"})
     assert home.get("/activity")[0]["dropped_arguments"] == ["area", "floor"]
+    assert home.get("/activity")[0]["tools_called"] == ["intent__HassTurnOn"]
 
 
 def test_ollamas_stream_has_the_same_call(home):
