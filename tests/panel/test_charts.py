@@ -11,6 +11,7 @@ def test_a_line_keeps_its_peaks_and_breaks_where_nothing_was_measured():
     [trace], *peak = Timeline(samples, "hour").chart("cpu_load", top=100)
     assert trace.line == "M0,90 1,10h0M120,0h0"
     assert peak == [250, 3600]
+    assert Timeline(samples, "hour").chart("cpu_load", top=100, now=260).peak == 260
 
 
 def test_a_young_history_fills_the_width_with_a_line_for_each_core():

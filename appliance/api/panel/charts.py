@@ -1,6 +1,7 @@
 """The history of a reading as SVG paths, in a box that is WIDTH wide and 100 high."""
 
 import math
+import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -35,8 +36,8 @@ class Timeline:
         # Samples that lie further apart than this had a stopped daemon between them.
         self._reach = math.ceil(1.5 * step / self.seconds * WIDTH)
 
-    def chart(self, reading: str, top: float) -> Chart:
-        """A column shows its highest sample, so that no peak is lost."""
+    def chart(self, reading: str, top: float, now: float | None = None) -> Chart:
+        """A column shows its highest sample, so that no peak is lost. `now` has no sample yet."""
         series: dict[int, dict[int, float]] = {}
         peak: float | None = None
         peak_time = None
@@ -48,6 +49,8 @@ class Timeline:
                 heights[x] = max(height, heights.get(x, height))
                 if peak is None or height > peak:
                     peak, peak_time = height, sample.time
+        if peak is not None and now is not None and now > peak:
+            peak, peak_time = now, int(time.time())
         traces = [self._trace(heights, top or 1) for heights in series.values()]
         return Chart(traces, peak, peak_time)
 
