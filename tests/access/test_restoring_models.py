@@ -120,7 +120,8 @@ def test_a_remote_model_comes_back_without_its_key(home, old, new):
     assert restore(old, backup) == [] and old.text("far")
 
     new.admin.put("/aliases/far", json={"model": pull(new, REPOSITORY)["name"]})
-    [note] = restore(new, backup)
+    taken, note = restore(new, backup)
+    assert "takes the name far from" in taken
     assert choices(new, "far") == (7, ["gpt-4"], True)
     new.run(*note.partition(": rockling ")[2].split(), key)
     assert new.text("gpt-4") == old.text("far") and choices(new, "far")[0] == 7
