@@ -19,14 +19,18 @@ def possible_stand_ins(library: Library, model: Model) -> list[str]:
     return [it.name for it in library.listed() if it.name not in taken and it.can_replace(model)]
 
 
-def stands_in_for(library: Library, model: Model) -> list[str]:
-    others = library.models.values()
+def dependants(library: Library) -> list[Model]:
+    """The few that name others. A listing finds them once, and not for each of its models."""
+    return [model for model in library.models.values() if model.settings.residency.failover]
+
+
+def stands_in_for(library: Library, model: Model, others: list[Model]) -> list[str]:
     return [other.name for other in others if any(it is model for it in library.stand_ins(other))]
 
 
-def aliases_in_use(library: Library, model: Model) -> dict[str, list[str]]:
+def aliases_in_use(model: Model, others: list[Model]) -> dict[str, list[str]]:
     users: dict[str, list[str]] = {}
-    for other in library.models.values():
+    for other in others:
         for name in set(map(normalise, other.settings.residency.failover)) & set(model.aliases):
             users.setdefault(name, []).append(other.name)
     return users

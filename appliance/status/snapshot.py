@@ -70,12 +70,13 @@ class Status:
         return findings
 
     def models(self) -> list[views.ModelSummary]:
-        active = self._library.all_active()
-        return [self._summary(model, model.name in active) for model in self._library.listed()]
+        active, dependants = self._library.all_active(), failover.dependants(self._library)
+        return [self._summary(it, it.name in active, dependants) for it in self._library.listed()]
 
     def model(self, name: str) -> views.ModelDetails:
         model = self._library.resolve(name)
-        summary = self._summary(model, model.name in self._library.all_active())
+        is_active = model.name in self._library.all_active()
+        summary = self._summary(model, is_active, failover.dependants(self._library))
         plans = self._workers.plans(model)
         file, applicable = plans[0].file if plans else model.main_file, applicable_settings(model)
         settings = with_defaults(GROUPS, model.changed_settings)
@@ -138,12 +139,14 @@ class Status:
     async def cache(self) -> views.CacheView:
         return await asyncio.to_thread(self._read_cache, self._library.listed())
 
-    def _summary(self, model: Model, is_active: bool) -> views.ModelSummary:
+    def _summary(
+        self, model: Model, is_active: bool, dependants: list[Model]
+    ) -> views.ModelSummary:
         info, remote, problem = model.main_file.info, model.remote, self._workers.problem(model)
         loaded = self._workers.loaded(model.name)
         loaded.sort(key=lambda it: (it.use.auxiliary, it.state != "ready"))
         plans = [it.plan for it in loaded] or self._workers.plans(model)
-        stand_in = self._workers.stand_in(model)
+        stand_in = self._workers.stand_in(model) if problem else None
         return views.ModelSummary(
             name=model.name,
             aliases=model.aliases,
@@ -163,8 +166,8 @@ class Status:
             remote=views.RemoteView(remote.url, remote.model, bool(remote.key)) if remote else None,
             pinned=model.settings.residency.pinned,
             answered_by=stand_in.name if stand_in else None,
-            stands_in_for=failover.stands_in_for(self._library, model),
-            failover_aliases=failover.aliases_in_use(self._library, model),
+            stands_in_for=failover.stands_in_for(self._library, model, dependants),
+            failover_aliases=failover.aliases_in_use(model, dependants),
             pull_again=model.main_file.pull_again,
         )
 
