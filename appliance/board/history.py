@@ -67,7 +67,7 @@ class History:
         day.append(_merged([sample for sample in hour if sample.time >= start], start))
 
     def last(self, span: Span, now: float) -> list[Sample]:
-        return [sample for sample in self._dated(span) if now - sample.time < _SECONDS[span]]
+        return [it for it in self._dated(span, now) if now - it.time < _SECONDS[span]]
 
     def save(self) -> None:
         with suppress(OSError):
@@ -76,10 +76,11 @@ class History:
             }
             write_json(self._file, samples)
 
-    def _dated(self, span: Span) -> list[Sample]:
+    def _dated(self, span: Span, now: float = math.inf) -> list[Sample]:
         """After a boot in the past, earlier runs lie in the future until the clock is set."""
         step = round(_boot_time() - self._booted)
-        samples = [it for it in self._earlier.get(span, ()) if it.time <= self._first + step]
+        began = min(self._first + step, now)  # Its first sample may be yet to come.
+        samples = [it for it in self._earlier.get(span, ()) if it.time <= began]
         samples += (replace(it, time=it.time + step) for it in self._samples[span])
         if span == "hour":
             return samples

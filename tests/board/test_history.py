@@ -66,3 +66,11 @@ def test_a_saved_history_returns_and_a_damaged_one_is_dropped(sensors, tmp_path)
     for damage in (file.read_bytes()[:50], b"\xff\x00", b'{"week": []}'):
         file.write_bytes(damage)
         assert History(sensors, file).last("day", NOON) == []
+
+
+@pytest.mark.parametrize("span", ["hour", "day"])
+def test_a_boot_in_the_past_shows_no_future_even_before_its_first_sample(sensors, tmp_path, span):
+    earlier = History(sensors, tmp_path / "history")
+    earlier.add(sensors.read(), NOON)
+    earlier.save()
+    assert History(sensors, tmp_path / "history").last(span, NOON - 10**8) == []
