@@ -52,9 +52,10 @@ def _measure(
 ) -> Table:
     table: Table = defaultdict(dict)
 
-    def note(server: str, figures: scenarios.Figures) -> None:
-        for label, figure in figures.items():
-            table[label][server] = figure
+    def note(results: dict[str, scenarios.Figures]) -> None:
+        for server, figures in results.items():
+            for label, figure in figures.items():
+                table[label][server] = figure
 
     threads, rockling = len(os.sched_getaffinity(0)), Rockling(scratch)
     rockling.install(default_model(scratch), threads)
@@ -62,17 +63,18 @@ def _measure(
         ours = equip(rockling, whisper, voice, threads)
         clips = clips_in(recordings) if recordings else [speak(ours[1], it)[0] for it in COMMANDS]
         with peers(rockling, threads) as theirs:
-            for server, ports in (("rockling", ours), ("peers", theirs)):
+            servers = {"rockling": ours, "peers": theirs}
+            for ports in servers.values():
                 hear(ports.hearing, speak(ports.speaking, COMMANDS[0])[0], [], paced=False)
-                if "errors" in chosen:
-                    note(server, scenarios.errors(ports, clips))
-                if "idle" in chosen:
-                    note(server, scenarios.waits(ports, clips))
-                if "busy" in chosen:
-                    with scenarios.documents(rockling.endpoint):
-                        note(server, scenarios.waits(ports, clips, ", during a document"))
+            if "errors" in chosen:
+                note({name: scenarios.errors(ports, clips) for name, ports in servers.items()})
+            if "idle" in chosen:
+                note(scenarios.waits(servers, clips))
+            if "busy" in chosen:
+                with scenarios.documents(rockling.endpoint):
+                    note(scenarios.waits(servers, clips, ", during a document"))
         if "memory" in chosen:
-            note("rockling", scenarios.peak_memory(rockling, clips))
+            note({"rockling": scenarios.peak_memory(rockling, clips)})
     return table
 
 

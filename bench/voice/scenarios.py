@@ -7,7 +7,8 @@ import secrets
 import threading
 import time
 import wave
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,8 @@ from bench.voice.servers import Ports
 Figures = dict[str, float]
 
 _REPLY = "The kitchen light is on. It is 21.5 degrees in the living room."
+# For the last server's threads to fall asleep, and for a document to get under way again.
+_REST_SECONDS = 0.5
 # At 8 bits, an hour of it just fits into a request.
 _LONG_RATE = 8000
 
@@ -43,15 +46,30 @@ def errors(ports: Ports, clips: list[Clip]) -> Figures:
     }
 
 
-def waits(ports: Ports, clips: list[Clip], label: str = "") -> Figures:
+def waits(servers: dict[str, Ports], clips: list[Clip], label: str = "") -> dict[str, Figures]:
+    """By server."""
     spoken = [clip for clip in clips if clip.text]
-    heard = median(hear(ports.hearing, clip, [], paced=True)[1] for clip in spoken)
-    first_audio = median(speak(ports.speaking, _REPLY)[1] for _ in spoken)
+    heard = _in_turns(servers, spoken, lambda it, clip: hear(it.hearing, clip, [], paced=True)[1])
+    first_audio = _in_turns(servers, spoken, lambda it, _: speak(it.speaking, _REPLY)[1])
     return {
-        f"End of speech to transcript{label}, ms": 1000 * (SILENCE_SECONDS + heard),
-        f"Of that, after Home Assistant's silence{label}, ms": 1000 * heard,
-        f"Text to first audio{label}, ms": 1000 * first_audio,
+        name: {
+            f"End of speech to transcript{label}, ms": 1000 * (SILENCE_SECONDS + heard[name]),
+            f"Of that, after Home Assistant's silence{label}, ms": 1000 * heard[name],
+            f"Text to first audio{label}, ms": 1000 * first_audio[name],
+        }
+        for name in servers
     }
+
+
+def _in_turns(
+    servers: dict[str, Ports], clips: list[Clip], measure: Callable[[Ports, Clip], float]
+) -> dict[str, float]:
+    """Each server's median. A machine's speed drifts by more than they may differ."""
+    samples = defaultdict(list)
+    for clip, (name, ports) in itertools.product(clips, servers.items()):
+        time.sleep(_REST_SECONDS)
+        samples[name].append(measure(ports, clip))
+    return {name: median(each) for name, each in samples.items()}
 
 
 @contextmanager
