@@ -1,4 +1,4 @@
-"""What the daemon and a worker say to each other, and what an engine has to offer.
+"""What the daemon and a worker say to each other.
 
 The daemon sends `Load` and hears `Loaded` or `Failed`. From then on it sends jobs:
 
@@ -25,8 +25,7 @@ After `Cancel`, the daemon ignores what is still in flight.
 The worker reports its `Workload` whenever that changes, and the daemon may answer with a `Pause`.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal
 
 from msgspec import Struct
 
@@ -35,7 +34,6 @@ from appliance.core.errors import Failure, RocklingError
 from appliance.core.events import FinishReason, Token, Usage
 from appliance.core.request import Infill, Request, ToolCall
 from appliance.engines.model_info import Kind
-from appliance.engines.priority import JobRank
 from appliance.settings.model import Loading, Priority, Sampling
 
 # In a prompt's text, control tokens count as such unless this noncharacter precedes them.
@@ -309,69 +307,3 @@ _ForSpeech = Transcribe | Speak | Feed
 Command = Load | _ForCache | Work | _ForSpeech | Forward | Tokenize | Detokenize | Cancel | Pause
 LastOutput = Finished | Embedded | Ranked | Transcribed | Tokenized | Detokenized | Failed
 EngineOutput = Accepted | Started | Echoed | Sampled | RemoteDelta | Heard | Spoken | LastOutput
-
-
-class Engine(Protocol):
-    """One loaded model, driven from one thread. Bad input raises a `RocklingError`."""
-
-    @property
-    def busy(self) -> bool: ...
-
-    @property
-    def ranks(self) -> Mapping[int, JobRank]:
-        """Of all its jobs, with `work` up to date."""
-
-    def tokenize(self, text: str, *, add_special: bool) -> list[int]: ...
-
-    def detokenize(self, tokens: list[int]) -> str: ...
-
-    def piece(self, token: int) -> bytes: ...
-
-    def submit(self, command: Work) -> Accepted:
-        """Only work of the task that `Load` named is submitted."""
-
-    def cancel(self, job: int) -> None: ...
-
-    def step(self) -> list[EngineOutput]:
-        """Do a bounded amount of work on the submitted jobs."""
-
-
-@runtime_checkable
-class Streaming(Protocol):
-    """An engine whose jobs get their input piece by piece. It has neither `submit` nor tokens."""
-
-    def open(self, command: Transcribe | Speak) -> Accepted: ...
-
-    def feed(self, command: Feed) -> None: ...
-
-
-@runtime_checkable
-class SelfDriven(Protocol):
-    """An engine whose runtime goes on between steps, so that leaving them out is no pause."""
-
-    computing: bool
-
-    def rest(self) -> list[EngineOutput]:
-        """Called in place of `step` during a pause. Stop computing as soon as that can be done."""
-
-
-@runtime_checkable
-class Interruptible(Protocol):
-    """An engine that can break off a step."""
-
-    def watch(self, has_commands: Callable[[], bool]) -> None: ...
-
-
-@runtime_checkable
-class HasPromptCache(Protocol):
-    """What an engine with a prompt cache offers besides."""
-
-    def allow(self, limits: CacheLimits) -> None: ...
-
-    def settle(self) -> None:
-        """It has had nothing to do for a while."""
-
-    def forget(self) -> None: ...
-
-    def close(self) -> None:
-        """The process is about to end, and will be killed if this takes long."""

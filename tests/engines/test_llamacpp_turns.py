@@ -1,6 +1,5 @@
 """Short work overtakes long work inside one llama.cpp worker."""
 
-import itertools
 import math
 
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from appliance.engines import priority as ranking
 from appliance.engines.llamacpp import batch_size
 from appliance.engines.llamacpp.batch_size import LONG_STEP_SECONDS, STEP_SECONDS, BatchSizer
-from tests.support.stepping import Bench, assert_same_but_for_near_ties, text
+from tests.support.stepping import Bench, Interruption, assert_same_but_for_near_ties, text
 from tests.support.tiny_models import write_gguf
 
 
@@ -85,11 +84,11 @@ def test_an_order_breaks_off_a_long_step_and_no_reply_changes(
     monkeypatch.setattr(batch_size, "_NEARLY_DONE_SECONDS", -math.inf)
     monkeypatch.setattr(batch_size, "_COOLDOWN_SECONDS", math.inf)
     path, prompt = write_gguf(tmp_path / "tiny.gguf", architecture)[0], text(1, 200)
-    plain, bench, asked = Bench(path), Bench(path), itertools.count()
+    plain, bench = Bench(path), Bench(path)
     expected = plain.tokens[plain.run(prompt)]
     job = bench.submit(prompt)
     bench.step(), bench.step()
-    bench.engine.watch(lambda: next(asked) >= nodes)
+    bench.engine.watch(Interruption(nodes, command=True))
     capfd.readouterr()
     bench.drain()
     assert_same_but_for_near_ties(bench.tokens[job], expected)

@@ -57,6 +57,23 @@ class Bench:
         return b"".join(token.piece for token in self.tokens[job])
 
 
+class Interruption:
+    """The daemon's part: a command or a pause, from the time that so many nodes have been run."""
+
+    def __init__(self, nodes, *, command=False, during_pause=None):
+        self.paused, self._nodes = False, nodes
+        self._command, self._during_pause = command, during_pause
+
+    def has_command(self):
+        self._nodes -= 1
+        self.paused |= self._nodes == -1 and bool(self._during_pause)
+        return self._command and self._nodes < 0 and not self.paused
+
+    def sit_out_pause(self):
+        self._during_pause()
+        self.paused = False
+
+
 def text(seed, length):
     return random.Random(seed).choices(range(256), k=length)
 

@@ -6,9 +6,10 @@ from appliance.core.errors import UnavailableError
 from appliance.core.units import MB
 from appliance.engines.ggml.backend import Backend, BackendError
 from appliance.engines.ggml.install import path_of
+from appliance.engines.interface import Engine
 from appliance.engines.llamacpp.embedding.engine import EmbeddingEngine
 from appliance.engines.llamacpp.engine import LlamaCppEngine
-from appliance.engines.protocol import Engine, EngineOutput, Load
+from appliance.engines.protocol import EngineOutput, Load
 from appliance.engines.rkllm.npu_lock import NpuLock
 
 _ROCKET_LIMITS = ("CACHE", "INT8_CACHE", "INT4_CACHE")

@@ -1,6 +1,7 @@
 """GGUF models on the CPU, through llama.cpp's low-level bindings."""
 
-from appliance.engines.protocol import Engine, Load
+from appliance.engines.interface import Engine
+from appliance.engines.protocol import Load
 
 
 def load(command: Load) -> Engine:

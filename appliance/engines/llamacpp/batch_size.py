@@ -6,7 +6,6 @@ step that only reads prompts is a long one, which is aborted when a command come
 
 import math
 import time
-from collections.abc import Callable
 
 STEP_SECONDS, LONG_STEP_SECONDS = 0.4, 2.0
 # An aborted step is lost, so for this long afterwards there are only short ones.
@@ -21,14 +20,13 @@ _FEWEST = 16
 
 class BatchSizer:
     def __init__(self, most: int) -> None:
-        self.has_commands: Callable[[], bool] | None = None
         self._most = most
         self._tokens_per_second = _TILE / STEP_SECONDS
         self._cooldown_until = -math.inf
 
     @property
     def may_take_long_step(self) -> bool:
-        return self.has_commands is not None and time.monotonic() >= self._cooldown_until
+        return time.monotonic() >= self._cooldown_until
 
     def tokens(self, *, long_step: bool = False) -> int:
         speed = self._tokens_per_second
@@ -40,12 +38,9 @@ class BatchSizer:
         if tokens >= min(self.tokens(), _TILE):  # A smaller step says little about a full one.
             self._tokens_per_second = tokens / max(seconds, 1e-6)
 
-    def long_step(self, tokens: int) -> Callable[[], bool]:
-        """Begin one. The result says whether to abort it now."""
-        has_commands = self.has_commands
-        assert has_commands
-        deadline = time.monotonic() + tokens / self._tokens_per_second - _NEARLY_DONE_SECONDS
-        return lambda: time.monotonic() < deadline and has_commands()
+    def abortable_seconds(self, tokens: int) -> float:
+        """For how long after its start a long step is worth aborting."""
+        return tokens / self._tokens_per_second - _NEARLY_DONE_SECONDS
 
     def note_abort(self) -> None:
         self._cooldown_until = time.monotonic() + _COOLDOWN_SECONDS

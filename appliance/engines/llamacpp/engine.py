@@ -1,18 +1,19 @@
 """Continuous batching: each step advances the replies and reads a chunk of the shortest prompt."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from appliance.core.errors import RocklingError, UnsupportedError
 from appliance.engines import protocol
+from appliance.engines.interface import Interrupts
 from appliance.engines.llamacpp import prompt
 from appliance.engines.llamacpp.batch_scheduler import BatchScheduler
 from appliance.engines.llamacpp.batch_size import BatchSizer
 from appliance.engines.llamacpp.job import GenerationJob
 from appliance.engines.llamacpp.kv_cache import KvCache, identity
 from appliance.engines.llamacpp.model import Chunk, LlamaModel
+from appliance.engines.llamacpp.step_watch import StepWatch
 from appliance.engines.llamacpp.vision import Projector
 from appliance.engines.llamacpp.vocabulary import LlamaVocabulary
 from appliance.engines.priority import JobRank
@@ -34,6 +35,8 @@ class LlamaCppEngine(TextEngine):
         self._kv_cache = KvCache(self._model, command.options.parallel, self._cache)
         self._scheduler = BatchScheduler(self._kv_cache, self._context)
         self._batch_sizer = BatchSizer(self._model.batch_size)
+        # A back end's step holds the NPU, which is what the pause may be for.
+        self._watch = StepWatch(self._model.threads, may_halt=command.options.backend == NO_BACKEND)
         self._drafts = command.options.drafting and self._kv_cache.can_rewind
 
     @property
@@ -70,18 +73,18 @@ class LlamaCppEngine(TextEngine):
         outputs: list[EngineOutput] = list(self._scheduler.admit())
         if outputs:  # The daemon times a prompt from when it hears of its start.
             return outputs
-        jobs, began = self._scheduler.schedule(), time.monotonic()
+        jobs, began = self._scheduler.schedule(), self._watch.clock()
         self._model.use_adapter(jobs[0].command.adapter)
         outputs += self._prefill_image(jobs)
         running = [job for job in jobs if job in self._scheduler.running]
         room, long_step = self._size_step(running)
         if batch := self._next_batch(running, room):
             outputs += self._run(batch, long_step=long_step)
-        self._scheduler.end_step({jobs[0], *batch}, time.monotonic() - began)
+        self._scheduler.end_step({jobs[0], *batch}, self._watch.clock() - began)
         return outputs
 
-    def watch(self, has_commands: Callable[[], bool]) -> None:
-        self._batch_sizer.has_commands = has_commands
+    def watch(self, interrupts: Interrupts) -> None:
+        self._watch.interrupts = interrupts
 
     def allow(self, limits: protocol.CacheLimits) -> None:
         self._cache.allow(limits)
@@ -120,7 +123,9 @@ class LlamaCppEngine(TextEngine):
 
     def _size_step(self, jobs: list[GenerationJob]) -> tuple[int, bool]:
         """Its most tokens, and whether it is a long one, which a command aborts."""
-        may_last = self._batch_sizer.may_take_long_step and not any(job.decoding for job in jobs)
+        only_reads = not any(job.decoding for job in jobs)
+        is_watched = self._watch.interrupts is not None
+        may_last = only_reads and is_watched and self._batch_sizer.may_take_long_step
         long_step = may_last and self._kv_cache.can_rewind  # An abort spoils a recurrent state.
         if may_last and self._load.options.backend != NO_BACKEND:
             return self._model.batch_size, long_step  # It leaves smaller batches to the CPU.
@@ -145,9 +150,11 @@ class LlamaCppEngine(TextEngine):
         return dict(sorted(batch.items(), key=lambda item: item[1].sequence))
 
     def _run(self, batch: dict[GenerationJob, Chunk], *, long_step: bool) -> Iterator[EngineOutput]:
-        chunks, began = list(batch.values()), time.monotonic()
+        chunks, began = list(batch.values()), self._watch.clock()
         size = sum(len(chunk.tokens) for chunk in chunks)
-        should_abort = self._batch_sizer.long_step(size) if long_step else None
+        seconds = self._batch_sizer.abortable_seconds(size) if long_step else 0
+        # Replies alone make so short a step that watching it would only slow them.
+        should_abort = None if all(job.decoding for job in batch) else self._watch.begin(seconds)
         try:
             if not self._model.decode(chunks, should_abort):
                 self._batch_sizer.note_abort()
@@ -155,7 +162,7 @@ class LlamaCppEngine(TextEngine):
         except RocklingError as error:
             yield from [self._fail(job, error) for job in batch]
             return
-        self._batch_sizer.learn(size, time.monotonic() - began)
+        self._batch_sizer.learn(size, self._watch.clock() - began)
         first_row = 0
         for job, chunk in batch.items():
             yield from self._advance(job, chunk, first_row)

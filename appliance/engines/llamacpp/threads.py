@@ -36,6 +36,8 @@ class _PoolParams(ctypes.Structure):
 class ThreadPool:
     def __init__(self, context: llama.llama_context_p, size: int) -> None:
         self.size = size
+        # ggml's own threads would spin for as long as they wait for one of them.
+        self.sleep_when_held_up = b"OPENMP = 1" in llama.llama_print_system_info()
         self._context = context
         self._cores = os.sched_getaffinity(0)
         self._active = size
@@ -50,6 +52,9 @@ class ThreadPool:
         yield
         self._seconds_computed += time.monotonic() - began
         self._adapt()
+
+    def forget_load(self) -> None:
+        self._window_start = self._read()
 
     def _read(self) -> tuple[float, float]:
         """The time, and the CPU seconds of every other process on our cores."""

@@ -10,13 +10,13 @@ from appliance.core.channel import Channel
 from appliance.core.errors import Failure, InvalidRequestError, RocklingError, UnsupportedError
 from appliance.core.units import MB
 from appliance.engines import protocol
+from appliance.engines.mailbox import receive, refusal
 from appliance.engines.protocol import Command, EngineOutput, Forward
 from appliance.engines.remote import queries
 from appliance.engines.remote.bodies import Json, route_and_body, without_refused
 from appliance.engines.remote.server import RemoteServer
 from appliance.engines.remote.stream import ReplyStream
 from appliance.engines.tasks import TASKS, Task
-from appliance.engines.worker import receive, refusal
 
 # About half a million tokens. A reply that is not streamed to its caller is held in memory.
 _LARGEST_REPLY = 128 * MB
