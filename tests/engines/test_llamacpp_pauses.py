@@ -8,11 +8,12 @@ import pytest
 
 from appliance.core.children import running_child
 from appliance.engines import protocol
+from appliance.engines.llamacpp.embedding.engine import EmbeddingEngine
 from appliance.engines.llamacpp.step_watch import StepWatch
-from appliance.settings.model import Loading, Sampling
+from appliance.settings.model import NO_BACKEND, Loading, Sampling
 from appliance.workers.handle import Messages
 from tests.support.stepping import Bench, Interruption, assert_same_but_for_near_ties, text
-from tests.support.tiny_models import write_gguf
+from tests.support.tiny_models import write_embedder, write_gguf
 
 
 def threads(*, sleep=True):
@@ -36,10 +37,25 @@ def test_a_step_halts_with_its_threads_asleep_and_is_not_lost(tmp_path, architec
     assert used == [pytest.approx(0, abs=0.1)]
 
 
+def test_an_embedding_batch_halts_too_and_no_command_aborts_it(tmp_path):
+    path, pauses = write_embedder(tmp_path / "embedder.gguf"), []
+    engine = EmbeddingEngine(
+        protocol.Load("", str(path), "", Loading(context=128), 0, task="embed")
+    )
+
+    def embed():
+        engine.submit(protocol.Embed(1, ["the kitchen lamp " * 20] * 2, True, None))
+        return engine.step()[0].vectors
+
+    expected = embed()
+    engine.watch(Interruption(5, command=True, during_pause=lambda: pauses.append(1)))
+    assert (embed(), pauses) == (expected, [1])
+
+
 def test_the_command_that_follows_a_long_pause_still_aborts_the_step(monkeypatch):
     now = [0]
     monkeypatch.setattr(time, "monotonic", lambda: now[-1])
-    watch = StepWatch(threads(), may_halt=True)
+    watch = StepWatch(threads(), NO_BACKEND)
     watch.interrupts = Interruption(0, command=True, during_pause=lambda: now.append(60))
     should_abort = watch.begin(2)
     assert [should_abort(), should_abort()] == [False, True]
@@ -47,9 +63,9 @@ def test_the_command_that_follows_a_long_pause_still_aborts_the_step(monkeypatch
     assert not should_abort()
 
 
-@pytest.mark.parametrize(("may_halt", "sleep"), [(False, True), (True, False)])
-def test_a_step_that_holds_the_npu_or_would_spin_is_aborted_instead(may_halt, sleep):
-    watch = StepWatch(threads(sleep=sleep), may_halt=may_halt)
+@pytest.mark.parametrize(("backend", "sleep"), [("rocket", True), (NO_BACKEND, False)])
+def test_a_step_that_holds_the_npu_or_would_spin_is_aborted_instead(backend, sleep):
+    watch = StepWatch(threads(sleep=sleep), backend)
     watch.interrupts = Interruption(0, during_pause=lambda: pytest.fail("It halted."))
     assert watch.begin(600)()
 
@@ -71,13 +87,14 @@ def test_a_paused_prefill_gives_signs_of_life_and_takes_commands(endless_file):
             await first(child, protocol.Started)
             await first(child, protocol.Workload)
             child.send(protocol.Pause(True))
-            while (halted := await first(child, protocol.Workload)).computing:
+            while (await first(child, protocol.Workload)).computing:
                 pass
             assert [await child.receive(), await child.receive()] == [[], []]
             child.send(protocol.Detokenize(2, []))
             assert (await first(child, protocol.Detokenized)).job == 2
             child.send(protocol.Pause(False))
-            while (await first(child, protocol.Workload)).jobs[1] == halted.jobs[1]:
+            while not (resumed := await first(child, protocol.Workload)).computing:
                 pass
+            assert (await first(child, protocol.Workload)).jobs[1] < resumed.jobs[1]
 
     asyncio.run(converse())

@@ -35,8 +35,7 @@ class LlamaCppEngine(TextEngine):
         self._kv_cache = KvCache(self._model, command.options.parallel, self._cache)
         self._scheduler = BatchScheduler(self._kv_cache, self._context)
         self._batch_sizer = BatchSizer(self._model.batch_size)
-        # A back end's step holds the NPU, which is what the pause may be for.
-        self._watch = StepWatch(self._model.threads, may_halt=command.options.backend == NO_BACKEND)
+        self._watch = StepWatch(self._model.threads, command.options.backend)
         self._drafts = command.options.drafting and self._kv_cache.can_rewind
 
     @property

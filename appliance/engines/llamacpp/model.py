@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Container, Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,8 +69,7 @@ class LlamaModel:
                 batch.seq_id[row][0] = chunk.sequence
                 row += 1
         batch.n_tokens = row
-        abortable = native.aborting(self.context, unless) if unless else nullcontext()
-        with self.threads.computing(), abortable:
+        with self.threads.computing(), native.aborting(self.context, unless):
             status = llama.llama_decode(self.context, batch)
         if status not in (0, _ABORTED):
             raise native.compute_error()

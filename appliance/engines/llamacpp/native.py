@@ -48,8 +48,11 @@ def compute_error() -> RocklingError:
 
 
 @contextmanager
-def aborting(context: llama.llama_context_p, when: Callable[[], bool]) -> Iterator[None]:
+def aborting(context: llama.llama_context_p, when: Callable[[], bool] | None) -> Iterator[None]:
     """ggml asks `when` between a graph's nodes, on the calling thread."""
+    if when is None:
+        yield
+        return
 
     def ask(_user_data: object) -> bool:
         if wanted := when():

@@ -1,4 +1,4 @@
-"""What a prefill step does when the daemon speaks while it is under way.
+"""What a prefill or an embedding batch does when the daemon speaks in the middle of a step.
 
 A pause halts it between two of the graph's nodes, so that speech has the cores at once and no work
 is lost. A command aborts a long one, and so does a pause if the step cannot halt.
@@ -9,20 +9,22 @@ from collections.abc import Callable
 
 from appliance.engines.interface import Interrupts
 from appliance.engines.llamacpp.threads import ThreadPool
+from appliance.settings.model import NO_BACKEND
 
 
 class StepWatch:
-    def __init__(self, threads: ThreadPool, *, may_halt: bool) -> None:
+    def __init__(self, threads: ThreadPool, backend: str) -> None:
         self.interrupts: Interrupts | None = None
         self._threads = threads
-        self._may_halt = may_halt and threads.sleep_when_held_up
+        # A back end's step holds the NPU, which is what the pause may be for.
+        self._may_halt = backend == NO_BACKEND and threads.sleep_when_held_up
         self._seconds_halted = 0.0
 
     def clock(self) -> float:
         """It stands still while a step is halted."""
         return time.monotonic() - self._seconds_halted
 
-    def begin(self, abortable_seconds: float) -> Callable[[], bool] | None:
+    def begin(self, abortable_seconds: float = 0) -> Callable[[], bool] | None:
         """The result is to be called between nodes, and says whether to abort the step."""
         if (interrupts := self.interrupts) is None:
             return None

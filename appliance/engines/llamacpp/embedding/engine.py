@@ -1,6 +1,5 @@
 """Embedding and reranking. Jobs take turns by their rank, a batch at a time."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import numpy as np
 
 from appliance.core.errors import ContextLengthError, InvalidRequestError, RocklingError
 from appliance.engines import protocol
+from appliance.engines.interface import Interrupts
 from appliance.engines.llamacpp.embedding.inputs import EncoderInput, InputBuilder
 from appliance.engines.llamacpp.embedding.model import EncoderModel, Span
 from appliance.engines.llamacpp.embedding.weights import Floats
@@ -77,11 +77,14 @@ class EmbeddingEngine(TextEngine):
             self._drop(cancelled)
 
     def step(self) -> list[protocol.EngineOutput]:
-        job, began = self._next_job(), time.monotonic()
+        job, began = self._next_job(), self._model.watch.clock()
         outputs = self._advance(job)
         job.update_rank()
-        pass_time(self.ranks.values(), [job.rank], time.monotonic() - began)
+        pass_time(self.ranks.values(), [job.rank], self._model.watch.clock() - began)
         return outputs
+
+    def watch(self, interrupts: Interrupts) -> None:
+        self._model.watch.interrupts = interrupts
 
     def _next_job(self) -> EmbeddingJob:
         """Only one long input is under way at a time, which bounds the KV memory."""

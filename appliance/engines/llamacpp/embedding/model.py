@@ -14,6 +14,7 @@ from appliance.engines.llamacpp import native
 from appliance.engines.llamacpp.embedding.inputs import EncoderInput
 from appliance.engines.llamacpp.embedding.weights import Floats, TokenTypes, Weights
 from appliance.engines.llamacpp.model import context_params, create_context, is_recurrent
+from appliance.engines.llamacpp.step_watch import StepWatch
 from appliance.engines.llamacpp.threads import ThreadPool
 from appliance.engines.protocol import Load
 
@@ -26,6 +27,8 @@ _POOLS_FOR_VECTORS = (
 _POOLS_AT_THE_END = (llama.LLAMA_POOLING_TYPE_LAST, llama.LLAMA_POOLING_TYPE_RANK)
 # llama.cpp turns these models' outputs into probabilities itself.
 _GIVES_PROBABILITIES = ("qwen3", "qwen3vl")
+# A batch of no more is over so soon that watching for a pause would only slow it.
+_QUERY_TOKENS = 32
 
 
 class Span(NamedTuple):
@@ -68,6 +71,7 @@ class EncoderModel:
             llama.llama_free(self._context)
             self._context = self._create_context(params, self.window)
         self._threads = ThreadPool(self._context, threads)
+        self.watch = StepWatch(self._threads, options.backend)
         self._memory = llama.llama_get_memory(self._context)
         self._compute = (
             llama.llama_encode if llama.llama_model_has_encoder(handle) else llama.llama_decode
@@ -79,8 +83,9 @@ class EncoderModel:
         """The outputs of the inputs that end here."""
         self._fill(spans)
         ended = [span.sequence for span in spans if span.end == len(span.input.tokens)]
+        watching = self.watch.begin() if self._batch.n_tokens > _QUERY_TOKENS else None
         try:
-            with self._threads.computing():
+            with self._threads.computing(), native.aborting(self._context, watching):
                 status = self._compute(self._context, self._batch)
             if status:
                 raise native.compute_error()
