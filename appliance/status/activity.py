@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -48,20 +49,16 @@ class Activity:
         return RecentDetails(**asdict(found[0]), text=text)
 
     def add(self, ended: Ended) -> None:
-        self._keep(ended.stats.id, _row(ended))
+        row = _row(ended)
+        got_nothing = row.failed and row.first_token is None and not row.cancelled_by
+        if got_nothing and row.id not in self._recorder.transcripts:
+            self._fold(row)
+        else:
+            self._keep(row.id, row)
 
     def add_turned_away(self, stats: RequestStats, error: RocklingError) -> None:
-        """For one that was never tracked. Apps try again and again, so repeats share a row."""
-        row = _row(Ended(stats, error))
-        key = repr((row.app, row.address, row.route, row.asked_for, row.reason))
-        if earlier := self._rows.pop(key, None):
-            # The owner may have its page open, and a count is not worth a write.
-            self._rows[key] = replace(row, id=earlier.id, times=earlier.times + 1)
-            return
-        others = [key for key, row in self._rows.items() if key != row.id]
-        if len(others) >= _MOST_TURNED_AWAY:
-            del self._rows[others[0]]
-        self._keep(key, row)
+        """For one that was never tracked."""
+        self._fold(_row(Ended(stats, error)))
 
     async def save_if_due(self) -> None:
         if self._has_new_row and time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
@@ -72,6 +69,19 @@ class Activity:
             self._has_new_row, self._saved_at = False, time.monotonic()
             with suppress(OSError):
                 await asyncio.to_thread(write_sealed, self._file, dict(self._rows))
+
+    def _fold(self, row: RecentView) -> None:
+        """Apps try again and again, so repeats share a row, whatever figures the reason has."""
+        reason = re.sub(r"\d+", "", row.reason or "")
+        key = repr((row.app, row.address, row.route, row.asked_for, row.outcome, reason))
+        if earlier := self._rows.pop(key, None):
+            # The owner may have its page open, and a count is not worth a write.
+            self._rows[key] = replace(row, id=earlier.id, times=earlier.times + 1)
+            return
+        others = [key for key, row in self._rows.items() if key != row.id]
+        if len(others) >= _MOST_TURNED_AWAY:
+            del self._rows[others[0]]
+        self._keep(key, row)
 
     def _keep(self, key: str, row: RecentView) -> None:
         self._rows[key], self._has_new_row = row, True

@@ -82,10 +82,12 @@ def test_a_refusal_says_why_and_the_worst_of_them_leave_the_page_light(tab, boar
     for number in range(100):
         board.http.get(f"/{number}{'x' * 300}")
     many = tools(*(f"{number}{'t' * 60}" for number in range(200)))
-    responses = [board.chat(MARKUP * 9, "Hi", tools=many) for _ in range(30)]
+    names = [*(f"{MARKUP}{number}{MARKUP * 8}" for number in range(30)), *["gone"] * 3]
+    *responses, repeated, _, _ = [board.chat(name, "Hi", tools=many) for name in names]
     tab.open("activity")
     expect(row(tab, responses[-1])).to_contain_text(f"There is no model '{MARKUP}")
     expect(row(tab, responses[-1]).locator(".failure")).to_have_text("refused")
+    expect(row(tab, repeated).locator(".failure")).to_have_text("refused 3 times")
     assert tab.page.evaluate(weight) < 150_000 and not tab.page.locator("#injected").count()
     tab.page.get_by_role("link", name="Older").click()
     expect(row(tab, responses[0])).to_be_visible()

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from appliance.core.errors import ForbiddenError
+from appliance.core.errors import ForbiddenError, UnavailableError
 from appliance.core.recent_log import RecentLog
 from appliance.core.request import Chat, Message
 from appliance.serving import recorder
-from appliance.serving.tracker import RequestStats
+from appliance.serving.tracker import Ended, RequestStats
 from appliance.status import activity
 from tests.support.credentials import bearer, new_key
 from tests.support.daemon import Daemon, error_of, eventually
@@ -71,6 +71,34 @@ def test_those_turned_away_share_rows_and_leave_room_for_the_rest(daemon):
     for number in range(60):
         daemon.http.get(f"/scan/{number}")
     assert daemon.get("/activity")[50] == served
+
+
+def test_an_app_that_keeps_asking_in_vain_has_one_row_with_the_latest_time(daemon):
+    served = recent(daemon, daemon.complete("tiny"))
+    first = recent(daemon, daemon.complete("mistral"))
+    for _ in range(2):
+        daemon.complete("mistral")
+    row, earlier = daemon.get("/activity")[:2]
+    assert (row["id"], row["times"], earlier) == (first["id"], 3, served)
+    assert row["time"] > first["time"]
+
+    other_app = {"json": {"model": "mistral", "prompt": "Hi"}, "headers": {"User-Agent": "Other"}}
+    assert recent(daemon, daemon.http.post("/v1/completions", **other_app))["times"] == 1
+
+
+def test_failures_fold_whatever_their_figures_unless_they_are_recorded(tmp_path):
+    async def counts():
+        rows = activity.Activity(tmp_path / "activity", recording := recorder.Recorder())
+        recording.start(1)
+        recording.take("30")
+        for seconds in ("40", "30", "9"):
+            rows.add(Ended(RequestStats(seconds), UnavailableError(f"It rests for {seconds} s.")))
+        return [(row.id, row.ending, row.reason) for row in rows.recent()]
+
+    assert asyncio.run(counts()) == [
+        ("40", "failed 2 times", "It rests for 9 s."),
+        ("30", "failed", "It rests for 30 s."),
+    ]
 
 
 def test_a_refusal_that_repeats_is_written_once_and_counted_at_the_stop(tmp_path, monkeypatch):
@@ -174,9 +202,11 @@ def test_the_command_shows_the_same(daemon):
     assert "next request." in daemon.run("activity", "record", 1)
     body = {"model": "tiny", "prompt": f"{SECRET}\x1b[2J", "max_tokens": 1}
     daemon.http.post("/v1/completions", json=body, headers=bearer(new_key(daemon, "kitchen")))
-    daemon.complete("two\nlines\x9b")
+    for _ in range(2):
+        daemon.complete("two\nlines\x9b")
     _, refused, served = daemon.run("activity", "-n", 2).splitlines()
     assert "python-httpx (127.0.0.1)  two lines" in refused and "There is no model" in refused
+    assert "refused 2 times" in refused
     assert "kitchen  " in served and served.endswith("text recorded")
     details = daemon.run("activity", "show", served.split()[0].upper())
     assert "kitchen, by its key" in details and SECRET in details and "\x1b" not in details
@@ -204,7 +234,8 @@ def test_an_app_without_a_key_is_named_by_what_it_sends(daemon, agent, app):
 
 
 def test_only_the_last_requests_are_kept(daemon):
-    responses = [daemon.complete("none") for _ in range(205)]
+    body = {"model": "tiny", "content": "x"}
+    responses = [daemon.http.post("/tokenize", json=body) for _ in range(205)]
     recent(daemon, responses[-1])
     ids = [response.headers["x-request-id"] for response in responses]
     assert [row["id"] for row in daemon.get("/activity")] == ids[:4:-1]
