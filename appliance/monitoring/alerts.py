@@ -22,6 +22,8 @@ _TIMEOUT_SECONDS = 10
 _SECONDS_AFTER_A_RELAPSE, _DAY = 900, 86400
 # After a start, some findings take a while to be found again.
 _SECONDS_AFTER_A_START = 60
+# A model that is out for less has had a hiccup, as when its server restarts.
+_SECONDS_BEFORE_TELLING = {"model": 120}
 # A webhook reads the JSON, and these have ntfy make its notification from that.
 _FOR_NTFY = {"X-Template": "yes", "X-Title": "{{.title}}", "X-Message": "{{.message}}"}
 _PRIORITIES = {"ok": "low", "warning": "default", "failure": "high"}
@@ -40,6 +42,7 @@ class Alerts:
         self._clock = clock
         self._started = clock()
         self._told = read_json(file, _Told) or _Told()
+        self._found_at: dict[str, float] = {}
         self._seen_at: dict[str, float] = {}
         self._cleared_at: dict[str, float] = {}
 
@@ -61,15 +64,19 @@ class Alerts:
         """Only the level counts, since a message has figures that change all the time."""
         told = self._told.findings
         troubles = {f"{it.check} {it.subject or ''}": it for it in findings if it.level != "ok"}
+        self._found_at = {key: self._found_at.get(key, self._clock()) for key in troubles}
         for key, latest in (told | troubles).items():
             change = _gravity(troubles.get(key)) - _gravity(told.get(key))
             if change >= 0:
                 self._seen_at[key] = self._clock()
-            if change > 0:
+            if change > 0 and self._has_lasted(key, latest):
                 yield key, latest
             elif change < 0 and self._has_stayed_away(key):
                 yield key, troubles.get(key) or _cleared(latest)
                 self._cleared_at[key] = self._clock()
+
+    def _has_lasted(self, key: str, finding: Finding) -> bool:
+        return self._clock() - self._found_at[key] >= _SECONDS_BEFORE_TELLING.get(finding.check, 0)
 
     def _has_stayed_away(self, key: str) -> bool:
         now = self._clock()

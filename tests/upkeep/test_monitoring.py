@@ -63,6 +63,16 @@ def test_one_that_comes_and_goes_has_to_stay_away(sender):
     assert sender.posts(after=900) == ["cleared"]
 
 
+def test_a_model_has_to_be_out_for_two_minutes_on_end(sender):
+    out = Finding("model", "warning", "big cannot answer.", subject="big")
+    assert (sender.posts(out), sender.posts(out, after=115), sender.posts()) == ([], [], [])
+    assert (sender.posts(out), sender.posts(out, after=115)) == ([], [])
+    assert sender.posts(out) == ["warning"]
+    sender.restart()
+    assert (sender.posts(out), sender.posts(out, after=120)) == ([], [])
+    assert sender.posts() == ["cleared"]
+
+
 def test_a_restart_repeats_nothing_but_a_new_receiver_hears_all(sender, receiver):
     sender.posts(WARM)
     sender.restart()
