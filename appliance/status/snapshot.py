@@ -29,6 +29,11 @@ from appliance.store.config import Configuration
 from appliance.workers.manager import WorkerManager
 from appliance.workers.plans import applicable_settings, notes
 
+_UNCHECKED = (
+    "Rockling does not know whether its server answers at present. A request finds out, and so "
+    "does loading or pinning it, which asks for one token."
+)
+
 
 @dataclass(frozen=True)
 class Status:
@@ -111,6 +116,7 @@ class Status:
             notes=[
                 *filter(None, [summary.fallback, failover.gap(self._library, model)]),
                 *notes(model),
+                *([_UNCHECKED] if summary.state == "unchecked" else []),
             ],
             stand_ins=failover.stand_ins(self._library, model),
             possible_stand_ins=failover.possible_stand_ins(self._library, model),
@@ -178,7 +184,8 @@ class Status:
             return "loading"
         if "ready" in of_workers:
             return "loaded"
-        return next((it for it in ("loading", "stopping") if it in of_workers), "ready")
+        idle = "unchecked" if model.remote else "ready"  # Only a loaded one's server is watched.
+        return next((it for it in ("loading", "stopping") if it in of_workers), idle)
 
     def _request(self, stats: RequestStats) -> RequestView:
         progress, seconds_left = self._reading(stats)

@@ -22,21 +22,39 @@ from appliance.engines.remote import discovery
 from appliance.workers.health import Health
 from appliance.workers.plans import Plan
 
-# One refusal with a 4xx status is likely the request's fault, or a busy moment.
-_TELLING_REFUSALS = 3
+# Fewer may be one request's fault or a bad moment, as may any number within these seconds.
+_TELLING_REFUSALS, _HICCUP_SECONDS = 3, 60
 # The panel lists the models every other second.
 _SECONDS_BETWEEN_PINGS = 10
+_REFUSALS = RemoteError, LoopError, InvalidRequestError, UnsupportedError, BusyError
 
 
 class _Refusals(NamedTuple):
+    """Those since the server's last reply."""
+
     last: Failure
     in_a_row: int
+    first_at: float
+    last_at: float
+    # One of them says enough: it was a loop, or the answer to Rockling's own question.
+    is_certain: bool
+
+    def are_telling(self, now: float) -> bool:
+        """A burst is forgotten, since it would cost money to ask whether it is over."""
+        have_lasted = self.last_at - self.first_at >= _HICCUP_SECONDS
+        are_recent = now - self.last_at < _HICCUP_SECONDS
+        are_enough = self.in_a_row >= _TELLING_REFUSALS
+        return self.is_certain or (are_enough and (have_lasted or are_recent))
 
 
 class Remotes:
-    """Only one that is out of reach is noted in `Health`, and so passed over and probed."""
+    """Only one that is out of reach is noted in `Health`, and so passed over and probed.
 
-    def __init__(self, health: Health) -> None:
+    A server may bill for a trial, so there is none but at the owner's word.
+    """
+
+    def __init__(self, health: Health, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._health = health
         self._refusals: dict[Plan, _Refusals] = {}
         self._unexplained: set[Plan] = set()
@@ -50,30 +68,30 @@ class Remotes:
         if plan.load.remote and trouble and trouble.is_outage:
             return UnreachableError(trouble.error.message)
         refusals = self._refusals.get(plan)
-        if refusals and refusals.in_a_row >= _TELLING_REFUSALS:
+        if refusals and refusals.are_telling(self._clock()):
             return refusals.last.error()
         return None
 
     def failed(self, plan: Plan, error: BaseException) -> None:
         """An app's request has, after it was sent on."""
-        if isinstance(error, RemoteError | LoopError):
-            self._refusals[plan] = _Refusals(self.redacted(plan, error), _TELLING_REFUSALS)
-        elif isinstance(error, InvalidRequestError | UnsupportedError | BusyError):
-            earlier = self._refusals[plan].in_a_row if plan in self._refusals else 0
-            self._refusals[plan] = _Refusals(self.redacted(plan, error), earlier + 1)
+        if isinstance(error, _REFUSALS):
+            is_certain = isinstance(error, LoopError)
+            self._count(plan, _without_words(Failure.of(error)), is_certain=is_certain)
 
     def redacted(self, plan: Plan, error: RocklingError) -> Failure:
-        """What a server says to an app may quote the prompt, so it is not kept for others."""
-        message = without_relayed(error.message)
-        if message != error.message:
+        """An outage that an app's request has met, as it may be kept."""
+        failure = _without_words(Failure.of(error))
+        # One that has spoken has refused: a gateway may list its models, which ends an outage,
+        # and yet serve none.
+        if failure.message != error.message:
+            self._count(plan, failure, is_certain=False)
             self._unexplained.add(plan)
-        return Failure(error.code, message, error.param)
+        return failure
 
     def explain(self) -> list[asyncio.Task[None]]:
-        """Asks for those words again, with a trial. One that passes was only that app's fault."""
-        due = set(filter(self.fault, self._unexplained))
-        self._unexplained -= due
-        return [*map(self.try_out, due)]
+        """One that has said why it is out of service may say so again when asked for its models."""
+        due, self._unexplained = self._unexplained, set()
+        return [self._begin(self._pings, plan, discovery.ping) for plan in due]
 
     def answered(self, plan: Plan) -> None:
         self._refusals.pop(plan, None)
@@ -94,7 +112,7 @@ class Remotes:
 
     def ping(self, plans: Collection[Plan]) -> list[asyncio.Task[None]]:
         """Asks those that have not been asked lately for their list of models."""
-        now = time.monotonic()
+        now = self._clock()
         last = {plan: self._pinged.get(plan, -math.inf) for plan in plans}
         due = [plan for plan in last if now - last[plan] > _SECONDS_BETWEEN_PINGS]
         self._pinged = last | dict.fromkeys(due, now)
@@ -106,6 +124,15 @@ class Remotes:
         for plan, task in (*self._pings.items(), *self._trials.items()):
             if plan not in plans:
                 task.cancel()
+
+    def _count(self, plan: Plan, failure: Failure, *, is_certain: bool) -> None:
+        now = self._clock()
+        earlier = self._refusals.get(plan) or _Refusals(failure, 0, now, now, is_certain)
+        if failure == _without_words(earlier.last):
+            failure = earlier.last  # A trial has brought the words.
+        self._refusals[plan] = _Refusals(
+            failure, earlier.in_a_row + 1, earlier.first_at, now, is_certain or earlier.is_certain
+        )
 
     def _begin(
         self,
@@ -121,9 +148,17 @@ class Remotes:
                 self._health.note(plan, error)
             except RocklingError as error:
                 self._health.recovered(plan)
-                self._refusals[plan] = _Refusals(Failure.of(error), _TELLING_REFUSALS)
+                self._count(plan, Failure.of(error), is_certain=True)
 
         if plan not in tasks:
             tasks[plan] = asyncio.create_task(note_answer())
             tasks[plan].add_done_callback(lambda _: tasks.pop(plan))
         return tasks[plan]
+
+
+def _without_words(failure: Failure) -> Failure:
+    """What a server says to an app may quote the prompt, so it is not kept for others."""
+    if (message := without_relayed(failure.message)) == failure.message:
+        return failure
+    why = "Its words may quote a prompt, and are not kept. Try the model to hear them."
+    return Failure(failure.code, f"{message} {why}", failure.param)
