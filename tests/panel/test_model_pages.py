@@ -19,10 +19,10 @@ from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.foreign_server import ForeignServer, sse
 from tests.support.loopback_hub import Hold, LoopbackHub, Status
 
-LISTING, COMPLETIONS = "/v1/models", "/v1/completions"
+LISTING, CHAT, COMPLETIONS = "/v1/models", "/v1/chat/completions", "/v1/completions"
 AWAKE = {
     LISTING: (200, {"data": [{"id": "m", "kind": "chat"}, {"id": "judge", "kind": "reranking"}]}),
-    "/v1/chat/completions": (200, {"choices": []}),
+    CHAT: (200, {"choices": []}),
     COMPLETIONS: (200, sse({"choices": [{"text": "Awake.", "finish_reason": "stop"}]})),
 }
 TERMINAL_WORDS = re.compile(r"rockling [a-z]|--[a-z]|\b[Pp]ull")
@@ -119,31 +119,60 @@ def test_apps_requests_show_a_failing_server_but_one_bad_request_does_not(board,
     assert after_a_request(400) == after_a_request(400) == ("loaded", None)
     assert after_a_request(400) == ("failing", None)  # Such a refusal is not tried elsewhere.
     assert after_a_request(None) == ("loaded", None)
-    assert after_a_request(401) == ("failing", "small")
+    assert after_a_request(500) == after_a_request(401) == ("loaded", None)
+    assert after_a_request(500) == ("failing", "small")
 
 
 @pytest.mark.parametrize("status", [500, 503])
-def test_a_servers_reason_comes_from_a_trial_and_never_quotes_an_app(board, server, status):
-    def refuse(answers):
-        server.answers = answers | {COMPLETIONS: (status, {"error": "cannot read 'my diary'"})}
+def test_only_the_owners_trial_costs_a_token_and_no_reason_quotes_an_app(board, server, status):
+    def problem_after_a_request():
         board.complete("big", "my diary")
         assert "diary" not in board.admin.get("/models").text
+        return board.listed()["big"]["problem"]
 
-    refuse(dict.fromkeys(AWAKE, (status, {"error": "no credit"})))
-    eventually(lambda: "no credit" in board.listed()["big"]["problem"])
+    board.set("big", failover=None)
+    server.answers = AWAKE | {
+        COMPLETIONS: (status, {"error": "cannot read 'my diary'"}),
+        CHAT: (500, {"error": "no credit"}),
+    }
+    problems = [problem_after_a_request() for _ in range(3)]
+    assert "Try the model to hear them" in problems[-1] and not server.count(CHAT)
+    board.admin.put("/loaded/big")
+    assert "no credit" in board.listed()["big"]["problem"] and server.count(CHAT) == 1
     server.answers = AWAKE
-    board.admin.put("/loaded/big").raise_for_status()
-    refuse(AWAKE)
-    eventually(lambda: board.listed()["big"]["state"] == "loaded")
+    board.text("big")
+    assert board.listed()["big"]["state"] == "loaded"
+
+
+def test_a_server_that_is_out_of_service_is_asked_why_for_free(board, server):
+    server.answers = dict.fromkeys(AWAKE, (503, {"error": "Loading model"}))
+    board.set("big", failover=None)
+    board.complete("big")
+    eventually(lambda: "Loading model" in board.listed()["big"]["problem"])
+    assert not server.count(CHAT)
+
+
+def test_a_remote_model_that_is_not_loaded_does_not_claim_to_be_ready(tab, board, server):
+    tab.open("model?name=big")
+    expect(tab.page.locator("h1 .tag")).to_have_text(["unchecked"])
+    tab.shows("does not know whether its server answers")
+    assert "unchecked" in told(board, "list") and not server.count(CHAT)
+    tab.press("Load big")
+    expect(tab.page.locator("h1 .tag")).to_have_text(["loaded"])
+    expect(tab.page.locator("main")).not_to_contain_text("does not know")
 
 
 def test_a_pinned_model_is_a_finding_while_nothing_answers_for_it(board, server):
     def findings():
         return [it["message"] for it in board.get("/doctor") if it["check"] == "model"]
 
-    server.answers = AWAKE | {COMPLETIONS: (500, {}), "/v1/chat/completions": (500, {})}
-    board.set("big", pinned=True)
-    board.complete("big")
+    board.set("big", pinned=True, failover=None)
+    server.answers = AWAKE | {COMPLETIONS: (500, {})}
+    error_of(board.complete("big"), 502)
+    assert not findings()  # One is a hiccup.
+    for _ in range(2):
+        board.complete("big")
+    board.set("big", failover="small")
     assert board.listed()["big"]["state"] == "failing" and not findings()
     board.set("big", failover=None)
     assert findings() == ["big cannot answer, and no other model does in its place."]
@@ -351,7 +380,7 @@ def test_a_restore_counts_only_the_models_that_have_arrived(tab, board, hub, ser
     expect(report).to_contain_text("2 of 3. Not ready yet: big.")
 
 
-def test_a_restore_tells_of_all_that_it_could_not_bring_in_the_pages_words(board, server):
+def test_a_restore_tells_of_all_that_it_could_not_bring_in_the_pages_words(tab, board, server):
     backup = board.get("/backup") | {"left_out": ["mqtt_url"]}
     next(it for it in backup["models"] if it["name"] == "small")["settings"]["adapter"] = "poet"
     board.admin.delete("/models/big")
@@ -364,9 +393,15 @@ def test_a_restore_tells_of_all_that_it_could_not_bring_in_the_pages_words(board
         assert [it["name"] for it in answer.json()["pending"]] == ["big", "small"]
         assert board.listed()["small"]["state"] == "failing"
         assert "small adapter=" in error_of(board.complete("small"), 422)["message"]
+        tab.open("model?name=small")
+        tab.shows("set “Adapter” to (none)")
+        tab.unfold("Replying")
+        expect(tab.field("Adapter")).to_have_value("poet")
+        tab.field("Adapter").select_option(label="(none)")
+        tab.press("Save")
+        eventually(lambda: not board.listed()["small"]["problem"])
     finally:
         board.set("small", adapter=None)
-    assert not board.listed()["small"]["problem"]
 
 
 def test_a_refused_download_names_fields_and_not_options(tab):

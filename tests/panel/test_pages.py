@@ -102,6 +102,11 @@ def test_an_upload_gets_an_alias_a_pin_and_an_adapter(tab, board, endless_file, 
     tab.press("Upload")
     expect(tab.button("Delete endless+pirate")).to_be_visible()
     assert board.text("endless+pirate") != board.text("endless")
+    tab.unfold("Replying")
+    expect(tab.field("Adapter").locator("option")).to_have_text(["(none)", "pirate"])
+    tab.field("Adapter").select_option("pirate")
+    tab.press("Save")
+    expect(tab.page.locator("#adapter-pirate")).to_contain_text("used by default")
 
 
 def test_an_engine_is_switched(tab, board, tiny_file):

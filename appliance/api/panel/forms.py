@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import inspect
 
 from appliance.core.errors import InvalidRequestError
+from appliance.models.names import normalise
 from appliance.settings import appliance, model
 from appliance.settings.declarations import Declaration, declarations
 from appliance.status.views import ModelDetails
@@ -74,7 +75,9 @@ def model_sections(details: ModelDetails) -> list[Section]:
     }
     for name in details.shown_settings:
         if name not in _WITH_BUTTONS:
-            sections[_MODEL[name].group].fields.append(_field(_MODEL[name], details.settings[name]))
+            field = _field(_MODEL[name], details.settings[name])
+            fields = sections[_MODEL[name].group].fields
+            fields.append(_adapter_menu(field, details) if name == "adapter" else field)
     return [section for section in sections.values() if section.fields]
 
 
@@ -94,6 +97,13 @@ def _field(declaration: Declaration, value: object) -> Field:
         options=list(map(str, kind.values)) if isinstance(kind, inspect.LiteralType) else [],
         help=declaration.help,
     )
+
+
+def _adapter_menu(field: Field, details: ModelDetails) -> Field:
+    """It lists one that is set but not installed, or it would seem to be set to none."""
+    value = normalise(field.value)
+    options = dict.fromkeys(["", *(it.name for it in details.adapters), value])
+    return field._replace(control="menu", value=value, options=[*options])
 
 
 def _control(declaration: Declaration) -> Control:

@@ -140,6 +140,8 @@ def _changing(name: str, value: str, command: str) -> tuple[str, str]:
     control = f"“{label(name)}” {place}"
     if name == "pinned" and value in _PINS:
         return control, f"{_PINS[value]} {place}"
+    if name == "adapter" and not value:
+        return control, f"set “Adapter” to (none) {place}"
     if value in ("true", "false"):
         return control, f"turn {'on' if value == 'true' else 'off'} {control}"
     if value.isupper():  # It stands for whatever the owner chooses.
