@@ -143,7 +143,7 @@ def test_errors_and_remedies_name_the_pages_own_controls(tab, household):
     tab.was_refused(409)
 
 
-def test_a_phone_shows_trouble_first_and_charts_that_can_be_read(browser, household):
+def test_a_phone_shows_trouble_first_readable_charts_and_every_tab(browser, household):
     eventually(lambda: household.get("/history"))
     with Tab(browser, household, **PHONE) as tab:
         tab.sign_in().open("overview")
@@ -156,6 +156,10 @@ def test_a_phone_shows_trouble_first_and_charts_that_can_be_read(browser, househ
         expect(tile.locator(".axis time")).to_have_count(2)
         expect(tile.locator(".throttled")).to_be_visible()
         tab.shows("slowed by heat at these times")
+        for link in tab.page.get_by_role("navigation", name="Pages").get_by_role("link").all():
+            expect(link).to_be_in_viewport(ratio=1)
+            box = link.bounding_box()
+            assert min(box["width"], box["height"]) >= 44
 
 
 def test_voice_is_offered_in_norwegian_to_a_browser_in_bokmal(browser, household):
