@@ -49,12 +49,14 @@ _KNOWN_TAGS = {
     "<seed:think>": ReasoningTags("<seed:think>", "</seed:think>"),
 }
 # These models reason unasked, though their templates speak only of past thoughts: gpt-oss, the
-# first DeepSeek-R1, and LFM2.5-8B-A1B.
+# first DeepSeek-R1, LFM2.5-8B-A1B and Kimi-K2-Thinking.
 _REASONS_UNASKED = (
     CHANNELS.opening,
     "<\uff5cAssistant\uff5c>",
     "preserve_thinking | default(false)",
+    "last_non_tool_call_assistant_msg",
 )
+_NAMED_THINKING = re.compile(r"(?<![a-z])(?<!no[-_])(?<!non[-_])thinking", re.IGNORECASE)
 _BLOCK = re.compile(r"\{%[-+\s]*(end)?(?:for|macro)\b")
 
 
@@ -69,15 +71,17 @@ def has_switch(template: str) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def can_think(template: str | None) -> bool:
+def can_think(template: str | None, *names: str) -> bool:
     """Many plain models share a template with one that reasons, and it tidies past thoughts.
 
     So tags count only outside the loops over messages. This is read from the text, since the
-    daemon runs no template.
+    daemon runs no template. LFM2.5-Thinking differs from LFM2.5-Instruct only in its `names`,
+    which are the model's and its file's.
     """
     tags = reasoning_tags(template := template or "")
     unasked = any(sign in template for sign in _REASONS_UNASKED)
-    text = template if unasked or has_switch(template) else _outside_loops(template)
+    named = any(map(_NAMED_THINKING.search, names))
+    text = template if unasked or named or has_switch(template) else _outside_loops(template)
     return tags.opening in text or tags.closing in text
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from appliance.chat.families import FAMILIES
 from appliance.chat.reply_format import can_think
-from appliance.core.request import Tool, ToolCall
+from appliance.core.request import Message, Tool, ToolCall
 from tests.support.replies import MARKS, accepts, prompted, read, tokens
 
 # With a switch or without, opened by the prompt or by the model, and in each family's marks.
@@ -13,6 +13,7 @@ THINKERS = [
     "HuggingFaceTB-SmolLM3-3B",
     "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
     "LFM2.5-8B-A1B",
+    "Kimi-K2-Thinking",
     "mistralai-Ministral-3-14B-Reasoning-2512",
     "google-gemma-4-31B-it",
 ]
@@ -96,6 +97,27 @@ def test_so_is_one_whose_template_only_tidies_past_thoughts(real_templates, name
     assert read(made.reply_format, '{"count": 3}') == ("", '{"count": 3}', [], "stop")
     surprise = read(prompted(real_templates[name]).reply_format, "<think>Hm.</think>Yes.")
     assert surprise == ("Hm.", "Yes.", [], "stop")
+
+
+@pytest.mark.parametrize(
+    "names", [("lfm2.5-thinking:1.2b", "model.gguf"), ("mine", "LFM2.5-1.2B-Thinking-Q4_0.gguf")]
+)
+def test_a_name_tells_a_reasoning_model_from_the_plain_one_with_its_template(real_templates, names):
+    template = real_templates["LFM2.5-Instruct"]
+    assert can_think(template, *names)
+    assert prompted(template, names=names).text.endswith("<think>\n\n</think>\n\n")
+    made = prompted(template, names=names, think=True, schema=COUNT)
+    assert accepts(made.grammar, 'Hm.</think>\n\n{"count": 3}')
+    begun = [Message("user", "Hi"), Message("assistant", "<think>Hm")]
+    assert prompted(template, begun, names=names).reply_format.thinking
+    assert not can_think(real_templates["Qwen-Qwen2.5-7B-Instruct"], *names)
+
+
+@pytest.mark.parametrize(
+    "name", ["LFM2.5-1.2B-Instruct", "lfm-non-thinking", "lfm_no_thinking", "lfm:nothinking"]
+)
+def test_other_names_leave_it_plain(real_templates, name):
+    assert not can_think(real_templates["LFM2.5-Instruct"], name)
 
 
 def test_the_first_deepseek_r1_reasons_though_its_template_opens_no_thought(real_templates):

@@ -5,6 +5,7 @@ import pytest
 from tests.support.daemon import Daemon
 from tests.support.ollama_wire import client_of, reply_lines
 from tests.support.parrot import TOOL_TEMPLATE, write_parrot
+from tests.support.templates import templates
 from tests.support.tiny_models import TOKENS
 from tests.support.tiny_vision import picture, write_variant, write_vision_model
 
@@ -76,6 +77,13 @@ def test_thinking_is_apart_from_the_answer(client, think):
     pieces = list(client.generate("thinker", "Hello", think=think, stream=True))
     assert "".join(piece.thinking or "" for piece in pieces) == "Hm."
     assert "".join(piece.response for piece in pieces) == "Thyme."
+
+
+def test_a_name_gives_the_capability_where_the_template_cannot(daemon, client):
+    owner, template = client_of(daemon, owner=True), templates()["LFM2.5-Instruct"]
+    for name, thinks in [("lfm2.5-thinking:1.2b", True), ("lfm2.5-instruct", False)]:
+        owner.create(name, from_="caller", template=template)
+        assert ("thinking" in client.show(name).capabilities) == thinks
 
 
 def test_thinking_is_off_unless_asked_for(client):

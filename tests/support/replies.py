@@ -21,9 +21,11 @@ MARKS = (
 )
 
 
-def order(template=None, messages=None, *, schema=None, controls=(), constrain=True, **chat):
+def order(
+    template=None, messages=None, *, schema=None, controls=(), constrain=True, names=(), **chat
+):
     chat = Chat(messages or [Message("user", "Hi")], **{"think": False} | chat)
-    return Render(template, chat, schema, "<s>", "</s>", controls, 100_000, constrain)
+    return Render(template, chat, schema, "<s>", "</s>", controls, 100_000, constrain, names=names)
 
 
 def prompted(*arguments, **options):

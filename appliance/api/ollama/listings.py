@@ -65,7 +65,7 @@ def _capabilities(model: Model) -> list[str]:
         "tools": model.chats,
         "insert": any(file.info.infills for file in model.files),
         "vision": any(file.sees_images for file in model.files),
-        "thinking": can_think(model.template),
+        "thinking": can_think(model.template, model.name, model.main_file.path.name),
     }
     return [name for name, able in abilities.items() if able]
 

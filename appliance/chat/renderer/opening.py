@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from appliance.chat.reply_format import ReasoningTags, can_think, has_switch, reasoning_tags
+from appliance.chat.reply_format import ReasoningTags, has_switch, reasoning_tags
 from appliance.core.request import Message
 
 
@@ -23,25 +23,32 @@ class Opening(NamedTuple):
     lead: str = ""
 
 
-def begun_by(prefill: Message, template: str) -> Begun | None:
+def begun_by(prefill: Message, template: str, *, reasons: bool) -> Begun | None:
     """People also type a thought into the text, tags and all, or an empty one to skip it."""
     tags, text = reasoning_tags(template), prefill.content.lstrip()
-    if can_think(template) and text.startswith(tags.opening):
+    if reasons and text.startswith(tags.opening):
         thought, closed, answer = text.removeprefix(tags.opening).partition(tags.closing)
         return Begun(thought.lstrip(), answer.lstrip() if closed else None)
-    thought = prefill.reasoning if can_think(template) else ""
+    thought = prefill.reasoning if reasons else ""
     return Begun(thought, prefill.content or None) if thought or prefill.content else None
 
 
 def opening_of(
-    text: str, template: str, begun: Begun | None, *, think: bool, constrained: bool, may_call: bool
+    text: str,
+    template: str,
+    begun: Begun | None,
+    *,
+    reasons: bool,
+    think: bool,
+    constrained: bool,
+    may_call: bool,
 ) -> Opening:
-    """`text` is what the template has written."""
+    """`text` is what the template has written. A model that `reasons` may be asked to `think`."""
     tags, tail = reasoning_tags(template), text.rstrip()
     thought, answer = begun or ("", None if think else "")
     is_open = tail.endswith(tags.opening)
     is_off = not think and has_switch(template)
-    if tail.endswith(tags.closing) or (not is_open and (is_off or not can_think(template))):
+    if tail.endswith(tags.closing) or (not is_open and (is_off or not reasons)):
         return Opening(text + (answer or ""), tags)
     inside = text if is_open else text + tags.opening + tags.gap
     if answer is None:

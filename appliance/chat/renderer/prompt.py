@@ -11,7 +11,7 @@ from appliance.chat.renderer.grammars import AllowedCalls, reply_grammar, words_
 from appliance.chat.renderer.layout import layouts, padding
 from appliance.chat.renderer.opening import Begun, Opening, begun_by, opening_of
 from appliance.chat.renderer.protocol import Render, RenderedPrompt
-from appliance.chat.reply_format import CHANNELS, THINK_TAGS, ReplyFormat, reasoning_tags
+from appliance.chat.reply_format import CHANNELS, THINK_TAGS, ReplyFormat, can_think, reasoning_tags
 from appliance.chat.schemas import Schema, has_descriptions, normalize_parameters, parameter_types
 from appliance.core.errors import RocklingError
 from appliance.core.request import Chat, Message, NamedTool, Tool
@@ -40,6 +40,7 @@ def prompt(job: Render) -> RenderedPrompt:
         _conversation(template, chat, job, allowed),
         template,
         begun,
+        reasons=can_think(template, *job.names),
         think=bool(chat.think),
         constrained=job.constrain and (schema is not None or allowed is not None),
         may_call=allowed is not None,
@@ -91,7 +92,7 @@ def _apart(template: str, chat: Chat, job: Render) -> tuple[Chat, Begun | None]:
     if not (prefill := history.prefill(chat, job.schema)):
         return chat, None
     chat = replace(chat, messages=chat.messages[:-1] or [Message("user", "")])
-    if not (begun := begun_by(prefill, template)):
+    if not (begun := begun_by(prefill, template, reasons=can_think(template, *job.names))):
         return chat, None
     thought, answer = map(Escaper(job.control_tokens).value, begun)
     if answer and not answer[0].isspace():

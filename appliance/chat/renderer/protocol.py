@@ -26,6 +26,8 @@ class Render(Struct, frozen=True, tag=True):
     # What ends a turn in this template's form, and whether a reply starts with its white space.
     ends: tuple[str, ...] = ()
     padded: bool = False
+    # The model's and its file's, since a template may not tell whether it reasons.
+    names: tuple[str, ...] = ()
 
 
 class RenderedPrompt(Struct, frozen=True, tag=True):
