@@ -4,7 +4,7 @@ import asyncio
 import errno
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -113,13 +113,19 @@ def write_at(path: Path, offset: int, content: bytes | bytearray) -> None:
         file.write(content)
 
 
-def link_or_copy(files: Iterable[Path], folder: Path) -> None:
+def link_or_copy(files: Iterable[Path], folder: Path, replaceable: Collection[Path] = ()) -> None:
+    """Linux forbids a link to another user's file, such as one that came from Ollama's store.
+
+    Its copy then takes its place among `replaceable`, so that it is copied once, and shared.
+    """
     for file in files:
         (folder / file.name).unlink(missing_ok=True)
         try:
             os.link(file.resolve(), folder / file.name)
         except OSError:
+            original = file.stat()  # The path may be another file's once the copy is done.
             _copy(file, folder / file.name)
+            _relink(replaceable, original, folder / file.name)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -129,6 +135,17 @@ def _copy(source: Path, target: Path) -> None:
     with suppress(PermissionError):  # On FAT, every file belongs to the user who mounted it.
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
     sync(target)
+
+
+def _relink(paths: Iterable[Path], original: os.stat_result, copy: Path) -> None:
+    """By renaming, so that each path has the whole file at every moment."""
+    link = unused_path(copy.parent, ".link")
+    for path in paths:
+        with suppress(OSError):  # On a disk without hard links, each keeps what it has.
+            if os.path.samestat(path.lstat(), original):
+                os.link(copy, link)
+                link.replace(path)
+        link.unlink(missing_ok=True)
 
 
 def remove(files: Iterable[Path], root: Path) -> None:

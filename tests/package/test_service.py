@@ -139,7 +139,11 @@ def test_root_links_ollamas_models_out_of_a_home_that_the_daemon_cannot_see(box)
     box.run("chown -R ada /home/ada/.ollama; rockling import /home/ada/.ollama")
     assert box.run("stat -c '%h %U' /home/ada/.ollama/models/blobs/*") == "2 ada"
     assert "usage" in chat(box, "herb:1b")
-    box.run("rockling cp herb:1b basil; rockling rm herb:1b; rockling rm basil")
+    box.run("rockling cp herb:1b basil")
+    assert box.run("stat -c '%h %U' /var/lib/rockling/models/herb-1b/*") == "2 rockling"
+    box.run("rockling rm herb:1b")
+    assert "usage" in chat(box, "basil")
+    box.run("rockling rm basil")
     assert box.run("stat -c '%h %U' /home/ada/.ollama/models/blobs/*") == "1 ada"
 
 

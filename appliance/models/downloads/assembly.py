@@ -55,7 +55,7 @@ class Assembly:
     async def share(self, file: ModelFile, adapter: str | None = None) -> None:
         """Add an installed file. With hard links, it takes no disk."""
         folder, companions = await self.new_folder(), await disk.run(_companions, file)
-        await disk.run(disk.link_or_copy, [*parts_of(file.path), *companions], folder)
+        await link_installed(self._library, [*parts_of(file.path), *companions], folder)
         row = await self.add(folder / file.path.name, [it.name for it in companions], file.info)
         row.load_advice, row.adapter, row.scale = file.load_advice, adapter, file.scale
 
@@ -78,6 +78,12 @@ class Assembly:
                 records.set_license(session, self.name, license_text)
 
         await self._library.install(self.name, self.staged, record)
+
+
+async def link_installed(library: Library, paths: list[Path], folder: Path) -> None:
+    """Only files that came with a digest may be replaced: the owner's own have none."""
+    ours = [file.path.with_name(name) for file in library.all_files() for name in file.info.digests]
+    await disk.run(disk.link_or_copy, paths, folder, ours)
 
 
 def _companions(file: ModelFile) -> list[Path]:

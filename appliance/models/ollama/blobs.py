@@ -11,6 +11,7 @@ from pathlib import Path
 
 from appliance.core.errors import InvalidRequestError, NotFoundError, RequestTimeoutError
 from appliance.models import disk
+from appliance.models.downloads.assembly import link_installed
 from appliance.models.downloads.staging import RESERVE, SILENT_SECONDS, WRITE_SIZE, Staging
 from appliance.models.library import Library
 from appliance.models.model import ModelFile
@@ -81,7 +82,7 @@ class Blobs:
         if await disk.run((self._folder / sha256).exists):
             await disk.run((self._folder / sha256).rename, target)
         elif installed:
-            await disk.run(disk.link_or_copy, [installed[1]], target.parent)
+            await link_installed(self._library, [installed[1]], target.parent)
         else:
             raise absent(sha256)
         return target
