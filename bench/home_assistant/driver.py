@@ -94,13 +94,14 @@ class HomeAssistant:
         self._log = folder / "output.log"
 
     def __enter__(self) -> Self:
-        port = free_port()
+        self._port = port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         configuration = _CONFIGURATION.format(port=port, ffmpeg=_FFMPEG) + self._configuration
         (self._folder / "configuration.yaml").write_text(configuration)
         (self._folder / "custom_components").symlink_to(_INSIDE / "custom_components")
         # No limit on reading: a slow machine takes many minutes over a cold prompt.
         self._http = httpx.Client(base_url=f"{self.url}/api", timeout=None, trust_env=False)
+        self._http.event_hooks["request"].append(lambda _: self._require_port())
         with self._log.open("w") as log:
             self._process = psutil.Popen(
                 [str(_PYTHON), "-I", str(_INSIDE / "main.py"), str(self._folder)],
@@ -124,10 +125,22 @@ class HomeAssistant:
         if self._process.poll() is not None:
             raise self.failure("ended")
         with suppress(FileNotFoundError, httpx.TransportError):
-            if token := (self._folder / "token").read_text():
+            if (token := (self._folder / "token").read_text()) and self._holds_port():
                 self._http.headers["Authorization"] = f"Bearer {token}"
                 return bool(self.get("/core/state")["state"] == "RUNNING")
         return False
+
+    def _holds_port(self) -> bool:
+        """Another process may take it before Home Assistant does, or after it has stopped."""
+        with suppress(psutil.Error):
+            sockets = self._process.net_connections("tcp4")
+            listening = (it.laddr for it in sockets if it.status == psutil.CONN_LISTEN)
+            return ("127.0.0.1", self._port) in listening
+        return False
+
+    def _require_port(self) -> None:
+        if not self._holds_port():
+            raise self.failure(f"no longer listens on port {self._port}")
 
     def _await(self, what: str, attempt: Callable[[], T]) -> T:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -190,6 +203,7 @@ class HomeAssistant:
 
     def assist(self, pipeline: Form, samples: bytes, rate: int) -> tuple[dict[str, Any], bytes]:
         """Speak to a new pipeline. Returns each event's data, and the sound of the answer."""
+        self._require_port()
         order = json.dumps({"pipeline": pipeline, "rate": rate, "url": str(self._http.base_url)})
         command: Command = [_PYTHON, "-I", _INSIDE / "satellite.py", self._folder / "token", order]
         ended = subprocess.run(
