@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.daemon import Daemon, eventually
+from tests.support.daemon import Daemon
 from tests.support.ollama_store import LIBRARY, store_model
 from tests.support.ollama_wire import client_of, refusal_of
 from tests.support.tiny_models import write_gguf, write_lora
@@ -13,19 +13,20 @@ from tests.support.tiny_models import write_gguf, write_lora
 # The daemon on a disk like a FAT stick, with no room for a second file named "last-straw".
 # Only a model.gguf can be linked, and as with fs.protected_hardlinks, only if it may be written.
 ON_A_POOR_DISK = """
-import errno, os, runpy, shutil
+import errno, os, runpy, shutil, sys
 
-def link(source, target, link=os.link):
+def link(source, target):
     if source.name != "model.gguf" or not source.stat().st_mode & 0o200:
         raise OSError(errno.EPERM, "Operation not permitted")
-    link(source, target)
+    real_link(source, target)
 
 def copyfile(source, target, copy=shutil.copyfile):
     copy(source, target)
     if "last-straw" in os.path.basename(source):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-os.link, shutil.copyfile = link, copyfile
+if "serve" in sys.argv:
+    real_link, os.link, shutil.copyfile = os.link, link, copyfile
 runpy.run_module("appliance", run_name="__main__")
 """
 
@@ -78,14 +79,12 @@ def test_a_file_of_ollamas_is_copied_once_and_then_shared(daemon, tmp_path):
     assert basil.read_bytes() == weights
 
 
-def test_a_file_that_the_owner_has_put_in_is_never_replaced(daemon, tmp_path):
-    [original] = write_gguf(tmp_path / "m.gguf", seed=4)
-    original.chmod(0o444)
-    (daemon.models / "mine").mkdir(parents=True)
-    (daemon.models / "mine" / "model.gguf").hardlink_to(original)
-    eventually(lambda: "mine" in daemon.listed())
+def test_a_file_without_a_digest_may_be_the_owners_and_stays(daemon, tmp_path):
+    daemon.add("mine", write_gguf(tmp_path / "model.gguf", seed=4)[0])
+    (mine := weights_of(daemon, "mine")).chmod(0o444)
+    inode = mine.stat().st_ino
     client_of(daemon, owner=True).copy("mine", "yours")
-    assert weights_of(daemon, "mine").samefile(original)
+    assert mine.stat().st_ino == inode != weights_of(daemon, "yours").stat().st_ino
 
 
 def test_a_copy_that_fails_half_way_leaves_nothing(daemon, tiny_file, tmp_path):
