@@ -70,18 +70,21 @@ def has_switch(template: str) -> bool:
     return "enable_thinking" in template or reasoning_tags(template) is _GRANITE
 
 
-@functools.lru_cache(maxsize=64)
 def can_think(template: str | None, *names: str) -> bool:
+    """`names` are the model's and its file's: only they tell LFM2.5-Thinking from -Instruct."""
+    return _speaks_of_thoughts(template or "", named=any(map(_NAMED_THINKING.search, names)))
+
+
+@functools.lru_cache(maxsize=64)
+def _speaks_of_thoughts(template: str, *, named: bool) -> bool:
     """Many plain models share a template with one that reasons, and it tidies past thoughts.
 
     So tags count only outside the loops over messages. This is read from the text, since the
-    daemon runs no template. LFM2.5-Thinking differs from LFM2.5-Instruct only in its `names`,
-    which are the model's and its file's.
+    daemon runs no template.
     """
-    tags = reasoning_tags(template := template or "")
-    unasked = any(sign in template for sign in _REASONS_UNASKED)
-    named = any(map(_NAMED_THINKING.search, names))
-    text = template if unasked or named or has_switch(template) else _outside_loops(template)
+    tags = reasoning_tags(template)
+    unasked = named or any(sign in template for sign in _REASONS_UNASKED)
+    text = template if unasked or has_switch(template) else _outside_loops(template)
     return tags.opening in text or tags.closing in text
 
 
