@@ -133,9 +133,10 @@ class HomeAssistant:
     def _holds_port(self) -> bool:
         """Another process may take it before Home Assistant does, or after it has stopped."""
         with suppress(psutil.Error):
-            sockets = self._process.net_connections("tcp4")
-            listening = (it.laddr for it in sockets if it.status == psutil.CONN_LISTEN)
-            return ("127.0.0.1", self._port) in listening
+            return any(
+                it.status == psutil.CONN_LISTEN and it.laddr == ("127.0.0.1", self._port)
+                for it in self._process.net_connections("tcp4")
+            )
         return False
 
     def _require_port(self) -> None:
