@@ -128,6 +128,7 @@ class Prompter:
             constrain="grammar" in plan.abilities,
             ends=form.ends,
             padded=form.padded,
+            names=(self._model.name, self._model.main_file.path.name),
         )
 
     async def _fitted(self, chat: Chat) -> Chat:

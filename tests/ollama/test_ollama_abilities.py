@@ -84,6 +84,8 @@ def test_a_name_gives_the_capability_where_the_template_cannot(daemon, client):
     for name, thinks in [("lfm2.5-thinking:1.2b", True), ("lfm2.5-instruct", False)]:
         owner.create(name, from_="caller", template=template)
         assert ("thinking" in client.show(name).capabilities) == thinks
+        made = daemon.http.post("/apply-template", json={"model": name, "messages": HELLO})
+        assert made.json()["prompt"].endswith("</think>\n\n") == thinks
 
 
 def test_thinking_is_off_unless_asked_for(client):
