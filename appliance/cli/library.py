@@ -31,7 +31,10 @@ def list_models(as_json: bool) -> None:
         return
     print_table(
         ["name", "kind", "quant", "size", "engine", "state", "also called"],
-        ([m.name, m.kind, m.quant, _size(m), m.engine, m.state, _other_names(m)] for m in models),
+        (
+            [m.name, m.kind, m.quant, _size(m), m.engine, m.shown_state, _other_names(m)]
+            for m in models
+        ),
     )
     for model in models:
         if trouble := model.trouble or model.fallback:
@@ -61,7 +64,7 @@ def show(name: str, as_json: bool) -> None:
     facts = [
         ("name", model.name),
         ("also called", _other_names(model)),
-        ("state", model.state),
+        ("state", model.shown_state),
         ("problem", model.trouble),
         ("kind", model.kind),
         ("architecture", model.architecture),
@@ -155,7 +158,7 @@ def use(name: str) -> None:
 def cp(name: str, new: str) -> None:
     """Make a second model on the same files, with settings of its own."""
     copy = Client().admin("POST", "/copies", ModelDetails, body={"model": name, "name": new})
-    say(f"{copy.name} is ready. To change its settings: rockling set {copy.name} KEY=VALUE")
+    say(f"Made {copy.name}. To change its settings: rockling set {copy.name} KEY=VALUE")
 
 
 @rockling.group()

@@ -116,7 +116,7 @@ class Status:
             notes=[
                 *filter(None, [summary.fallback, failover.gap(self._library, model)]),
                 *notes(model),
-                *([_UNCHECKED] if summary.state == "unchecked" else []),
+                *([_UNCHECKED] if summary.shown_state == "unchecked" else []),
             ],
             stand_ins=failover.stand_ins(self._library, model),
             possible_stand_ins=failover.possible_stand_ins(self._library, model),
@@ -184,8 +184,7 @@ class Status:
             return "loading"
         if "ready" in of_workers:
             return "loaded"
-        idle = "unchecked" if model.remote else "ready"  # Only a loaded one's server is watched.
-        return next((it for it in ("loading", "stopping") if it in of_workers), idle)
+        return next((it for it in ("loading", "stopping") if it in of_workers), "ready")
 
     def _request(self, stats: RequestStats) -> RequestView:
         progress, seconds_left = self._reading(stats)

@@ -75,6 +75,11 @@ class ModelSummary(Struct):
     pull_again: str | None
 
     @property
+    def shown_state(self) -> str:
+        """Nobody watches the server of a remote model that is not loaded. Programs get `ready`."""
+        return "unchecked" if self.remote and self.state == "ready" else self.state
+
+    @property
     def trouble(self) -> str | None:
         if self.answered_by:
             return f"{self.problem} Meanwhile {self.answered_by} answers in its place."

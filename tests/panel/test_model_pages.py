@@ -157,6 +157,7 @@ def test_a_remote_model_that_is_not_loaded_does_not_claim_to_be_ready(tab, board
     expect(tab.page.locator("h1 .tag")).to_have_text(["unchecked"])
     tab.shows("does not know whether its server answers")
     assert "unchecked" in told(board, "list") and not server.count(CHAT)
+    assert board.listed()["big"]["state"] == "ready"  # As released.
     tab.press("Load big")
     expect(tab.page.locator("h1 .tag")).to_have_text(["loaded"])
     expect(tab.page.locator("main")).not_to_contain_text("does not know")
