@@ -19,7 +19,7 @@ def prompt_tokens(daemon, model):
 def test_a_copy_has_its_own_personality_and_the_originals_worker(daemon, tiny_file):
     daemon.add("a", tiny_file)
     room_for(daemon, 1)
-    assert "pirate is ready" in daemon.run("cp", "A", " Pirate")
+    assert "Made pirate" in daemon.run("cp", "A", " Pirate")
     daemon.run("set", "pirate", "system=Speak like a pirate.", "temperature=1.2")
     plain, pirate = prompt_tokens(daemon, "a"), prompt_tokens(daemon, "pirate")
     assert pirate > plain == prompt_tokens(daemon, "a")
