@@ -1,32 +1,29 @@
 """Writing text: a request's prompts become a worker's jobs, and the jobs' outputs a reply."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from appliance.chat.parser.decoder import Decoder
 from appliance.chat.renderer.client import Renderer
-from appliance.chat.short_tools import abridged
 from appliance.chat.tool_names import under_own_name
-from appliance.core.errors import BadModelError, UnsupportedError
+from appliance.core.errors import BadModelError
 from appliance.core.events import Event, Finish, Text, ToolCallEvent
 from appliance.core.request import Chat, Request, ToolCall
 from appliance.engines.protocol import Adapter, Generate
 from appliance.engines.tasks import GENERATE
-from appliance.engines.tokenization import ESCAPED
 from appliance.home_assistant.assist import Assist
 from appliance.models.model import Model
 from appliance.models.names import normalise, parse_reference
-from appliance.serving.admission import admit, check_task, likely_unread, needs_of, skipped_tools
+from appliance.serving.admission import admit, likely_unread, needs_of, skipped_tools
 from appliance.serving.forward import forward
 from appliance.serving.known_house import KnownHouse
 from appliance.serving.prompt_cache import CacheManager
-from appliance.serving.prompting import PreparedPrompt, Prompter
+from appliance.serving.prompting import PreparedPrompt, Prompter, as_shown
 from appliance.serving.recorder import Recorder
 from appliance.serving.reply import Reply
 from appliance.serving.tracker import RequestStats
-from appliance.serving.work import MalformedReplyError, Result, Work
+from appliance.serving.work import MalformedReplyError, Work
 from appliance.settings.appliance import Config
 from appliance.settings.model import Sampling
 from appliance.workers.lease import Lease
@@ -95,7 +92,7 @@ class Generation(Work[Reply]):
 
     async def _start_here(self, lease: Lease, attempt: int) -> Reply:
         model = lease.model
-        request = _as_shown(self._request, self._assist, model, words_only=self._was_stuck)
+        request = as_shown(self._request, self._assist, model, words_only=self._was_stuck)
         prompter = Prompter(self._renderer, request, lease, self.stats)
         prompts = [await prompter.prepare(prompt) for prompt in request.prompts]
         choices = [prompt for prompt in prompts for _ in range(request.n)]
@@ -179,63 +176,6 @@ class Generation(Work[Reply]):
             if fault := await self._renderer.check(prompt.to_check, text, calls):
                 return fault
         return None
-
-
-@dataclass(eq=False)
-class _AboutPrompt(Work[Result]):
-    """A question about a chat without images, on a model that runs here."""
-
-    _request: Request
-    _renderer: Renderer
-
-    async def admit(self, model: Model, config: Config) -> None:
-        check_task(model, GENERATE, self.model)
-        admit(self._request, model, config)
-
-    async def _shown(self, lease: Lease) -> tuple[Prompter, Chat]:
-        request = _as_shown(self._request, await Assist.recognise(self._request), lease.model)
-        [chat] = request.prompts
-        assert isinstance(chat, Chat)
-        return Prompter(self._renderer, request, lease, self.stats), chat
-
-
-class TokenCount(_AboutPrompt[int]):
-    async def start(self, lease: Lease, attempt: int) -> int:
-        prompter, chat = await self._shown(lease)
-        return await prompter.count(chat)
-
-
-class PromptText(_AboutPrompt[str]):
-    async def admit(self, model: Model, config: Config) -> None:
-        await super().admit(model, config)
-        if model.remote:
-            raise UnsupportedError(
-                f"{model.name} runs on another server, which has its template. Ask that one.",
-                param="model",
-            )
-        if "images" in needs_of(self._request, model):
-            raise UnsupportedError(
-                "A prompt's text cannot hold an image. Leave it out of `messages`.",
-                param="messages",
-            )
-
-    async def start(self, lease: Lease, attempt: int) -> str:
-        prompter, chat = await self._shown(lease)
-        return ESCAPED.sub(r"\1", await prompter.text(chat))
-
-
-def _as_shown(
-    request: Request, assist: Assist | None, model: Model, *, words_only: bool = False
-) -> Request:
-    """`request` as the model is to read it."""
-    short_tools = request.short_tools or model.settings.replying.short_tools
-    if assist:
-        shown_chat = assist.chat(short=short_tools != "off", words_only=words_only)
-        return replace(request, prompts=[shown_chat])
-    if short_tools == "on" and isinstance(chat := request.prompts[0], Chat):
-        shown = [*map(abridged, chat.tools)]
-        return replace(request, prompts=[replace(chat, shown_tools=shown, short_tools=True)])
-    return request
 
 
 def _adapter(model: Model, name: str) -> Adapter | None:

@@ -9,7 +9,8 @@ from appliance.chat.history import without_billing_header
 from appliance.chat.renderer.client import Renderer
 from appliance.core.request import Chat, Request
 from appliance.models.names import parse_reference
-from appliance.serving.generate import Generation, Learners, PromptText, TokenCount
+from appliance.serving.generate import Generation, Learners
+from appliance.serving.prompt_queries import PromptText, TokenCount
 from appliance.serving.reply import Reply
 from appliance.serving.run import Runner
 from appliance.serving.tracker import RequestStats

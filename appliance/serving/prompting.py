@@ -10,9 +10,12 @@ from appliance.chat.renderer.client import Renderer
 from appliance.chat.renderer.protocol import Render
 from appliance.chat.reply_format import ReplyFormat
 from appliance.chat.schemas import Schema
+from appliance.chat.short_tools import abridged
 from appliance.chat.tool_names import with_plain_names
 from appliance.core.request import Chat, Infill, Message, Prompt, Request, Role
 from appliance.engines.protocol import ESCAPE, IMAGE, Grammar, Tokenize, Tokenized
+from appliance.home_assistant.assist import Assist
+from appliance.models.model import Model
 from appliance.models.prompt_formats import PromptFormat, prompt_format
 from appliance.serving.admission import check_length, longest_text
 from appliance.serving.system_prompts import preamble_length
@@ -40,6 +43,20 @@ class PreparedPrompt(NamedTuple):
 def literal(text: str) -> str:
     """Control tokens in a raw prompt are meant as such, but the protocol's own marks are not."""
     return text.replace(ESCAPE, ESCAPE * 2).replace(IMAGE, ESCAPE + IMAGE)
+
+
+def as_shown(
+    request: Request, assist: Assist | None, model: Model, *, words_only: bool = False
+) -> Request:
+    """`request` as the model is to read it."""
+    short_tools = request.short_tools or model.settings.replying.short_tools
+    if assist:
+        shown_chat = assist.chat(short=short_tools != "off", words_only=words_only)
+        return replace(request, prompts=[shown_chat])
+    if short_tools == "on" and isinstance(chat := request.prompts[0], Chat):
+        shown = [*map(abridged, chat.tools)]
+        return replace(request, prompts=[replace(chat, shown_tools=shown, short_tools=True)])
+    return request
 
 
 def with_opening(chat: Chat, settings: Replying, schema: Schema | None) -> Chat:
