@@ -35,8 +35,9 @@ def build(target: Target, scratch: Path) -> Path:
         native_site = scratch / "native"
         wheels.install(named(), wheel, native_site)
     _compile_bytecode(python, tree)
-    manual = [python, "-BPs", Path(__file__).with_name("manual.py"), tree / "usr/share"]
-    subprocess.run(list(map(str, manual)), env={"PYTHONPATH": native_site}, check=True)
+    manual = [python, "-BPsm", "scripts.deb.manual", tree / "usr/share"]
+    search_path = {"PYTHONPATH": f"{native_site}:{CHECKOUT}"}
+    subprocess.run(list(map(str, manual)), env=search_path, check=True)
 
     print("Packing", flush=True)
     return archive.pack(target, tree, max(GLIBC, elf.newest_glibc(compiled.iterdir())))

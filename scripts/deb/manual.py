@@ -1,19 +1,18 @@
 """Write the man page and the shell completions from the commands themselves.
 
-Runs under a Python that has Rockling installed: manual.py USR_SHARE
+Runs under a Python that has Rockling installed: python -m scripts.deb.manual USR_SHARE
 """
 
 import gzip
-import inspect
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from appliance import __version__
 from appliance.cli.main import rockling
+from scripts.command_help import commands
 
 _COMPLETIONS = {
     "bash-completion/completions/rockling": BashComplete,
@@ -37,25 +36,19 @@ def page() -> str:
         *(".SH NAME", r"rockling \- a language-model server for the household"),
         *(".SH SYNOPSIS", r"\fBrockling\fR COMMAND [OPTIONS] [ARGUMENTS]"),
         *(".SH DESCRIPTION", _text(_DESCRIPTION)),
-        *(".SH COMMANDS", *_commands(click.Context(rockling, info_name="rockling"))),
+        *(".SH COMMANDS", *_commands()),
         *(".SH FILES", *(_entry(*file) for file in _FILES.items())),
         *(".SH SEE ALSO", ".BR systemctl (1),", ".BR journalctl (1)"),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _commands(context: click.Context) -> Iterator[str]:
-    command = context.command
-    if isinstance(command, click.Group):
-        for name, member in sorted(command.commands.items()):
-            if not member.hidden:
-                yield from _commands(click.Context(member, context, name))
-        return
-    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
-    yield _entry(usage, inspect.cleandoc(command.help or "").replace("\b\n", ""))
-    flags = (each for each in command.params if isinstance(each, click.Option))
-    if options := [record for flag in flags if (record := flag.get_help_record(context))]:
-        yield from (".RS", *(_entry(*option) for option in options), ".RE")
+def _commands() -> Iterator[str]:
+    for command in commands():
+        if not command.is_group:
+            yield _entry(command.usage, command.text.replace("\b\n", ""))
+            if command.options:
+                yield from (".RS", *(_entry(*option) for option in command.options), ".RE")
 
 
 def _entry(term: str, meaning: str) -> str:
