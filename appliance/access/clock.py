@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from sqlmodel import Session, select
 
-from appliance.board.sysroot import read
+from appliance.board.boot import boot_id, uptime
 from appliance.core.errors import RocklingError
 from appliance.store.database import Database
 from appliance.store.tables import ConfigRow, KeyRow, LoginRow, PasswordRow
@@ -25,10 +25,6 @@ _ROW = "(clock)"
 # Each save also costs a backup, so an idle board does it no more often than it makes one anyway.
 _SAVE_SECONDS = 86400
 _SMALLEST_STEP = 60
-
-
-def _uptime() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class _ClockState(Struct, frozen=True):
@@ -79,22 +75,22 @@ class SteadyClock:
             log.warning("Cannot record the time: %s", error.message)
 
     def _read(self) -> _ClockState:
-        uptime, saved = _uptime(), self._saved
-        now = saved.now + uptime - saved.uptime
+        since_boot, saved = uptime(), self._saved
+        now = saved.now + since_boot - saved.uptime
         if abs((offset := time.time() - now) - saved.offset) < 1:
             offset = saved.offset  # Or a time would be shown a little differently each time.
-        return _ClockState(saved.boot, saved.start, uptime, now, offset)
+        return _ClockState(saved.boot, saved.start, since_boot, now, offset)
 
 
 def _resume(session: Session) -> _ClockState:
     row = session.get(ConfigRow, _ROW)
     last = msgspec.convert(row.value, _ClockState) if row else _ClockState()
-    boot = read("proc/sys/kernel/random/boot_id")
+    boot = boot_id()
     if boot and boot == last.boot:
         return last
     # A board without a battery wakes up in the past.
     now = max(time.time(), last.now + last.offset, *_move_to_the_wall(session, last))
-    _store(session, first := _ClockState(boot, now, _uptime(), now, time.time() - now))
+    _store(session, first := _ClockState(boot, now, uptime(), now, time.time() - now))
     return first
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from appliance.board import thermal
+from appliance.board.boot import boot_id
 from appliance.board.governors import ClockDomain, domains
 from appliance.board.soc import soc
-from appliance.board.sysroot import read
 from appliance.core.state_file import read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ class GovernorSwitch:
     def recover(self) -> None:
         """Undo what a daemon that was killed has left."""
         journal = read_json(self._journal, _Journal)
-        if journal and journal.boot == _boot():
+        if journal and journal.boot == boot_id():
             self._originals = journal.governors
         self.close()
 
@@ -123,7 +123,7 @@ class GovernorSwitch:
             and domain.offers_fastest
             and domain.writable
         }
-        journal = _Journal(_boot(), {domain.name: was for domain, was in originals.items()})
+        journal = _Journal(boot_id(), {domain.name: was for domain, was in originals.items()})
         # The journal outlasts a restore, so a disk sees one write and not one for each request.
         if journal != self._written:
             try:
@@ -146,7 +146,3 @@ class GovernorSwitch:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s", message)
-
-
-def _boot() -> str | None:
-    return read("proc/sys/kernel/random/boot_id")

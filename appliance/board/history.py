@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from appliance.board.boot import uptime
 from appliance.board.readings import Readings, Sensors
 from appliance.core.state_file import read_json, write_json
 
@@ -54,7 +55,7 @@ class History:
 
     async def sample(self) -> None:
         readings = await asyncio.to_thread(self._sensors.read)
-        self.add(readings, int(self._booted + _uptime()))
+        self.add(readings, int(self._booted + uptime()))
 
     def add(self, readings: Readings, now: int) -> None:
         """`now` is what the wall clock would say, had it not been set since the start."""
@@ -88,12 +89,8 @@ class History:
         return [_merged(list(parts), start) for start, parts in points]
 
 
-def _uptime() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # The monotonic clock stops during a suspend.
-
-
 def _boot_time() -> float:
-    return time.time() - _uptime()
+    return time.time() - uptime()
 
 
 def _sample(readings: Readings, now: int) -> Sample:

@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from appliance.board import npu
+from appliance.board.boot import boot_id
 from appliance.board.memory import memory
-from appliance.board.sysroot import read
 from appliance.core.errors import BadModelError, RocklingError, UnavailableError, UnsupportedError
 from appliance.core.units import MB
 from appliance.engines.protocol import Ability, Load
@@ -81,7 +81,7 @@ class Planner:
         """Changes with whatever may cure an engine: a runtime, a file, a setting, a kernel."""
         plans = self._by_merit(model).values()
         ways = [plan.load if isinstance(plan, Plan) else plan.message for plan in plans]
-        machine = read("proc/sys/kernel/random/boot_id"), sorted(os.getgroups())
+        machine = boot_id(), sorted(os.getgroups())
         return hashlib.sha256(repr((ways, machine)).encode()).hexdigest()[:16]
 
     def _by_merit(self, model: Model) -> Plans:
