@@ -75,6 +75,3 @@ def _identified(http: _AnyConnection) -> HttpRequest:
     if key := http.caller.key:
         http.stats.key, http.stats.priority = key.name, cast(Priority, key.priority)
     return http
-
-
-RULES = (anyone, visitors, apps, pages, owner)

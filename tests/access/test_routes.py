@@ -9,6 +9,7 @@ from appliance.api import guards
 from appliance.api.app import routes
 from tests.support.credentials import bearer, browser, logged_in, new_key
 
+RULES = (guards.anyone, guards.visitors, guards.apps, guards.pages, guards.owner)
 FOR_ANYONE = r"GET (/health|/favicon\.ico|/admin/static(/.*)?)"
 FOR_VISITORS = (
     r"GET /admin/(login|setup|api/login|api/oidc/\w+)|POST /admin/api/(login|password|link/check)"
@@ -22,7 +23,7 @@ def rules_by_endpoint(routers):
             named = [getattr(guard, "func", guard) for guard in handler.resolve_guards()]
             if method != "OPTIONS":
                 path = re.sub(r"\{.*?\}", "x", route.path)
-                table[method, path] = [guard for guard in named if guard in guards.RULES]
+                table[method, path] = [guard for guard in named if guard in RULES]
     return table
 
 
