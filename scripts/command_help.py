@@ -16,7 +16,6 @@ class Help(NamedTuple):
     text: str
     # Each one's flags and meaning.
     options: list[tuple[str, str]]
-    is_group: bool
 
 
 def commands() -> Iterator[Help]:
@@ -43,5 +42,4 @@ def _help(context: click.Context) -> Help:
         usage=" ".join([context.command_path, *command.collect_usage_pieces(context)]),
         text=inspect.cleandoc(command.help or ""),
         options=list(filter(None, options)),
-        is_group=isinstance(command, click.Group),
     )

@@ -45,10 +45,9 @@ def page() -> str:
 
 def _commands() -> Iterator[str]:
     for command in commands():
-        if not command.is_group:
-            yield _entry(command.usage, command.text.replace("\b\n", ""))
-            if command.options:
-                yield from (".RS", *(_entry(*option) for option in command.options), ".RE")
+        yield _entry(command.usage, command.text.replace("\b\n", ""))
+        if command.options:
+            yield from (".RS", *(_entry(*option) for option in command.options), ".RE")
 
 
 def _entry(term: str, meaning: str) -> str:
