@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from hypothesis import settings
 
@@ -30,6 +32,16 @@ def shared(tmp_path_factory, tiny_file):
         daemon.run("pull", hub.GPT2, "--quant", "f16")
         daemon.add("tiny", tiny_file)
         yield daemon
+
+
+@pytest.fixture(scope="module")
+def noon():
+    """A time zone in which it is about noon, so that today's backup stays today's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", f"NOON{time.gmtime().tm_hour - 12:+}")
+        time.tzset()
+        yield
+    time.tzset()
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from tests.support.credentials import PASSWORD, bearer, browser, logged_in, new_
 from tests.support.daemon import Daemon, eventually
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, Provider
 
+pytestmark = pytest.mark.usefixtures("noon")
+
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
 
 

@@ -96,7 +96,7 @@ def test_use_is_counted_in_memory_and_outlasts_a_restart(home):
 
 
 def test_a_request_has_its_keys_priority_and_ends_with_its_key(home, endless_file):
-    home.add("endless", endless_file)
+    home.add("endless", endless_file, context=200_000)
     headers = bearer(new_key(home, "archive"))
     assert home.admin.patch("/keys/Archive", json={"priority": " Low"}).json()["priority"] == "low"
     body = HELLO | {"model": "endless", "max_tokens": 10**6, "stream": True}

@@ -11,6 +11,8 @@ from tests.support.credentials import PASSWORD, bearer, browser, logged_in, new_
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.small_disk import daemon_on_a_small_disk, fill
 
+pytestmark = pytest.mark.usefixtures("noon")
+
 NEW_PASSWORD = "another horse entirely"
 
 

@@ -15,10 +15,21 @@ HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 @pytest.fixture(scope="module")
-def hasty(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("hasty")) as daemon:
-        daemon.configure(upload_seconds=2)
+def running(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("connections")) as daemon:
         yield daemon
+
+
+@pytest.fixture
+def daemon(running):
+    running.configure(upload_seconds=600, max_waiting=None)
+    return running
+
+
+@pytest.fixture
+def hasty(daemon):
+    daemon.configure(upload_seconds=2)
+    return daemon
 
 
 def test_a_stalled_body_is_refused_in_its_dialect(hasty):
@@ -69,23 +80,23 @@ def test_a_connection_that_says_nothing_is_closed(hasty):
 
 
 @pytest.mark.parametrize("headers", [b"A: " + b"x" * MB, b"A: b\r\n" * 200], ids=["long", "many"])
-def test_headers_are_limited(hasty, headers):
-    reply = answer(send(hasty, b"GET /api/tags HTTP/1.1\r\n" + headers))
+def test_headers_are_limited(daemon, headers):
+    reply = answer(send(daemon, b"GET /api/tags HTTP/1.1\r\n" + headers))
     assert reply.status_code == 431 and "32 kB" in reply.json()["error"]
 
 
-def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(hasty):
-    connection = send(hasty, head(33 * MB, CHAT, "Connection: close") + b" " * 33 * MB)
+def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(daemon):
+    connection = send(daemon, head(33 * MB, CHAT, "Connection: close") + b" " * 33 * MB)
     assert "32 MB" in error_of(answer(connection), 413)["message"]
 
 
-def test_pipelining_is_answered_to_a_depth_and_then_ends(hasty):
-    with send(hasty, HEALTH * 500) as connection, connection.makefile("rb") as replies:
+def test_pipelining_is_answered_to_a_depth_and_then_ends(daemon):
+    with send(daemon, HEALTH * 500) as connection, connection.makefile("rb") as replies:
         assert replies.read().count(b"200 OK") == 5
 
 
 def test_a_crowd_of_stalled_connections_makes_way(daemon):
-    daemon.configure(upload_seconds=600, max_waiting=1)
+    daemon.configure(max_waiting=1)
     with ExitStack() as stack:
         crowd = [stack.enter_context(send(daemon, b"")) for _ in range(530)]
         assert answer(send(daemon, HEALTH)).status_code == 200

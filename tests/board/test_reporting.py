@@ -170,7 +170,8 @@ def test_the_report_on_the_npu_claims_only_what_it_saw(
     board = Board(tmp_path, version)
     write_tree(tmp_path / "root", RK3588)
     with board:
-        findings, report = doctor(board, "--report", board.add_npu("m", tokenizer=tokenizer))
+        board.add_npu("m", tokenizer=tokenizer, context=16384)  # Its reply has to outlast a look.
+        findings, report = doctor(board, "--report", "m")
     assert version in findings["npu_runtime"]["message"]
     assert findings["generation"]["level"] == findings["abort"]["level"] == "ok"
     assert ("not compared" not in findings["abort"]["message"]) == compared

@@ -40,8 +40,9 @@ def test_run_answers_from_arguments_or_a_pipe_and_continues_for_a_base_model(sha
     assert "Paris" in shared.run("run", "smol", "What is the capital", "of France?")
     assert "Paris" in shared.run("run", "default", stdin="\ufeffWhat is the capital of France?\r\n")
     assert shared.run("run", "gpt2", "One, two, three,") == " four\n"
+    earlier = len(shared.log)
     shared.run("run", "gpt2", "three", stdin="one two")
-    eventually(lambda: " tokens=5+1 " in shared.log.splitlines()[-1])
+    eventually(lambda: " tokens=5+1 " in shared.log[earlier:])
     shared.set("smol", temperature=None, max_tokens=None)
     shared.set("gpt2", temperature=None, max_tokens=None)
 

@@ -11,6 +11,7 @@ import pytest
 from tests.support import hub as real_hub
 from tests.support.daemon import Daemon, error_of, eventually
 from tests.support.loopback_hub import Corrupt, Cut, Hold, IgnoreRange, LoopbackHub, Status
+from tests.support.stalling_disk import StallingDisk
 from tests.support.tiny_models import write_gguf
 
 FILE = "tiny-Q4_0.gguf"
@@ -173,10 +174,12 @@ def test_a_password_in_a_url_is_used_and_never_shown(daemon, hub, weights):
 
 
 def test_a_real_pull_survives_kill_9_without_starting_over(tmp_path):
-    with Daemon(tmp_path) as daemon:
-        download_id = begin(daemon, real_hub.SMOLLM, quant="q4_0")
-        eventually(lambda: daemon.get(f"/downloads/{download_id}")["completed"] > 20e6, 300)
-        daemon.kill()
+    disk = StallingDisk(tmp_path / "disk")
+    with Daemon(tmp_path, **disk.variables) as daemon:
+        with disk.stalling("os.rename .*/model.safetensors.part"):  # A fast hub could be done.
+            download_id = begin(daemon, real_hub.SMOLLM, quant="q4_0")
+            eventually(lambda: daemon.get(f"/downloads/{download_id}")["completed"] > 20e6, 300)
+            daemon.kill()
         [part] = daemon.models.rglob("model.safetensors.part")
         os.link(part, witness := tmp_path / "witness")
         held = part.stat().st_size
@@ -187,17 +190,18 @@ def test_a_real_pull_survives_kill_9_without_starting_over(tmp_path):
         assert daemon.text("default", "One, two, three,", max_tokens=1) == " four"
 
 
-def test_a_killed_converter_costs_no_download(daemon, hub, weights):
-    def converter():
-        children = psutil.Process(daemon.process.pid).children()
-        return next((child for child in children if "inspector" in str(child.cmdline())), None)
-
-    download_id = begin(daemon)
-    eventually(converter).kill()
-    assert "memory" in daemon.ended(download_id)["error"]["message"]
-    daemon.run("pull", REPOSITORY)
-    assert len(hub.requests_for(FILE)) == 1
-    assert_whole(daemon, weights)
+def test_a_killed_converter_costs_no_download(tmp_path, hub, weights):
+    disk = StallingDisk(tmp_path / "disk")
+    with Daemon(tmp_path, HF_ENDPOINT=hub.url, **disk.variables) as daemon:
+        with disk.stalling(f"open .*/{FILE}$") as stalled:
+            download_id = begin(daemon)
+            stalled()
+            [converter] = psutil.Process(daemon.process.pid).children()
+            converter.kill()
+        assert "memory" in daemon.ended(download_id)["error"]["message"]
+        daemon.run("pull", REPOSITORY)
+        assert len(hub.requests_for(FILE)) == 1
+        assert_whole(daemon, weights)
 
 
 def test_free_space_is_checked_before_any_weights_move(daemon, hub, weights):

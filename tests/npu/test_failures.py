@@ -108,6 +108,9 @@ def test_models_take_turns_in_their_own_domains_and_waiting_is_not_freezing(
     def waits(name):
         return (pid := board.loaded().get(name, {}).get("pid")) and device_state(pid) == "waiting"
 
+    def youngest_request():
+        return min(it["seconds"] for it in board.get("/requests"))
+
     monkeypatch.setenv("ROCKLING_HOME", str(board.home))
     cold = board.add_npu("cold")
     slow = board.add_npu("slow", tokenizer=False, habits={"pace_us": 50_000})  # It cannot yield.
@@ -117,8 +120,9 @@ def test_models_take_turns_in_their_own_domains_and_waiting_is_not_freezing(
             next(stream)
             replies = [pool.submit(board.text, name, "say:Mine;") for name in (model, cold)]
             eventually(lambda: waits(model) and waits(cold))
-            board.configure(stall_seconds=2)
-            eventually(lambda: min(it["seconds"] for it in board.get("/requests")) > 5)
+            board.configure(stall_seconds=4)  # The one that works has to be heard within that too.
+            until = youngest_request() + 6
+            eventually(lambda: youngest_request() > until)
             board.configure(stall_seconds=None)
         assert [reply.result() for reply in replies] == ["Mine", "Mine"]
     assert re.findall(r"loaded in domain (\d+) on cpus 0xf0", board.log)[-3:] == ["1", "3", "5"]

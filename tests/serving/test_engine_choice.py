@@ -1,3 +1,5 @@
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -9,6 +11,15 @@ from tests.support.daemon import error_of, eventually
 from tests.support.npu import Board, stand_in, write_rkllm, write_tokenizer
 
 OTHER_SOC = "E rkllm: target_platform does not match"
+# Until SIGUSR1 no moment counts as quiet, so no worker is unloaded for a better engine.
+NEVER_QUIET = """
+import math, signal
+from appliance.cli.main import main
+from appliance.serving import preload
+usual, preload._QUIET_SECONDS = preload._QUIET_SECONDS, math.inf
+signal.signal(signal.SIGUSR1, lambda *_: setattr(preload, "_QUIET_SECONDS", usual))
+main()
+"""
 
 
 @pytest.fixture
@@ -120,23 +131,24 @@ def test_one_killed_load_does_not_keep_a_model_off_the_npu(board, tiny_file, roo
     assert 7000 < board.loaded()["m"]["unloads_in"] <= 7200
 
 
-def test_pinned_copies_that_share_the_second_choice_return_together(board, tiny_file):
-    board.add("m", tiny_file)
-    board.add_npu("m")
-    board.run("cp", "m", "copy")
-    board.configure(memory_limit_mb=int(board.get("/models/m")["memory"] * 1.5 / 1e6))
-
+def test_pinned_copies_that_share_the_second_choice_return_together(tmp_path, tiny_file):
     def engines():
         return [it["engine"] for it in board.get("/loaded") if it["state"] == "ready"]
 
-    with npu_taken(board):
-        board.set("m", pinned=True)
-        psutil.Process(eventually(lambda: board.loaded().get("m", {}).get("pid"))).kill()
-        eventually(lambda: engines() == ["llamacpp"])
-        board.set("copy", pinned=True)
-        eventually(lambda: engines() == ["llamacpp"] * 2)
-    eventually(lambda: engines() == ["rkllm"] * 2)
-    assert board.worker("m") == board.worker("copy")
+    with Board(tmp_path, "1.2.3", command=[sys.executable, "-c", NEVER_QUIET]) as board:
+        board.add("m", tiny_file)
+        board.add_npu("m")
+        board.run("cp", "m", "copy")
+        board.configure(memory_limit_mb=int(board.get("/models/m")["memory"] * 1.5 / 1e6))
+        with npu_taken(board):
+            board.set("m", pinned=True)
+            psutil.Process(eventually(lambda: board.loaded().get("m", {}).get("pid"))).kill()
+            eventually(lambda: engines() == ["llamacpp"])
+            board.set("copy", pinned=True)
+            eventually(lambda: engines() == ["llamacpp"] * 2)
+        board.process.send_signal(signal.SIGUSR1)
+        eventually(lambda: engines() == ["rkllm"] * 2)
+        assert board.worker("m") == board.worker("copy")
 
 
 def test_a_lasting_fault_is_left_alone_until_the_owner_asks(board, tiny_file):

@@ -5,11 +5,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
 import pytest
 
 from appliance.engines.rkllm.transcript import Transcript
 from appliance.engines.vocabulary import HfVocabulary
+from tests.support import uploads
 from tests.support.daemon import error_of, eventually
 from tests.support.npu import Board, write_tokenizer
 from tests.support.tiny_models import write_embedder
@@ -145,13 +145,14 @@ def test_a_chat_does_not_wait_for_a_document_because_an_embedding_does(board, po
 def test_an_npu_worker_that_is_stopped_as_it_starts_holds_up_nobody(tmp_path, endless_file, pool):
     gate = tmp_path / "gate"
     with Board(tmp_path, "1.3.0", command=[*SLOW_START, gate]) as board:
-        board.text(board.add("cpu", endless_file, context=200_000, priority="low"))
+        board.text(board.add("cpu", endless_file, context=200_000, threads=1, priority="low"))
         board.add_npu("npu")
         gate.touch()
         try:
-            with pytest.raises(httpx.ReadTimeout):
-                board.admin.put("/loaded/npu", timeout=1)
-            eventually(lambda: "npu" in board.loaded() and not board.get("/requests"))
+            owner = f"Authorization: Bearer {board.token}"
+            with uploads.send(board, uploads.head(0, "/admin/api/loaded/npu", owner, method="PUT")):
+                eventually(lambda: "npu" in board.loaded())
+            eventually(lambda: not board.get("/requests"))
             unloading = pool.submit(board.admin.delete, "/loaded/npu")
             eventually(lambda: board.loaded()["npu"]["state"] == "stopping")
             assert board.loaded()["npu"]["pid"] is None

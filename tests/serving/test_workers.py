@@ -1,16 +1,17 @@
 """Real workers that are cancelled, killed, frozen and shut down."""
 
+import json
 import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 
 from tests.support.daemon import Daemon, error_of, eventually
+from tests.support.uploads import head, send
 
 
 @pytest.fixture
@@ -38,8 +39,9 @@ def test_hanging_up_frees_the_only_seat_and_keeps_the_prompt(served):
 
 def test_hanging_up_on_a_plain_request_frees_it_too(served):
     body = {"model": "m", "prompt": "a", "max_tokens": 10**6, "ignore_eos": True}
-    with pytest.raises(httpx.ReadTimeout):
-        served.http.post("/v1/completions", json=body, timeout=2)
+    content = json.dumps(body).encode()
+    with send(served, head(len(content), "/v1/completions") + content):
+        eventually(lambda: [it["state"] for it in served.get("/requests")] == ["writing"])
     assert served.text("m")
     assert served.get("/requests") == []
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from ipaddress import ip_address
 from pathlib import Path
 
+import psutil
 import pytest
 from wyoming.event import Event
 from wyoming.info import Info
@@ -71,9 +72,12 @@ def test_the_work_is_done_in_the_closing_silence(box, client, command):
     def spent():
         return sum(worker.cpu_times()[:2])
 
-    def has_settled(seen=[0] * 20):
-        seen.append(spent())
-        return seen[-1] == seen[-20]
+    def has_settled(seen=[None] * 20):
+        """A process that is held up spends nothing either, but it is not asleep."""
+        threads = (box.process.pid, *(thread.id for thread in worker.threads()))
+        is_asleep = all(psutil.Process(it).status() == psutil.STATUS_SLEEPING for it in threads)
+        seen.append(spent() if is_asleep else None)
+        return is_asleep and len(set(seen[-20:])) == 1
 
     before = spent()
     client.begin()

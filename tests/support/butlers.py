@@ -44,7 +44,7 @@ class Butler(ForeignServer):
         # It answers so many more requests, and then waits for `go_on`.
         self._patience, self._going = None, threading.Event()
         listing = {"data": [{"id": "butler", "kind": kind}]}
-        self.answers = {"/v1/models": (200, listing), CHAT: (200, self._reply)}
+        self.answers = {"/v1/models": (200, listing), CHAT: self._answer}
 
     def wait_after(self, requests):
         self._going.clear()
@@ -58,8 +58,10 @@ class Butler(ForeignServer):
     def is_waiting(self):
         return self._patience is not None and self._patience < 0
 
-    def _reply(self):
-        messages = self.asked[-1][2]["messages"]
+    def _answer(self, body):
+        return 200, lambda: self._reply(body["messages"])
+
+    def _reply(self, messages):
         last = messages[-1]
         if self._patience is not None:
             self._patience -= 1

@@ -1,18 +1,16 @@
 """fastllm's real library, fetched once per machine, and tiny checkpoints for it."""
 
 import functools
-import os
 import platform
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from appliance.engines.fastllm.install import VERSION
+from scripts.llama_cpp_build import CACHE
 from tests.convert import checkpoints
 from tests.convert.checkpoints import CONFIGS, write_json, write_safetensors
-from tests.support.daemon import ROCKLING
+from tests.support.runtimes import installed
 from tests.support.tiny_models import CHATML, CONTROL_TOKENS, TOKENS
 
 WIDTH = 128
@@ -22,13 +20,8 @@ WIDTH = 128
 def library():
     if platform.machine() != "x86_64":
         pytest.skip("fastllm has no wheel for this machine, and compiling it takes too long")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    home = cache / f"rockling/fastllm-{VERSION}"
-    path = home / "runtimes/fastllm/libfastllm_tools.so"
-    if not path.exists():
-        environment = os.environ | {"ROCKLING_HOME": str(home)}
-        subprocess.run([*ROCKLING, "engine", "install", "fastllm"], env=environment, check=True)
-    return path
+    home = CACHE / f"fastllm-{VERSION}"
+    return installed("fastllm", home, "runtimes/fastllm/libfastllm_tools.so")
 
 
 def place(daemon):

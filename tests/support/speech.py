@@ -18,7 +18,7 @@ from appliance.engines.speech.install import REQUIREMENTS, unpack_wheels
 from scripts.deb.target import PYTHON
 from scripts.llama_cpp_build import CACHE
 from tests.support import hub
-from tests.support.daemon import ROCKLING
+from tests.support.runtimes import installed
 from tests.support.wyoming import choose_port
 
 WHISPER = "openai/whisper-tiny"
@@ -29,11 +29,7 @@ VOICE = "piper-en_us-ljspeech-medium"
 @functools.cache
 def libraries():
     home = CACHE / f"speech-{hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:12]}"
-    folder = home / "runtimes/speech" / sys.implementation.cache_tag
-    if not folder.exists():
-        environment = os.environ | {"ROCKLING_HOME": str(home)}
-        subprocess.run([*ROCKLING, "engine", "install", "speech"], env=environment, check=True)
-    return folder
+    return installed("speech", home, f"runtimes/speech/{sys.implementation.cache_tag}")
 
 
 def place_for_package(home, machine):

@@ -10,9 +10,14 @@ PCM = {"rate": 24_000, "width": 2, "channels": 1}
 
 
 def choose_port(daemon):
-    """The usual one may be another test's."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        daemon.wyoming_port = spare.getsockname()[1]
+    """The usual one may be another test's.
+
+    A socket that is bound and never listens keeps the kernel from handing the port to anyone else.
+    """
+    daemon.wyoming_reservation = spare = socket.socket()
+    spare.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    spare.bind(("127.0.0.1", 0))
+    daemon.wyoming_port = spare.getsockname()[1]
     daemon.configure(wyoming_port=daemon.wyoming_port)
 
 

@@ -18,6 +18,8 @@ from appliance.store.config import Configuration
 from appliance.store.database import Database
 from tests.support.daemon import Daemon, eventually
 
+pytestmark = pytest.mark.usefixtures("noon")
+
 PAGE = 4096
 
 

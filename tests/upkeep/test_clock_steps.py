@@ -19,7 +19,9 @@ HOUSE = "\n".join(f"Lamp {n} is in room {n * n}." for n in range(100))
 
 @pytest.fixture
 def clock(tmp_path):
-    return Clock(tmp_path)
+    clock = Clock(tmp_path)
+    clock.step(DAY // 2 - int(clock.now()) % DAY)  # At midnight UTC, the write budget begins anew.
+    return clock
 
 
 @pytest.fixture
@@ -76,6 +78,7 @@ def test_after_an_hour_back_all_upkeep_goes_on(daemon, clock, tiny_file, endless
     daemon.add("stuck", endless_file, context=200_000, threads=1)
     before = eventually(lambda: sampled(daemon))
     clock.step(-HOUR)
+    count = len(sampled(daemon))
 
     daemon.set("idle", keep_alive="2s")
     eventually(lambda: "idle" not in daemon.loaded())
@@ -93,7 +96,6 @@ def test_after_an_hour_back_all_upkeep_goes_on(daemon, clock, tiny_file, endless
     (daemon.models / "copied.gguf").write_bytes(tiny_file.read_bytes())
     eventually(lambda: "copied" in daemon.listed())
 
-    count = len(sampled(daemon))
     after = eventually(lambda: len(times := sampled(daemon)) > count + 1 and times)
     assert after == sorted(after)
     assert after[0] == pytest.approx(before[0] - HOUR, abs=1)
@@ -139,7 +141,8 @@ def test_a_full_cache_still_takes_new_prompts_when_the_clock_is_behind(
 
 def test_the_write_budget_returns_when_the_clock_steps_to_another_day(daemon, clock, roomy_file):
     ask_twice(daemon, "Lamp", daemon.add("m", roomy_file))
-    eventually(lambda: saved(daemon))
+    # The replies are written later than the prompt, and would count towards the next day.
+    eventually(lambda: saved(daemon) and any(daemon.home.glob("cache/states/*/replies")))
     daemon.configure(cache_daily_mb=1)
     clock.step(DAY)
     eventually(lambda: daemon.get("/cache")["written_today"] == 0)

@@ -8,10 +8,8 @@ from tests.support.daemon import Daemon, eventually
 # Until SIGUSR1, each look at the models folder meets the fault.
 FAULTY = """
 import signal, sys, threading
-from appliance.core import periodic
 from appliance.cli.main import main
 from appliance.models import disk
-periodic._TIMEOUT_SECONDS = 0.5
 survey, mended = disk.survey, threading.Event()
 def faulty(*arguments):
     if not mended.is_set():
@@ -46,7 +44,8 @@ def test_a_task_that_raises_runs_again_and_is_logged_once(tmp_path, tiny_file):
 
 def test_a_task_that_hangs_runs_again_and_leaves_threads_for_the_others(tmp_path, tiny_file):
     few_threads = "import os; os.cpu_count = lambda: -2\n"  # A pool has four more than that.
-    script = few_threads + FAULTY.format(fault="threading.Event().wait()")
+    impatient = "from appliance.core import periodic; periodic._TIMEOUT_SECONDS = 0.5\n"
+    script = few_threads + impatient + FAULTY.format(fault="threading.Event().wait()")
     daemon = Daemon(tmp_path, [sys.executable, "-c", script]).start()
     try:
         suffer(daemon, tiny_file, looks=2)

@@ -5,6 +5,7 @@ import secrets
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
@@ -82,14 +83,13 @@ def refuses_connections(daemon):
 
 def test_a_reply_under_way_finishes_before_the_daemon_stops(daemon, endless_file):
     daemon.configure(stop_seconds=60)
-    daemon.add("m", endless_file, context=8192, threads=1)
-    with daemon.endless("m", max_tokens=2000) as stream:
-        worker = daemon.worker("m")
-        worker.suspend()
+    daemon.text(daemon.add("m", endless_file, threads=1))
+    with ThreadPoolExecutor() as pool, daemon.frozen("m"):
+        events = pool.submit(lambda: list(daemon.endless("m", max_tokens=2000)))
+        eventually(lambda: daemon.get("/requests"))
         daemon.process.terminate()
         eventually(lambda: refuses_connections(daemon) and "60 s to finish" in daemon.log)
-        worker.resume()
-        assert list(stream)[-1]["choices"][0]["finish_reason"] == "length"
+    assert events.result()[-1]["choices"][0]["finish_reason"] == "length"
     assert daemon.process.wait() == 0
 
 
