@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.daemon import Daemon, eventually
 from tests.support.loopback_hub import Corrupt, Hold, LoopbackHub, Status
+from tests.support.stalling_disk import StallingDisk
 from tests.support.tiny_models import write_gguf
 
 REPOSITORY = "acme/Tiny-GGUF"
@@ -79,6 +80,18 @@ def test_a_resumed_pull_keeps_only_what_the_branch_still_has(
     assert daemon.ended(download_id)["state"] == "done"
     assert stored(daemon) == upload(padding)
     assert ["range" in request.headers for request in hub.requests_for(SECOND)] == [continued]
+
+
+def test_progress_stays_while_a_resumed_pull_reads_what_it_holds(tmp_path, hub):
+    disk = StallingDisk(tmp_path / "disk")
+    with Daemon(tmp_path, HF_ENDPOINT=hub.url, **disk.variables) as daemon:
+        download_id, _ = held_in(daemon, hub, SECOND)
+        daemon.kill()
+        held = sum(map(len, stored(daemon).values()))
+        with disk.stalling(f"open .*/{SECOND}.part") as stalled:
+            daemon.start()
+            stalled()
+            assert daemon.get(f"/downloads/{download_id}")["completed"] == held
 
 
 def test_the_spelling_of_a_model_that_was_found_is_not_blamed(daemon, hub):

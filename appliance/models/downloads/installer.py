@@ -151,7 +151,7 @@ class Installer:
         for file in download.file_list.files:
             progress = _FileProgress(download, earlier)
             await fetch(client, file, folder, progress, download.tell)
-            earlier = download.meter.completed
+            earlier = progress.completed
 
     def _check_name(self, download: Download, file_list: FileList) -> None:
         model = self.library.models.get(download.name)
@@ -213,9 +213,14 @@ class _FileProgress:
     def __init__(self, download: Download, earlier: int) -> None:
         self._download = download
         self._earlier = earlier
-        self._report = download.meter.skip_to  # The first figure is what was on disk already.
+        self._has_begun = False
+        self.completed = earlier
 
     def __call__(self, held: int) -> None:
-        self._report(self._earlier + held)
-        self._report = self._download.meter.update
+        meter, self.completed = self._download.meter, self._earlier + held
+        if self._has_begun:
+            meter.update(self.completed)
+        else:  # What was on disk already, where there may be more of the later files.
+            meter.skip_to(max(meter.completed, self.completed))
+        self._has_begun = True
         self._download.note = None
