@@ -94,7 +94,7 @@ def test_a_refusal_says_why_and_the_worst_of_them_leave_the_page_light(tab, boar
 
 
 def test_on_the_npu_progress_is_guessed_from_the_models_speed(tab, board):
-    board.add_npu("npu", habits={"read_us": 3000})
+    board.add_npu("npu", habits={"read_us": 10_000})
     board.reply("npu", "Measure me. " * 4)
     tab.open("activity")
     with ThreadPoolExecutor() as pool:
@@ -109,6 +109,7 @@ def test_on_the_npu_progress_is_guessed_from_the_models_speed(tab, board):
         )
         tab.page.get_by_role("button", name="Stop the request").tap()
     expect(row(tab, reading.result())).to_contain_text("stopped by the owner")
+    board.worker("npu").kill()  # The runtime would read the prompt to its end.
 
 
 def test_a_double_tap_on_stop_spares_the_next_request(tab, board):

@@ -306,11 +306,12 @@ def test_failover_is_picked_and_its_loss_is_told(tab, board, server):
 def test_a_download_says_that_it_retries_and_asks_before_its_bytes_go(tab, board, hub, tiny_file):
     content = tiny_file.read_bytes()
     hub.add_repository("acme/slow-GGUF", {"slow-F32.gguf": content})
-    hub.fail("/api/models/acme/limited", Status(429, {"Retry-After": "9"}))
-    hub.fail("slow-F32.gguf", *(Hold(len(content) // 2) for _ in range(2)))
+    hub.add_repository("acme/limited", {"limited-F32.gguf": content})
+    hub.fail("/api/models/acme/limited", Status(429, {"Retry-After": "9"}), Hold(0))
+    hub.fail("slow-F32.gguf", *(Hold(len(content) // 2) for _ in range(10)))
+    tab.open("models")
     pull(board, "acme/limited", "limited")
     slow = pull(board, "acme/slow-GGUF", "slow")
-    tab.open("models")
     row = tab.region("downloads").get_by_role("listitem").first
     expect(row).to_contain_text(re.compile(r"retrying.*is limiting requests", re.DOTALL))
     tab.press("Cancel limited")

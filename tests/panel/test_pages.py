@@ -148,7 +148,7 @@ def test_the_overview_follows_the_board_and_stops_a_request(tab, board, endless_
     expect(tab.page.get_by_role("link", name="Day")).to_have_attribute("aria-current", "true")
     expect(npu.get_by_role("img", name=re.compile(r"NPU over the last \d+ min"))).to_be_visible()
 
-    with board.endless(board.add("talker", endless_file)) as stream:
+    with board.endless(board.add("talker", endless_file, context=200_000)) as stream:
         stop = tab.page.get_by_role("button", name="Stop the request")
         stop.focus()
         row = tab.region("running").get_by_role("listitem").filter(has=stop)

@@ -16,7 +16,7 @@ from appliance.engines.protocol import RemoteDelta
 from appliance.engines.remote import server as transport
 from appliance.engines.remote.server import RemoteServer
 from appliance.engines.remote.stream import ReplyStream
-from tests.support.daemon import error_of
+from tests.support.daemon import error_of, eventually
 from tests.support.foreign_server import ForeignServer, delta, sse
 from tests.support.house import photo_url
 
@@ -146,7 +146,13 @@ def test_impossible_counts_are_bounded(board, foreign, prompt, cached, read):
 
 def test_the_time_until_the_first_word_counts_as_reading(board, foreign):
     answer = sse(delta("stop", content="Hi"), {"usage": {"prompt_tokens": 1000}})
-    chat(board, foreign, lambda: time.sleep(0.2) or answer)
+
+    def slowly():
+        eventually(lambda: board.get("/requests")[0]["state"] == "reading")
+        time.sleep(0.2)
+        return answer
+
+    chat(board, foreign, slowly)
     assert board.get("/activity")[0]["reading_speed"] < 20_000
 
 
