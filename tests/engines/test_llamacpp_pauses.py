@@ -4,11 +4,13 @@ import asyncio
 import time
 from types import SimpleNamespace
 
+import llama_cpp
 import pytest
 
 from appliance.core.children import running_child
 from appliance.engines import protocol
 from appliance.engines.llamacpp.embedding.engine import EmbeddingEngine
+from appliance.engines.llamacpp.model import LlamaModel
 from appliance.engines.llamacpp.step_watch import StepWatch
 from appliance.settings.model import NO_BACKEND, Loading, Sampling
 from appliance.workers.handle import Messages
@@ -61,6 +63,20 @@ def test_the_command_that_follows_a_long_pause_still_aborts_the_step(monkeypatch
     assert [should_abort(), should_abort()] == [False, True]
     now.append(62)
     assert not should_abort()
+
+
+def test_the_speech_that_a_step_halted_for_costs_the_next_one_no_threads(tmp_path, monkeypatch):
+    path, now = write_gguf(tmp_path / "tiny.gguf")[0], [0]
+    clocks = SimpleNamespace(monotonic=lambda: now[-1], process_time=lambda: 0)
+    monkeypatch.setattr("appliance.engines.llamacpp.threads.time", clocks)
+    monkeypatch.setattr("appliance.engines.llamacpp.threads.busy_seconds", lambda _: 999 * now[-1])
+    model = LlamaModel(str(path), Loading(context=128, threads=2))
+    with model.threads.computing():
+        now.append(3)  # It is halted until a command aborts it.
+        model.threads.forget_load()
+    now.append(4)  # The pause goes on between steps.
+    with model.threads.computing():
+        assert llama_cpp.llama_n_threads(model.context) == 2
 
 
 @pytest.mark.parametrize(("backend", "sleep"), [("rocket", True), (NO_BACKEND, False)])

@@ -50,11 +50,12 @@ class ThreadPool:
         self._adapt()
         began = time.monotonic()
         yield
-        self._seconds_computed += time.monotonic() - began
+        # A halt has opened a new window.
+        self._seconds_computed += time.monotonic() - max(began, self._window_start[0])
         self._adapt()
 
     def forget_load(self) -> None:
-        self._window_start = self._read()
+        self._window_start, self._seconds_computed = self._read(), 0.0
 
     def _read(self) -> tuple[float, float]:
         """The time, and the CPU seconds of every other process on our cores."""
