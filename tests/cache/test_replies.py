@@ -1,11 +1,13 @@
 """Drafts from earlier replies: fewer steps, the same text, and the prompt cache's rules."""
 
 import stat
+import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.engines.prompt_cache.disk import DiskCache
 from appliance.engines.prompt_cache.replies import ReplyHistory
 from appliance.engines.protocol import CacheLimits
 from appliance.settings.model import Sampling
@@ -68,6 +70,24 @@ def test_they_outlast_a_restart_privately_and_go_with_the_cache(file, tmp_path):
     second.engine.forget()
     said(second, 2)
     assert said(second, 1)[1] > LENGTH / 2
+
+
+def test_those_on_their_way_to_the_disk_do_not_outlive_a_clearing(file, tmp_path, monkeypatch):
+    writing, cleared, record = threading.Event(), threading.Event(), DiskCache.record_replies
+
+    def slowly(disk, replies):
+        writing.set()
+        cleared.wait(60)
+        record(disk, replies)
+
+    monkeypatch.setattr(DiskCache, "record_replies", slowly)
+    said(bench := started(file, tmp_path), 1)
+    bench.engine.settle()
+    assert writing.wait(60)
+    bench.engine.forget()
+    cleared.set()
+    bench.engine.close()
+    assert not list(tmp_path.rglob("replies"))
 
 
 @pytest.mark.parametrize("limit", [{"enabled": False, "quota": 0}, {"quota": 0}, {"daily": 0}])

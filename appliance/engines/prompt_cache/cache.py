@@ -155,10 +155,12 @@ class PromptCache:
             self._record_replies()
 
     def forget(self) -> None:
-        """All that is in memory. The files are the daemon's to delete."""
+        """The daemon deletes the files too, but it does not wait for those being written."""
         self._recent, self.history = Index(), ReplyHistory()
         for entry in self.memory.index:
             self.memory.drop(entry)
+        if self._disk:
+            self._writer.later(self._disk.forget)
 
     def close(self, save_the_rest: Callable[[], None] = lambda: None) -> None:
         """Write what the disk lacks, the most wanted first, since time may run out."""

@@ -145,6 +145,9 @@ class DiskCache:
                         write_sealed(file := self._place / REPLIES, {self._identity: replies})
                         self._folder.charge(file.stat().st_size)
 
+    def forget(self) -> None:
+        self._folder.forget([self._model])
+
     def lacks(self, entry: Entry) -> bool:
         core = entry.core
         gain = len(core) - self.best(core)[0]
