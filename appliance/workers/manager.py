@@ -271,7 +271,7 @@ class WorkerManager:
 
     def _release(self, ticket: Ticket, error: BaseException | None, ran_jobs: bool) -> None:
         if isinstance(error, UnreachableError):
-            self._health.note(ticket.plan, self._remotes.redacted(ticket.plan, error).error())
+            self._remotes.note_outage(ticket.plan, error)
         elif ran_jobs and not error:
             self._health.recovered(ticket.plan)
             self._remotes.answered(ticket.plan)

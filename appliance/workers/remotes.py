@@ -78,15 +78,15 @@ class Remotes:
             is_certain = isinstance(error, LoopError)
             self._count(plan, _without_words(Failure.of(error)), is_certain=is_certain)
 
-    def redacted(self, plan: Plan, error: RocklingError) -> Failure:
-        """An outage that an app's request has met, as it may be kept."""
+    def note_outage(self, plan: Plan, error: UnreachableError) -> None:
+        """One that an app's request has met. It may count as a refusal too."""
         failure = _without_words(Failure.of(error))
+        self._health.note(plan, failure.error())
         # One that has spoken has refused: a gateway may list its models, which ends an outage,
         # and yet serve none.
         if failure.message != error.message:
             self._count(plan, failure, is_certain=False)
             self._unexplained.add(plan)
-        return failure
 
     def explain(self) -> list[asyncio.Task[None]]:
         """One that has said why it is out of service may say so again when asked for its models."""

@@ -52,5 +52,5 @@ def test_a_lasting_failure_ends_with_a_reply(server):
 @pytest.mark.parametrize(("message", "stays"), [(relayed("No upstream"), True), ("Silent", False)])
 def test_outages_count_only_if_the_server_itself_has_told_of_them(server, message, stays):
     for server.now in (0, 30, 60):
-        server.remotes.redacted(PLAN, UnreachableError(message))
+        server.remotes.note_outage(PLAN, UnreachableError(message))
     assert server.is_failing(at=DAY) == stays
