@@ -38,7 +38,7 @@ def activity(context: click.Context, last: int | None, as_json: bool) -> None:
     if context.invoked_subcommand:
         return
     client = Client()
-    recent = client.admin("GET", "/activity", list[RecentView])
+    recent = client.admin("GET", f"/activity?folded={not as_json}", list[RecentView])
     if as_json:
         print_json(recent[:last])
         return

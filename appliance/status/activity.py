@@ -16,8 +16,8 @@ from appliance.serving.tracker import Ended, RequestStats
 from appliance.status.request_views import RecentDetails, RecentView
 
 _MOST = 200
-# Anyone can be turned away, as often as they like, and must not push out all that was served.
-_MOST_TURNED_AWAY = 50
+# Anyone can ask in vain, as often as they like, and pushes out at most this many served ones.
+_MOST_IN_VAIN = 50
 # A lone request is saved at once. However many follow, an SD card gets 288 writes a day at most.
 _SECONDS_BETWEEN_SAVES = 300
 # What callers have a say in is cut, which bounds the file.
@@ -36,6 +36,15 @@ class Activity:
     def recent(self) -> list[RecentView]:
         return [*reversed(self._rows.values())]
 
+    def folded(self) -> list[RecentView]:
+        """For people to read: alike ones that got nothing share the latest one's row."""
+        rows: dict[str, RecentView] = {}
+        for row in self._rows.values():
+            key = _likeness(row) if self._got_nothing(row) else row.id
+            earlier = rows.pop(key, None)
+            rows[key] = replace(row, times=earlier.times + row.times) if earlier else row
+        return [*reversed(rows.values())]
+
     def details(self, typed_id: str) -> RecentDetails:
         start = typed_id.strip().lower()[-24:]  # A dialect puts its prefix before the id.
         found = [row for row in self._rows.values() if row.id.startswith(start)]
@@ -49,16 +58,16 @@ class Activity:
         return RecentDetails(**asdict(found[0]), text=text)
 
     def add(self, ended: Ended) -> None:
-        row = _row(ended)
-        got_nothing = row.failed and row.first_token is None and not row.cancelled_by
-        if got_nothing and row.id not in self._recorder.transcripts:
-            self._fold(row)
-        else:
-            self._keep(row.id, row)
+        self._keep(ended.stats.id, _row(ended))
 
     def add_turned_away(self, stats: RequestStats, error: RocklingError) -> None:
-        """For one that was never tracked."""
-        self._fold(_row(Ended(stats, error)))
+        """For one that was never tracked. Apps try again and again, so repeats share a row."""
+        key = _likeness(row := _row(Ended(stats, error)))
+        if earlier := self._rows.pop(key, None):
+            # The owner may have its page open, and a count is not worth a write.
+            self._rows[key] = replace(row, id=earlier.id, times=earlier.times + 1)
+        else:
+            self._keep(key, row)
 
     async def save_if_due(self) -> None:
         if self._has_new_row and time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
@@ -70,23 +79,23 @@ class Activity:
             with suppress(OSError):
                 await asyncio.to_thread(write_sealed, self._file, dict(self._rows))
 
-    def _fold(self, row: RecentView) -> None:
-        """Apps try again and again, so repeats share a row, whatever figures the reason has."""
-        reason = re.sub(r"\d+", "", row.reason or "")
-        key = repr((row.app, row.address, row.route, row.asked_for, row.outcome, reason))
-        if earlier := self._rows.pop(key, None):
-            # The owner may have its page open, and a count is not worth a write.
-            self._rows[key] = replace(row, id=earlier.id, times=earlier.times + 1)
-            return
-        others = [key for key, row in self._rows.items() if key != row.id]
-        if len(others) >= _MOST_TURNED_AWAY:
-            del self._rows[others[0]]
-        self._keep(key, row)
-
     def _keep(self, key: str, row: RecentView) -> None:
-        self._rows[key], self._has_new_row = row, True
-        if len(self._rows) > _MOST:
-            del self._rows[next(it for it in self._rows if it not in self._recorder.transcripts)]
+        rows = self._rows
+        rows[key], self._has_new_row = row, True
+        if len(rows) > _MOST:
+            unrecorded = [it for it in rows if it not in self._recorder.transcripts]
+            in_vain = [it for it in unrecorded if self._got_nothing(rows[it])]
+            del rows[(in_vain if len(in_vain) > _MOST_IN_VAIN else unrecorded)[0]]
+
+    def _got_nothing(self, row: RecentView) -> bool:
+        is_of_interest = row.cancelled_by or row.id in self._recorder.transcripts
+        return row.failed and row.first_token is None and not is_of_interest
+
+
+def _likeness(row: RecentView) -> str:
+    """What repeats have in common, whatever figures their reason has."""
+    reason = re.sub(r"\d+", "", row.reason or "")
+    return repr((row.app, row.address, row.route, row.asked_for, row.outcome, reason))
 
 
 def _row(ended: Ended) -> RecentView:

@@ -61,7 +61,7 @@ class RecentView(Struct):
     stood_in: bool = False
     # It failed before any work was done on it, by the app's fault or for a limit.
     refused: bool = False
-    # How many alike have got nothing. The id is the first one's, and the rest the last one's.
+    # How many alike ones the row stands for. Its time and figures are the last one's.
     times: int = 1
     reason: str | None = None
     cancelled_by: Canceller | None = None

@@ -83,7 +83,7 @@ def test_a_refusal_says_why_and_the_worst_of_them_leave_the_page_light(tab, boar
         board.http.get(f"/{number}{'x' * 300}")
     many = tools(*(f"{number}{'t' * 60}" for number in range(200)))
     names = [*(f"{MARKUP}{number}{MARKUP * 8}" for number in range(30)), *["gone"] * 3]
-    *responses, repeated, _, _ = [board.chat(name, "Hi", tools=many) for name in names]
+    *responses, _, _, repeated = [board.chat(name, "Hi", tools=many) for name in names]
     tab.open("activity")
     expect(row(tab, responses[-1])).to_contain_text(f"There is no model '{MARKUP}")
     expect(row(tab, responses[-1]).locator(".failure")).to_have_text("refused")

@@ -59,7 +59,7 @@ def test_a_refusal_is_listed_with_its_reason_and_the_name_asked_for(daemon):
     assert (row["asked_for"], row["outcome"]) == ("large-v3", "model_not_found")
 
 
-def test_those_turned_away_share_rows_and_leave_room_for_the_rest(daemon):
+def test_those_turned_away_share_rows(daemon):
     served = recent(daemon, daemon.complete("tiny"))
     responses = [daemon.http.get("/v1/models", headers={"Host": "a.org"}) for _ in range(3)]
     daemon.http.get("/favicon.ico", headers={"User-Agent": "Mozilla/5.0"})
@@ -68,22 +68,30 @@ def test_those_turned_away_share_rows_and_leave_room_for_the_rest(daemon):
     assert (row, earlier) == (recent(daemon, responses[0]), served)
     assert (row["times"], row["outcome"], row["address"]) == (3, "forbidden", "127.0.0.1")
     assert "allowed_hosts" in row["reason"] and not row["has_key"]
-    for number in range(60):
-        daemon.http.get(f"/scan/{number}")
-    assert daemon.get("/activity")[50] == served
 
 
 def test_an_app_that_keeps_asking_in_vain_has_one_row_with_the_latest_time(daemon):
     served = recent(daemon, daemon.complete("tiny"))
-    first = recent(daemon, daemon.complete("mistral"))
-    for _ in range(2):
-        daemon.complete("mistral")
-    row, earlier = daemon.get("/activity")[:2]
-    assert (row["id"], row["times"], earlier) == (first["id"], 3, served)
-    assert row["time"] > first["time"]
+    asked = [recent(daemon, daemon.complete("mistral")) for _ in range(3)]
+    assert daemon.get("/activity")[:3] == asked[::-1]  # A program finds each by its id.
+    assert daemon.get("/activity?folded=true")[:2] == [asked[-1] | {"times": 3}, served]
 
     other_app = {"json": {"model": "mistral", "prompt": "Hi"}, "headers": {"User-Agent": "Other"}}
-    assert recent(daemon, daemon.http.post("/v1/completions", **other_app))["times"] == 1
+    other = recent(daemon, daemon.http.post("/v1/completions", **other_app))
+    assert daemon.get("/activity?folded=true")[0] == other
+
+
+def test_asking_in_vain_pushes_out_little_of_what_was_served(tmp_path):
+    async def failures():
+        rows = activity.Activity(tmp_path / "activity", recorder.Recorder())
+        for number in range(200):
+            rows.add(Ended(RequestStats(f"served{number}"), None))
+        for number in range(200):
+            rows.add(Ended(RequestStats(f"failed{number}"), UnavailableError("No.")))
+            rows.add_turned_away(RequestStats(f"no{number}", f"/{number}"), ForbiddenError("No."))
+        return [row.failed for row in rows.recent()]
+
+    assert asyncio.run(failures()) == [True] * 50 + [False] * 150
 
 
 def test_failures_fold_whatever_their_figures_unless_they_are_recorded(tmp_path):
@@ -93,10 +101,10 @@ def test_failures_fold_whatever_their_figures_unless_they_are_recorded(tmp_path)
         recording.take("30")
         for seconds in ("40", "30", "9"):
             rows.add(Ended(RequestStats(seconds), UnavailableError(f"It rests for {seconds} s.")))
-        return [(row.id, row.ending, row.reason) for row in rows.recent()]
+        return [(row.id, row.ending, row.reason) for row in rows.folded()]
 
     assert asyncio.run(counts()) == [
-        ("40", "failed 2 times", "It rests for 9 s."),
+        ("9", "failed 2 times", "It rests for 9 s."),
         ("30", "failed", "It rests for 30 s."),
     ]
 

@@ -31,9 +31,10 @@ async def cancel_request(request: HttpRequest, request_id: str) -> None:
 
 
 @get("/activity")
-async def list_activity(request: HttpRequest) -> list[RecentView]:
+async def list_activity(request: HttpRequest, folded: bool = False) -> list[RecentView]:
     """The last requests that have ended or been refused, newest first, without their text."""
-    return request.services.activity.recent()
+    activity = request.services.activity
+    return activity.folded() if folded else activity.recent()
 
 
 @get("/activity/{request_id:str}")
