@@ -82,17 +82,19 @@ def test_a_refusal_says_why_and_the_worst_of_them_leave_the_page_light(tab, boar
     for number in range(100):
         board.http.get(f"/{number}{'x' * 300}")
     many = tools(*(f"{number}{'t' * 60}" for number in range(200)))
-    responses = [board.chat(MARKUP * 9, "Hi", tools=many) for _ in range(30)]
+    names = [*(f"{MARKUP}{number}{MARKUP * 8}" for number in range(30)), *["gone"] * 3]
+    *responses, repeated, _, _ = [board.chat(name, "Hi", tools=many) for name in names]
     tab.open("activity")
     expect(row(tab, responses[-1])).to_contain_text(f"There is no model '{MARKUP}")
     expect(row(tab, responses[-1]).locator(".failure")).to_have_text("refused")
+    expect(row(tab, repeated).locator(".failure")).to_have_text("refused 3 times")
     assert tab.page.evaluate(weight) < 150_000 and not tab.page.locator("#injected").count()
     tab.page.get_by_role("link", name="Older").click()
     expect(row(tab, responses[0])).to_be_visible()
 
 
 def test_on_the_npu_progress_is_guessed_from_the_models_speed(tab, board):
-    board.add_npu("npu", habits={"read_us": 3000})
+    board.add_npu("npu", habits={"read_us": 10_000})
     board.reply("npu", "Measure me. " * 4)
     tab.open("activity")
     with ThreadPoolExecutor() as pool:
@@ -107,6 +109,7 @@ def test_on_the_npu_progress_is_guessed_from_the_models_speed(tab, board):
         )
         tab.page.get_by_role("button", name="Stop the request").tap()
     expect(row(tab, reading.result())).to_contain_text("stopped by the owner")
+    board.worker("npu").kill()  # The runtime would read the prompt to its end.
 
 
 def test_a_double_tap_on_stop_spares_the_next_request(tab, board):

@@ -102,6 +102,11 @@ def test_an_upload_gets_an_alias_a_pin_and_an_adapter(tab, board, endless_file, 
     tab.press("Upload")
     expect(tab.button("Delete endless+pirate")).to_be_visible()
     assert board.text("endless+pirate") != board.text("endless")
+    tab.unfold("Replying")
+    expect(tab.field("Adapter").locator("option")).to_have_text(["(none)", "pirate"])
+    tab.field("Adapter").select_option("pirate")
+    tab.press("Save")
+    expect(tab.page.locator("#adapter-pirate")).to_contain_text("used by default")
 
 
 def test_an_engine_is_switched(tab, board, tiny_file):
@@ -143,7 +148,7 @@ def test_the_overview_follows_the_board_and_stops_a_request(tab, board, endless_
     expect(tab.page.get_by_role("link", name="Day")).to_have_attribute("aria-current", "true")
     expect(npu.get_by_role("img", name=re.compile(r"NPU over the last \d+ min"))).to_be_visible()
 
-    with board.endless(board.add("talker", endless_file)) as stream:
+    with board.endless(board.add("talker", endless_file, context=200_000)) as stream:
         stop = tab.page.get_by_role("button", name="Stop the request")
         stop.focus()
         row = tab.region("running").get_by_role("listitem").filter(has=stop)
