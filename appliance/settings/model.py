@@ -40,13 +40,13 @@ class Loading(Struct, frozen=True):
         Meta(
             ge=16,
             le=4096,
-            description="The most prompt tokens read in one step. A slow machine takes fewer.",
+            description="The most prompt tokens in one prefill step. A slow machine takes fewer.",
         ),
     ] = 512
-    parallel: Annotated[int, Meta(ge=1, le=16, description="Replies written at once.")] = 4
+    parallel: Annotated[int, Meta(ge=1, le=16, description="Replies in one batch.")] = 4
     drafting: Annotated[
         bool,
-        Meta(description="Write several tokens at a step where earlier text gives them away."),
+        Meta(description="Speculative decoding: guess several tokens a step from earlier text."),
     ] = True
     mmap: Annotated[bool, Meta(description="Map the file instead of reading it in.")] = True
     mlock: Annotated[bool, Meta(description="Keep the weights from being paged out.")] = False
