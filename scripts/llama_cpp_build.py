@@ -3,6 +3,7 @@
 `make deb` imports this without Rockling's dependencies, so it uses only the standard library.
 """
 
+import fcntl
 import hashlib
 import os
 import platform
@@ -40,14 +41,11 @@ def wheel() -> Path:
 def sources() -> Path:
     """llama-cpp-python's source package, with llama.cpp under vendor/. It is downloaded once."""
     folder = CACHE / "sources" / f"llama_cpp_python-{VERSION}"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-        package = ["--no-binary", "llama-cpp-python", f"llama-cpp-python=={VERSION}"]
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            subprocess.run([*pip, "--dest", scratch, *package], check=True)
-            subprocess.run(["tar", "-xof", f"{folder.name}.tar.gz"], cwd=scratch, check=True)
-            Path(scratch, folder.name).rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name("download.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests run side by side, and several need it.
+        if not folder.exists():
+            _download(folder)
     return folder
 
 
@@ -55,6 +53,15 @@ def jobs() -> int:
     """A compiler can take a gigabyte, and a small board has more cores than gigabytes."""
     gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30
     return max(1, min(len(os.sched_getaffinity(0)), gigabytes))
+
+
+def _download(folder: Path) -> None:
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+    package = ["--no-binary", "llama-cpp-python", f"llama-cpp-python=={VERSION}"]
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        subprocess.run([*pip, "--dest", scratch, *package], check=True)
+        subprocess.run(["tar", "-xof", f"{folder.name}.tar.gz"], cwd=scratch, check=True)
+        Path(scratch, folder.name).rename(folder)
 
 
 def _build(folder: Path) -> None:

@@ -2,7 +2,9 @@
 
 import platform
 import subprocess
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -57,6 +59,18 @@ def test_no_build_that_miscomputes_is_kept(builds, tmp_path, capfd):
         llama_cpp_build.wheel()
     assert not list(tmp_path.rglob("*.whl"))
     assert "wrong results with q8_0" in capfd.readouterr().err
+
+
+def test_sources_wanted_by_several_at_once_are_downloaded_once(tmp_path, monkeypatch):
+    def download(folder):
+        time.sleep(0.2)
+        folder.mkdir()  # Fails for a second download.
+
+    monkeypatch.setattr(llama_cpp_build, "CACHE", tmp_path)
+    monkeypatch.setattr(llama_cpp_build, "_download", download)
+    with ThreadPoolExecutor(3) as pool:
+        [folder] = set(pool.map(lambda _: llama_cpp_build.sources(), range(3)))
+    assert folder.is_dir()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is Intel's")
