@@ -17,6 +17,11 @@ async def main(token, samples, url, pipeline, rate):
             assert answer.get("success", True), answer
             return answer.get("result")
 
+        async def listen(handler):
+            for start in range(0, len(samples), 2048):
+                await socket.send_bytes(bytes([handler]) + samples[start : start + 2048])
+                await asyncio.sleep(1024 / rate)
+
         await socket.receive_json()
         await ask(type="auth", access_token=token)
         created = await ask(id=1, type="assist_pipeline/pipeline/create", **pipeline)
@@ -27,10 +32,10 @@ async def main(token, samples, url, pipeline, rate):
             event = (await socket.receive_json())["event"]
             events[event["type"]] = event["data"]
             if event["type"] == "stt-start":  # It is left to Home Assistant to hear the end.
-                handler = bytes([events["run-start"]["runner_data"]["stt_binary_handler_id"]])
-                for start in range(0, len(samples), 2048):
-                    await socket.send_bytes(handler + samples[start : start + 2048])
-                    await asyncio.sleep(1024 / rate)
+                handler = events["run-start"]["runner_data"]["stt_binary_handler_id"]
+                microphone = asyncio.create_task(listen(handler))
+            elif event["type"] == "stt-vad-end":  # Audio that comes after the run is an error.
+                microphone.cancel()
         return events
 
 
