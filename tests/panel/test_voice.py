@@ -67,6 +67,10 @@ def test_voice_is_set_up_in_the_browsers_language_and_tried(browser, board, micr
         tab.shows("is not audio")
         tab.was_refused(400)
 
+        tab.open("settings")
+        expect(tab.region("engines")).to_contain_text("speech ready")
+        expect(tab.region("engines")).not_to_contain_text("installed: speech")
+
         for name in (VOICE, "whisper-base"):
             tab.open(f"model?name={name}")
             fields = tab.page.locator(".setting label")
