@@ -20,7 +20,8 @@ _CHUNK_SECONDS = 0.01
 def hear(port: int, clip: Clip, names: list[str], *, paced: bool) -> tuple[str, float]:
     """The text, and the seconds that it took after that silence."""
     pcm = {"rate": clip.rate, "width": 2, "channels": 1}
-    samples, size = clip.until(SILENCE_SECONDS), 2 * int(_CHUNK_SECONDS * clip.rate)
+    samples = clip.until(SILENCE_SECONDS) if paced else clip.samples
+    size = 2 * int(_CHUNK_SECONDS * clip.rate)
     with _connection(port) as stream:
         write_event(Event("transcribe", {"language": "en", "transcript_names": names}), stream)
         write_event(Event("audio-start", pcm), stream)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bench.errors import BenchError
 
@@ -19,7 +20,9 @@ COMMANDS = (
 )
 
 _NUMBERS = {"three": "3", "five": "5", "ten": "10", "thirty": "30", "fifty": "50"}
-_LOUD = 0.05
+# Speech has this share of its greatest level for several frames on end, unlike a room's
+# noise or a click. An end that is put too late gives a head start to a server that listens ahead.
+_LOUD, _FRAME_SECONDS, _FRAMES_ON_END = 0.1, 0.02, 5
 
 
 class Clip(NamedTuple):
@@ -29,8 +32,10 @@ class Clip(NamedTuple):
 
     def until(self, seconds_after_speech: float) -> bytes:
         """Its own quiet end, and then silence."""
-        levels = np.abs(np.frombuffer(self.samples, "<i2").astype(float))
-        end = np.flatnonzero(levels >= _LOUD * levels.max())[-1]
+        frame = int(_FRAME_SECONDS * self.rate)
+        levels = sliding_window_view(np.frombuffer(self.samples, "<i2"), frame)[::frame].std(axis=1)
+        held = sliding_window_view(levels, _FRAMES_ON_END).min(axis=1)
+        end = frame * (np.flatnonzero(held >= _LOUD * levels.max())[-1] + _FRAMES_ON_END)
         size = 2 * int(end + seconds_after_speech * self.rate)
         return self.samples[:size].ljust(size, b"\0")
 
